@@ -1,0 +1,296 @@
+//! The validated attempt. Paths are absolute, defaults are filled in and names resolve.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::secret::Secret;
+
+/// A validated attempt file.
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub(crate) origin: Origin,
+    /// The user's servers in file order, then the first-party ones.
+    pub(crate) servers: Vec<Server>,
+    pub(crate) secrets: BTreeMap<String, SecretSpec>,
+    pub(crate) credentials_dir: Option<PathBuf>,
+    pub(crate) credential_references: Option<Vec<String>>,
+    pub(crate) grant_snapshot: Option<GrantSnapshot>,
+    pub(crate) consented: Vec<String>,
+    pub(crate) declined: Vec<String>,
+    pub(crate) runner_limit: Option<Grant>,
+    pub(crate) egress_allow_list: Vec<String>,
+    pub(crate) granularity: Granularity,
+    pub(crate) bearer: Option<SecretSource>,
+    pub(crate) bearer_token_env: String,
+    pub(crate) unattended: bool,
+    pub(crate) approver: Option<Vec<String>>,
+    pub(crate) confirm_timeout: Duration,
+    pub(crate) stdio: bool,
+    pub(crate) agent: Agent,
+    pub(crate) limits: Limits,
+    pub(crate) groups: BTreeMap<String, Group>,
+    pub(crate) profiles: BTreeMap<String, BTreeMap<String, Rules>>,
+    pub(crate) profile: Option<String>,
+    pub(crate) caller: BTreeMap<String, String>,
+    pub(crate) context: Context,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// Where the attempt file came from.
+#[derive(Debug, Clone)]
+pub(crate) struct Origin {
+    /// `None` when it came over a pipe.
+    pub path: Option<PathBuf>,
+    /// SHA-256 of the bytes that were parsed, in hex.
+    pub digest: String,
+    /// It holds a secret's value, so the agent must not read it.
+    pub holds_values: bool,
+    /// `servers` is a runner's list of registry rows, not a person's table.
+    pub registry: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Server {
+    pub slug: String,
+    pub role: Role,
+    pub transport: Transport,
+    pub required: bool,
+    pub tools: Vec<String>,
+    pub rules: Option<Rules>,
+    pub port: Option<u16>,
+    pub startup_timeout: Duration,
+    pub call_timeout: Duration,
+    pub protocol: Protocol,
+    pub client_features: ClientFeatures,
+    /// The file sets a key that only hosting can honour.
+    pub needs_hosting: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Role {
+    User,
+    Attachment(Option<Section>),
+    Builtin,
+}
+
+/// How a server is reached. A `credential_reference` is already folded into `env` or `headers`.
+#[derive(Debug, Clone)]
+pub(crate) enum Transport {
+    Stdio {
+        command: String,
+        args: Vec<Template>,
+        env: Vec<(String, Template)>,
+        pass_env: Vec<String>,
+        cwd: Option<PathBuf>,
+        user: Option<String>,
+    },
+    Remote {
+        url: String,
+        headers: Vec<(String, Template)>,
+        ca_file: Option<PathBuf>,
+    },
+    Messages(Messages),
+    Memory(Memory),
+}
+
+/// Text with `${secret:NAME}` and `${caller:NAME}` in it.
+#[derive(Debug, Clone)]
+pub(crate) struct Template(pub Vec<Part>);
+
+#[derive(Debug, Clone)]
+pub(crate) enum Part {
+    Text(String),
+    Secret(String),
+    Caller(String),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct SecretSpec {
+    pub source: SecretSource,
+    pub refresh: Option<Duration>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum SecretSource {
+    Env(String),
+    File(PathBuf),
+    Command(Vec<String>),
+    Value(Secret),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Decision {
+    Deny,
+    Confirm,
+    Allow,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Risk {
+    Read,
+    Write,
+    Destructive,
+    External,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Granularity {
+    Server,
+    Tool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Auto,
+    Legacy,
+    Modern,
+}
+
+/// What a server may ask of the agent's client.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ClientFeatures {
+    pub elicitation: bool,
+    pub sampling: bool,
+    pub roots: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Rules {
+    pub allow: Vec<String>,
+    pub confirm: Vec<String>,
+    pub deny: Vec<String>,
+    pub default: Decision,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Group {
+    pub title: Option<String>,
+    pub tools: Vec<String>,
+    pub risk: Option<Risk>,
+    pub operator_only: bool,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct GrantSnapshot {
+    pub agent_id: Option<String>,
+    pub contract_id: Option<String>,
+    pub contract_state: Option<String>,
+    pub dispatchable: bool,
+    pub account_contract_root_grant: Option<Grant>,
+    pub root_grant: Grant,
+    pub agent_grant: Grant,
+    pub persona_allow_list: Grant,
+    pub resources: Vec<Resource>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Grant {
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Entry {
+    pub resource_type: String,
+    pub selector: String,
+    pub verbs: BTreeMap<String, Decision>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Resource {
+    pub resource_type: String,
+    pub selector: String,
+    pub resource_id: Option<String>,
+    pub in_contract_scope: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Agent {
+    pub user: Option<String>,
+    pub isolation: Isolation,
+    pub hide: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    Auto,
+    Require,
+    None,
+}
+
+/// The keys of `limits`. Counts are per hosted server unless they say otherwise.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limits {
+    pub request_bytes: usize,
+    pub reply_bytes: usize,
+    pub nesting: usize,
+    pub header_bytes: usize,
+    pub connections: usize,
+    pub calls_in_flight: usize,
+    pub sessions: usize,
+    /// Over the whole attempt.
+    pub buffered_bytes: usize,
+    pub slow_sender_seconds: u64,
+    /// How far progress may extend a call's deadline.
+    pub call_max_seconds: u64,
+    /// Starts in a row that may fail, or end early, before a server is given up.
+    pub restarts: u32,
+    pub attempt_file_bytes: usize,
+    /// Over all attempts' audit logs.
+    pub audit_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            request_bytes: 16 << 20,
+            reply_bytes: 64 << 20,
+            nesting: 512,
+            header_bytes: 64 << 10,
+            connections: 512,
+            calls_in_flight: 1024,
+            sessions: 1024,
+            buffered_bytes: 512 << 20,
+            slow_sender_seconds: 30,
+            call_max_seconds: 3600,
+            restarts: 5,
+            attempt_file_bytes: 16 << 20,
+            audit_bytes: 256 << 20,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Context {
+    pub preferences: Vec<String>,
+    pub facts: Vec<String>,
+    pub session: String,
+}
+
+/// An attachment's part of the prompt.
+#[derive(Debug, Clone)]
+pub(crate) struct Section {
+    pub tag: String,
+    pub intro: String,
+    pub items: Vec<String>,
+}
+
+/// `contract_id` and `agent_id` come from the snapshot when there is one.
+#[derive(Debug, Clone)]
+pub(crate) struct Messages {
+    pub work_record_id: Uuid,
+    pub contract_id: Uuid,
+    pub agent_id: Uuid,
+    pub roles: Vec<String>,
+    pub channels: Vec<Uuid>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Memory {
+    pub attach: Vec<String>,
+}

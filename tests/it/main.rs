@@ -1,0 +1,1 @@
+//! Tests that drive the real binary, with real processes and sockets.
