@@ -1,1 +1,3 @@
 //! Tests that drive the real binary, with real processes and sockets.
+
+mod support;
