@@ -1,5 +1,10 @@
 //! Gives a coding agent MCP tools that need credentials, and never the credentials.
 
+mod cli;
+
 mod config;
 
 mod secret;
+
+#[doc(hidden)]
+pub use cli::main as cli_main;

@@ -1,0 +1,115 @@
+//! Writing to stdout and stderr without panicking, in colour only where it is wanted.
+
+use std::env;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+
+use serde::Serialize;
+
+use super::Failure;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Style {
+    Plain,
+    Bold,
+    Dim,
+    Good,
+    Warn,
+    Bad,
+}
+
+impl Style {
+    /// Styles `text` for stdout. The text is not made harmless.
+    pub(super) fn paint(self, text: &str) -> String {
+        self.paint_if(in_colour(&io::stdout()), text)
+    }
+
+    pub(super) fn paint_if(self, colour: bool, text: &str) -> String {
+        let code = match self {
+            Self::Bold => "1",
+            Self::Dim => "2",
+            Self::Good => "32",
+            Self::Warn => "33",
+            Self::Bad => "31",
+            Self::Plain => return text.to_owned(),
+        };
+        if colour && !text.is_empty() {
+            format!("\x1b[{code}m{text}\x1b[0m")
+        } else {
+            text.to_owned()
+        }
+    }
+}
+
+pub(super) fn in_colour(stream: &impl IsTerminal) -> bool {
+    env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|term| term != "dumb")
+        && stream.is_terminal()
+}
+
+/// Writes to stdout as it is. When the reader has left, as `head` does, the command ends quietly.
+pub(super) fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    match stdout
+        .write_all(text.as_ref())
+        .and_then(|()| stdout.flush())
+    {
+        Ok(()) => Ok(()),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(Failure::silent(0)),
+        Err(error) => Err(Failure::failed(format!("cannot write to stdout: {error}"))),
+    }
+}
+
+/// Writes text for people to stdout, with a line end and with control characters made harmless.
+pub(super) fn say(text: &str) -> Result<(), Failure> {
+    print(harmless_lines(text, "") + "\n")
+}
+
+/// Writes one JSON value to stdout: indented on a terminal, on one line elsewhere.
+pub(super) fn json(value: &impl Serialize) -> Result<(), Failure> {
+    let text = if io::stdout().is_terminal() {
+        serde_json::to_string_pretty(value)
+    } else {
+        serde_json::to_string(value)
+    };
+    print(text.map_err(Failure::failed)? + "\n")
+}
+
+pub(super) fn error(text: &str) {
+    to_stderr(&labelled(Style::Bad, "error: ", text));
+}
+
+pub(super) fn warn(text: &str) {
+    to_stderr(&labelled(Style::Warn, "warning: ", text));
+}
+
+pub(super) fn note(text: &str) {
+    to_stderr(&labelled(Style::Plain, "", text));
+}
+
+/// A message as it appears on stderr. Later lines are indented, so that text from a server
+/// cannot pass for a message of ours.
+pub(super) fn labelled(style: Style, label: &str, text: &str) -> String {
+    let label = style.paint_if(in_colour(&io::stderr()), label);
+    format!("mcp-valet: {label}{}\n", harmless_lines(text, "  "))
+}
+
+pub(super) fn to_stderr(text: &str) {
+    // With stderr gone there is nowhere left to complain.
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+fn harmless_lines(text: &str, indent: &str) -> String {
+    let lines: Vec<_> = text.lines().map(harmless).collect();
+    lines.join(&format!("\n{indent}"))
+}
+
+pub(super) fn harmless(text: &str) -> std::borrow::Cow<'_, str> {
+    let escape = |c: char| {
+        if c.is_control() {
+            c.escape_default().to_string()
+        } else {
+            c.into()
+        }
+    };
+    text.chars().map(escape).collect::<String>().into()
+}
