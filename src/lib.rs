@@ -8,3 +8,5 @@ mod secret;
 
 #[doc(hidden)]
 pub use cli::main as cli_main;
+mod files;
+mod text;

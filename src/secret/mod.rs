@@ -1,7 +1,23 @@
 //! Secret values, and the scrubber that keeps them out of everything that leaves the process.
+//!
+//! A secret has `parts` worth hiding, and each part becomes a few `needle`s. The `sieve` passes
+//! over a text quickly and marks the rare places where a needle could be. There `search` reads
+//! the text through every `spelling` of each character, and `rewrite` replaces what it finds.
+//!
+//! The fuzz targets include this module by path, so it imports nothing else from the crate.
 
 #![forbid(unsafe_code)]
 
+mod needle;
+mod parts;
+mod rewrite;
+mod scrubber;
+mod search;
+mod sieve;
+mod spelling;
+#[cfg(test)]
+mod tests;
 mod value;
 
+pub(crate) use scrubber::{Scrubbed, Scrubber};
 pub(crate) use value::Secret;

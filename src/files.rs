@@ -1,0 +1,103 @@
+//! Private files that several processes share and that a kill cannot leave half written.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+/// Makes the folder and its missing parents, for the owner alone.
+pub(crate) fn private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Options that create a file for the owner alone, and never write through a symbolic link.
+pub(crate) fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600).custom_flags(nix::libc::O_NOFOLLOW);
+    options
+}
+
+/// Waits for an exclusive lock on the file, which is made if need be and open for reading and
+/// appending. The lock ends when the file is dropped or the process dies.
+pub(crate) fn lock(path: &Path) -> io::Result<File> {
+    loop {
+        let file = private().read(true).append(true).create(true).open(path)?;
+        file.lock()?;
+        if is_at(&file, path)? {
+            return Ok(file);
+        }
+    }
+}
+
+/// False once the file was renamed or removed, as the holder of a lock on it may have done.
+pub(crate) fn is_at(file: &File, path: &Path) -> io::Result<bool> {
+    let held = file.metadata()?;
+    let named = if_found(fs::metadata(path))?;
+    Ok(named.is_some_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino())))
+}
+
+/// Replaces the file in one step: a reader sees the old contents or the new, even after a kill.
+pub(crate) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    replace_with(path, |mut draft| draft.write_all(contents))
+}
+
+/// Like [`replace`], and waits for the disk, so that a power cut cannot leave the file empty.
+pub(crate) fn replace_durably(path: &Path, contents: &[u8]) -> io::Result<()> {
+    replace_with(path, |mut draft| {
+        draft.write_all(contents)?;
+        draft.sync_data()
+    })
+}
+
+fn replace_with(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    // One draft name under a lock, so that the next writer clears up after a killed one.
+    let draft_path = with_suffix(path, ".tmp");
+    let draft = lock(&draft_path)?;
+    draft
+        .set_len(0)
+        .and_then(|()| draft.set_permissions(Permissions::from_mode(0o600)))
+        .and_then(|()| write(&draft))
+        .and_then(|()| fs::rename(&draft_path, path))
+        .inspect_err(|_| drop(fs::remove_file(&draft_path)))
+}
+
+/// The path with `suffix` added to its last part.
+pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Turns "no such file" into `None`.
+pub(crate) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writers_at_once_leave_one_whole_private_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("file");
+        fs::write(with_suffix(&path, ".tmp"), "left by a killed writer").unwrap();
+        std::thread::scope(|scope| {
+            for byte in 0..4u8 {
+                let path = &path;
+                scope.spawn(move || {
+                    for _ in 0..50 {
+                        replace(path, &[byte; 5000]).unwrap();
+                        let seen = fs::read(path).unwrap();
+                        assert_eq!(seen, [seen[0]; 5000]);
+                    }
+                });
+            }
+        });
+        assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o600);
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    }
+}

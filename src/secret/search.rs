@@ -1,0 +1,218 @@
+//! The thorough pass: follows the needles from each place that the sieve could not rule out.
+
+use std::sync::Arc;
+
+use super::needle::{self, Needle};
+use super::parts::Part;
+use super::sieve::Sieve;
+use super::spelling::{self, Reading, fold};
+
+/// How much white space may lie between two lines of base64. A blank counts as one.
+const WIDEST_GAP: usize = 192;
+const LINE_END: usize = 48;
+
+/// `\uXXXX` for every byte, seven backslashes deep, is longer than any encoder writes.
+const MOST_BYTES_PER_BYTE: usize = 12;
+
+/// A stretch of text and what replaces it.
+#[derive(Clone, Copy)]
+pub(super) struct Span<'a> {
+    pub start: usize,
+    pub end: usize,
+    pub marker: &'a str,
+}
+
+pub(super) struct Index {
+    /// Those that do not wrap and then those that do, each sorted, so that each is a trie.
+    needles: Vec<Needle>,
+    first_wrapping: usize,
+    /// A bit for the first two bytes of each needle.
+    openings: Vec<u64>,
+    sieve: Option<Sieve>,
+}
+
+/// A match under way: the needles whose first `depth` bytes are the text before `at`.
+#[derive(Clone, Copy)]
+struct Trail<'a> {
+    needles: &'a [Needle],
+    depth: usize,
+    /// Where the first character began, without backslashes that it does not need.
+    start: usize,
+    at: usize,
+    gap: usize,
+}
+
+impl Index {
+    pub(super) fn new(parts: &[(Arc<str>, Part)]) -> Self {
+        let mut needles: Vec<Needle> = parts
+            .iter()
+            .flat_map(|(marker, part)| needle::of(marker, part))
+            .collect();
+        needles.sort_by(|a, b| (a.wraps, &*a.folded).cmp(&(b.wraps, &*b.folded)));
+        let mut openings = vec![0; (1 << 16) / 64];
+        for needle in &needles {
+            let (word, bit) = opening(needle.folded[0], needle.folded[1]);
+            openings[word] |= bit;
+        }
+        Self {
+            first_wrapping: needles.partition_point(|needle| !needle.wraps),
+            sieve: Sieve::new(&needles),
+            openings,
+            needles,
+        }
+    }
+
+    pub(super) fn longest(&self) -> usize {
+        let lengths = self.needles.iter().map(|needle| needle.written.len());
+        lengths.max().unwrap_or(0) * MOST_BYTES_PER_BYTE
+    }
+
+    /// Every secret in `text`, in order and without overlaps.
+    pub(super) fn find(&self, text: &[u8]) -> Vec<Span<'_>> {
+        let suspects = match &self.sieve {
+            _ if self.needles.is_empty() => return Vec::new(),
+            Some(sieve) => sieve.suspects(text),
+            None => std::iter::once(0..text.len()).collect(),
+        };
+        let mut search = Search {
+            text,
+            trails: Vec::new(),
+            spans: Vec::new(),
+        };
+        let (plain, wrapping) = self.needles.split_at(self.first_wrapping);
+        let mut at = 0;
+        for stretch in suspects {
+            at = at.max(stretch.start);
+            while at < stretch.end {
+                at = if self.could_open(&text[at..]) {
+                    search.from(at, [plain, wrapping])
+                } else {
+                    at + 1
+                };
+            }
+        }
+        apart(search.spans)
+    }
+
+    fn could_open(&self, text: &[u8]) -> bool {
+        match *text {
+            [b'\\' | b'%', ..] | [_, b'\\' | b'%' | ..=b' ', ..] => true,
+            [first, second, ..] => {
+                let (word, bit) = opening(fold(first), fold(second));
+                self.openings[word] & bit != 0
+            }
+            _ => false,
+        }
+    }
+}
+
+fn opening(first: u8, second: u8) -> (usize, u64) {
+    let pair = usize::from(u16::from_be_bytes([first, second]));
+    (pair / 64, 1 << (pair % 64))
+}
+
+struct Search<'a, 't> {
+    text: &'t [u8],
+    trails: Vec<Trail<'a>>,
+    spans: Vec<Span<'a>>,
+}
+
+impl<'a> Search<'a, '_> {
+    /// Finds the needles that start at `origin`, and returns the next place to try.
+    fn from(&mut self, origin: usize, tries: [&'a [Needle]; 2]) -> usize {
+        let next = spelling::read(self.text, origin, |reading| {
+            for needles in tries {
+                let trail = Trail {
+                    needles,
+                    depth: 0,
+                    start: reading.start,
+                    at: origin,
+                    gap: 0,
+                };
+                self.step(origin, trail, reading);
+            }
+        });
+        while let Some(trail) = self.trails.pop() {
+            spelling::read(self.text, trail.at, |reading| {
+                self.step(origin, trail, reading)
+            });
+        }
+        next
+    }
+
+    fn step(&mut self, origin: usize, mut trail: Trail<'a>, reading: Reading) {
+        trail.at = reading.end;
+        let wraps = trail.needles.first().is_some_and(|needle| needle.wraps);
+        if wraps && (reading.is_line_end() || reading.is_blank()) {
+            let gap = trail.gap + if reading.is_blank() { 1 } else { LINE_END };
+            if trail.depth > 0 && gap <= WIDEST_GAP {
+                self.trails.push(Trail { gap, ..trail });
+            }
+            if !reading.may_be_letter() {
+                return;
+            }
+        }
+        let mut buffer = [0; 4];
+        let bytes = reading.bytes(&mut buffer);
+        for &byte in bytes {
+            let (byte, depth) = (fold(byte), trail.depth);
+            let needles = trail.needles;
+            let needles = &needles[needles.partition_point(|n| n.folded[depth] < byte)..];
+            trail.needles = &needles[..needles.partition_point(|n| n.folded[depth] == byte)];
+            trail.depth += 1;
+            while let [whole, longer @ ..] = trail.needles
+                && whole.folded.len() == trail.depth
+            {
+                let start = if whole.starts_escaped() {
+                    origin
+                } else {
+                    trail.start
+                };
+                self.found(whole, start, trail.at);
+                trail.needles = longer;
+            }
+        }
+        if !trail.needles.is_empty() && !bytes.is_empty() {
+            self.trails.push(Trail { gap: 0, ..trail });
+        }
+    }
+
+    fn found(&mut self, needle: &'a Needle, mut start: usize, mut end: usize) {
+        let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
+        // After a backslash or a percent sign, what looks like a digit is part of an escape.
+        if needle.shares_first
+            && let [before @ .., digit] = &self.text[..start]
+            && is_digit(digit)
+            && !matches!(
+                before,
+                [.., b'\\'] | [.., b'%', _] | [.., b'\\', b'u', _, _, _]
+            )
+        {
+            start -= 1;
+        }
+        if needle.shares_last && self.text.get(end).is_some_and(is_digit) {
+            end += 1;
+        }
+        let marker = &*needle.marker;
+        match self.spans.last_mut() {
+            // Merged at once, so that a text of one repeated secret needs no memory per byte.
+            Some(last) if last.marker == marker && (last.start..last.end).contains(&start) => {
+                last.end = last.end.max(end);
+            }
+            _ => self.spans.push(Span { start, end, marker }),
+        }
+    }
+}
+
+/// Drops a span that lies within another, and cuts one that overlaps another's end.
+fn apart(mut spans: Vec<Span>) -> Vec<Span> {
+    spans.sort_by_key(|span| (span.start, std::cmp::Reverse(span.end)));
+    spans.dedup_by(|span, kept| {
+        if span.start < kept.end && span.marker == kept.marker {
+            kept.end = kept.end.max(span.end);
+        }
+        span.start = span.start.max(kept.end);
+        span.end <= kept.end
+    });
+    spans
+}

@@ -1,0 +1,181 @@
+//! The fast pass: rules out nearly all of a text without decoding any of it.
+//!
+//! Each needle has an anchor, a short run of bytes that encoders leave alone. Where the needle
+//! occurs, either its anchor is there as written, or one of the anchor's bytes is escaped, which
+//! is rare and easy to spot. So the everyday `\n`, `\"` and `%20` cost nothing. Anchors are found
+//! by sampling four bytes every so often, which takes as long for a thousand needles as for one.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use zeroize::Zeroizing;
+
+use super::needle::Needle;
+
+const SAMPLE: usize = 4;
+const LONGEST_ANCHOR: usize = 12;
+/// An anchor of letters and digits is preferred to a longer one with punctuation from this length.
+const GOOD_ANCHOR: usize = 7;
+/// Suspicion is kept per block of text, which bounds its memory.
+const BLOCK: usize = 256;
+
+static ANY_UNICODE: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\u"));
+static LOW_UNICODE: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\u00"));
+static SLASH: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\/"));
+
+pub(super) struct Sieve {
+    anchors: Vec<Zeroizing<Vec<u8>>>,
+    /// Sorted: each sample that can be drawn from an anchor, the anchor, and the offset in it.
+    samples: Zeroizing<Vec<(u32, usize, usize)>>,
+    /// A bit for the hash of each of `samples`. The length is a power of two.
+    hashes: Vec<u64>,
+    stride: usize,
+    /// The bytes whose escapes could hide an anchor.
+    telling: [bool; 256],
+    beyond_ascii: bool,
+    /// How many bytes, backslashes aside, may lie between a needle's start and the sign of it.
+    reach: usize,
+}
+
+impl Sieve {
+    /// `None` if some needle has no anchor, so that nothing can be ruled out.
+    pub(super) fn new(needles: &[Needle]) -> Option<Self> {
+        let mut anchors: Vec<Zeroizing<Vec<u8>>> = Vec::new();
+        let mut furthest = 0;
+        for needle in needles {
+            // A line end can break one of two neighbouring anchors, but not both.
+            let count = if needle.wraps { 2 } else { 1 };
+            let run = anchor_run(&needle.written, count)?;
+            furthest = furthest.max(run.end);
+            let pieces = needle.written[run.clone()].chunks_exact(run.len() / count);
+            anchors.extend(pieces.map(|piece| piece.to_vec().into()));
+        }
+        let shortest = anchors.iter().map(|anchor| anchor.len()).min();
+        let stride = shortest.unwrap_or(LONGEST_ANCHOR) - SAMPLE + 1;
+
+        let mut telling = std::array::from_fn(|byte| {
+            // These can spell a further escape.
+            (byte as u8).is_ascii_alphanumeric() || b"%\\".contains(&(byte as u8))
+        });
+        let mut samples = Zeroizing::new(Vec::with_capacity(anchors.len() * stride));
+        let mut hashes = vec![0; samples.capacity().next_power_of_two().max(256)];
+        for (index, anchor) in anchors.iter().enumerate() {
+            anchor
+                .iter()
+                .for_each(|&byte| telling[usize::from(byte)] = true);
+            for (offset, bytes) in anchor.array_windows().take(stride).enumerate() {
+                let sample = u32::from_le_bytes(*bytes);
+                samples.push((sample, index, offset));
+                let (word, bit) = slot(sample, hashes.len());
+                hashes[word] |= bit;
+            }
+        }
+        samples.sort_unstable();
+        Some(Self {
+            beyond_ascii: telling[0x80..].contains(&true),
+            // Five bytes for each in `\u0022`, and room for a line end and its indentation.
+            reach: furthest * 6 + 256,
+            anchors,
+            samples,
+            hashes,
+            stride,
+            telling,
+        })
+    }
+
+    /// The stretches of `text` in which a needle could start, in order and apart.
+    pub(super) fn suspects(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let mut blocks = Vec::new();
+        let mut mark = |at: usize| {
+            blocks.resize(text.len().div_ceil(BLOCK), false);
+            blocks[at / BLOCK] = true;
+        };
+        self.find_anchors(text, &mut mark);
+        self.find_escapes(text, &mut mark);
+
+        let mut stretches: Vec<Range<usize>> = Vec::new();
+        for (block, _) in blocks.iter().enumerate().filter(|(_, marked)| **marked) {
+            let floor = stretches.last().map_or(0, |last| last.end);
+            let before = (floor..block * BLOCK).rev();
+            let start = before.filter(|&at| text[at] != b'\\').nth(self.reach);
+            stretches.push(start.unwrap_or(floor)..text.len().min((block + 1) * BLOCK));
+        }
+        stretches
+    }
+
+    fn find_anchors(&self, text: &[u8], mark: &mut impl FnMut(usize)) {
+        let mut at = 0;
+        while let Some((hit, sample)) = self.next_hit(text, at) {
+            let first = self.samples.partition_point(|entry| entry.0 < sample);
+            let mut alike = self.samples[first..].iter().take_while(|e| e.0 == sample);
+            if alike.any(|&(_, anchor, offset)| {
+                offset <= hit && text[hit - offset..].starts_with(&self.anchors[anchor])
+            }) {
+                mark(hit);
+            }
+            at = hit + self.stride;
+        }
+    }
+
+    /// The loop that nearly all of the time is spent in.
+    fn next_hit(&self, text: &[u8], mut at: usize) -> Option<(usize, u32)> {
+        let hashes = &self.hashes[..];
+        while let Some(&[a, b, c, d]) = text.get(at..at + SAMPLE) {
+            let sample = u32::from_le_bytes([a, b, c, d]);
+            let (word, bit) = slot(sample, hashes.len());
+            if hashes[word] & bit != 0 {
+                return Some((at, sample));
+            }
+            at += self.stride;
+        }
+        None
+    }
+
+    fn find_escapes(&self, text: &[u8], mark: &mut impl FnMut(usize)) {
+        let tells = |at: usize| {
+            let digit = |at: usize| char::from(*text.get(at)?).to_digit(16);
+            let byte = digit(at).zip(digit(at + 1));
+            byte.is_some_and(|(high, low)| self.telling[(high * 16 + low) as usize])
+        };
+        let percents = memchr::memchr_iter(b'%', text);
+        percents.filter(|at| tells(at + 1)).for_each(&mut *mark);
+        if self.beyond_ascii {
+            ANY_UNICODE.find_iter(text).for_each(&mut *mark);
+        } else {
+            let escapes = LOW_UNICODE.find_iter(text);
+            escapes.filter(|at| tells(at + 4)).for_each(&mut *mark);
+        }
+        if self.telling[usize::from(b'/')] {
+            SLASH.find_iter(text).for_each(mark);
+        }
+    }
+}
+
+fn slot(sample: u32, words: usize) -> (usize, u64) {
+    let hash = u64::from(sample).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((hash >> 32) as usize & (words - 1), 1 << (hash >> 58))
+}
+
+/// Where `count` anchors fit side by side.
+fn anchor_run(needle: &[u8], count: usize) -> Option<Range<usize>> {
+    let first_longest = |fits: fn(u8) -> bool| {
+        let (mut best, mut start) = (0..0, 0);
+        for (at, &byte) in needle.iter().enumerate() {
+            if !fits(byte) {
+                start = at + 1;
+            } else if at + 1 - start > best.len() {
+                best = start..at + 1;
+                if best.len() == LONGEST_ANCHOR * count {
+                    break;
+                }
+            }
+        }
+        best
+    };
+    let mut run = first_longest(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if run.len() < GOOD_ANCHOR * count {
+        run = first_longest(|byte| byte > b' ' && byte != b'"' && byte != b'\\');
+    }
+    (run.len() >= SAMPLE * count).then_some(run)
+}
