@@ -1,9 +1,13 @@
 //! Private files that several processes share and that a kill cannot leave half written.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Makes the folder and its missing parents, for the owner alone.
 pub(crate) fn private_dir(path: &Path) -> io::Result<()> {
@@ -22,10 +26,26 @@ pub(crate) fn private() -> OpenOptions {
 pub(crate) fn lock(path: &Path) -> io::Result<File> {
     loop {
         let file = private().read(true).append(true).create(true).open(path)?;
-        file.lock()?;
+        wait_for(|| file.try_lock())?;
         if is_at(&file, path)? {
             return Ok(file);
         }
+    }
+}
+
+/// Gives up after a while, so that a suspended process cannot hang all the others.
+pub(crate) fn wait_for(try_lock: impl Fn() -> Result<(), TryLockError>) -> io::Result<()> {
+    let (since, mut pause) = (Instant::now(), Duration::from_micros(50));
+    loop {
+        match try_lock() {
+            Err(TryLockError::WouldBlock) if since.elapsed() < LOCK_PATIENCE => sleep(pause),
+            Err(TryLockError::WouldBlock) => {
+                let why = "another process keeps it locked; resume or end that process";
+                return Err(io::Error::new(io::ErrorKind::TimedOut, why));
+            }
+            result => return result.map_err(io::Error::from),
+        }
+        pause = (pause * 2).min(Duration::from_millis(2));
     }
 }
 

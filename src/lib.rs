@@ -8,5 +8,7 @@ mod secret;
 
 #[doc(hidden)]
 pub use cli::main as cli_main;
+mod audit;
 mod files;
+mod health;
 mod text;

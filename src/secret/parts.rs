@@ -100,7 +100,8 @@ impl Found {
         let Some((login, _)) = login else { return };
         match login.split_once(':') {
             Some((_, password)) if !password.is_empty() => {
-                if !self.url_text(password) {
+                let hidden = self.url_text(password);
+                if !hidden {
                     self.url_text(login);
                     self.too_short = Some("the URL's password in the secret");
                 }

@@ -1,0 +1,127 @@
+//! The folder that all attempts' logs share: `<attempt>.<part>.jsonl`. An attempt holds a lock on
+//! the file that it is writing, so a lock is the sign of life, and no kill can leave one behind.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use chrono::{Datelike, Timelike, Utc};
+
+use crate::files;
+
+/// Many short attempts would take far more of the disk than their bytes say.
+const MOST_FILES: usize = 4096;
+
+/// An attempt that has a log.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Logged {
+    pub id: String,
+    pub(super) dir: PathBuf,
+    /// In order. The first ones may have been dropped.
+    pub(super) parts: Vec<u32>,
+}
+
+pub(super) fn path(state_dir: &Path) -> PathBuf {
+    state_dir.join("audit")
+}
+
+pub(super) fn part_path(dir: &Path, attempt: &str, part: u32) -> PathBuf {
+    dir.join(format!("{attempt}.{part:04}.jsonl"))
+}
+
+/// Ids sort by the time at which the attempts began.
+pub(super) fn new_id() -> String {
+    let now = Utc::now();
+    format!(
+        "{:04}{:02}{:02}T{:02}{:02}{:02}Z-{:06}{:04x}",
+        now.year(),
+        now.month(),
+        now.day(),
+        now.hour(),
+        now.minute(),
+        now.second(),
+        now.timestamp_subsec_micros(),
+        uuid::Uuid::new_v4().as_u128() as u16
+    )
+}
+
+/// Oldest first.
+pub(crate) fn attempts(state_dir: &Path) -> io::Result<Vec<Logged>> {
+    let dir = path(state_dir);
+    let parts = parts(&dir)?;
+    let attempts = parts.chunk_by(|a, b| a.0 == b.0).map(|parts| Logged {
+        id: parts[0].0.clone(),
+        dir: dir.clone(),
+        parts: parts.iter().map(|part| part.1).collect(),
+    });
+    Ok(attempts.collect())
+}
+
+fn parts(dir: &Path) -> io::Result<Vec<(String, u32)>> {
+    let parse = |name: &str| {
+        let (attempt, part) = name.strip_suffix(".jsonl")?.split_once('.')?;
+        Some((attempt.to_owned(), part.parse().ok()?))
+    };
+    let mut parts = Vec::new();
+    for entry in files::if_found(fs::read_dir(dir))?.into_iter().flatten() {
+        parts.extend(entry?.file_name().to_str().and_then(parse));
+    }
+    parts.sort();
+    Ok(parts)
+}
+
+impl Logged {
+    /// Looks for files that were started or dropped since.
+    pub(super) fn refresh(&mut self) -> io::Result<()> {
+        let own = parts(&self.dir)?
+            .into_iter()
+            .filter(|part| part.0 == self.id);
+        self.parts = own.map(|part| part.1).collect();
+        Ok(())
+    }
+
+    /// Whether the attempt is still running.
+    pub(crate) fn is_live(&self) -> bool {
+        // The lock moves from file to file, so this follows it in the same direction.
+        let last = self.parts.last().copied().unwrap_or(1);
+        let open = |part| File::open(part_path(&self.dir, &self.id, part));
+        let is_held = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let before = open(last.saturating_sub(1)).ok();
+        let later = (last..=u32::MAX).map_while(|part| open(part).ok());
+        before.into_iter().chain(later).any(is_held)
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        let size = |&part| fs::metadata(part_path(&self.dir, &self.id, part));
+        self.parts
+            .iter()
+            .flat_map(size)
+            .map(|file| file.len())
+            .sum()
+    }
+}
+
+/// Drops the oldest files until the rest fit in `room`, but none that is being written.
+pub(super) fn prune(dir: &Path, room: u64) {
+    let describe = |(attempt, part): (String, u32)| {
+        let path = part_path(dir, &attempt, part);
+        let file = fs::metadata(&path).ok()?;
+        Some((file.modified().ok()?, file.len(), path))
+    };
+    let parts = parts(dir).unwrap_or_default();
+    let mut found: Vec<_> = parts.into_iter().filter_map(describe).collect();
+    found.sort_by_key(|file| file.0);
+    let (mut bytes, mut count) = (found.iter().map(|file| file.1).sum::<u64>(), found.len());
+    for (_, size, path) in found {
+        if bytes <= room && count <= MOST_FILES {
+            break;
+        }
+        let removed = File::open(&path).and_then(|file| {
+            file.try_lock_shared()?;
+            fs::remove_file(&path)
+        });
+        if files::if_found(removed).is_ok() {
+            (bytes, count) = (bytes - size, count - 1);
+        }
+    }
+}

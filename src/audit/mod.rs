@@ -1,0 +1,14 @@
+//! The audit log: what an attempt was granted and what it called, without arguments or results.
+
+#![forbid(unsafe_code)]
+
+mod folder;
+mod log;
+mod reader;
+mod record;
+mod writer;
+
+pub(crate) use folder::{Logged, attempts};
+pub(crate) use log::AuditLog;
+pub(crate) use reader::Reader;
+pub(crate) use record::{CallRecord, Outcome, VERSION};

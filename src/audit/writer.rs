@@ -1,0 +1,153 @@
+//! Appends whole lines to an attempt's files, and starts a new one when one is full.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::folder;
+use super::record::{Stamper, VERSION};
+use crate::files;
+
+/// The share of the limit that one file may take.
+const PARTS_IN_LIMIT: u64 = 16;
+const SMALLEST_PART: u64 = 1024;
+
+pub(super) struct Writer {
+    dir: PathBuf,
+    attempt: String,
+    max_bytes: u64,
+    warn: Arc<dyn Fn(String) + Send + Sync>,
+    stamper: Stamper,
+    part: Option<Part>,
+    /// Records that were not written, and that the log does not yet own up to.
+    lost: u64,
+    /// One warning for a run of failures.
+    failing: bool,
+    prune_due: bool,
+}
+
+struct Part {
+    /// Locked, which tells others that the attempt is live.
+    file: File,
+    number: u32,
+    bytes: u64,
+}
+
+impl Writer {
+    pub(super) fn new(
+        state_dir: &Path,
+        max_bytes: u64,
+        warn: Arc<dyn Fn(String) + Send + Sync>,
+    ) -> Self {
+        Self {
+            dir: folder::path(state_dir),
+            attempt: folder::new_id(),
+            max_bytes,
+            warn,
+            stamper: Stamper::default(),
+            part: None,
+            lost: 0,
+            failing: false,
+            prune_due: false,
+        }
+    }
+
+    /// `dropped` more records came after `lines` and found no room in memory.
+    pub(super) fn write(&mut self, mut lines: &[u8], dropped: u64) {
+        let result = self.write_some(&mut lines);
+        self.lost += dropped + memchr::memchr_iter(b'\n', lines).count() as u64;
+        let fault = match result {
+            Err(error) => Some(error.to_string()),
+            Ok(()) => (dropped > 0).then(|| "the disk is too slow".into()),
+        };
+        if let Some(fault) = &fault
+            && !self.failing
+        {
+            (self.warn)(format!(
+                "cannot write the audit log in {}: {fault}; calls go on, but records are lost \
+                 until that is mended",
+                self.dir.display()
+            ));
+        }
+        self.failing = fault.is_some();
+    }
+
+    pub(super) fn end(mut self) {
+        let line = self.line("end", json!({}));
+        self.write(&line, 0);
+        if self.lost > 0 {
+            (self.warn)(format!(
+                "the audit log lacks its last {} records",
+                self.lost
+            ));
+        }
+    }
+
+    /// Leaves in `lines` what was not written.
+    fn write_some(&mut self, lines: &mut &[u8]) -> io::Result<()> {
+        if self.part.is_none() {
+            self.next_part()?;
+        }
+        if self.lost > 0 {
+            let line = self.line("lost", json!({ "records": self.lost }));
+            self.append(&mut &line[..])?;
+            self.lost = 0;
+        }
+        self.append(lines)
+    }
+
+    fn append(&mut self, lines: &mut &[u8]) -> io::Result<()> {
+        let part_bytes = (self.max_bytes / PARTS_IN_LIMIT).max(SMALLEST_PART);
+        while !lines.is_empty() {
+            // Not with the first file, when it would compete with the attempt's start.
+            if std::mem::take(&mut self.prune_due) {
+                folder::prune(&self.dir, self.max_bytes.saturating_sub(part_bytes));
+            }
+            let Some(part) = self.part.as_mut().filter(|part| part.bytes < part_bytes) else {
+                self.next_part()?;
+                continue;
+            };
+            let room = lines.len().min((part_bytes - part.bytes) as usize) - 1;
+            let end = memchr::memchr(b'\n', &lines[room..]).map_or(lines.len(), |at| room + at + 1);
+            part.append(&lines[..end])?;
+            *lines = &lines[end..];
+        }
+        Ok(())
+    }
+
+    fn next_part(&mut self) -> io::Result<()> {
+        let number = self.part.as_ref().map_or(1, |part| part.number + 1);
+        files::private_dir(&self.dir)?;
+        let file = files::lock(&folder::part_path(&self.dir, &self.attempt, number))?;
+        let mut part = Part {
+            file,
+            number,
+            bytes: 0,
+        };
+        let fields = json!({ "version": VERSION, "attempt": self.attempt, "part": number });
+        part.append(&self.line("log", fields))?;
+        // The old file is unlocked only now, so the attempt never looks as if it had ended.
+        self.part = Some(part);
+        self.prune_due = true;
+        Ok(())
+    }
+
+    fn line(&mut self, event: &str, fields: Value) -> Vec<u8> {
+        let mut line = Vec::new();
+        self.stamper.line(&mut line, event, &fields);
+        line
+    }
+}
+
+impl Part {
+    /// All or nothing: half a line would spoil the next one too.
+    fn append(&mut self, lines: &[u8]) -> io::Result<()> {
+        let written = self.file.write_all(lines);
+        written.inspect_err(|_| drop(self.file.set_len(self.bytes)))?;
+        self.bytes += lines.len() as u64;
+        Ok(())
+    }
+}

@@ -1,0 +1,185 @@
+//! The health log: the latest start of each server on this host, shared by all attempts.
+
+use std::path::Path;
+use std::{fs, io};
+
+use chrono::{DateTime, SubsecRound, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::files;
+
+const FILE: &str = "health.json";
+const VERSION: u32 = 1;
+const MOST_ENTRIES: usize = 64;
+
+/// One element of a heartbeat's `tool_servers`. It will never have another field: a command, a
+/// URL or an error's text could carry a secret.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HealthEntry {
+    /// The server's name in the attempt file.
+    pub slug: String,
+    /// Whether the server answered after its latest start.
+    pub started: bool,
+    /// When that start was.
+    pub last_started_at: DateTime<Utc>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    tool_servers: Vec<HealthEntry>,
+}
+
+/// The log, oldest first, and what went wrong with it. No fault of the log stops an attempt.
+#[derive(Default)]
+pub(crate) struct Recorded {
+    pub entries: Vec<HealthEntry>,
+    pub warning: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("is damaged")]
+    Damaged,
+    #[error("has format {0}, which only a newer mcp-valet can use")]
+    Newer(u32),
+    #[error("cannot be used: {0}")]
+    Io(#[from] io::Error),
+}
+
+impl Fault {
+    fn warning(&self, state_dir: &Path) -> String {
+        format!("the health log {} {self}", state_dir.join(FILE).display())
+    }
+}
+
+/// Changes nothing on disk.
+pub(crate) fn read(state_dir: &Path) -> Recorded {
+    match load(&state_dir.join(FILE)) {
+        Ok(entries) => Recorded {
+            entries,
+            warning: None,
+        },
+        Err(fault) => Recorded {
+            entries: Vec::new(),
+            warning: Some(fault.warning(state_dir)),
+        },
+    }
+}
+
+/// Adds a start. It is among the returned entries even if it could not be stored.
+pub(crate) fn record(state_dir: &Path, slug: &str, started: bool, at: DateTime<Utc>) -> Recorded {
+    let entry = HealthEntry {
+        slug: slug.to_owned(),
+        started,
+        // Python's times go no finer.
+        last_started_at: at.trunc_subsecs(6),
+    };
+    store(state_dir, &entry).unwrap_or_else(|fault| {
+        let mut entries = read(state_dir).entries;
+        merge(&mut entries, entry);
+        let warning = Some(format!(
+            "{}; starts are not being stored",
+            fault.warning(state_dir)
+        ));
+        Recorded { entries, warning }
+    })
+}
+
+/// Keeps the latest start per slug, oldest first, and only the newest entries.
+pub(crate) fn merge(entries: &mut Vec<HealthEntry>, entry: HealthEntry) {
+    // An entry from the future was made before the clock was set back, so it counts as old.
+    let now = Utc::now();
+    let age = |entry: &HealthEntry| (entry.last_started_at <= now, entry.last_started_at);
+    if !entries
+        .iter()
+        .any(|old| old.slug == entry.slug && age(old) > age(&entry))
+    {
+        entries.retain(|old| old.slug != entry.slug);
+        entries.push(entry);
+    }
+    entries.sort_by_key(age);
+    entries.drain(..entries.len().saturating_sub(MOST_ENTRIES));
+}
+
+fn store(state_dir: &Path, entry: &HealthEntry) -> Result<Recorded, Fault> {
+    files::private_dir(state_dir)?;
+    let _lock = files::lock(&state_dir.join("health.lock"))?;
+    let path = state_dir.join(FILE);
+    let mut recorded = Recorded::default();
+    match load(&path) {
+        Ok(entries) => recorded.entries = entries,
+        Err(fault @ Fault::Damaged) => {
+            let aside = files::with_suffix(&path, ".damaged");
+            fs::rename(&path, &aside)?;
+            let fault = fault.warning(state_dir);
+            recorded.warning = Some(format!("{fault}; it was set aside as {}", aside.display()));
+        }
+        Err(fault) => return Err(fault),
+    }
+    merge(&mut recorded.entries, entry.clone());
+    let stored = Stored {
+        version: VERSION,
+        tool_servers: recorded.entries.clone(),
+    };
+    files::replace(
+        &path,
+        &serde_json::to_vec(&stored).map_err(io::Error::from)?,
+    )?;
+    Ok(recorded)
+}
+
+fn load(path: &Path) -> Result<Vec<HealthEntry>, Fault> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let Some(bytes) = files::if_found(fs::read(path))? else {
+        return Ok(Vec::new());
+    };
+    let Versioned { version } = serde_json::from_slice(&bytes).map_err(|_| Fault::Damaged)?;
+    if version > VERSION {
+        return Err(Fault::Newer(version));
+    }
+    let stored: Stored = serde_json::from_slice(&bytes).map_err(|_| Fault::Damaged)?;
+    // A heartbeat with one bad entry could be refused whole.
+    let fits = |entry: &HealthEntry| (1..=64).contains(&entry.slug.len());
+    if stored.tool_servers.len() > MOST_ENTRIES || !stored.tool_servers.iter().all(fits) {
+        return Err(Fault::Damaged);
+    }
+    Ok(stored.tool_servers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: i64) -> DateTime<Utc> {
+        DateTime::from_timestamp(second, 0).unwrap()
+    }
+
+    #[test]
+    fn it_keeps_the_latest_start_of_the_newest_servers_in_order() {
+        let dir = tempfile::tempdir().unwrap();
+        for n in 0..70 {
+            record(dir.path(), &format!("s{n}"), true, at(n));
+        }
+        record(dir.path(), "s10", false, at(100));
+        record(dir.path(), "s10", true, at(99));
+        let entries = read(dir.path()).entries;
+        assert_eq!(entries.len(), 64);
+        assert_eq!(entries[0].slug, "s6");
+        assert_eq!(
+            serde_json::to_string(&entries[63]).unwrap(),
+            r#"{"slug":"s10","started":false,"last_started_at":"1970-01-01T00:01:40Z"}"#
+        );
+    }
+
+    #[test]
+    fn a_clock_that_was_set_back_freezes_nothing() {
+        let dir = tempfile::tempdir().unwrap();
+        record(dir.path(), "s", true, Utc::now() + chrono::Days::new(9));
+        let entries = record(dir.path(), "s", false, Utc::now()).entries;
+        assert!(matches!(entries[..], [HealthEntry { started: false, .. }]));
+    }
+}
