@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use uuid::Uuid;
 
+use super::{Grant, GrantSnapshot, Group, Rules, Template};
 use crate::secret::Secret;
 
 /// A validated attempt file.
@@ -61,6 +62,8 @@ pub(crate) struct Server {
     pub required: bool,
     pub tools: Vec<String>,
     pub rules: Option<Rules>,
+    /// Hidden paths that this server may read.
+    pub reveal: Vec<PathBuf>,
     pub port: Option<u16>,
     pub startup_timeout: Duration,
     pub call_timeout: Duration,
@@ -68,6 +71,19 @@ pub(crate) struct Server {
     pub client_features: ClientFeatures,
     /// The file sets a key that only hosting can honour.
     pub needs_hosting: bool,
+}
+
+impl Server {
+    /// The names of the secrets in its arguments, environment and headers, with any repeats.
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
+        let (args, named): (&[_], &[_]) = match &self.transport {
+            Transport::Stdio { args, env, .. } => (args, env),
+            Transport::Remote { headers, .. } => (&[], headers),
+            Transport::Messages(_) | Transport::Memory(_) => (&[], &[]),
+        };
+        let templates = args.iter().chain(named.iter().map(|(_, value)| value));
+        templates.flat_map(Template::secrets)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -97,17 +113,6 @@ pub(crate) enum Transport {
     Memory(Memory),
 }
 
-/// Text with `${secret:NAME}` and `${caller:NAME}` in it.
-#[derive(Debug, Clone)]
-pub(crate) struct Template(pub Vec<Part>);
-
-#[derive(Debug, Clone)]
-pub(crate) enum Part {
-    Text(String),
-    Secret(String),
-    Caller(String),
-}
-
 #[derive(Debug, Clone)]
 pub(crate) struct SecretSpec {
     pub source: SecretSource,
@@ -122,30 +127,17 @@ pub(crate) enum SecretSource {
     Value(Secret),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Decision {
-    Deny,
-    Confirm,
-    Allow,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Risk {
-    Read,
-    Write,
-    Destructive,
-    External,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Granularity {
     Server,
     Tool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Protocol {
     Auto,
     Legacy,
@@ -161,62 +153,15 @@ pub(crate) struct ClientFeatures {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Rules {
-    pub allow: Vec<String>,
-    pub confirm: Vec<String>,
-    pub deny: Vec<String>,
-    pub default: Decision,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Group {
-    pub title: Option<String>,
-    pub tools: Vec<String>,
-    pub risk: Option<Risk>,
-    pub operator_only: bool,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-pub(crate) struct GrantSnapshot {
-    pub agent_id: Option<String>,
-    pub contract_id: Option<String>,
-    pub contract_state: Option<String>,
-    pub dispatchable: bool,
-    pub account_contract_root_grant: Option<Grant>,
-    pub root_grant: Grant,
-    pub agent_grant: Grant,
-    pub persona_allow_list: Grant,
-    pub resources: Vec<Resource>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-pub(crate) struct Grant {
-    pub entries: Vec<Entry>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-pub(crate) struct Entry {
-    pub resource_type: String,
-    pub selector: String,
-    pub verbs: BTreeMap<String, Decision>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-pub(crate) struct Resource {
-    pub resource_type: String,
-    pub selector: String,
-    pub resource_id: Option<String>,
-    pub in_contract_scope: bool,
-}
-
-#[derive(Debug, Clone)]
 pub(crate) struct Agent {
     pub user: Option<String>,
     pub isolation: Isolation,
     pub hide: Vec<PathBuf>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Isolation {
     Auto,
     Require,
@@ -265,18 +210,30 @@ impl Default for Limits {
     }
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
 pub(crate) struct Context {
+    /// How the caller likes things done.
     pub preferences: Vec<String>,
+    /// What is remembered about the caller.
     pub facts: Vec<String>,
+    /// What went before in this session.
     pub session: String,
 }
 
 /// An attachment's part of the prompt.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Section {
+    /// The name of the tag around it.
     pub tag: String,
+    /// The text before the items.
+    #[serde(default)]
     pub intro: String,
+    /// With none, the section is left out.
+    #[serde(default)]
     pub items: Vec<String>,
 }
 

@@ -1,0 +1,330 @@
+//! Reads typed values from the tree. Serde's usual errors quote the offending value; these give
+//! the key and the fix in its place.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::StrDeserializer;
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, Expected, Unexpected, Visitor};
+
+use super::error::{Key, Problem, Step, suggest};
+use super::tree::{Node, Value};
+
+const OPEN: &str = "Open";
+
+/// A value that a control plane writes: keys that we do not know are ignored, at any depth.
+#[derive(Default)]
+pub(super) struct Open<T>(pub T);
+
+pub(super) fn read<T: de::DeserializeOwned>(node: &Node) -> Result<T, Problem> {
+    T::deserialize(Reader { node, open: false })
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Open<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Inner<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Inner<T> {
+            type Value = T;
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a table")
+            }
+            fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<T, D::Error> {
+                T::deserialize(inner)
+            }
+        }
+        deserializer
+            .deserialize_newtype_struct(OPEN, Inner(PhantomData))
+            .map(Self)
+    }
+}
+
+impl de::Error for Problem {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self::new(message.to_string())
+    }
+
+    fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        let found = match found {
+            Unexpected::Bool(_) => "true or false",
+            Unexpected::Signed(_) | Unexpected::Unsigned(_) | Unexpected::Float(_) => "a number",
+            Unexpected::Seq => "a list",
+            Unexpected::Map => "a table",
+            Unexpected::Unit => "null",
+            _ => "a string",
+        };
+        Self::new(format!("expected {expected}, found {found}"))
+    }
+
+    fn invalid_value(_: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        Self::new(format!("expected {expected}"))
+    }
+
+    fn unknown_variant(typed: &str, known: &'static [&'static str]) -> Self {
+        Self::new(format!(
+            "unknown value; {}",
+            suggest(typed, known.iter().copied())
+        ))
+    }
+
+    fn missing_field(name: &'static str) -> Self {
+        Self::new(format!("the key `{name}` is missing; add it"))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    node: &'a Node,
+    open: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn mismatch<T>(self, expected: &str) -> Result<T, Problem> {
+        let scalar = expected.contains("number") || expected.contains("true");
+        let (found, fix) = match self.node.value {
+            Value::Null => ("null", ""),
+            Value::Text(_) if scalar => ("a string", "; leave out the quotes"),
+            Value::Text(_) if expected == "a list" => ("a string", "; write [\"one\", \"two\"]"),
+            Value::Text(_) => ("a string", ""),
+            Value::List(_) => ("a list", ""),
+            Value::Table(_) => ("a table", ""),
+            _ if expected == "a string" => ("a bare value", "; put it in quotes"),
+            Value::Bool(_) => ("true or false", ""),
+            Value::Integer(_) | Value::Float(_) => ("a number", ""),
+            Value::Date => ("a date", "; put it in quotes"),
+        };
+        Err(Problem::new(format!(
+            "expected {expected}, found {found}{fix}"
+        )))
+    }
+
+    fn table<'de, V: Visitor<'de>>(
+        self,
+        entries: impl Iterator<Item = &'a (String, Node)>,
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
+        visitor.visit_map(Entries {
+            entries,
+            current: None,
+            open: self.open,
+        })
+    }
+}
+
+impl<'de> Deserializer<'de> for Reader<'_> {
+    type Error = Problem;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match &self.node.value {
+            Value::Null => visitor.visit_unit(),
+            Value::Bool(value) => visitor.visit_bool(*value),
+            Value::Integer(number) => visitor.visit_i64(*number),
+            Value::Float(number) => visitor.visit_f64(*number),
+            Value::Text(text) => visitor.visit_str(text),
+            Value::Date => self.mismatch("a string"),
+            Value::List(items) => visitor.visit_seq(Items {
+                items: items.iter().enumerate(),
+                open: self.open,
+            }),
+            Value::Table(entries) => self.table(entries.iter(), visitor),
+        }
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match self.node.value {
+            Value::Bool(value) => visitor.visit_bool(value),
+            _ => self.mismatch("true or false"),
+        }
+    }
+
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match self.node.value {
+            Value::Integer(number @ 0..) => visitor.visit_i64(number),
+            Value::Float(number) if number >= 0.0 && number.fract() == 0.0 => {
+                visitor.visit_u64(number as u64)
+            }
+            Value::Integer(_) | Value::Float(_) => {
+                Err(Problem::new("expected a whole number that is not negative"))
+            }
+            _ => self.mismatch("a whole number"),
+        }
+    }
+
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match self.node.value {
+            Value::Integer(_) | Value::Float(_) => self.deserialize_any(visitor),
+            _ => self.mismatch("a number"),
+        }
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match &self.node.value {
+            Value::Text(text) => visitor.visit_str(text),
+            _ => self.mismatch("a string"),
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match self.node.value {
+            Value::Null => visitor.visit_none(),
+            _ => visitor.visit_some(self),
+        }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        mut self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
+        self.open |= name == OPEN;
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match self.node.value {
+            Value::List(_) => self.deserialize_any(visitor),
+            _ => self.mismatch("a list"),
+        }
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match self.node.value {
+            Value::Table(_) => self.deserialize_any(visitor),
+            _ => self.mismatch("a table"),
+        }
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
+        let Value::Table(entries) = &self.node.value else {
+            return match fields.len() {
+                ..=6 => self.mismatch(&format!("a table (its keys: {})", fields.join(", "))),
+                _ => self.mismatch("a table"),
+            };
+        };
+        let known = |name: &str| fields.contains(&name);
+        if let Some((name, _)) = entries.iter().find(|(name, _)| !self.open && !known(name)) {
+            return Key::top(name).refuse(unknown_key(name, fields));
+        }
+        // A runner writes null for what it does not set.
+        let set = entries
+            .iter()
+            .filter(|(name, node)| known(name) && !matches!(node.value, Value::Null));
+        self.table(set, visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
+        match &self.node.value {
+            Value::Text(text) => visitor.visit_enum(StrDeserializer::new(text)),
+            _ => self.mismatch(&format!("one of {}", variants.join(", "))),
+        }
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 i32 i64 u8 u16 u32 f32 char str bytes byte_buf unit unit_struct tuple tuple_struct
+        identifier ignored_any
+    }
+}
+
+fn unknown_key(name: &str, fields: &[&str]) -> String {
+    let is_top = |fields: &[&str]| fields.contains(&"servers");
+    if is_top(fields) && matches!(name, "mcpServers" | "mcp_servers" | "mcp") {
+        return "unknown key; did you mean `servers`? `mcp-valet init` converts a client's config"
+            .into();
+    }
+    if !is_top(fields) && super::file::top_level_keys().contains(&name) {
+        return "this key belongs at the top level; in TOML, move it above the first [table]"
+            .into();
+    }
+    format!("unknown key; {}", suggest(name, fields.iter().copied()))
+}
+
+/// The keys of a struct that derives `Deserialize`.
+pub(super) fn keys_of<T: de::DeserializeOwned>() -> &'static [&'static str] {
+    struct Probe<'a>(&'a mut &'static [&'static str]);
+    impl<'de> Deserializer<'de> for Probe<'_> {
+        type Error = Problem;
+
+        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Problem> {
+            Err(Problem::new("only the keys are wanted"))
+        }
+
+        fn deserialize_struct<V: Visitor<'de>>(
+            self,
+            _name: &'static str,
+            fields: &'static [&'static str],
+            visitor: V,
+        ) -> Result<V::Value, Problem> {
+            *self.0 = fields;
+            self.deserialize_any(visitor)
+        }
+
+        serde::forward_to_deserialize_any! {
+            bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
+            unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+        }
+    }
+    let mut keys: &[&str] = &[];
+    let _ = T::deserialize(Probe(&mut keys));
+    keys
+}
+
+struct Items<I> {
+    items: I,
+    open: bool,
+}
+
+impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Items<I> {
+    type Error = Problem;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Problem> {
+        let open = self.open;
+        let item = self.items.next().map(|(index, node)| {
+            seed.deserialize(Reader { node, open })
+                .map_err(|problem| problem.inside(Step::Index(index)))
+        });
+        item.transpose()
+    }
+}
+
+struct Entries<'a, I> {
+    entries: I,
+    current: Option<&'a (String, Node)>,
+    open: bool,
+}
+
+impl<'de, 'a, I: Iterator<Item = &'a (String, Node)>> de::MapAccess<'de> for Entries<'a, I> {
+    type Error = Problem;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Problem> {
+        self.current = self.entries.next();
+        self.current
+            .map(|(name, _)| seed.deserialize(StrDeserializer::new(name)))
+            .transpose()
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Problem> {
+        let (name, node) = self
+            .current
+            .ok_or_else(|| Problem::new("a value has no key"))?;
+        seed.deserialize(Reader {
+            node,
+            open: self.open,
+        })
+        .map_err(|problem| problem.inside(Step::Name(name.clone())))
+    }
+}

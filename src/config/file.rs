@@ -1,0 +1,323 @@
+//! The attempt file as it is written. The comments here become the JSON Schema's descriptions.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::de::{Open, keys_of};
+use super::shapes::{Argv, Servers, Table, Text};
+use super::{
+    Context, Decision, Entry, GrantSnapshot, Granularity, Group, Isolation, Protocol, Section,
+};
+use crate::secret::Secret;
+
+pub(super) fn top_level_keys() -> &'static [&'static str] {
+    keys_of::<File>()
+}
+
+/// One run of one agent: its servers, their secrets and what it may call.
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct File {
+    /// The MCP servers: a table by slug, or a list of registry rows.
+    pub servers: Servers,
+    /// Where each secret comes from. A server uses one as `${secret:NAME}`.
+    pub secrets: Table<SecretKeys>,
+    /// A folder with one file per secret, as a mounted Kubernetes Secret has.
+    pub credentials_dir: Option<String>,
+    /// If given, the only secrets that may be read.
+    pub credential_references: Option<Vec<String>>,
+    /// The grants that a control plane issued.
+    pub grant_snapshot: Option<Open<GrantSnapshot>>,
+    /// Servers that the owner has said yes to, each as `mcp:SLUG`.
+    pub consented: Vec<String>,
+    /// Servers that the owner has said no to, each as `mcp:SLUG`.
+    pub declined: Vec<String>,
+    /// The host's deny list.
+    pub runner_limit: Option<RunnerLimit>,
+    /// Copied into the evidence. The runner enforces it.
+    pub egress_allow_list: Vec<String>,
+    /// Whether a server is granted as a whole or call by call.
+    pub granularity: Option<Granularity>,
+    /// Where the agent's bearer comes from. By default it is random.
+    pub bearer: Option<SecretKeys>,
+    /// The variable that holds the agent's bearer.
+    pub bearer_token_env: Option<String>,
+    /// Nobody is there to ask: whatever needs confirming is refused at once.
+    pub unattended: bool,
+    /// A command that gets each question as JSON on stdin. Exit status 0 allows the call.
+    pub approver: Option<Argv>,
+    /// How long a question waits before it counts as a no.
+    pub confirm_timeout_seconds: Option<f64>,
+    /// `false` withholds every stdio server.
+    pub stdio: Option<bool>,
+    /// How the agent is confined.
+    pub agent: AgentKeys,
+    /// Bounds on sizes, counts and time.
+    pub limits: LimitKeys,
+    /// Named sets of tools, which rules refer to as `group:NAME`.
+    pub groups: BTreeMap<String, Group>,
+    /// Named sets of rules, by slug, that only narrow.
+    pub profiles: Table<Table<RuleKeys>>,
+    /// The profile to apply.
+    pub profile: Option<String>,
+    /// Who the attempt is for. A server uses a value as `${caller:NAME}`.
+    pub caller: Table<Option<Text>>,
+    /// Background for the agent's prompt.
+    pub context: Context,
+    /// How attachments are reached.
+    pub bridge: Option<Bridge>,
+    /// First-party servers behind the bridge, by slug.
+    pub attachments: Table<Attachment>,
+    /// Adds the server `valet-messages`.
+    pub messages: Option<MessageKeys>,
+    /// Adds the server `valet-memory`.
+    pub memory: Option<MemoryKeys>,
+    /// For editors.
+    #[serde(rename = "$schema")]
+    _schema: Option<String>,
+}
+
+/// A secret's source: exactly one of `env`, `file`, `command` and `value`.
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct SecretKeys {
+    /// The name of an environment variable.
+    pub env: Option<String>,
+    /// A file that holds the value.
+    pub file: Option<String>,
+    /// A command that prints the value.
+    pub command: Option<Argv>,
+    /// The value itself.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    pub value: Option<Secret>,
+    /// Read the source again this often.
+    pub refresh_seconds: Option<f64>,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ServerKeys {
+    /// The program of a stdio server.
+    pub command: Option<String>,
+    /// Its arguments.
+    pub args: Vec<Text>,
+    /// Its environment. Values may use `${secret:NAME}` and `${caller:NAME}`.
+    pub env: Table<Text>,
+    /// Variables to inherit besides PATH, HOME, LANG and TZ.
+    pub pass_env: Vec<String>,
+    /// The folder that it starts in.
+    pub cwd: Option<String>,
+    /// The user that it runs as.
+    pub user: Option<String>,
+    /// Hidden paths that this server may read.
+    pub reveal: Vec<String>,
+    /// Allows secrets in `args`, where `ps` shows them.
+    pub secret_args: bool,
+    /// The Streamable HTTP endpoint of a remote server.
+    pub url: Option<String>,
+    /// Headers to send it. Values may use `${secret:NAME}` and `${caller:NAME}`.
+    pub headers: Table<Text>,
+    /// Allows plain http:// to a host that is not loopback.
+    pub allow_http: bool,
+    /// A PEM file of further certificate authorities to trust.
+    pub ca_file: Option<String>,
+    /// What the agent may call.
+    pub allow: Option<Vec<String>>,
+    /// What it may call once the owner agrees.
+    pub confirm: Option<Vec<String>>,
+    /// What it may not call.
+    pub deny: Option<Vec<String>>,
+    /// The decision for what no rule names.
+    pub default: Option<Decision>,
+    /// The attempt fails if the server does not come up.
+    pub required: bool,
+    /// The registered names of its tools.
+    pub tools: Vec<String>,
+    /// The loopback port of its endpoint. By default any free one.
+    pub port: Option<u64>,
+    /// How long it may take to answer its first request.
+    pub startup_timeout_seconds: Option<f64>,
+    /// How long a call may stay silent.
+    pub call_timeout_seconds: Option<f64>,
+    /// The MCP era to speak to it.
+    pub protocol: Option<Protocol>,
+    /// What it may ask of the agent's client.
+    pub client_features: Option<Vec<ClientFeature>>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub(super) enum ClientFeature {
+    Elicitation,
+    Sampling,
+    Roots,
+}
+
+/// A server as a runner's registry has it.
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(super) struct Row {
+    pub slug: String,
+    pub transport: RowTransport,
+    pub config: Open<ServerKeys>,
+    /// The secret that the server gets, as the variable of that name or as its bearer.
+    pub credential_reference: Option<String>,
+    #[serde(default)]
+    pub required: bool,
+    #[serde(default)]
+    pub tools: Vec<String>,
+}
+
+#[derive(Deserialize, Clone, Copy, PartialEq)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub(super) enum RowTransport {
+    Stdio,
+    StreamableHttp,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct RuleKeys {
+    pub allow: Option<Vec<String>>,
+    pub confirm: Option<Vec<String>>,
+    pub deny: Option<Vec<String>>,
+    pub default: Option<Decision>,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct RunnerLimit {
+    /// Entries whose `deny` verbs no grant can lift.
+    pub tools: Vec<Entry>,
+    /// Left to the runner.
+    #[serde(rename = "networks")]
+    #[cfg_attr(test, schemars(with = "serde_json::Value"))]
+    _networks: serde::de::IgnoredAny,
+    /// Left to the runner.
+    #[serde(rename = "folders")]
+    #[cfg_attr(test, schemars(with = "serde_json::Value"))]
+    _folders: serde::de::IgnoredAny,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AgentKeys {
+    /// The user that the agent runs as.
+    pub user: Option<String>,
+    /// `auto` takes the best that the host allows; `require` fails without all of it.
+    pub isolation: Option<Isolation>,
+    /// More paths that the agent must not read.
+    pub hide: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct LimitKeys {
+    /// One request from the agent.
+    pub request_bytes: Option<u64>,
+    /// One message from a server.
+    pub reply_bytes: Option<u64>,
+    /// The depth of a request's JSON.
+    pub nesting: Option<u64>,
+    /// One request's headers.
+    pub header_bytes: Option<u64>,
+    /// Open connections to one server's endpoint.
+    pub connections: Option<u64>,
+    /// Unanswered calls to one server.
+    pub calls_in_flight: Option<u64>,
+    /// MCP sessions with one server.
+    pub sessions: Option<u64>,
+    /// All the messages that the attempt holds at one time.
+    pub buffered_bytes: Option<u64>,
+    /// The time that a client gets to send a request.
+    pub slow_sender_seconds: Option<u64>,
+    /// How far progress may extend a call.
+    pub call_max_seconds: Option<u64>,
+    /// Failed or short-lived starts in a row before a server is given up.
+    pub restarts: Option<u64>,
+    /// This file.
+    pub attempt_file_bytes: Option<u64>,
+    /// All attempts' audit logs together.
+    pub audit_bytes: Option<u64>,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Bridge {
+    /// Each attachment is at this URL plus its route. Absent or empty: `command` is used.
+    pub url: Option<String>,
+    /// The name of the secret to send as the bearer.
+    pub secret: Option<String>,
+    /// Allows plain http:// to a host that is not loopback.
+    pub allow_http: bool,
+    /// A PEM file of further certificate authorities to trust.
+    pub ca_file: Option<String>,
+    /// The stdio server to start for each attachment when there is no URL.
+    pub command: Option<Argv>,
+    /// Variables for it to inherit besides PATH, HOME, LANG and TZ.
+    pub pass_env: Vec<String>,
+    /// The folder that it starts in.
+    pub cwd: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Attachment {
+    /// Appended to the bridge's URL.
+    pub route: String,
+    /// Sent to the bridge's URL.
+    pub headers: Table<Text>,
+    /// Given to the bridge's command.
+    pub env: Table<Text>,
+    /// Its part of the prompt.
+    pub section: Option<Section>,
+    /// The loopback port of its endpoint. By default any free one.
+    pub port: Option<u64>,
+    /// How long it may take to answer its first request.
+    pub startup_timeout_seconds: Option<f64>,
+    /// How long a call may stay silent.
+    pub call_timeout_seconds: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(super) struct MessageKeys {
+    /// The UUID of the work that the agents share.
+    pub work_record_id: String,
+    /// The roles whose messages this agent gets.
+    #[serde(default)]
+    pub roles: Vec<String>,
+    /// A UUID. A snapshot's takes its place.
+    pub contract_id: Option<String>,
+    /// A UUID. A snapshot's takes its place.
+    pub agent_id: Option<String>,
+    /// Without a snapshot, the UUIDs of the channels to read and write.
+    #[serde(default)]
+    pub channels: Vec<String>,
+    /// The loopback port of its endpoint. By default any free one.
+    pub port: Option<u64>,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct MemoryKeys {
+    /// The memories that the agent may read and write.
+    pub attach: Vec<String>,
+    /// The loopback port of its endpoint. By default any free one.
+    pub port: Option<u64>,
+}

@@ -1,0 +1,364 @@
+//! The user's servers, from a person's table or a runner's registry rows.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::error::{Key, Problem};
+use super::file::{ClientFeature, Row, RowTransport, RuleKeys, ServerKeys};
+use super::resolve::{Scope, user};
+use super::shapes::{Servers, Table, Text};
+use super::{ClientFeatures, Part, Protocol, Role, Server, Template, Transport, values};
+
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
+const CALL_TIMEOUT: Duration = Duration::from_secs(300);
+
+impl Scope {
+    /// Leaves out any whose slug one of the `reserved` servers has.
+    pub(super) fn servers(
+        &mut self,
+        servers: Servers,
+        reserved: &[Server],
+    ) -> Result<Vec<Server>, Problem> {
+        let reserved: HashSet<&str> = reserved.iter().map(|server| server.slug.as_str()).collect();
+        let mut seen = HashSet::new();
+        let mut keep = |scope: &mut Self, slug: &str, key: &Key| {
+            values::slug(slug, key)?;
+            if !seen.insert(slug.to_owned()) {
+                return key.refuse(format!("two servers have the slug {slug:?}; rename one"));
+            }
+            if reserved.contains(slug) {
+                let message = format!(
+                    "the first-party server {slug:?} replaces this one; rename it to keep both"
+                );
+                scope.warn(key, message);
+            }
+            Ok(!reserved.contains(slug))
+        };
+        let (key, mut all) = (Key::top("servers"), Vec::new());
+        match servers {
+            Servers::Table(table) => {
+                for (slug, keys) in table.0 {
+                    let key = key.child(&slug);
+                    if keep(self, &slug, &key)? {
+                        all.push(self.listed(slug, keys, &key)?);
+                    }
+                }
+            }
+            Servers::Registry(rows) => {
+                for (index, row) in rows.into_iter().enumerate() {
+                    let key = key.item(index);
+                    if keep(self, &row.slug, &key.child("slug"))? {
+                        all.push(self.registered(row, &key)?);
+                    }
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    fn listed(&mut self, slug: String, mut keys: ServerKeys, key: &Key) -> Result<Server, Problem> {
+        let stdio_only = [
+            ("args", !keys.args.is_empty()),
+            ("env", !keys.env.0.is_empty()),
+            ("pass_env", !keys.pass_env.is_empty()),
+            ("cwd", keys.cwd.is_some()),
+            ("user", keys.user.is_some()),
+            ("reveal", !keys.reveal.is_empty()),
+            ("secret_args", keys.secret_args),
+        ];
+        let remote_only = [
+            ("headers", !keys.headers.0.is_empty()),
+            ("allow_http", keys.allow_http),
+            ("ca_file", keys.ca_file.is_some()),
+        ];
+        let (kind, foreign, owner) = match (&keys.command, &keys.url) {
+            (Some(_), None) => (RowTransport::Stdio, &remote_only[..], "url"),
+            (None, Some(_)) => (RowTransport::StreamableHttp, &stdio_only[..], "command"),
+            _ => {
+                return key.refuse("give either `command` (a stdio server) or `url` (a remote one)");
+            }
+        };
+        if let Some((name, _)) = foreign.iter().find(|(_, given)| *given) {
+            let message = format!(
+                "this is only for a server with a `{owner}`; a command takes its secret in `env`, a URL in `headers`"
+            );
+            return key.child(name).refuse(message);
+        }
+        let transport = self.transport(kind, &mut keys, key)?;
+        self.server(slug, transport, keys, key)
+    }
+
+    fn registered(&mut self, row: Row, key: &Key) -> Result<Server, Problem> {
+        let (mut keys, config) = (row.config.0, key.child("config"));
+        let transport = self.transport(row.transport, &mut keys, &config)?;
+        keys.required |= row.required;
+        keys.tools.splice(..0, row.tools);
+        let mut server = self.server(row.slug, transport, keys, &config)?;
+        if let Some(reference) = row.credential_reference.filter(|name| !name.is_empty()) {
+            if row.transport == RowTransport::Stdio {
+                values::variable(&reference, &key.child("credential_reference"))?;
+            }
+            server.transport.add_credential(reference);
+        }
+        Ok(server)
+    }
+
+    /// Takes from `keys` what says how the server is reached.
+    fn transport(
+        &mut self,
+        kind: RowTransport,
+        keys: &mut ServerKeys,
+        key: &Key,
+    ) -> Result<Transport, Problem> {
+        let missing = |name| {
+            key.problem(format!(
+                "the key `{name}` is missing, and this transport needs it"
+            ))
+        };
+        if kind == RowTransport::StreamableHttp {
+            let url = keys.url.as_deref().ok_or_else(|| missing("url"))?;
+            return Ok(Transport::Remote {
+                url: values::url(url, keys.allow_http, &key.child("url"))?,
+                headers: self.headers(&keys.headers, &key.child("headers"))?,
+                ca_file: self.optional_path(keys.ca_file.take(), &key.child("ca_file"))?,
+            });
+        }
+        let command = keys.command.take().ok_or_else(|| missing("command"))?;
+        let at = key.child("command");
+        let command = if self.registry {
+            values::plain(&command, &at)?;
+            values::expand_home(&command, &at)?
+        } else {
+            self.program(&command, &at)?
+        };
+        let args = keys.args.iter().enumerate();
+        let args = args
+            .map(|(index, arg)| self.arg(&arg.0, keys.secret_args, &key.child("args").item(index)));
+        Ok(Transport::Stdio {
+            command,
+            args: args.collect::<Result<_, _>>()?,
+            env: self.env(&keys.env, &key.child("env"))?,
+            pass_env: pass_env(std::mem::take(&mut keys.pass_env), &key.child("pass_env"))?,
+            cwd: self.optional_path(keys.cwd.take(), &key.child("cwd"))?,
+            user: user(keys.user.take(), &key.child("user"))?,
+        })
+    }
+
+    /// Adds what all servers have, however they are reached.
+    pub(super) fn server(
+        &mut self,
+        slug: String,
+        transport: Transport,
+        keys: ServerKeys,
+        key: &Key,
+    ) -> Result<Server, Problem> {
+        let startup = values::seconds(
+            keys.startup_timeout_seconds,
+            &key.child("startup_timeout_seconds"),
+        )?;
+        let call = values::seconds(
+            keys.call_timeout_seconds,
+            &key.child("call_timeout_seconds"),
+        )?;
+        let shaped = match &transport {
+            Transport::Stdio {
+                env,
+                pass_env,
+                cwd,
+                user,
+                ..
+            } => !env.is_empty() || !pass_env.is_empty() || cwd.is_some() || user.is_some(),
+            Transport::Remote {
+                headers, ca_file, ..
+            } => !headers.is_empty() || ca_file.is_some(),
+            Transport::Messages(_) | Transport::Memory(_) => true,
+        };
+        let needs_hosting = shaped
+            || !keys.reveal.is_empty()
+            || keys.port.is_some()
+            || startup.or(call).is_some()
+            || keys.protocol.is_some()
+            || keys.client_features.is_some();
+        let features = keys
+            .client_features
+            .unwrap_or_else(|| vec![ClientFeature::Elicitation]);
+        let rules = match (keys.allow, keys.confirm, keys.deny, keys.default) {
+            (None, None, None, None) => None,
+            (allow, confirm, deny, default) => Some(self.rules(
+                RuleKeys {
+                    allow,
+                    confirm,
+                    deny,
+                    default,
+                },
+                key,
+            )?),
+        };
+        Ok(Server {
+            slug,
+            role: Role::User,
+            transport,
+            required: keys.required,
+            tools: keys.tools,
+            rules,
+            reveal: self.paths(&keys.reveal, &key.child("reveal"))?,
+            port: keys
+                .port
+                .map(|port| self.port(port, &key.child("port")))
+                .transpose()?,
+            startup_timeout: startup.unwrap_or(STARTUP_TIMEOUT),
+            call_timeout: call.unwrap_or(CALL_TIMEOUT),
+            protocol: keys.protocol.unwrap_or(Protocol::Auto),
+            client_features: ClientFeatures {
+                elicitation: features.contains(&ClientFeature::Elicitation),
+                sampling: features.contains(&ClientFeature::Sampling),
+                roots: features.contains(&ClientFeature::Roots),
+            },
+            needs_hosting,
+        })
+    }
+
+    fn port(&mut self, port: u64, key: &Key) -> Result<u16, Problem> {
+        match u16::try_from(port) {
+            Ok(0) | Err(_) => {
+                key.refuse("expected 1 to 65535; leave the key out to get a free port")
+            }
+            Ok(port) if self.ports.insert(port) => Ok(port),
+            Ok(port) => key.refuse(format!("another server has port {port}; give each its own")),
+        }
+    }
+
+    pub(super) fn arg(
+        &self,
+        text: &str,
+        secret_args: bool,
+        key: &Key,
+    ) -> Result<Template, Problem> {
+        let template = self.template(text, true, key)?;
+        if template
+            .0
+            .iter()
+            .any(|part| matches!(part, Part::Caller(_)))
+        {
+            return key.refuse("${caller:NAME} works only in `env` and `headers`; move it there");
+        }
+        if !secret_args && template.secrets().next().is_some() {
+            return key.refuse(
+                "`ps` shows a secret in an argument to every user; pass it in `env`, or set secret_args = true on a server under `servers`",
+            );
+        }
+        Ok(template)
+    }
+
+    pub(super) fn env(
+        &mut self,
+        env: &Table<Text>,
+        key: &Key,
+    ) -> Result<Vec<(String, Template)>, Problem> {
+        let mut all = Vec::new();
+        for (name, value) in &env.0 {
+            let key = key.child(name);
+            values::variable(name, &key)?;
+            let template = self.template(&value.0, true, &key)?;
+            self.check_filled(&template, |c| c == '\0', &key)?;
+            all.push((name.clone(), template));
+        }
+        Ok(all)
+    }
+
+    pub(super) fn headers(
+        &mut self,
+        headers: &Table<Text>,
+        key: &Key,
+    ) -> Result<Vec<(String, Template)>, Problem> {
+        let (mut all, mut seen) = (Vec::new(), HashSet::new());
+        for (name, value) in &headers.0 {
+            let key = key.child(name);
+            values::header_name(name, &key)?;
+            if !seen.insert(name.to_ascii_lowercase()) {
+                return key.refuse("this header is given twice, in another case; remove one");
+            }
+            let template = self.template(&value.0, false, &key)?;
+            self.check_filled(&template, |c| c.is_ascii_control() && c != '\t', &key)?;
+            all.push((name.clone(), template));
+        }
+        Ok(all)
+    }
+
+    /// `local` text goes to a program on this machine, where a person's `~` means their home.
+    fn template(&self, text: &str, local: bool, key: &Key) -> Result<Template, Problem> {
+        values::no_nul(text, key)?;
+        let mut template = Template::parse(text).map_err(|message| key.problem(message))?;
+        if let Some(Part::Text(first)) = template.0.first_mut().filter(|_| local && !self.registry)
+        {
+            *first = values::expand_home(first, key)?;
+        }
+        template
+            .secrets()
+            .try_for_each(|name| self.known_secret(name, key))?;
+        Ok(template)
+    }
+
+    /// Checks all that will be in a value, but for its secrets, which are not read yet.
+    fn check_filled(
+        &mut self,
+        template: &Template,
+        illegal: fn(char) -> bool,
+        key: &Key,
+    ) -> Result<(), Problem> {
+        for part in &template.0 {
+            match part {
+                Part::Text(text) if text.contains(illegal) => {
+                    return key.refuse("this has a line break or control character; remove it");
+                }
+                Part::Text(text)
+                    if text
+                        .replace("${secret:", "")
+                        .replace("${caller:", "")
+                        .contains("${") =>
+                {
+                    self.warn(key, "only ${secret:NAME} and ${caller:NAME} are filled in; this is sent as written");
+                }
+                Part::Caller(name)
+                    if self
+                        .caller
+                        .get(name)
+                        .is_some_and(|value| value.contains(illegal)) =>
+                {
+                    let message = format!(
+                        "this has a line break or control character, so it cannot go into {key}"
+                    );
+                    return Key::top("caller").child(name).refuse(message);
+                }
+                Part::Text(_) | Part::Caller(_) | Part::Secret(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn pass_env(names: Vec<String>, key: &Key) -> Result<Vec<String>, Problem> {
+    for (index, name) in names.iter().enumerate() {
+        values::variable(name, &key.item(index))?;
+    }
+    Ok(names)
+}
+
+impl Transport {
+    /// Hands the server a secret as the variable of its name or as its bearer, in place of any other.
+    pub(super) fn add_credential(&mut self, name: String) {
+        let secret = Part::Secret(name.clone());
+        match self {
+            Self::Stdio { env, .. } => {
+                env.retain(|(variable, _)| *variable != name);
+                env.push((name, Template(vec![secret])));
+            }
+            Self::Remote { headers, .. } => {
+                headers.retain(|(header, _)| !header.eq_ignore_ascii_case("authorization"));
+                let bearer = Template(vec![Part::Text("Bearer ".into()), secret]);
+                headers.push(("Authorization".into(), bearer));
+            }
+            Self::Messages(_) | Self::Memory(_) => {}
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Text with `${secret:NAME}` and `${caller:NAME}` in it.
+
+use std::collections::BTreeMap;
+
+use crate::secret::Secret;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Template(pub Vec<Part>);
+
+#[derive(Debug, Clone)]
+pub(crate) enum Part {
+    Text(String),
+    Secret(String),
+    Caller(String),
+}
+
+impl Template {
+    /// Any other `${…}` is plain text, and so is one of these after a second `$`.
+    pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
+        let mut parts = Vec::new();
+        let mut plain = String::new();
+        let mut rest = text;
+        while let Some((before, after)) = rest.split_once("${") {
+            plain.push_str(before);
+            rest = after;
+            let (part, body): (fn(String) -> Part, _) =
+                match (after.strip_prefix("secret:"), after.strip_prefix("caller:")) {
+                    (Some(body), _) => (Part::Secret, body),
+                    (_, Some(body)) => (Part::Caller, body),
+                    _ => {
+                        plain.push_str("${");
+                        continue;
+                    }
+                };
+            if before.ends_with('$') {
+                plain.push('{');
+                continue;
+            }
+            let (name, after) = body
+                .split_once('}')
+                .ok_or("a `${` is never closed; add the `}`")?;
+            if name.trim().is_empty() {
+                return Err("a reference has no name; write ${secret:NAME} or ${caller:NAME}");
+            }
+            parts.extend([
+                Part::Text(std::mem::take(&mut plain)),
+                part(name.trim().to_owned()),
+            ]);
+            rest = after;
+        }
+        parts.push(Part::Text(plain + rest));
+        parts.retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));
+        Ok(Self(parts))
+    }
+
+    /// The names of the secrets in it.
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|part| match part {
+            Part::Secret(name) => Some(name.as_str()),
+            Part::Text(_) | Part::Caller(_) => None,
+        })
+    }
+
+    /// Fills it in, once: a value that looks like a reference stays text. `None` when a value is
+    /// absent or a caller's is empty, and the entry is then left out.
+    pub(crate) fn render(
+        &self,
+        secrets: &BTreeMap<String, Secret>,
+        caller: &BTreeMap<String, String>,
+    ) -> Option<Secret> {
+        let pieces = self.0.iter().map(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            Part::Secret(name) => secrets.get(name).map(Secret::expose),
+            Part::Caller(name) => caller
+                .get(name)
+                .map(String::as_str)
+                .filter(|v| !v.is_empty()),
+        });
+        // One allocation of the right size, so that no copy is left behind unzeroed.
+        Some(Secret::new(pieces.collect::<Option<Vec<_>>>()?.concat()))
+    }
+}

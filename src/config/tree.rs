@@ -1,0 +1,188 @@
+//! TOML and JSON text, read into one tree that remembers where each key stood.
+
+use std::collections::HashSet;
+
+use jsonc_parser::ast::Value as Json;
+use jsonc_parser::common::Ranged;
+use toml::de::{DeTable, DeValue};
+use zeroize::Zeroizing;
+
+use super::error::{Key, Problem, Step};
+
+const REPEATED: &str = "this key is given twice; remove or rename one";
+
+pub(super) struct Node {
+    /// The byte at which its key starts, or itself if it has none.
+    pub offset: usize,
+    pub value: Value,
+}
+
+pub(super) enum Value {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    Float(f64),
+    Text(Zeroizing<String>),
+    Date,
+    List(Vec<Node>),
+    Table(Vec<(String, Node)>),
+}
+
+/// A text file's contents, whichever way an editor or PowerShell saved it: UTF-8 or UTF-16, with
+/// or without a byte order mark.
+pub(crate) fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+        let whole = text
+            .ok()
+            .filter(|text| odd.is_empty() && !text.contains('\0'));
+        whole.ok_or("it is neither UTF-8 nor whole UTF-16; save it as UTF-8".to_owned())
+    };
+    let mut text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes)?,
+        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+            let before = bytes.iter().take(error.valid_up_to());
+            let line = before.filter(|&&byte| byte == b'\n').count() + 1;
+            format!("line {line} is not UTF-8; save the file as UTF-8")
+        })?,
+    };
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    Ok(Zeroizing::new(text))
+}
+
+impl Node {
+    pub(super) fn from_toml(text: &str) -> Result<Self, Problem> {
+        let table = DeTable::parse(text).map_err(|error| {
+            // The error's `Display` quotes the line, which may hold a secret.
+            let offset = error.span().map_or(0, |span| span.start);
+            let message = match error.message() {
+                "duplicate key" => REPEATED.to_owned(),
+                message => format!("not valid TOML: {message}{}", hint(text, offset)),
+            };
+            Problem::new(message).at(offset)
+        })?;
+        Ok(from_toml(0, DeValue::Table(table.into_inner())))
+    }
+
+    /// Comments and trailing commas are allowed, as in the editors' own JSON files.
+    pub(super) fn from_json(text: &str) -> Result<Self, Problem> {
+        let options = jsonc_parser::ParseOptions {
+            allow_loose_object_property_names: false,
+            allow_missing_commas: false,
+            allow_single_quoted_strings: false,
+            ..Default::default()
+        };
+        let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &options);
+        let parsed = parsed.map_err(|error| {
+            let (kind, offset) = (error.kind().to_string().to_lowercase(), error.range().start);
+            Problem::new(format!("not valid JSON: {kind}{}", hint(text, offset))).at(offset)
+        })?;
+        let value = parsed
+            .value
+            .ok_or_else(|| Problem::new("it is empty; expected a JSON object"))?;
+        from_json(value.start(), value)
+    }
+
+    /// Where `key` stands, or the nearest thing around it that exists.
+    pub(super) fn locate(&self, key: &Key) -> usize {
+        let mut node = self;
+        for step in &key.0 {
+            let child = match (&node.value, step) {
+                (Value::Table(entries), Step::Name(name)) => entries
+                    .iter()
+                    .find(|(key, _)| key == name)
+                    .map(|(_, node)| node),
+                (Value::List(items), Step::Index(index)) => items.get(*index),
+                _ => None,
+            };
+            let Some(child) = child else { break };
+            node = child;
+        }
+        node.offset
+    }
+}
+
+/// The likely cause of a syntax error, when it is one that is hard to see.
+fn hint(text: &str, offset: usize) -> &'static str {
+    let (before, after) = text.split_at_checked(offset).unwrap_or((text, ""));
+    let line = [before.rsplit('\n').next(), after.split('\n').next()];
+    let has = |chars: &[char]| line.iter().flatten().any(|part| part.contains(chars));
+    if has(&['“', '”', '‘', '’']) {
+        "; replace the curly quotes with straight ones"
+    } else if has(&['\u{a0}', '\u{200b}', '\u{3000}', '\u{feff}']) {
+        "; retype the line, which has an invisible character or a space that is not ASCII"
+    } else if line
+        .iter()
+        .flatten()
+        .any(|part| part.trim_end_matches('\r').contains('\r'))
+    {
+        "; save the file with LF or CRLF line ends"
+    } else if has(&['\\']) {
+        "; between double quotes, a backslash is written twice"
+    } else {
+        ""
+    }
+}
+
+fn from_toml(offset: usize, value: DeValue<'_>) -> Node {
+    let value = match value {
+        DeValue::String(text) => Value::Text(Zeroizing::new(text.into_owned())),
+        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+            .map_or(Value::Float(f64::INFINITY), Value::Integer),
+        DeValue::Float(number) => Value::Float(number.as_str().parse().unwrap_or(f64::NAN)),
+        DeValue::Boolean(value) => Value::Bool(value),
+        DeValue::Datetime(_) => Value::Date,
+        DeValue::Array(items) => {
+            let items = items.into_iter();
+            Value::List(
+                items
+                    .map(|item| from_toml(item.span().start, item.into_inner()))
+                    .collect(),
+            )
+        }
+        DeValue::Table(entries) => {
+            let entries = entries.into_iter().map(|(key, value)| {
+                let node = from_toml(key.span().start, value.into_inner());
+                (key.into_inner().into_owned(), node)
+            });
+            Value::Table(entries.collect())
+        }
+    };
+    Node { offset, value }
+}
+
+fn from_json(offset: usize, value: Json<'_>) -> Result<Node, Problem> {
+    let value = match value {
+        Json::NullKeyword(_) => Value::Null,
+        Json::BooleanLit(literal) => Value::Bool(literal.value),
+        Json::StringLit(literal) => Value::Text(Zeroizing::new(literal.value.into_owned())),
+        Json::NumberLit(literal) => match literal.value.parse() {
+            Ok(number) => Value::Integer(number),
+            Err(_) => Value::Float(literal.value.parse().unwrap_or(f64::NAN)),
+        },
+        Json::Array(array) => {
+            let items = array.elements.into_iter().enumerate().map(|(index, item)| {
+                from_json(item.start(), item).map_err(|problem| problem.inside(Step::Index(index)))
+            });
+            Value::List(items.collect::<Result<_, _>>()?)
+        }
+        Json::Object(object) => {
+            let mut seen = HashSet::new();
+            let mut entries = Vec::new();
+            for property in object.properties {
+                let (offset, name) = (property.range.start, property.name.into_string());
+                if !seen.insert(name.clone()) {
+                    return Err(Key::top(&name).problem(REPEATED).at(offset));
+                }
+                match from_json(offset, property.value) {
+                    Ok(node) => entries.push((name, node)),
+                    Err(problem) => return Err(problem.inside(Step::Name(name))),
+                }
+            }
+            Value::Table(entries)
+        }
+    };
+    Ok(Node { offset, value })
+}

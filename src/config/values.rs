@@ -1,0 +1,201 @@
+//! Checks on single values: names, numbers, paths and URLs.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::error::{Key, Problem};
+use super::file::LimitKeys;
+use super::{Limits, MAX_ATTEMPT_FILE_BYTES};
+
+/// The longest time that can be set: a year, far below where a deadline would overflow.
+const MAX_SECONDS: u64 = 365 * 24 * 3600;
+
+/// Headers that frame the message or belong to MCP's transport.
+const OWN_HEADERS: [&str; 13] = [
+    "accept",
+    "accept-encoding",
+    "connection",
+    "content-length",
+    "content-type",
+    "host",
+    "last-event-id",
+    "mcp-method",
+    "mcp-name",
+    "mcp-protocol-version",
+    "mcp-session-id",
+    "transfer-encoding",
+    "upgrade",
+];
+
+pub(crate) fn is_slug(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+}
+
+pub(super) fn slug(name: &str, key: &Key) -> Result<(), Problem> {
+    if is_slug(name) {
+        return Ok(());
+    }
+    key.refuse("this name must be 1 to 64 of the characters A-Z, a-z, 0-9, _ and -")
+}
+
+pub(super) fn variable(name: &str, key: &Key) -> Result<(), Problem> {
+    if name.starts_with('$') {
+        return key.refuse("write the variable's name without the $");
+    }
+    if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control()) {
+        return key
+            .refuse("expected the name of a variable, with no =, space or control character");
+    }
+    Ok(())
+}
+
+pub(super) fn header_name(name: &str, key: &Key) -> Result<(), Problem> {
+    match hyper::header::HeaderName::from_bytes(name.as_bytes()) {
+        Err(_) => key.refuse("this is not a header name; use letters, digits and -"),
+        Ok(name) if OWN_HEADERS.contains(&name.as_str()) => {
+            key.refuse("mcp-valet sets this header itself; remove it")
+        }
+        Ok(_) => Ok(()),
+    }
+}
+
+/// The system cannot pass a NUL to a program.
+pub(super) fn no_nul(text: &str, key: &Key) -> Result<(), Problem> {
+    if text.contains('\0') {
+        return key.refuse("this has a NUL character; remove it");
+    }
+    Ok(())
+}
+
+/// A value that is used as it stands, so that a reference in it would silently be text.
+pub(super) fn plain(text: &str, key: &Key) -> Result<(), Problem> {
+    if text.trim().is_empty() {
+        return key.refuse("this is empty; fill it in or remove the key");
+    }
+    if text.contains("${secret:") || text.contains("${caller:") {
+        return key.refuse("a reference cannot be used here; put it in `env` or `headers`");
+    }
+    no_nul(text, key)
+}
+
+pub(super) fn seconds(given: Option<f64>, key: &Key) -> Result<Option<Duration>, Problem> {
+    match given {
+        Some(seconds) if !(0.001..=MAX_SECONDS as f64).contains(&seconds) => {
+            key.refuse(format!("expected seconds, from 0.001 to {MAX_SECONDS}"))
+        }
+        _ => Ok(given.map(Duration::from_secs_f64)),
+    }
+}
+
+pub(super) fn limits(given: &LimitKeys) -> Result<Limits, Problem> {
+    const GIB: u64 = 1 << 30;
+    const COUNT: u64 = 1_000_000;
+    let key = Key::top("limits");
+    let mut limits = Limits::default();
+    macro_rules! take {
+        ($($name:ident: $least:expr, $most:expr;)*) => {$(
+            if let Some(value) = given.$name {
+                let allowed = ($least..=$most).contains(&value).then_some(value);
+                limits.$name = allowed.and_then(|value| value.try_into().ok()).ok_or_else(|| {
+                    key.child(stringify!($name)).problem(format!("expected {} to {}", $least, $most))
+                })?;
+            }
+        )*};
+    }
+    take! {
+        request_bytes: 1, 2 * GIB;
+        reply_bytes: 1, 2 * GIB;
+        nesting: 1, COUNT;
+        header_bytes: 1, GIB;
+        connections: 1, COUNT;
+        calls_in_flight: 1, COUNT;
+        sessions: 1, COUNT;
+        buffered_bytes: 1, 1024 * GIB;
+        slow_sender_seconds: 1, MAX_SECONDS;
+        call_max_seconds: 1, MAX_SECONDS;
+        restarts: 0, COUNT;
+        attempt_file_bytes: 1, MAX_ATTEMPT_FILE_BYTES as u64;
+        audit_bytes: 1, 1024 * GIB;
+    }
+    for (name, value) in [
+        ("request_bytes", given.request_bytes),
+        ("reply_bytes", given.reply_bytes),
+    ] {
+        if value.is_some_and(|value| value > limits.buffered_bytes as u64) {
+            let most = limits.buffered_bytes;
+            return key.child(name).refuse(format!(
+                "this is above `buffered_bytes` ({most}); raise that too"
+            ));
+        }
+    }
+    Ok(limits)
+}
+
+/// `text` with a leading `~` replaced by the home folder, as a shell would.
+pub(super) fn expand_home(text: &str, key: &Key) -> Result<String, Problem> {
+    let Some(rest) = text
+        .strip_prefix('~')
+        .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    else {
+        return Ok(text.to_owned());
+    };
+    match std::env::home_dir().as_deref().and_then(Path::to_str) {
+        Some(home) if rest.is_empty() => Ok(home.to_owned()),
+        Some(home) => Ok(format!("{}{rest}", home.trim_end_matches('/'))),
+        None => key.refuse("the home folder is unknown; set HOME or write the whole path"),
+    }
+}
+
+/// An absolute path. Symbolic links stay: a virtual environment's `python` depends on it.
+pub(super) fn path(text: &str, base: &Path, key: &Key) -> Result<PathBuf, Problem> {
+    plain(text, key)?;
+    let text = expand_home(text, key)?;
+    if text.starts_with('~') || text.starts_with("$HOME") || text.starts_with("${") {
+        return key
+            .refuse("only a leading ~/ is expanded in a path; use that or write the whole path");
+    }
+    std::path::absolute(base.join(text))
+        .map_err(|error| key.problem(format!("the current folder cannot be read: {error}")))
+}
+
+pub(super) fn url(text: &str, allow_http: bool, key: &Key) -> Result<String, Problem> {
+    if text.contains("${") {
+        return key.refuse("a URL takes no reference, as URLs end up in logs; put it in `headers`");
+    }
+    let text = text.trim();
+    let uri = text.parse::<hyper::Uri>().ok().filter(|_| text.is_ascii());
+    let parts = uri
+        .as_ref()
+        .and_then(|uri| Some((uri.scheme_str()?, uri.authority()?)));
+    let Some((scheme @ ("http" | "https"), authority)) =
+        parts.filter(|(_, at)| !at.host().is_empty())
+    else {
+        return key.refuse(
+            "expected a URL such as https://host/mcp, with spaces and non-ASCII text percent-encoded",
+        );
+    };
+    if authority.as_str().contains('@') {
+        return key.refuse(
+            "a URL must not hold a user or password; define a secret and send it in `headers`",
+        );
+    }
+    if authority.as_str() != authority.host() && authority.port_u16().is_none_or(|port| port == 0) {
+        return key.refuse("the URL's port must be a number from 1 to 65535");
+    }
+    if scheme == "http" && !allow_http && !is_loopback(authority.host()) {
+        return key.refuse(
+            "plain http:// is for loopback only; use https://, or set allow_http = true beside `url`",
+        );
+    }
+    Ok(text.to_owned())
+}
+
+pub(crate) fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost")
+        || address.is_ok_and(|ip| ip.to_canonical().is_loopback())
+}

@@ -1,0 +1,301 @@
+//! Decides which servers an attempt gets, and each call to them. It does no I/O.
+
+#![forbid(unsafe_code)]
+
+mod chain;
+mod groups;
+mod link;
+mod pattern;
+mod policy;
+mod rules;
+mod uri;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub(crate) use chain::channel_allows;
+use groups::Groups;
+pub(crate) use policy::{Hints, Policy, Verdict};
+
+use crate::config::{Config, Decision, Granularity, Role, Server, Transport};
+
+/// What an attempt gets, and why. Each list is in the order of the attempt file.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    granted: Vec<Granted>,
+    withheld: Vec<Withheld>,
+    to_confirm: Vec<ServerDecision>,
+    /// What each of `to_confirm` becomes on a yes.
+    waiting: Vec<Granted>,
+    egress_allow_list: Vec<String>,
+}
+
+/// The decision about a whole server.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct ServerDecision {
+    pub server: String,
+    pub decision: Decision,
+    deciding_tool: Option<String>,
+    deciding_link: Option<&'static str>,
+    deciding_entry: Option<DecidingEntry>,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+struct DecidingEntry {
+    resource_type: String,
+    selector: String,
+    decision: Decision,
+}
+
+/// A server that the agent may use. Only a plan makes one.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Granted {
+    #[serde(flatten)]
+    decided: ServerDecision,
+    #[serde(rename = "runner_hosted")]
+    hosted: bool,
+    #[serde(skip)]
+    server: Arc<Server>,
+    #[serde(skip)]
+    policy: Policy,
+    #[serde(skip)]
+    position: usize,
+}
+
+/// A server that the agent does not get. It derefs to the decision.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Withheld {
+    #[serde(flatten)]
+    decided: ServerDecision,
+    #[serde(rename = "withheld_because")]
+    pub because: Because,
+    #[serde(skip)]
+    position: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Because {
+    Denied,
+    OwnerDeclined,
+    StdioForbidden,
+    NoOwnerStep,
+}
+
+/// The outcome of asking the owner about a whole server.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Consent {
+    Yes,
+    No,
+    NobodyToAsk,
+}
+
+/// Decides which servers the attempt gets. It reads no secret and starts nothing.
+pub fn plan(config: &Config) -> Plan {
+    let groups = Arc::new(Groups::new(&config.groups));
+    let (consented, declined) = (slugs(&config.consented), slugs(&config.declined));
+    let mut plan = Plan {
+        granted: Vec::new(),
+        withheld: Vec::new(),
+        to_confirm: Vec::new(),
+        waiting: Vec::new(),
+        egress_allow_list: config.egress_allow_list.clone(),
+    };
+    for (position, server) in config.servers.iter().enumerate() {
+        let users = matches!(server.role, Role::User);
+        let whole = users && config.granularity == Granularity::Server;
+        let policy = Policy::new(config, server, &groups);
+        let mut candidate = Granted {
+            decided: decide(server, &policy, whole),
+            hosted: !whole
+                || server.needs_hosting
+                || server.secrets().next().is_some()
+                || server.rules.is_some()
+                || config.profile.is_some()
+                || groups.reserves_any(),
+            server: Arc::new(server.clone()),
+            policy,
+            position,
+        };
+        let slug = server.slug.as_str();
+        let earlier = match (consented.contains(slug), declined.contains(slug)) {
+            (true, _) => Some(Consent::Yes),
+            (false, true) => Some(Consent::No),
+            (false, false) => None,
+        };
+        let forbidden =
+            users && !config.stdio && matches!(server.transport, Transport::Stdio { .. });
+        match (candidate.decided.decision, earlier) {
+            (Decision::Deny, _) => plan.withhold(candidate, Because::Denied),
+            _ if forbidden => plan.withhold(candidate, Because::StdioForbidden),
+            (Decision::Confirm, Some(consent)) => plan.settle(candidate, consent),
+            (Decision::Confirm, None) if whole && config.unattended => {
+                plan.settle(candidate, Consent::NobodyToAsk);
+            }
+            (Decision::Confirm, None) if whole => {
+                plan.to_confirm.push(candidate.decided.clone());
+                plan.waiting.push(candidate);
+            }
+            (_, earlier) => {
+                if let Some(consent) = earlier {
+                    candidate.policy.set_answer(consent == Consent::Yes);
+                }
+                plan.granted.push(candidate);
+            }
+        }
+    }
+    plan
+}
+
+fn slugs(answers: &[String]) -> HashSet<&str> {
+    answers
+        .iter()
+        .filter_map(|answer| answer.strip_prefix("mcp:"))
+        .collect()
+}
+
+/// A server that is granted `whole` gets the worst of its tools' decisions, any other the best.
+fn decide(server: &Server, policy: &Policy, whole: bool) -> ServerDecision {
+    let (decision, witness) = if whole {
+        let (tool, rule) = policy.worst();
+        (rule.decision, Some((tool, rule)))
+    } else {
+        policy.best()
+    };
+    let by_call = !whole && decision != Decision::Deny && matches!(server.role, Role::User);
+    let reason = match witness {
+        Some((_, rule)) if by_call => format!("decided call by call; at best {}", rule.words),
+        Some((tool, rule)) if tool != "*" && rule.link.is_some() => {
+            format!("{}, for the tool {tool:?}", rule.words)
+        }
+        Some((_, rule)) => rule.words.to_string(),
+        None if decision == Decision::Deny => "the rules leave nothing to use".into(),
+        None => "decided call by call".into(),
+    };
+    let rule = witness.map(|(_, rule)| rule);
+    ServerDecision {
+        server: server.slug.clone(),
+        decision,
+        deciding_tool: witness.map(|(tool, _)| tool.to_owned()),
+        deciding_link: rule.and_then(|rule| rule.link),
+        deciding_entry: rule
+            .and_then(|rule| rule.selector.as_deref())
+            .map(|selector| DecidingEntry {
+                resource_type: format!("mcp:{}", server.slug),
+                selector: selector.to_owned(),
+                decision,
+            }),
+        reason,
+    }
+}
+
+impl Plan {
+    pub(crate) fn granted(&self) -> &[Granted] {
+        &self.granted
+    }
+
+    pub(crate) fn withheld(&self) -> &[Withheld] {
+        &self.withheld
+    }
+
+    /// The servers that wait for [`Plan::answer`].
+    pub(crate) fn to_confirm(&self) -> &[ServerDecision] {
+        &self.to_confirm
+    }
+
+    /// The record of the decisions, as `plan --json` prints it under `evidence`.
+    pub fn evidence(&self) -> Value {
+        json!({
+            "event": "mcp.config_assembled",
+            "granted": self.granted,
+            "withheld": self.withheld,
+            "egress_allow_list": self.egress_allow_list,
+        })
+    }
+
+    /// Settles one of [`Plan::to_confirm`]. Any other slug is left as it is.
+    pub(crate) fn answer(&mut self, slug: &str, consent: Consent) {
+        if let Some(index) = self
+            .to_confirm
+            .iter()
+            .position(|asked| asked.server == slug)
+        {
+            self.to_confirm.remove(index);
+            let candidate = self.waiting.remove(index);
+            self.settle(candidate, consent);
+        }
+    }
+
+    fn settle(&mut self, mut candidate: Granted, consent: Consent) {
+        match consent {
+            Consent::Yes => {
+                candidate.policy.set_answer(true);
+                candidate.decided.reason.push_str("; the owner consented");
+                let at = self
+                    .granted
+                    .partition_point(|other| other.position < candidate.position);
+                self.granted.insert(at, candidate);
+            }
+            Consent::No => self.withhold(candidate, Because::OwnerDeclined),
+            Consent::NobodyToAsk => self.withhold(candidate, Because::NoOwnerStep),
+        }
+    }
+
+    fn withhold(&mut self, candidate: Granted, because: Because) {
+        let Granted {
+            mut decided,
+            position,
+            ..
+        } = candidate;
+        match because {
+            Because::Denied => {}
+            Because::OwnerDeclined => decided.reason.push_str("; the owner declined"),
+            Because::NoOwnerStep => decided.reason.push_str("; there is nobody to ask"),
+            Because::StdioForbidden => {
+                decided.reason = "stdio = false forbids local servers".into()
+            }
+        }
+        let at = self
+            .withheld
+            .partition_point(|other| other.position < position);
+        self.withheld.insert(
+            at,
+            Withheld {
+                decided,
+                because,
+                position,
+            },
+        );
+    }
+}
+
+impl Granted {
+    pub(crate) fn server(&self) -> &Server {
+        &self.server
+    }
+
+    /// False for a server that the agent's CLI starts or calls by itself, unchecked.
+    pub(crate) fn hosted(&self) -> bool {
+        self.hosted
+    }
+
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub(crate) fn decided(&self) -> &ServerDecision {
+        &self.decided
+    }
+}
+
+impl std::ops::Deref for Withheld {
+    type Target = ServerDecision;
+
+    fn deref(&self) -> &ServerDecision {
+        &self.decided
+    }
+}

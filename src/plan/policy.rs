@@ -1,0 +1,399 @@
+//! One server's decisions, call by call. All that can be is worked out beforehand, so deciding a
+//! tool call allocates nothing.
+
+use std::sync::{Arc, LazyLock};
+
+use super::chain::{Chain, Limit};
+use super::groups::Groups;
+use super::link::{Link, Rule, lowest};
+use super::rules::RuleSet;
+use crate::config::{Config, Decision, GrantSnapshot, Granularity, Risk, Role, Server};
+
+static FIRST_PARTY: LazyLock<Rule> =
+    LazyLock::new(|| Rule::fixed(Decision::Allow, "first-party server"));
+static NO_RULES: LazyLock<Rule> =
+    LazyLock::new(|| Rule::fixed(Decision::Deny, "no rules and no grant_snapshot"));
+static DESTRUCTIVE: LazyLock<Rule> = LazyLock::new(|| {
+    Rule::fixed(
+        Decision::Confirm,
+        "destructiveHint, and not allowed by name",
+    )
+});
+static CONSENTED: LazyLock<Rule> =
+    LazyLock::new(|| Rule::fixed(Decision::Allow, "the owner consented to the server"));
+static DECLINED: LazyLock<Rule> =
+    LazyLock::new(|| Rule::fixed(Decision::Deny, "the owner declined the server"));
+
+/// The annotations of a tool that are `true`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Hints {
+    pub read_only: bool,
+    pub destructive: bool,
+    pub open_world: bool,
+}
+
+impl Hints {
+    fn class(self) -> Risk {
+        match self {
+            Self {
+                read_only: true, ..
+            } => Risk::Read,
+            Self {
+                destructive: true, ..
+            } => Risk::Destructive,
+            Self {
+                open_world: true, ..
+            } => Risk::External,
+            Self { .. } => Risk::Write,
+        }
+    }
+
+    /// One for each risk class.
+    fn samples() -> [Self; 4] {
+        let none = Self::default();
+        [
+            none,
+            Self {
+                read_only: true,
+                ..none
+            },
+            Self {
+                open_world: true,
+                ..none
+            },
+            Self {
+                destructive: true,
+                ..none
+            },
+        ]
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Verdict {
+    pub decision: Decision,
+    pub risk: Risk,
+    /// Short words for what decided, such as `rules: allow "get_*"`.
+    pub rule: Arc<str>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Policy {
+    file: Arc<FromFile>,
+    grants: Arc<Grants>,
+    answer: Answer,
+}
+
+/// What holds for the whole attempt.
+#[derive(Debug)]
+struct FromFile {
+    slug: String,
+    registered: Vec<String>,
+    first_party: bool,
+    heeds_destructive: bool,
+    groups: Arc<Groups>,
+    limit: Limit,
+    rules: Option<RuleSet>,
+    profile: Option<RuleSet>,
+    /// The refusal of a profile that leaves the server out.
+    left_out: Option<Rule>,
+}
+
+/// What a new snapshot replaces.
+#[derive(Debug)]
+struct Grants {
+    chain: Option<Chain>,
+    /// The most that anything but a tool call can get.
+    ceiling: Option<Rule>,
+}
+
+/// What the owner said of the whole server.
+#[derive(Debug, Clone)]
+enum Answer {
+    None,
+    /// It covers what needed confirming under these grants, and not what later ones add to that.
+    Yes(Arc<Grants>),
+    No,
+}
+
+impl Policy {
+    pub(super) fn new(config: &Config, server: &Server, groups: &Arc<Groups>) -> Self {
+        let slug = &server.slug;
+        let first_party = !matches!(server.role, Role::User);
+        let chosen = config.profile.as_ref().filter(|_| !first_party);
+        let profile = chosen.and_then(|name| config.profiles.get(name)?.get(slug));
+        let limit = config.runner_limit.as_ref();
+        let file = FromFile {
+            slug: slug.clone(),
+            registered: server.tools.clone(),
+            first_party,
+            heeds_destructive: !first_party && config.granularity == Granularity::Tool,
+            groups: groups.clone(),
+            limit: limit
+                .map(|limit| Limit::new(limit, slug))
+                .unwrap_or_default(),
+            rules: server
+                .rules
+                .as_ref()
+                .map(|rules| RuleSet::new("rules", rules, slug, groups)),
+            profile: profile.map(|rules| RuleSet::new("profile", rules, slug, groups)),
+            left_out: chosen.filter(|_| profile.is_none()).map(|name| Rule {
+                link: Some("profile"),
+                ..Rule::fixed(
+                    Decision::Deny,
+                    &format!("profile: {name:?} leaves the server out"),
+                )
+            }),
+        };
+        Self {
+            grants: Arc::new(file.grants(config.grant_snapshot.as_ref())),
+            file: Arc::new(file),
+            answer: Answer::None,
+        }
+    }
+
+    pub(crate) fn with_snapshot(&self, snapshot: &Arc<GrantSnapshot>) -> Self {
+        Self {
+            grants: Arc::new(self.file.grants(Some(snapshot))),
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn set_answer(&mut self, yes: bool) {
+        self.answer = if yes {
+            Answer::Yes(self.grants.clone())
+        } else {
+            Answer::No
+        };
+    }
+
+    pub(crate) fn tool(&self, name: &str, hints: Hints) -> Verdict {
+        let risk = self.file.class(name, hints);
+        self.verdict(risk, |file, grants| file.tool(grants, name, hints, risk))
+    }
+
+    pub(crate) fn resource(&self, uri: &str) -> Verdict {
+        self.verdict(Risk::Read, |file, grants| {
+            file.other(grants, |set| set.resource(uri))
+        })
+    }
+
+    pub(crate) fn prompt(&self, name: &str) -> Verdict {
+        self.verdict(Risk::Read, |file, grants| {
+            file.other(grants, |set| set.prompt(name))
+        })
+    }
+
+    /// A method that no rule can name. It follows `default`, whichever it is.
+    pub(crate) fn other(&self, _method: &str) -> Verdict {
+        self.verdict(Risk::Write, |file, grants| {
+            file.other(grants, |set| set.others.fallback())
+        })
+    }
+
+    fn verdict<'a>(
+        &'a self,
+        risk: Risk,
+        decide: impl Fn(&'a FromFile, &'a Grants) -> &'a Rule,
+    ) -> Verdict {
+        let rule = decide(&self.file, &self.grants);
+        let rule = match (rule.decision, &self.answer) {
+            (Decision::Confirm, Answer::No) => &DECLINED,
+            (Decision::Confirm, Answer::Yes(then))
+                if decide(&self.file, then).decision == Decision::Confirm =>
+            {
+                &CONSENTED
+            }
+            _ => rule,
+        };
+        Verdict {
+            decision: rule.decision,
+            risk,
+            rule: rule.words.clone(),
+        }
+    }
+
+    /// False only when nothing of the server could be used.
+    pub(crate) fn usable(&self) -> bool {
+        self.reaches(match self.answer {
+            Answer::No => Decision::Allow,
+            Answer::None | Answer::Yes(_) => Decision::Confirm,
+        })
+    }
+
+    /// False when no annotation could change any decision.
+    pub(crate) fn uses_hints(&self) -> bool {
+        let file = &self.file;
+        file.rule_sets().any(|set| set.mentions_risk)
+            || file.heeds_destructive && file.rules.as_ref().is_none_or(|set| set.allows_unnamed)
+    }
+
+    /// The rules that name tools, groups or patterns and match none of `tools`.
+    pub(crate) fn unmatched_rules(&self, tools: &[(String, Hints)]) -> Vec<String> {
+        let names: Vec<&str> = tools.iter().map(|(name, _)| name.as_str()).collect();
+        self.file
+            .rule_sets()
+            .flat_map(|set| set.unmatched(&names))
+            .collect()
+    }
+
+    /// The lowest decision over the registered tools, and the tool that got it.
+    pub(super) fn worst(&self) -> (&str, &Rule) {
+        let file = &self.file;
+        let reserved = |tool| file.groups.reserved(tool);
+        // A tool for operators is hidden from the agent, and costs it the server only if it is all there is.
+        let nothing_else = file.registered.iter().all(|tool| reserved(tool).is_some());
+        let decided = file.verbs().map(|tool| {
+            let linked = file.linked(&self.grants, tool, file.class(tool, Hints::default()));
+            (
+                tool,
+                reserved(tool).filter(|_| nothing_else).unwrap_or(linked),
+            )
+        });
+        decided
+            .min_by_key(|(_, rule)| rule.decision)
+            .unwrap_or(("*", &NO_RULES))
+    }
+
+    /// The best decision that anything might get, with a verb that gets it if there is one.
+    pub(super) fn best(&self) -> (Decision, Option<(&str, &Rule)>) {
+        let best = [Decision::Allow, Decision::Confirm]
+            .into_iter()
+            .find(|&floor| self.reaches(floor))
+            .unwrap_or(Decision::Deny);
+        let mut written: Vec<&str> = self.links().flat_map(Link::verbs).collect();
+        written.sort_unstable();
+        let witness = self.file.verbs().chain(written).find_map(|verb| {
+            Some((
+                verb,
+                self.outcomes(verb).find(|rule| rule.decision == best)?,
+            ))
+        });
+        (best, witness)
+    }
+
+    /// Whether anything might get `floor` or better. Patterns of different links are taken to overlap.
+    fn reaches(&self, floor: Decision) -> bool {
+        let file = &self.file;
+        if file.outright(&self.grants).is_some() {
+            return false;
+        }
+        let tools = match self.links().find(|link| !link.is_open(floor)) {
+            Some(closed) => closed.verbs().any(|name| {
+                !name.contains('*') && self.outcomes(name).any(|rule| rule.decision >= floor)
+            }),
+            None => true,
+        };
+        tools
+            || self
+                .grants
+                .ceiling
+                .as_ref()
+                .is_none_or(|rule| rule.decision >= floor)
+                && file.rule_sets().all(|set| set.offers_others(floor))
+    }
+
+    /// What a tool of this name gets in each risk class.
+    fn outcomes<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Rule> {
+        Hints::samples().into_iter().map(move |hints| {
+            self.file
+                .tool(&self.grants, name, hints, self.file.class(name, hints))
+        })
+    }
+
+    fn links(&self) -> impl Iterator<Item = &Link> {
+        let chain = self.grants.chain.iter().flat_map(|chain| &chain.links);
+        chain.chain(self.file.rule_sets().map(|set| &set.tools))
+    }
+}
+
+impl FromFile {
+    fn grants(&self, snapshot: Option<&GrantSnapshot>) -> Grants {
+        let snapshot = snapshot.filter(|_| !self.first_party);
+        let chain = snapshot.map(|snapshot| Chain::new(snapshot, &self.slug));
+        let over_tools = chain.iter().flat_map(|chain| {
+            self.verbs()
+                .flat_map(|tool| self.imposed(Some(chain), tool))
+        });
+        let ceiling = lowest(over_tools).cloned();
+        Grants { chain, ceiling }
+    }
+
+    /// The verbs that stand for the whole server.
+    fn verbs(&self) -> impl Iterator<Item = &str> {
+        let registered = self.registered.iter().map(String::as_str);
+        registered.chain(self.registered.is_empty().then_some("*"))
+    }
+
+    fn rule_sets(&self) -> impl Iterator<Item = &RuleSet> {
+        self.rules.iter().chain(&self.profile)
+    }
+
+    fn class(&self, tool: &str, hints: Hints) -> Risk {
+        self.groups.class(tool).unwrap_or(hints.class())
+    }
+
+    /// A refusal of everything.
+    fn outright<'a>(&'a self, grants: &'a Grants) -> Option<&'a Rule> {
+        self.ungranted(grants)
+            .or(self.limit.denies_everything())
+            .or(self.left_out.as_ref())
+    }
+
+    /// A refusal that comes before the links.
+    fn ungranted<'a>(&'a self, grants: &'a Grants) -> Option<&'a Rule> {
+        match &grants.chain {
+            Some(chain) => chain.barred.as_ref(),
+            None => (!self.first_party && self.rules.is_none()).then(|| &*NO_RULES),
+        }
+    }
+
+    /// What the snapshot's links and the host say, in order.
+    fn imposed<'a>(
+        &'a self,
+        chain: Option<&'a Chain>,
+        tool: &str,
+    ) -> impl Iterator<Item = &'a Rule> {
+        let links = chain.into_iter().flat_map(|chain| &chain.links);
+        links
+            .map(move |link| link.decide(tool, Risk::Write))
+            .chain(self.limit.denies(tool))
+    }
+
+    fn linked<'a>(&'a self, grants: &'a Grants, tool: &str, risk: Risk) -> &'a Rule {
+        self.ungranted(grants).unwrap_or_else(|| {
+            let written = self.rule_sets().map(|set| set.tools.decide(tool, risk));
+            let all = self.imposed(grants.chain.as_ref(), tool).chain(written);
+            lowest(all.chain(&self.left_out)).unwrap_or(&FIRST_PARTY)
+        })
+    }
+
+    fn tool<'a>(&'a self, grants: &'a Grants, name: &str, hints: Hints, risk: Risk) -> &'a Rule {
+        if let Some(refusal) = self.groups.reserved(name) {
+            return refusal;
+        }
+        let rule = self.linked(grants, name, risk);
+        let needs_naming = rule.decision == Decision::Allow
+            && self.heeds_destructive
+            && hints.destructive
+            && self
+                .groups
+                .class(name)
+                .is_none_or(|class| class == Risk::Destructive);
+        if !needs_naming {
+            return rule;
+        }
+        // A profile only narrows, so its naming the tool does not count.
+        let named = match &self.rules {
+            Some(rules) => rules.allows_destructive || !rules.tools.naming(name).is_empty(),
+            None => grants.chain.as_ref().is_some_and(|chain| chain.names(name)),
+        };
+        if named { rule } else { &DESTRUCTIVE }
+    }
+
+    fn other<'a>(&'a self, grants: &'a Grants, ask: impl Fn(&'a RuleSet) -> &'a Rule) -> &'a Rule {
+        self.outright(grants)
+            .or_else(|| lowest(grants.ceiling.iter().chain(self.rule_sets().map(ask))))
+            .unwrap_or(&FIRST_PARTY)
+    }
+}

@@ -1,0 +1,71 @@
+//! One resource has many spellings. A rule about one of them must hold for the others.
+
+/// Rounds of percent-decoding after which a URI is taken to be hiding something.
+const DECODINGS: usize = 4;
+
+/// The spellings that a server might take `uri` for, folded as by [`fold`]. `None` if it could
+/// lead anywhere: it has dot segments, control characters or layer upon layer of encoding.
+pub(super) fn readings(uri: &str) -> Option<Vec<String>> {
+    let decoded = decode(uri);
+    let climbs = decoded
+        .split(['/', '\\', ':', '?', '#', ';'])
+        .any(|segment| matches!(segment.trim(), "." | ".."));
+    if climbs || decoded.contains(char::is_control) || decode_once(&decoded) != decoded {
+        return None;
+    }
+    let mut readings = Vec::new();
+    for ends in [&[][..], &['#'], &['#', '?'], &['#', '?', ';']] {
+        let folded = fold(uri.split(ends).next().unwrap_or_default());
+        readings.push(folded.trim_end_matches('/').to_owned());
+        readings.push(folded);
+    }
+    Some(readings)
+}
+
+/// Removes the differences that some server ignores: encoding, case, the kind and number of
+/// slashes, a user name, a default port, `localhost` in a file URI. It also takes patterns.
+pub(super) fn fold(uri: &str) -> String {
+    let text = decode(uri).trim().to_lowercase().replace('\\', "/");
+    let text = match text.split_once("://") {
+        Some((scheme, rest)) => {
+            let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+            let host = authority.rsplit('@').next().unwrap_or_default();
+            let port = host.rsplit_once(':');
+            let default =
+                port.filter(|(_, port)| matches!(port.trim_start_matches('0'), "" | "80" | "443"));
+            let host = default.map_or(host, |(host, _)| host).trim_end_matches('.');
+            let local = scheme.ends_with("file") && host == "localhost";
+            format!("{scheme}:/{}{path}", if local { "" } else { host })
+        }
+        None => text,
+    };
+    let mut folded = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c != '/' || !folded.ends_with(['/', ':']) {
+            folded.push(c);
+        }
+    }
+    folded
+}
+
+fn decode(uri: &str) -> String {
+    (0..DECODINGS).fold(uri.to_owned(), |text, _| decode_once(&text))
+}
+
+fn decode_once(text: &str) -> String {
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    let mut decoded = Vec::with_capacity(text.len());
+    let mut rest = text.as_bytes();
+    while let Some((&byte, after)) = rest.split_first() {
+        rest = after;
+        if let (b'%', [high, low, after @ ..]) = (byte, after)
+            && let (Some(high), Some(low)) = (digit(high), digit(low))
+        {
+            decoded.push((high * 16 + low) as u8);
+            rest = after;
+        } else {
+            decoded.push(byte);
+        }
+    }
+    String::from_utf8_lossy(&decoded).into_owned()
+}
