@@ -41,6 +41,14 @@ def fixture_server(valet: Path) -> Path:
     return existing(valet.parent / "examples/fixture", "run `cargo build --bins --examples`")
 
 
+@pytest.fixture
+def state(valet: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """Points `mcp_valet` at the binary under test, and returns the state folder that it gets."""
+    monkeypatch.setenv("MCP_VALET_BIN", str(valet))
+    monkeypatch.setenv("MCP_VALET_STATE_DIR", str(tmp_path / "state"))
+    return tmp_path / "state"
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """In CI a test that cannot run is a failure, so that none goes missing unnoticed."""

@@ -1,0 +1,210 @@
+"""One `mcp-valet serve` process, from its start to its end."""
+
+import asyncio
+import contextlib
+import json
+import os
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, Literal
+
+from mcp_valet._binary import find_binary
+
+Event = dict[str, Any]
+"""A line of `serve`'s output. Its `event` says which kind."""
+
+Spawner = Callable[..., Awaitable[asyncio.subprocess.Process]]
+"""Stands in for `asyncio.create_subprocess_exec`."""
+
+# Past this many unread events, `call` events are dropped. The audit log still has them.
+_BACKLOG = 10_000
+_GRACE_SECONDS = 15
+
+
+class AttemptError(RuntimeError):
+    """An `error` event, or the end of `serve` where something was awaited from it."""
+
+    def __init__(self, event: Event) -> None:
+        super().__init__(event)
+        self.event = event
+        self.code: str = event["code"]
+
+    def __str__(self) -> str:
+        return str(self.event["message"])
+
+
+class Attempt:
+    """An attempt that lasts as long as its `async with` block, or this process.
+
+    `config` is the attempt file's path, or its content, which then goes over a pipe.
+    `env` is the environment of mcp-valet, by default this process's own.
+    """
+
+    def __init__(
+        self,
+        config: Mapping[str, Any] | str | os.PathLike[str],
+        *,
+        state_dir: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        spawner: Spawner | None = None,
+    ) -> None:
+        self._first_line = _line(config) if isinstance(config, Mapping) else b""
+        path = "-" if isinstance(config, Mapping) else os.path.abspath(config)
+        self._args = ["serve", "--config", path]
+        if state_dir is not None:
+            self._args += ["--state-dir", os.path.abspath(state_dir)]
+        self._env = env
+        self._spawner = spawner or asyncio.create_subprocess_exec
+        self._stdin: asyncio.StreamWriter | None = None
+        self._events: asyncio.Queue[Event | None] = asyncio.Queue()
+        self._replies: deque[asyncio.Future[Event]] = deque()
+        self._ready: Event | None = None
+        self._ended: Event | None = None
+        self._settled = asyncio.Event()
+
+    async def __aenter__(self) -> "Attempt":
+        if self._stdin is not None:
+            raise RuntimeError("an Attempt runs once: make a new one")
+        process = self._process = await self._spawner(
+            find_binary(),
+            *self._args,
+            env=dict(os.environ if self._env is None else self._env),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=None,
+            # Ctrl-C is the runner's to handle; the attempt ends when its stdin does.
+            start_new_session=True,
+        )
+        if process.stdin is None or process.stdout is None:
+            process.kill()
+            raise TypeError("the spawner must pass `stdin` and `stdout` on")
+        self._stdin = process.stdin
+        self._stdin.write(self._first_line)
+        self._first_line = b""
+        self._reader = asyncio.create_task(self._read(process.stdout))
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._pipe().close()
+        try:
+            await asyncio.wait([self._reader], timeout=_GRACE_SECONDS)
+        finally:
+            # Also when cancelled. Its keepers then kill whatever it started.
+            if not self._reader.done():
+                with contextlib.suppress(ProcessLookupError):
+                    self._process.kill()
+        await self._reader
+
+    async def ready(self) -> Event:
+        """Waits for `ready`. A whole server's `confirm` comes first: answer it from `events`."""
+        self._pipe()
+        await self._settled.wait()
+        if self._ready is None:
+            raise self._end()
+        return self._ready
+
+    async def events(self) -> AsyncIterator[Event]:
+        """Each event once, in order, but for the replies to this object's own commands.
+
+        Stops when the attempt ends, and raises if it ended by itself.
+        """
+        self._pipe()
+        while (event := await self._events.get()) is not None:
+            yield event
+        self._events.put_nowait(None)
+        if self._process.returncode != 0:
+            raise self._end()
+
+    async def answer(
+        self,
+        id: int,
+        allow: bool,
+        *,
+        remember: Literal["tool", "risk", "server", "all"] | None = None,
+    ) -> None:
+        """Answers the `confirm` event with this `id`."""
+        more = {} if remember is None else {"remember": remember}
+        await self._command("answer", id=id, allow=allow, **more)
+
+    async def set_grants(self, grant_snapshot: Mapping[str, Any]) -> None:
+        """Returns once this snapshot decides every later call."""
+        await self._command("grants", grant_snapshot=grant_snapshot)
+
+    async def set_secret(self, name: str, value: str) -> None:
+        """Returns once every later call uses the new value."""
+        await self._command("secret", name=name, value=value)
+
+    async def _command(self, op: str, **fields: object) -> None:
+        line, pipe = _line({"op": op, **fields}), self._pipe()
+        if self._reader.done() or pipe.is_closing():
+            raise self._end()
+        reply: asyncio.Future[Event] = asyncio.get_running_loop().create_future()
+        self._replies.append(reply)
+        pipe.write(line)
+        if (event := await reply)["event"] == "error":
+            raise AttemptError(event)
+
+    def _pipe(self) -> asyncio.StreamWriter:
+        if self._stdin is None:
+            raise RuntimeError("the attempt has not begun: use `async with`")
+        return self._stdin
+
+    def _end(self) -> AttemptError:
+        status = self._process.returncode
+        why = f"mcp-valet exited with status {status}" if status else "the attempt has ended"
+        return AttemptError(self._ended or {"event": "error", "code": "ended", "message": why})
+
+    async def _read(self, stdout: asyncio.StreamReader) -> None:
+        try:
+            async for line in _lines(stdout):
+                self._dispatch(json.loads(line))
+            await self._process.wait()
+        finally:
+            self._pipe().close()
+            self._settled.set()
+            self._events.put_nowait(None)
+            while self._replies:
+                _resolve(self._replies.popleft(), self._end().event)
+
+    def _dispatch(self, event: Event) -> None:
+        kind = event["event"]
+        # Each command gets one reply, in order.
+        if "op" in event:
+            _resolve(self._replies.popleft(), event)
+            return
+        if kind == "ready":
+            self._ready = event
+            self._settled.set()
+        elif event.get("fatal"):
+            self._ended = event
+        if kind != "call" or self._events.qsize() < _BACKLOG:
+            self._events.put_nowait(event)
+
+
+def _resolve(reply: asyncio.Future[Event], event: Event) -> None:
+    # A caller that was cancelled keeps its place in the queue, so that the next gets its own reply.
+    if not reply.done():
+        reply.set_result(event)
+
+
+def _line(value: Mapping[str, Any]) -> bytes:
+    return json.dumps(value, default=_plain, allow_nan=False).encode() + b"\n"
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
+
+
+async def _lines(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
+    """Whole lines of any length. `readline` gives up at 64 KiB, and a `confirm` holds arguments."""
+    parts: list[bytes] = []
+    while chunk := await stream.read(1 << 16):
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*parts, end])
+            parts.clear()
+        parts.append(rest)

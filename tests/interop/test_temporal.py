@@ -1,0 +1,150 @@
+"""The example worker, twice, against a real Temporal dev server."""
+
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from runner import PATIENCE, SECRET, all_end, asynchronous, call, descendants, text, until
+from serving import PEERS
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
+from temporalio.exceptions import CancelledError
+
+CONTRACT, AGENT, CHANNEL = (str(uuid.UUID(int=n)) for n in (1, 2, 3))
+
+
+@pytest.fixture(scope="module")
+def temporal(tools, tmp_path_factory):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    command = [tools / "env/bin/temporal", "server", "start-dev", "--headless"]
+    env = {"HOME": tmp_path_factory.mktemp("temporal"), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+    options = ["--ip", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen([*command, *options], env=env, stdout=subprocess.PIPE) as server:
+        try:
+            assert any(f":{port}".encode() in line for line in server.stdout)
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+@dataclass
+class Fleet:
+    address: str
+    workers: list[subprocess.Popen]
+    folder: Path
+
+    async def start(self) -> WorkflowHandle:
+        client, record = await Client.connect(self.address), str(uuid.uuid4())
+        return await client.start_workflow(
+            "PullRequest", record, id=f"pull_request.{record}", task_queue="attempts"
+        )
+
+    async def agent(self, number: int):
+        """Waits for an agent to start. Returns its worker, and a way to make its calls."""
+        file = self.folder / f"{number}.json"
+        await until(file.exists)
+        assert SECRET not in file.read_text()
+        env = json.loads(file.read_text())
+        urls, bearer = json.loads(env["MCP_VALET_SERVERS"]), env["MCP_VALET_BEARER"]
+
+        async def use(server: str, tool: str, **arguments) -> str:
+            return text(await call(urls[server], bearer, tool, **arguments))
+
+        [worker] = [worker for worker in self.workers if descendants(worker.pid)]
+        return worker, use
+
+    def finish(self, number: int) -> None:
+        (self.folder / f"{number}.exit").touch()
+
+
+@pytest.fixture
+def fleet(temporal, repo, valet, fixture_server, tmp_path):
+    server = {"command": str(fixture_server), "env": {"T": "${secret:t}"}, "default": "allow"}
+    attempt = {
+        "secrets": {"t": {"env": "TRACKER_TOKEN"}},
+        "servers": {"tracker": server},
+        "messages": {"contract_id": CONTRACT, "agent_id": AGENT, "channels": [CHANNEL]},
+    }
+    (tmp_path / "attempt.json").write_text(json.dumps(attempt))
+    (folder := tmp_path / "agents").mkdir()
+    command = [sys.executable, repo / "packaging/python/examples/temporal_worker.py"]
+    command += ["--temporal", temporal, "--attempt", tmp_path / "attempt.json"]
+    command += ["--", sys.executable, PEERS / "waiting_agent.py", folder]
+    env = {"PATH": os.defpath, "HOME": tmp_path, "PYTHONPATH": repo / "packaging/python"}
+    env |= {"MCP_VALET_BIN": valet, "TRACKER_TOKEN": SECRET}
+    workers = [subprocess.Popen(command, env=env) for _ in range(2)]
+    yield Fleet(temporal, workers, folder)
+    for worker in workers:
+        worker.kill()
+        worker.wait()
+
+
+async def everything_under(worker: subprocess.Popen, use) -> dict[int, str]:
+    await use("tracker", "daemonize")
+    await until(lambda: any("fixture linger" in line for line in descendants(worker.pid).values()))
+    processes = descendants(worker.pid)
+    for part in "mcp-valet serve", "waiting_agent.py", "sleep 300":
+        assert part in "\n".join(processes.values())
+    return processes
+
+
+async def heartbeat(workflow: WorkflowHandle) -> list[dict]:
+    async with asyncio.timeout(PATIENCE):
+        while True:
+            for pending in (await workflow.describe()).raw_description.pending_activities:
+                for details in pending.heartbeat_details.payloads:
+                    if tool_servers := json.loads(details.data)["tool_servers"]:
+                        return tool_servers
+            await asyncio.sleep(0.2)
+
+
+@asynchronous
+async def test_a_message_wakes_its_workflow(fleet):
+    workflow = await fleet.start()
+    _, use = await fleet.agent(0)
+    assert await use("tracker", "env", name="T") == "[redacted:t]"
+    started = {entry["slug"]: entry["started"] for entry in await heartbeat(workflow)}
+    assert started["tracker"] is True
+    await use("valet-messages", "send_message", channel_id=CHANNEL, body="yours", kind="handoff")
+    fleet.finish(0)
+
+    _, use = await fleet.agent(1)
+    assert "yours" in await use("valet-messages", "list_messages", channel_id=CHANNEL)
+    fleet.finish(1)
+    [wake] = await workflow.result()
+    assert (wake["channel_id"], wake["kind"], wake["count"]) == (CHANNEL, "handoff", 1)
+    assert workflow.id == f"pull_request.{wake['work_record_id']}"
+
+
+@asynchronous
+async def test_a_killed_worker_leaves_nothing_and_the_other_retries(fleet):
+    workflow = await fleet.start()
+    first, use = await fleet.agent(0)
+    with all_end(await everything_under(first, use)):
+        first.kill()
+
+    second, use = await fleet.agent(1)
+    assert second is not first
+    assert await use("tracker", "echo", text="again") == "again"
+    fleet.finish(1)
+    assert await workflow.result() == []
+
+
+@asynchronous
+async def test_cancelling_ends_the_attempt(fleet):
+    workflow = await fleet.start()
+    worker, use = await fleet.agent(0)
+    with all_end(await everything_under(worker, use)):
+        await workflow.cancel()
+        with pytest.raises(WorkflowFailureError) as failure:
+            await workflow.result()
+    assert isinstance(failure.value.cause, CancelledError)
+    assert worker.poll() is None
