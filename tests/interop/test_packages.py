@@ -1,0 +1,100 @@
+"""Builds every package, installs it outside the checkout as docs/install.md says, and runs it.
+
+MCP_VALET_STATIC_BIN names a static binary to pack, which saves the release build.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from runner import example
+
+PROGRAM = """
+import asyncio, importlib.resources, mcp_valet
+
+async def main():
+    async with mcp_valet.Attempt({"memory": {"attach": ["team"]}}) as attempt:
+        print((await attempt.ready())["servers"][0]["slug"])
+
+assert importlib.resources.files(mcp_valet).joinpath("py.typed").is_file()
+asyncio.run(main())
+"""
+
+
+@pytest.fixture(scope="module")
+def dist(repo, tmp_path_factory) -> Path:
+    out = tmp_path_factory.mktemp("dist")
+    built = os.environ.get("MCP_VALET_STATIC_BIN")
+    binary = ["--binary", built] if built else []
+    subprocess.run([sys.executable, repo / "packaging/build", "--out", out, *binary], check=True)
+    return out
+
+
+@pytest.fixture
+def home(dist, tmp_path) -> Path:
+    """A user's folder that holds the packages."""
+    return shutil.copytree(dist, tmp_path / "home")
+
+
+def run(home: Path, *command: str | Path, **env: str | Path) -> str:
+    env = {"PATH": os.defpath, "HOME": home, **env}
+    return subprocess.check_output(command, cwd=home, env=env, text=True, timeout=1800)
+
+
+def runs_demo(home: Path, binary: Path) -> None:
+    assert "[redacted:" in run(home, binary, "demo")
+
+
+def has_manual_and_completions(home: Path, prefix: Path, zsh: str) -> None:
+    share = prefix / "share"
+    assert ".TH mcp-valet 1" in run(home, "zcat", share / "man/man1/mcp-valet.1.gz")
+    script = (
+        'source "$0"; COMP_WORDS=(mcp-valet de) COMP_CWORD=1; _mcp__valet mcp-valet de mcp-valet'
+    )
+    completions = share / "bash-completion/completions/mcp-valet"
+    assert run(home, "bash", "-c", script + '; echo "${COMPREPLY[@]}"', completions) == "demo\n"
+    assert (share / f"zsh/{zsh}/_mcp-valet").read_text().startswith("#compdef mcp-valet")
+    assert "demo" in (share / "fish/vendor_completions.d/mcp-valet.fish").read_text()
+    assert "==== ring " in (share / "doc/mcp-valet/LICENSE-THIRD-PARTY").read_text()
+
+
+@pytest.mark.parametrize("source", ["From the crate", "From git"])
+def test_cargo_installs_one_binary(source, repo, home):
+    # Unoptimised and in one shared folder, so that the dependencies are built once, and quickly.
+    script = example("install.md", source).replace("cargo install", "cargo install --debug")
+    env = {"URL": repo.as_uri(), "CARGO_TARGET_DIR": repo / "target/installs"}
+    run(home, "sh", "-ec", script, **os.environ | env | {"CARGO_INSTALL_ROOT": home})
+    assert os.listdir(home / "bin") == ["mcp-valet"]
+    runs_demo(home, home / "bin/mcp-valet")
+
+
+def test_the_archive(home):
+    run(home, "sh", "-ec", example("install.md", "From the archive"))
+    binary = home / ".local/bin/mcp-valet"
+    runs_demo(home, binary)
+    has_manual_and_completions(home, home / ".local", zsh="site-functions")
+    assert "INTERP" not in run(home, "readelf", "--program-headers", binary), "it is not static"
+
+
+def test_the_deb(home):
+    root = home / "root"
+    dpkg = f"dpkg --root={root} --log={home}/dpkg.log --force-not-root"
+    (root / "var/lib/dpkg").mkdir(parents=True)
+    path = os.defpath + ":/usr/sbin:/sbin"
+    script = example("install.md", "From the .deb").replace("sudo dpkg", dpkg)
+    run(home, "sh", "-ec", script, PATH=path)
+    runs_demo(home, root / "usr/bin/mcp-valet")
+    has_manual_and_completions(home, root / "usr", zsh="vendor-completions")
+    run(home, "sh", "-ec", f"{dpkg} --purge mcp-valet", PATH=path)
+    assert not (root / "usr").exists()
+
+
+def test_the_wheel(home, tools):
+    script = example("install.md", "From the wheel")
+    run(home, "sh", "-ec", script, PATH=f"{tools}/env/bin:{os.defpath}", PIP_NO_INDEX="1")
+    runs_demo(home, home / "venv/bin/mcp-valet")
+    # The venv is not on PATH, so the package must find its own binary.
+    assert run(home, "venv/bin/python", "-c", PROGRAM) == "valet-memory\n"
