@@ -13,3 +13,5 @@ mod audit;
 mod files;
 mod health;
 mod text;
+
+mod process;

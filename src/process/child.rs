@@ -1,0 +1,166 @@
+//! Our end of a keeper.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use nix::sys::socket::{MsgFlags, send};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+use zeroize::Zeroizing;
+
+use super::job::Job;
+use super::orders::{self, Program, Report, Setup};
+use super::{Exit, Io, Keeper, Signal, Spawn, SpawnError, Step, User};
+
+/// How long a program gets to end by itself once its stdin is closed.
+const AFTER_STDIN: Duration = Duration::from_secs(1);
+/// How long it then gets after SIGTERM.
+const AFTER_TERM: Duration = Duration::from_secs(2);
+
+/// A running program and all that it starts. Dropping it kills them.
+pub(crate) struct Child {
+    pub stdin: Option<ChildStdin>,
+    pub stdout: Option<ChildStdout>,
+    pub stderr: Option<ChildStderr>,
+    guard: tokio::process::Child,
+    socket: BufReader<UnixStream>,
+    /// The part of a report that a cancelled `wait` had read.
+    line: Vec<u8>,
+    exit: Exit,
+    job: Option<Job>,
+}
+
+/// Returns once the program has been executed, confined as asked.
+pub(crate) async fn spawn(keeper: &Keeper, spawn: &Spawn) -> Result<Child, SpawnError> {
+    let orders = orders(spawn)?;
+    let mut child = Child::start_guard(keeper, spawn.io)
+        .step(format_args!("start the keeper {:?}", keeper.0))?;
+    // A keeper that fails early stops reading, and its report says more than our error would.
+    let _ = child.socket.write_all(&orders).await;
+    match child.report().await {
+        Some(Report::Started) => Ok(child),
+        Some(Report::Failed(error)) => {
+            child.wait().await;
+            Err(error)
+        }
+        _ => Err(SpawnError::Setup(format!(
+            "the keeper {:?} ended before it started {:?}; it must be mcp-valet {}",
+            keeper.0,
+            spawn.program,
+            env!("CARGO_PKG_VERSION"),
+        ))),
+    }
+}
+
+fn orders(spawn: &Spawn) -> Result<Zeroizing<Vec<u8>>, SpawnError> {
+    let setup = Setup {
+        cwd: spawn.cwd.clone(),
+        user: spawn.user.as_deref().map(User::find).transpose()?,
+        confinement: spawn.confinement.clone(),
+        io: spawn.io,
+    };
+    let mut program = Program {
+        name: spawn.program.clone(),
+        args: spawn.args.clone(),
+        env: spawn.env.clone(),
+    };
+    if let Some(user) = &setup.user {
+        user.adopt(&mut program.env);
+    }
+    let mut bytes = Zeroizing::new(Vec::new());
+    orders::frame(&setup, &mut bytes)
+        .and_then(|()| orders::frame(&program, &mut bytes))
+        .step("instruct the keeper")?;
+    Ok(bytes)
+}
+
+impl Child {
+    /// The socket is the guard's stdin and the program's stdin goes over it. That needs no code
+    /// between fork and exec, so a large runner's memory is never copied.
+    fn start_guard(keeper: &Keeper, io: Io) -> io::Result<Self> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let mut command = Command::new(&keeper.0);
+        command.arg0("valet-keeper").arg(orders::ARGUMENT);
+        command.env_clear().stdin(OwnedFd::from(theirs));
+        let stdin = if io == Io::Inherit {
+            orders::send_descriptor(&ours, io::stdin().as_fd())?;
+            None
+        } else {
+            let (reader, writer) = io::pipe()?;
+            orders::send_descriptor(&ours, reader.as_fd())?;
+            command.stdout(Stdio::piped()).stderr(Stdio::piped());
+            Some(ChildStdin::from_std(OwnedFd::from(writer).into())?)
+        };
+        if io == Io::Piped {
+            command.process_group(0);
+        }
+        ours.set_nonblocking(true)?;
+        let socket = BufReader::with_capacity(256, UnixStream::from_std(ours)?);
+        let mut guard = command.spawn()?;
+        Ok(Self {
+            stdin,
+            stdout: guard.stdout.take(),
+            stderr: guard.stderr.take(),
+            guard,
+            socket,
+            line: Vec::new(),
+            // It stays so if the keeper is killed, which kills the program.
+            exit: Exit(ExitStatus::from_raw(Signal::SIGKILL as i32)),
+            job: (io == Io::Inherit).then(Job::begin).flatten(),
+        })
+    }
+
+    async fn report(&mut self) -> Option<Report> {
+        self.socket.read_until(b'\n', &mut self.line).await.ok()?;
+        serde_json::from_slice(&std::mem::take(&mut self.line)).ok()
+    }
+
+    /// Waits until the program and all its descendants are gone. Can be cancelled and repeated.
+    pub(crate) async fn wait(&mut self) -> Exit {
+        while let Some(report) = self.report().await {
+            match (report, &self.job) {
+                (Report::Ended(status), _) => self.exit = Exit(ExitStatus::from_raw(status)),
+                (Report::Suspended, Some(job)) => {
+                    job.suspend();
+                    self.signal(Signal::SIGCONT);
+                }
+                _ => {}
+            }
+        }
+        let _ = self.guard.wait().await;
+        self.job = None;
+        self.exit
+    }
+
+    /// Passes a signal on, unless the program has just had it as a member of our process group.
+    pub(crate) fn signal(&self, signal: Signal) {
+        let socket = self.socket.get_ref().as_raw_fd();
+        // This fails only when the keeper, and so the program, is gone.
+        let _ = send(socket, &[signal as u8], MsgFlags::empty());
+    }
+
+    /// Kills the program and all its descendants.
+    pub(crate) fn kill(&self) {
+        self.signal(Signal::SIGKILL);
+    }
+
+    /// Closes stdin, then sends SIGTERM, then SIGKILL, each only if it is needed.
+    pub(crate) async fn stop(&mut self) -> Exit {
+        self.stdin = None;
+        for (patience, next) in [
+            (AFTER_STDIN, Signal::SIGTERM),
+            (AFTER_TERM, Signal::SIGKILL),
+        ] {
+            match timeout(patience, self.wait()).await {
+                Ok(exit) => return exit,
+                Err(_) => self.signal(next),
+            }
+        }
+        self.wait().await
+    }
+}

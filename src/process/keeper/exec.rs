@@ -1,0 +1,95 @@
+//! The last steps, in the process that becomes the program.
+
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::libc;
+use nix::sys::signal::SigSet;
+use nix::unistd::{self, ForkResult, Pid};
+
+use crate::process::orders::{Program, Report, Setup};
+use crate::process::{Cwd, Io, SpawnError, Step, system};
+
+/// Forks and executes the program, and returns once that has worked.
+pub(super) fn start(program: Program, setup: &Setup) -> Result<Pid, SpawnError> {
+    let (mut reader, writer) = io::pipe().step("make a pipe")?;
+    // SAFETY: this process has one thread.
+    match unsafe { unistd::fork() }.step("fork")? {
+        ForkResult::Child => {
+            let error = prepare(setup).err().unwrap_or_else(|| execute(&program));
+            Report::Failed(error).send(writer);
+            // SAFETY: ends this fork without running the keeper's destructors.
+            unsafe { libc::_exit(1) }
+        }
+        ForkResult::Parent { child } => {
+            drop(writer);
+            let mut failure = Vec::new();
+            reader.read_to_end(&mut failure).step("hear from a fork")?;
+            match serde_json::from_slice(&failure) {
+                Ok(Report::Failed(error)) => Err(error),
+                _ => Ok(child),
+            }
+        }
+    }
+}
+
+fn prepare(setup: &Setup) -> Result<(), SpawnError> {
+    if setup.io == Io::Piped {
+        unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0)).step("make a process group")?;
+    }
+    if let Cwd::At(folder) = &setup.cwd {
+        std::env::set_current_dir(folder).step(format_args!("start in the folder {folder:?}"))?;
+    }
+    if let Some(user) = setup.user.as_ref().filter(|_| setup.io != Io::Inherit) {
+        // Otherwise the program could not open its own pipes as `/dev/stderr`.
+        for pipe in [
+            io::stdin().as_fd(),
+            io::stdout().as_fd(),
+            io::stderr().as_fd(),
+        ] {
+            let _ = std::os::unix::fs::fchown(pipe, Some(user.uid), Some(user.gid));
+        }
+    }
+    system::restrict(setup)?;
+    SigSet::empty().thread_set_mask().step("unblock signals")
+}
+
+/// Returns only if it fails.
+fn execute(program: &Program) -> SpawnError {
+    let name = &program.name;
+    let mut command = Command::new(name);
+    command.args(&program.args).env_clear();
+    let error = command.envs(program.env.iter().cloned()).exec();
+
+    let searched = !name.as_encoded_bytes().contains(&b'/');
+    let exists = match searched {
+        true => search_path(program).any(|folder| folder.join(name).is_file()),
+        false => Path::new(name).exists(),
+    };
+    match error.kind() {
+        io::ErrorKind::NotFound if exists => SpawnError::NotFound(format!(
+            "cannot run {name:?}: its interpreter was not found; check its #! line"
+        )),
+        // A folder in PATH that cannot be entered turns "not found" into "denied".
+        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied if searched && !exists => {
+            SpawnError::NotFound(format!(
+                "cannot run {name:?}: not found in PATH; install it or give its path"
+            ))
+        }
+        io::ErrorKind::NotFound => {
+            SpawnError::NotFound(format!("cannot run {name:?}: file not found"))
+        }
+        io::ErrorKind::InvalidInput => SpawnError::Setup(format!(
+            "cannot run {name:?}: an argument or a variable holds a NUL byte"
+        )),
+        _ => SpawnError::NotExecutable(format!("cannot run {name:?}: {error}")),
+    }
+}
+
+fn search_path(program: &Program) -> impl Iterator<Item = PathBuf> {
+    let path = program.env.iter().rfind(|(name, _)| name == "PATH");
+    std::env::split_paths(path.map_or("/bin:/usr/bin".as_ref(), |(_, path)| path.as_os_str()))
+}

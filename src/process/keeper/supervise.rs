@@ -1,0 +1,176 @@
+//! The keeper: the program's parent, and process 1 of its pid namespace if it has one.
+
+use std::io::{self, PipeReader, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigHandler, Signal, kill, killpg, signal};
+use nix::unistd::{self, Pid};
+
+use super::signals::{self, Signals};
+use super::{exec, release_stdio, tree};
+use crate::process::orders::{self, Report, Setup};
+use crate::process::system::{self, Sandbox, View};
+use crate::process::{Io, SpawnError, Step};
+
+/// How long what a program leaves behind gets between SIGTERM and SIGKILL.
+const LEFTOVERS: Duration = Duration::from_millis(500);
+/// A signal that mcp-valet passes on this soon after we had it too went to the whole group.
+const SAME_SIGNAL: Duration = Duration::from_secs(1);
+
+/// `lifeline` gives one byte when the guard has done its part, and ends when the guard does.
+pub(super) fn run(
+    socket: &UnixStream,
+    mut lifeline: PipeReader,
+    setup: &Setup,
+    sandbox: &Sandbox,
+) -> Result<(), SpawnError> {
+    if lifeline.read_exact(&mut [0]).is_err() {
+        // The guard says why.
+        return Ok(());
+    }
+    system::protect_self();
+    system::become_keeper()?;
+    if setup.io == Io::Piped {
+        unistd::setsid().step("leave the terminal")?;
+    }
+    // SAFETY: this installs no handler. If SIGCHLD were ignored, exit statuses would be lost.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.step("reset SIGCHLD")?;
+    let view = sandbox.enter(setup)?;
+    let program = orders::read_frame(socket).step("read the keeper's orders")?;
+    let program = exec::start(program, setup)?;
+
+    let ended = release_stdio().and_then(|()| {
+        let mut keeper = Supervisor {
+            socket,
+            lifeline,
+            signals: Signals::catch()?,
+            view,
+            program,
+            own_group: setup.io == Io::Piped,
+            heard: Vec::new(),
+            terminated: false,
+        };
+        Report::Started.send(socket);
+        keeper.supervise()
+    });
+    // The kernel empties a pid namespace when its first process ends.
+    if unistd::getpid().as_raw() != 1 {
+        if setup.io == Io::Piped {
+            let _ = killpg(program, Signal::SIGKILL);
+        }
+        if !matches!(ended, Ok(true)) {
+            // Only now may it be unreaped; on some systems it is the one child that we can name.
+            let _ = kill(program, Signal::SIGKILL);
+        }
+        tree::kill_all();
+    }
+    ended.map(drop).step("supervise the program")
+}
+
+struct Supervisor<'a> {
+    socket: &'a UnixStream,
+    lifeline: PipeReader,
+    signals: Signals,
+    view: View,
+    program: Pid,
+    /// The program leads a process group; otherwise it is in mcp-valet's, as we are.
+    own_group: bool,
+    /// The signals that we had lately.
+    heard: Vec<(Signal, Instant)>,
+    /// The program's group has been sent SIGTERM.
+    terminated: bool,
+}
+
+impl Supervisor<'_> {
+    /// Returns when it is time to kill whatever is left, and says whether the program had ended.
+    fn supervise(&mut self) -> io::Result<bool> {
+        let status = loop {
+            if let Some(status) = self.reap() {
+                break status;
+            }
+            let Some(orders) = self.wait(self.view.patience())? else {
+                return Ok(false);
+            };
+            orders.into_iter().for_each(|signal| self.pass_on(signal));
+        };
+        Report::Ended(status).send(self.socket);
+
+        // A wrapper such as `sh -c` dies at once, while the real server is still tidying up.
+        if tree::any_left() {
+            let spared = |pid| self.terminated && unistd::getpgid(Some(pid)) == Ok(self.program);
+            tree::signal_children(Signal::SIGTERM, |pid| !spared(pid));
+            let deadline = Instant::now() + LEFTOVERS;
+            while tree::any_left()
+                && let Some(left) = deadline.checked_duration_since(Instant::now())
+                && self.wait(Some(left))?.is_some()
+            {}
+        }
+        Ok(true)
+    }
+
+    /// The program's status, if it has ended.
+    fn reap(&self) -> Option<i32> {
+        for (_, status) in tree::reap(true).filter(|(pid, _)| *pid == self.program) {
+            if !libc::WIFSTOPPED(status) {
+                return Some(status);
+            }
+            // SIGTTIN and SIGTTOU go to the whole group, and so have stopped mcp-valet already.
+            if !self.own_group && matches!(libc::WSTOPSIG(status), libc::SIGTSTP | libc::SIGSTOP) {
+                Report::Suspended.send(self.socket);
+            }
+        }
+        None
+    }
+
+    /// Sleeps until something happens. Gives the signals to pass on, or `None` to end the tree.
+    fn wait(&mut self, patience: Option<Duration>) -> io::Result<Option<Vec<Signal>>> {
+        let watched = [
+            self.socket.as_fd(),
+            self.lifeline.as_fd(),
+            self.signals.as_fd(),
+        ];
+        let mut ready = watched.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
+        let timeout = patience.and_then(|patience| PollTimeout::try_from(patience).ok());
+        let _ = poll(&mut ready, timeout.unwrap_or(PollTimeout::NONE));
+        let [ordered, orphaned, _] = ready.map(|descriptor| descriptor.any() == Some(true));
+
+        let signals = self.signals.take();
+        if patience.is_some() || signals.contains(&Signal::SIGIO) {
+            self.view.refresh().map_err(io::Error::other)?;
+        }
+        self.heard.retain(|(_, at)| at.elapsed() < SAME_SIGNAL);
+        let passed = |signal: &Signal| !matches!(signal, Signal::SIGCHLD | Signal::SIGIO);
+        let heard = signals.into_iter().filter(passed);
+        self.heard
+            .extend(heard.map(|signal| (signal, Instant::now())));
+
+        let mut bytes = [0; 16];
+        let count = match ordered {
+            true => self.socket.read(&mut bytes).unwrap_or(0),
+            false => 0,
+        };
+        let orders = bytes.into_iter().take(count);
+        let orders: Vec<_> = orders.filter_map(signals::from_byte).collect();
+        let over = orphaned || (ordered && count == 0) || orders.contains(&Signal::SIGKILL);
+        Ok((!over).then_some(orders))
+    }
+
+    fn pass_on(&mut self, signal: Signal) {
+        if self.own_group {
+            self.terminated |= signal == Signal::SIGTERM;
+            let _ = killpg(self.program, signal);
+            return;
+        }
+        // One Ctrl-C must not arrive as two: most agents take the second to mean "quit".
+        let before = self.heard.len();
+        self.heard.retain(|(heard, _)| *heard != signal);
+        let in_our_group = unistd::getpgid(Some(self.program)) == Ok(unistd::getpgrp());
+        if self.heard.len() == before || !in_our_group {
+            let _ = kill(self.program, signal);
+        }
+    }
+}

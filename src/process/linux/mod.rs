@@ -1,0 +1,69 @@
+//! The seam on Linux.
+
+mod masks;
+mod privileges;
+mod probe;
+mod sandbox;
+mod ssh;
+mod view;
+
+use std::fs;
+use std::path::PathBuf;
+
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::unistd::{Pid, getpid};
+
+use super::{SpawnError, Step};
+
+pub(super) use privileges::restrict;
+pub(super) use probe::probe;
+pub(super) use sandbox::Sandbox;
+pub(super) use view::View;
+
+pub(super) const OWN_DESCRIPTORS: &str = "/proc/self/fd";
+
+/// The image that is running, even if an agent or an upgrade has since replaced the file.
+pub(super) fn own_binary() -> PathBuf {
+    "/proc/self/exe".into()
+}
+
+/// Keeps this process's memory and environment from its own user, and out of core dumps.
+pub(crate) fn protect_self() {
+    // The kernel refuses only an invalid argument.
+    let _ = prctl::set_dumpable(false);
+}
+
+/// Unlike [`protect_self`], this lasts through `exec`.
+pub(super) fn forbid_core_dumps() -> Result<(), SpawnError> {
+    // A dump that goes to a collector's socket ignores the limit; this leaves the memory out of it.
+    let _ = fs::write("/proc/self/coredump_filter", "0");
+    // One byte is too small for a file, and is the one limit that also stops a dump to a pipe.
+    setrlimit(Resource::RLIMIT_CORE, 1, 1)
+        .or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))
+        .step("turn core dumps off")
+}
+
+pub(super) fn become_keeper() -> Result<(), SpawnError> {
+    // A name of its own also spares it when somebody kills every `mcp-valet`.
+    let _ = prctl::set_name(c"valet-keeper");
+    prctl::set_child_subreaper(true).step("adopt orphans")
+}
+
+/// The children of this process, which has one thread.
+pub(super) fn children() -> Vec<Pid> {
+    let pid = |text: &str| text.parse().ok().map(Pid::from_raw);
+    if let Ok(list) = fs::read_to_string("/proc/thread-self/children") {
+        return list.split_whitespace().filter_map(pid).collect();
+    }
+    // Not every kernel is built with that file.
+    let parent = |child: &Pid| {
+        let stat = fs::read(format!("/proc/{child}/stat")).ok()?;
+        let after_name = stat.rsplit(|byte| *byte == b')').next()?;
+        pid(str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?)
+    };
+    let all = fs::read_dir("/proc").into_iter().flatten().flatten();
+    all.filter_map(|entry| pid(entry.file_name().to_str()?))
+        .filter(|child| parent(child) == Some(getpid()))
+        .collect()
+}

@@ -1,0 +1,65 @@
+//! Finds out what the host allows by trying it: seccomp, AppArmor, sysctls and a container's masked
+//! `/proc` each refuse at a different step.
+
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sched::{CloneFlags, clone};
+use nix::sys::wait::waitpid;
+use nix::unistd::Uid;
+
+use super::privileges::{self, Capabilities};
+use super::{sandbox, view};
+use crate::process::{Means, Support};
+
+pub(in crate::process) fn probe() -> Support {
+    let (means, lack) = match attempt(Means::Namespaces) {
+        Ok(()) => (Means::Namespaces, String::new()),
+        Err(error) if attempt(Means::Mounts).is_ok() => (
+            Means::Mounts,
+            format!("this host refuses a pid namespace ({})", error.desc()),
+        ),
+        Err(error) => {
+            let lack = format!("this host refuses user namespaces ({})", error.desc());
+            match privileges::landlock_domain() {
+                Some(_) => (Means::Landlock, lack),
+                None => (Means::Nothing, format!("{lack} and has no Landlock")),
+            }
+        }
+    };
+    Support { means, lack }
+}
+
+fn attempt(means: Means) -> nix::Result<()> {
+    let flags = sandbox::namespaces(means);
+    if flags.contains(CloneFlags::CLONE_NEWUSER)
+        && Uid::effective().is_root()
+        && !Capabilities::own().has(privileges::SETFCAP)
+    {
+        // The namespace could be made, but root could not be mapped into it.
+        return Err(Errno::EPERM);
+    }
+    let outcome = AtomicI32::new(Errno::ECHILD as i32);
+    let trial = Box::new(|| {
+        let tried = view::open_stage(means).and_then(|()| match means {
+            Means::Namespaces => view::mount_proc(),
+            _ => Ok(()),
+        });
+        outcome.store(
+            tried.err().map_or(0, |errno| errno as i32),
+            Ordering::SeqCst,
+        );
+        0
+    });
+    let mut stack = vec![0; 64 << 10];
+    let flags = flags | CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
+    // SAFETY: the child shares our memory while this thread is suspended. It makes a few system
+    // calls on short constant paths, so it neither allocates, nor locks, nor outgrows its stack.
+    let child = unsafe { clone(trial, &mut stack, flags, Some(libc::SIGCHLD)) }?;
+    while waitpid(child, None) == Err(Errno::EINTR) {}
+    match outcome.into_inner() {
+        0 => Ok(()),
+        errno => Err(Errno::from_raw(errno)),
+    }
+}

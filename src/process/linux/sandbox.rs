@@ -1,0 +1,139 @@
+//! The namespaces: the guard forks the keeper into them, and the keeper furnishes them.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::mount::MsFlags;
+use nix::sched::CloneFlags;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Gid, Pid, Uid, getpid};
+
+use super::privileges::{self, Capabilities};
+use super::ssh;
+use super::view::{self, View};
+use crate::process::orders::Setup;
+use crate::process::{Cwd, Io, Means, SpawnError, Step};
+
+/// A private folder is made in a new tmpfs here: nobody else can write the folders above it, and
+/// nothing is left to remove.
+const PRIVATE: &str = "/dev/shm";
+
+pub(super) fn namespaces(means: Means) -> CloneFlags {
+    let (user, mounts) = (CloneFlags::CLONE_NEWUSER, CloneFlags::CLONE_NEWNS);
+    match means {
+        Means::Nothing | Means::Landlock => CloneFlags::empty(),
+        Means::Mounts => user | mounts,
+        Means::Namespaces if Capabilities::own().has(privileges::SYS_ADMIN) => {
+            mounts | CloneFlags::CLONE_NEWPID
+        }
+        Means::Namespaces => user | mounts | CloneFlags::CLONE_NEWPID,
+    }
+}
+
+pub(in crate::process) struct Sandbox {
+    flags: CloneFlags,
+    guard: Pid,
+    /// Files to replace with copies that the user owns.
+    copies: Vec<(PathBuf, Vec<u8>)>,
+    private_folder: Option<PathBuf>,
+}
+
+impl Sandbox {
+    /// In the guard, which still sees the host as it is. Takes on a private folder if it can.
+    pub(in crate::process) fn prepare(setup: &mut Setup) -> Self {
+        let confinement = &setup.confinement;
+        let flags = namespaces(confinement.means);
+        let private_folder = (setup.cwd == Cwd::PrivateEmpty
+            && confinement.means.hides_files()
+            && Path::new(PRIVATE).is_dir()
+            && !confinement
+                .keep
+                .iter()
+                .any(|path| path.starts_with(PRIVATE)))
+        .then(|| Path::new(PRIVATE).join("server"));
+        if let Some(folder) = &private_folder {
+            setup.cwd = Cwd::At(folder.clone());
+        }
+        let root_unmapped =
+            flags.contains(CloneFlags::CLONE_NEWUSER) && !Uid::effective().is_root();
+        Self {
+            flags,
+            guard: getpid(),
+            copies: root_unmapped.then(ssh::included).unwrap_or_default(),
+            private_folder,
+        }
+    }
+
+    /// Gives the guard the keeper's id, and the keeper `None`.
+    pub(in crate::process) fn fork(&self) -> Result<Option<Pid>, SpawnError> {
+        let flags = libc::c_long::from(self.flags.bits() | libc::SIGCHLD);
+        // SAFETY: with no new stack and no shared memory this is `fork`, and we have one thread.
+        let forked =
+            unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) };
+        let keeper = match Errno::result(forked).step("fork the keeper into its namespaces")? {
+            0 => return Ok(None),
+            pid => Pid::from_raw(pid as libc::pid_t),
+        };
+        if self.flags.contains(CloneFlags::CLONE_NEWUSER) {
+            map_ids(keeper)
+                .inspect_err(|_| _ = kill(keeper, Signal::SIGKILL))
+                .step("map our user into a user namespace")?;
+        }
+        Ok(Some(keeper))
+    }
+
+    /// In the keeper, before it forks the program.
+    pub(in crate::process) fn enter(&self, setup: &Setup) -> Result<View, SpawnError> {
+        if !setup.confinement.means.hides_files() {
+            return Ok(View::default());
+        }
+        let view = View::build(setup, &self.copies)?;
+        if self.flags.contains(CloneFlags::CLONE_NEWPID) {
+            // The program takes the guard's number. Else every one would be process 2, and those
+            // that name a lock or a temporary file after their id would collide.
+            let last = (self.guard.as_raw() - 1).to_string();
+            let _ = fs::write("/proc/sys/kernel/ns_last_pid", last);
+        }
+        if setup.io == Io::Piped && Path::new("/dev/pts").is_dir() {
+            // Having no terminal does not stop a server from opening the user's by its name.
+            let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
+            view::mount_new("devpts", "/dev/pts", flags, "newinstance,ptmxmode=0666")
+                .step("hide the terminals")?;
+        }
+        if let Some(folder) = &self.private_folder {
+            let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+            view::mount_new("tmpfs", PRIVATE, flags, "mode=1777").step("mount a private folder")?;
+            let owner = setup.user.as_ref().filter(|_| Uid::effective().is_root());
+            let (uid, gid) = owner.map(|user| (user.uid, user.gid)).unzip();
+            nix::unistd::mkdir(folder, nix::sys::stat::Mode::S_IRWXU)
+                .map_err(Into::into)
+                .and_then(|()| std::os::unix::fs::chown(folder, uid, gid))
+                .step("make a private folder")?;
+        }
+        Ok(view)
+    }
+}
+
+/// Every id stays what it is. Without privilege only our own can be mapped.
+fn map_ids(keeper: Pid) -> std::io::Result<()> {
+    let write = |file: &str, text: &str| fs::write(format!("/proc/{keeper}/{file}"), text);
+    let own = Capabilities::own();
+    if own.has(privileges::SETUID) && own.has(privileges::SETGID) {
+        for file in ["uid_map", "gid_map"] {
+            let mut identity = String::new();
+            for range in fs::read_to_string(format!("/proc/self/{file}"))?.lines() {
+                if let [first, _, count] = range.split_whitespace().collect::<Vec<_>>()[..] {
+                    let _ = writeln!(identity, "{first} {first} {count}");
+                }
+            }
+            write(file, &identity)?;
+        }
+        return Ok(());
+    }
+    write("setgroups", "deny")?;
+    write("uid_map", &format!("{0} {0} 1", Uid::effective()))?;
+    write("gid_map", &format!("{0} {0} 1", Gid::effective()))
+}

@@ -1,0 +1,318 @@
+//! The files as a confined program sees them: the host's, with empty ones over the hidden.
+//!
+//! The empty files live on a small tmpfs, the stage, which ends up out of reach beneath `/proc`.
+//! The program has no capability over these mounts, and in a namespace of its own making the kernel
+//! locks them together, so it cannot lift one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::libc;
+use nix::mount::{MsFlags, mount};
+use nix::sys::stat::{Mode, umask};
+
+use super::masks;
+use crate::process::orders::Setup;
+use crate::process::{Cwd, Io, Means, SpawnError, Step};
+
+const NONE: Option<&str> = None;
+const INERT: MsFlags = MsFlags::MS_NOSUID
+    .union(MsFlags::MS_NODEV)
+    .union(MsFlags::MS_NOEXEC);
+
+/// Where there is no new `/proc` to cover the stage, it takes a corner of the old one.
+fn stage_path(means: Means) -> &'static str {
+    match means {
+        Means::Namespaces => "/proc",
+        _ => "/proc/tty",
+    }
+}
+
+/// Stops our mounts from reaching the host, and mounts the stage.
+pub(super) fn open_stage(means: Means) -> nix::Result<()> {
+    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
+    mount_new("tmpfs", stage_path(means), INERT, "mode=755")
+}
+
+pub(super) fn mount_proc() -> nix::Result<()> {
+    mount_new("proc", "/proc", INERT, "")
+}
+
+pub(super) fn mount_new(kind: &str, at: &str, flags: MsFlags, options: &str) -> nix::Result<()> {
+    mount(Some(kind), at, Some(kind), flags, Some(options))
+}
+
+fn bind(source: &Path, at: &Path, flags: MsFlags) -> nix::Result<()> {
+    mount(Some(source), at, NONE, MsFlags::MS_BIND | flags, NONE)
+}
+
+/// A file that can still be mounted from once its path is covered.
+struct Handle(OwnedFd);
+
+impl Handle {
+    fn open(path: &Path, flags: OFlag) -> nix::Result<Self> {
+        open(
+            path,
+            OFlag::O_PATH | OFlag::O_CLOEXEC | flags,
+            Mode::empty(),
+        )
+        .map(Self)
+    }
+
+    fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+    }
+}
+
+struct Stage {
+    root: Handle,
+    device: u64,
+}
+
+/// A path to show inside a hidden folder.
+struct Kept {
+    place: PathBuf,
+    source: Handle,
+    is_dir: bool,
+}
+
+#[derive(Default)]
+pub(in crate::process) struct View {
+    stage: Option<Stage>,
+    /// As they were named, and as they resolved at the start.
+    hidden: BTreeSet<PathBuf>,
+    /// Open folders that send us SIGIO when a name appears in them.
+    watches: Vec<File>,
+    /// Some folder cannot be watched.
+    polling: bool,
+}
+
+impl View {
+    pub(super) fn build(setup: &Setup, copies: &[(PathBuf, Vec<u8>)]) -> Result<Self, SpawnError> {
+        let confinement = &setup.confinement;
+        let means = confinement.means;
+        let targets = confinement
+            .hide
+            .iter()
+            .filter_map(|path| masks::target(path));
+        let targets: BTreeSet<_> = targets.collect();
+        let hidden: BTreeSet<_> = confinement.hide.iter().chain(&targets).cloned().collect();
+        let kept = kept(&confinement.keep, &targets);
+        let cwd = covered_cwd(setup, &targets)?;
+
+        open_stage(means).step("mount in a new namespace")?;
+        let path = Path::new(stage_path(means));
+        let stage = Stage::furnish(path, &kept, copies).step("prepare the empty files")?;
+        let ways = masks::ways(hidden.iter());
+        let (links, folders): (Vec<_>, Vec<_>) = ways.iter().partition(|way| way.is_symlink());
+        // A mount point cannot be renamed, by whichever path it is reached. So each folder becomes
+        // one in a pile on the stage, and not in place, where it would break `rename` across it.
+        for folder in folders {
+            bind(folder, path, MsFlags::empty())
+                .or_else(|_| bind(folder, path, MsFlags::MS_REC))
+                .step(format_args!("hold {folder:?} in place"))?;
+        }
+        match means {
+            Means::Namespaces => mount_proc(),
+            _ => bind(&stage.item("folder"), path, MsFlags::empty()),
+        }
+        .step("mount /proc")?;
+        for link in links {
+            // Not every kernel can mount on a link.
+            if let Ok(link) = Handle::open(link, OFlag::O_NOFOLLOW) {
+                let _ = bind(&link.path(), &link.path(), MsFlags::empty());
+            }
+        }
+
+        for (index, (original, _)) in copies.iter().enumerate() {
+            // Without it ssh complains, but nothing is exposed.
+            let _ = bind(
+                &stage.item(&format!("copy-{index}")),
+                original,
+                MsFlags::empty(),
+            );
+        }
+        // Folders sort before what is in them, so a path inside a kept one is covered in its turn.
+        for target in &targets {
+            match kept
+                .iter()
+                .enumerate()
+                .find(|(_, (folder, _))| *folder == target)
+            {
+                Some((index, (_, inside))) => stage.cover_but(target, index, inside),
+                None => stage.cover(target),
+            }
+            .step(format_args!("hide {target:?}"))?;
+        }
+        if setup.user.as_ref().is_none_or(|user| !user.is_other()) {
+            for disk in masks::disks() {
+                stage.cover(&disk).step(format_args!("hide {disk:?}"))?;
+            }
+        }
+        if let Some(cwd) = cwd {
+            // We still stand beneath the cover.
+            std::env::set_current_dir(&cwd).step(format_args!("start in the folder {cwd:?}"))?;
+        }
+        let mut view = Self {
+            stage: Some(stage),
+            hidden,
+            ..Self::default()
+        };
+        view.refresh()?;
+        Ok(view)
+    }
+
+    /// How soon [`Self::refresh`] is due even without a SIGIO.
+    pub(in crate::process) fn patience(&self) -> Option<Duration> {
+        self.polling.then_some(Duration::from_millis(250))
+    }
+
+    /// Covers what has appeared since. The kernel drops a cover when its file is replaced from
+    /// outside, as editors and secret managers do.
+    pub(in crate::process) fn refresh(&mut self) -> Result<(), SpawnError> {
+        let Some(stage) = &self.stage else {
+            return Ok(());
+        };
+        // Watch first and look second, so that nothing can appear in between.
+        let above = |path: &'_ PathBuf| {
+            let mut folders = path.ancestors().skip(1);
+            folders.find(|folder| folder.is_dir()).map(Path::to_owned)
+        };
+        let folders: BTreeSet<_> = self.hidden.iter().filter_map(above).collect();
+        self.watches = folders.iter().filter_map(|path| watch(path).ok()).collect();
+        self.polling = self.watches.len() < folders.len();
+        for path in &self.hidden {
+            if !stage.covers(path)
+                && let Some(target) = masks::target(path)
+            {
+                stage.cover(&target).step(format_args!("hide {target:?}"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// For each hidden folder, the kept paths inside it.
+fn kept(keep: &[PathBuf], targets: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, Vec<Kept>> {
+    let mut kept = BTreeMap::<_, Vec<_>>::new();
+    for path in keep {
+        for place in masks::places(path) {
+            let above = place.ancestors().skip(1);
+            for folder in above.filter(|folder| targets.contains(*folder)) {
+                if let Ok(source) = Handle::open(path, OFlag::empty()) {
+                    kept.entry(folder.to_owned()).or_default().push(Kept {
+                        place: place.clone(),
+                        source,
+                        is_dir: path.is_dir(),
+                    });
+                }
+            }
+        }
+    }
+    kept
+}
+
+/// Our own folder, if it is about to be covered and the program will start from it.
+fn covered_cwd(setup: &Setup, targets: &BTreeSet<PathBuf>) -> Result<Option<PathBuf>, SpawnError> {
+    if matches!(&setup.cwd, Cwd::At(folder) if folder.is_absolute()) {
+        return Ok(None);
+    }
+    let cwd = std::env::current_dir().step("find the current folder")?;
+    if setup.io == Io::Inherit && targets.contains(&cwd) {
+        return Err(SpawnError::Setup(format!(
+            "the workspace {cwd:?} is itself hidden from the agent; start in another folder, or \
+             move the state folder, `credentials_dir` or the entry of `agent.hide`"
+        )));
+    }
+    let covered = cwd.ancestors().any(|above| targets.contains(above));
+    Ok(covered.then_some(cwd))
+}
+
+/// Uses dnotify, since a user may have only 128 inotify instances and the agent needs its share.
+fn watch(folder: &Path) -> io::Result<File> {
+    const DN_CREATE: libc::c_int = 4;
+    let folder = File::open(folder)?;
+    // SAFETY: this `fcntl` takes an integer, and the descriptor is open.
+    Errno::result(unsafe { libc::fcntl(folder.as_raw_fd(), libc::F_NOTIFY, DN_CREATE) })?;
+    Ok(folder)
+}
+
+impl Stage {
+    /// Makes everything that will be mounted from the stage, and then makes it read-only.
+    fn furnish(
+        path: &Path,
+        kept: &BTreeMap<PathBuf, Vec<Kept>>,
+        copies: &[(PathBuf, Vec<u8>)],
+    ) -> io::Result<Self> {
+        let mask = umask(Mode::from_bits_truncate(0o022));
+        File::create(path.join("file"))?;
+        fs::create_dir(path.join("folder"))?;
+        for (index, (_, text)) in copies.iter().enumerate() {
+            fs::write(path.join(format!("copy-{index}")), text)?;
+        }
+        for (index, (folder, inside)) in kept.iter().enumerate() {
+            for kept in inside {
+                let within = kept.place.strip_prefix(folder).map_err(io::Error::other)?;
+                let point = path.join(format!("frame-{index}")).join(within);
+                if kept.is_dir {
+                    fs::create_dir_all(point)?;
+                } else {
+                    fs::create_dir_all(point.parent().unwrap_or(path))?;
+                    File::create(point)?;
+                }
+            }
+        }
+        umask(mask);
+        mount(
+            NONE,
+            path,
+            NONE,
+            MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | INERT,
+            NONE,
+        )?;
+        Ok(Self {
+            root: Handle::open(path, OFlag::empty())?,
+            device: fs::metadata(path)?.dev(),
+        })
+    }
+
+    fn item(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    fn covers(&self, path: &Path) -> bool {
+        fs::metadata(path).is_ok_and(|found| found.dev() == self.device)
+    }
+
+    fn cover(&self, target: &Path) -> nix::Result<()> {
+        if self.covers(target) {
+            return Ok(());
+        }
+        let empty = self.item(if target.is_dir() { "folder" } else { "file" });
+        match bind(&empty, target, MsFlags::empty()) {
+            // It is inside a folder that is covered, or has just gone.
+            Err(Errno::ENOENT) => Ok(()),
+            done => done,
+        }
+    }
+
+    /// Covers a folder with a frame that holds only what is kept.
+    fn cover_but(&self, folder: &Path, index: usize, inside: &[Kept]) -> nix::Result<()> {
+        bind(
+            &self.item(&format!("frame-{index}")),
+            folder,
+            MsFlags::empty(),
+        )?;
+        for kept in inside {
+            bind(&kept.source.path(), &kept.place, MsFlags::MS_REC)?;
+        }
+        Ok(())
+    }
+}

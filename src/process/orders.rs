@@ -1,0 +1,122 @@
+//! What passes over the socket to a keeper.
+//!
+//! Down go one byte that carries the program's stdin, a [`Setup`], a [`Program`], and then signal
+//! numbers, a byte each. Up come [`Report`]s, a line each. The end of the stream ends the tree.
+
+use std::ffi::OsString;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use zeroize::Zeroizing;
+
+use super::{Confinement, Cwd, Io, SpawnError, User};
+
+/// The keeper's one argument. A library may meet a binary of another release, which must refuse.
+pub(super) const ARGUMENT: &str = concat!("--keeper-", env!("CARGO_PKG_VERSION"));
+
+/// Holds no secret: the guard reads it while it can itself still be read.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Setup {
+    pub cwd: Cwd,
+    pub user: Option<User>,
+    pub confinement: Confinement,
+    pub io: Io,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Program {
+    pub name: OsString,
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Report {
+    Started,
+    Failed(SpawnError),
+    /// By Ctrl-Z, or by its own hand.
+    Suspended,
+    /// With this raw wait status.
+    Ended(i32),
+}
+
+impl Report {
+    /// A failure means that nobody listens any more, which the keeper learns when it next reads.
+    pub(super) fn send(&self, mut to: impl Write) {
+        if let Ok(mut line) = serde_json::to_vec(self) {
+            line.push(b'\n');
+            let _ = to.write_all(&line);
+        }
+    }
+}
+
+/// Appends `value` with its length, so that a reader takes no byte of what follows.
+pub(super) fn frame(value: &impl Serialize, to: &mut Vec<u8>) -> io::Result<()> {
+    let body = Zeroizing::new(serde_json::to_vec(value)?);
+    let length = u32::try_from(body.len()).map_err(io::Error::other)?;
+    to.extend(length.to_ne_bytes());
+    to.extend_from_slice(&body);
+    Ok(())
+}
+
+pub(super) fn read_frame<T: DeserializeOwned>(mut from: &UnixStream) -> io::Result<T> {
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    let mut body = Zeroizing::new(vec![0; u32::from_ne_bytes(length) as usize]);
+    from.read_exact(&mut body)?;
+    Ok(serde_json::from_slice(&body)?)
+}
+
+pub(super) fn send_descriptor(to: &UnixStream, descriptor: BorrowedFd) -> nix::Result<()> {
+    let rights = [descriptor.as_raw_fd()];
+    let control = [ControlMessage::ScmRights(&rights)];
+    let byte = [IoSlice::new(&[0])];
+    sendmsg::<()>(to.as_raw_fd(), &byte, &control, MsgFlags::empty(), None).map(drop)
+}
+
+pub(super) fn receive_descriptor(from: &UnixStream) -> io::Result<OwnedFd> {
+    let mut byte = [0];
+    let mut buffers = [IoSliceMut::new(&mut byte)];
+    let mut space = nix::cmsg_space!(RawFd);
+    let flags = MsgFlags::empty();
+    let message = recvmsg::<()>(from.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
+    if let Some(ControlMessageOwned::ScmRights(rights)) = message.cmsgs()?.next()
+        && let [descriptor] = rights[..]
+    {
+        // SAFETY: the kernel has just made this descriptor for us, and nothing else owns it.
+        return Ok(unsafe { OwnedFd::from_raw_fd(descriptor) });
+    }
+    Err(io::ErrorKind::InvalidData.into())
+}
+
+/// serde refuses a `PathBuf` that is not UTF-8, but takes any `OsString`.
+pub(super) mod path {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(path: &std::path::Path, to: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(from).map(PathBuf::from)
+    }
+}
+
+/// As [`path`], for a list.
+pub(super) mod paths {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(paths: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(paths.iter().map(|path| path.as_os_str()))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<PathBuf>, D::Error> {
+        let paths = Vec::<OsString>::deserialize(from)?;
+        Ok(paths.into_iter().map(PathBuf::from).collect())
+    }
+}

@@ -1,0 +1,79 @@
+//! The seam on systems other than Linux: no confinement, and no way to adopt orphans.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, setrlimit};
+use nix::unistd::{self, ForkResult, Pid};
+
+use super::orders::Setup;
+use super::{Means, SpawnError, Step, Support, User};
+
+pub(super) const OWN_DESCRIPTORS: &str = "/dev/fd";
+
+pub(super) fn own_binary() -> PathBuf {
+    std::env::current_exe().unwrap_or_else(|_| "mcp-valet".into())
+}
+
+/// Keeps this process's memory out of core files.
+pub(crate) fn protect_self() {
+    let _ = forbid_core_dumps();
+}
+
+pub(super) fn forbid_core_dumps() -> Result<(), SpawnError> {
+    setrlimit(Resource::RLIMIT_CORE, 0, 0).step("turn core dumps off")
+}
+
+pub(super) fn become_keeper() -> Result<(), SpawnError> {
+    Ok(())
+}
+
+pub(super) fn children() -> Vec<Pid> {
+    Vec::new()
+}
+
+pub(super) fn probe() -> Support {
+    Support {
+        means: Means::Nothing,
+        lack: format!("{} has no namespaces or Landlock", std::env::consts::OS),
+    }
+}
+
+pub(super) fn restrict(setup: &Setup) -> Result<(), SpawnError> {
+    setup.user.as_ref().map_or(Ok(()), User::assume)
+}
+
+pub(super) struct Sandbox;
+
+impl Sandbox {
+    pub(super) fn prepare(_: &mut Setup) -> Self {
+        Self
+    }
+
+    pub(super) fn fork(&self) -> Result<Option<Pid>, SpawnError> {
+        // SAFETY: the guard has one thread.
+        Ok(match unsafe { unistd::fork() }.step("fork")? {
+            ForkResult::Parent { child } => Some(child),
+            ForkResult::Child => None,
+        })
+    }
+
+    pub(super) fn enter(&self, setup: &Setup) -> Result<View, SpawnError> {
+        match setup.confinement.means {
+            Means::Nothing => Ok(View),
+            _ => Err(SpawnError::Setup(probe().lack)),
+        }
+    }
+}
+
+pub(super) struct View;
+
+impl View {
+    pub(super) fn patience(&self) -> Option<Duration> {
+        None
+    }
+
+    pub(super) fn refresh(&mut self) -> Result<(), SpawnError> {
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! The user that a program runs as.
+
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::unistd::{self, Gid, Uid};
+use serde::{Deserialize, Serialize};
+
+use super::{SpawnError, Step};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct User {
+    pub(super) uid: u32,
+    pub(super) gid: u32,
+    name: String,
+    #[serde(skip)]
+    home: Option<PathBuf>,
+}
+
+impl User {
+    /// Takes a name, a uid or `uid:gid`. A uid needs no account, as is usual in a container.
+    pub(crate) fn find(text: &str) -> Result<Self, SpawnError> {
+        // The largest id tells the kernel to change nothing.
+        let id = |text: &str| text.parse::<u32>().ok().filter(|id| *id != u32::MAX);
+        let (uid, gid) = match text.split_once(':') {
+            Some((uid, gid)) => id(uid).zip(id(gid)).unzip(),
+            None => (id(text), None),
+        };
+        let account = match uid {
+            Some(uid) => unistd::User::from_uid(uid.into()).unwrap_or(None),
+            None => unistd::User::from_name(text).step(format_args!("look up user {text:?}"))?,
+        };
+        let user = match (account, uid) {
+            (Some(account), _) => Self {
+                uid: account.uid.as_raw(),
+                gid: gid.unwrap_or(account.gid.as_raw()),
+                name: account.name,
+                home: Some(account.dir),
+            },
+            (None, Some(uid)) => Self {
+                uid,
+                gid: gid.unwrap_or(uid),
+                name: uid.to_string(),
+                home: None,
+            },
+            (None, None) => {
+                return Err(SpawnError::Setup(format!(
+                    "there is no user {text:?} on this host; give a name, a uid or uid:gid"
+                )));
+            }
+        };
+        Ok(user)
+    }
+
+    /// Whether this is somebody other than the user that we run as.
+    pub(crate) fn is_other(&self) -> bool {
+        self.uid != Uid::effective().as_raw()
+    }
+
+    /// Points the variables that describe us at this user. One that was set on purpose stays.
+    pub(super) fn adopt(&self, env: &mut [(OsString, OsString)]) {
+        for (name, value) in env {
+            if !self.is_other() || std::env::var_os(&name).as_ref() != Some(value) {
+                continue;
+            }
+            if name == "USER" || name == "LOGNAME" {
+                *value = self.name.clone().into();
+            } else if name == "HOME"
+                && let Some(home) = &self.home
+                && !std::fs::metadata(&value).is_ok_and(|folder| folder.uid() == self.uid)
+            {
+                *value = home.clone().into();
+            }
+        }
+    }
+
+    /// Becomes this user for good, with no other group.
+    pub(super) fn assume(&self) -> Result<(), SpawnError> {
+        if !self.is_other() && self.gid == Gid::effective().as_raw() && self.uid != 0 {
+            return Ok(());
+        }
+        // SAFETY: the list is empty, so the pointer is not read.
+        Errno::result(unsafe { libc::setgroups(0, std::ptr::null()) })
+            .and_then(|_| unistd::setgid(self.gid.into()))
+            .and_then(|()| unistd::setuid(self.uid.into()))
+            .step(format_args!(
+                "become user {:?} (`user` needs mcp-valet to run as root)",
+                self.name
+            ))
+    }
+}
