@@ -7,6 +7,8 @@ mod plan;
 
 mod secret;
 
+mod wire;
+
 #[doc(hidden)]
 pub use cli::main as cli_main;
 mod audit;

@@ -1,0 +1,13 @@
+//! JSON-RPC as bytes: the envelope is parsed and the payload stays as it was written.
+
+#![forbid(unsafe_code)]
+
+mod envelope;
+mod json;
+pub(crate) mod lines;
+mod scan;
+pub(crate) mod skim;
+pub(crate) mod sse;
+
+pub(crate) use envelope::{Field, Invalid, Kind, Message, folded};
+pub(crate) use json::{Json, quote};

@@ -1,0 +1,274 @@
+//! Validates JSON in one pass, without recursion, and says where its members are.
+//!
+//! `serde_json` can skip a value, but then neither limits its depth nor sees repeated keys.
+
+use std::ops::Range;
+
+use super::json::unquote;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Problem {
+    /// The text ends between two tokens of the value.
+    Unfinished,
+    Syntax,
+    TooDeep,
+    RepeatedKey,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Fault {
+    pub problem: Problem,
+    pub at: usize,
+}
+
+/// An object or array that is being read, and the member of it that the scan is in.
+pub(super) struct Level {
+    /// With its quotes. Empty in an array.
+    pub key: Range<usize>,
+    start: usize,
+    closer: u8,
+    first_key: usize,
+}
+
+pub(super) struct Scanned {
+    /// Where the value is, without the white space around it.
+    pub value: Range<usize>,
+    pub has_line_breaks: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    pub nesting: usize,
+    pub unique_keys: bool,
+}
+
+/// Reads the value at the start of `text`. `visit` gets the path and place of every member and
+/// element as it ends. UTF-8 is not checked.
+pub(super) fn scan(
+    text: &[u8],
+    rules: Rules,
+    mut visit: impl FnMut(&[Level], Range<usize>),
+) -> Result<Scanned, Fault> {
+    let mut cursor = Cursor {
+        text,
+        at: 0,
+        has_line_breaks: false,
+    };
+    let mut path: Vec<Level> = Vec::with_capacity(8);
+    let mut keys = Vec::new();
+    cursor.token()?;
+    cursor.has_line_breaks = false;
+    let start = cursor.at;
+    loop {
+        if let Some(level) = path.last_mut() {
+            if level.closer == b'}' {
+                level.key = cursor.key()?;
+                if rules.unique_keys {
+                    keys.push(unquote(&text[level.key.clone()]));
+                }
+            }
+            cursor.token()?;
+            level.start = cursor.at;
+        }
+        match cursor.token()? {
+            opener @ (b'{' | b'[') => {
+                if path.len() >= rules.nesting {
+                    return Err(cursor.fault(Problem::TooDeep));
+                }
+                let closer = if opener == b'{' { b'}' } else { b']' };
+                cursor.at += 1;
+                if cursor.token()? != closer {
+                    path.push(Level {
+                        key: 0..0,
+                        start: 0,
+                        closer,
+                        first_key: keys.len(),
+                    });
+                    continue;
+                }
+                cursor.at += 1;
+            }
+            b'"' => cursor.string()?,
+            b't' => cursor.word(b"true")?,
+            b'f' => cursor.word(b"false")?,
+            b'n' => cursor.word(b"null")?,
+            _ => cursor.number()?,
+        }
+        loop {
+            let Some(level) = path.last() else {
+                let has_line_breaks = cursor.has_line_breaks;
+                return Ok(Scanned {
+                    value: start..cursor.at,
+                    has_line_breaks,
+                });
+            };
+            visit(&path, level.start..cursor.at);
+            let next = cursor.token()?;
+            if next == b',' {
+                cursor.at += 1;
+                break;
+            }
+            if next != level.closer {
+                return Err(cursor.fault(Problem::Syntax));
+            }
+            let own = &mut keys[level.first_key..];
+            own.sort_unstable();
+            if own.windows(2).any(|pair| pair[0] == pair[1]) {
+                return Err(cursor.fault(Problem::RepeatedKey));
+            }
+            keys.truncate(level.first_key);
+            cursor.at += 1;
+            path.pop();
+        }
+    }
+}
+
+struct Cursor<'a> {
+    text: &'a [u8],
+    at: usize,
+    has_line_breaks: bool,
+}
+
+impl Cursor<'_> {
+    fn fault(&self, problem: Problem) -> Fault {
+        Fault {
+            problem,
+            at: self.at,
+        }
+    }
+
+    fn peek(&self) -> Option<u8> {
+        self.text.get(self.at).copied()
+    }
+
+    /// Skips white space and gives the byte after it.
+    #[inline]
+    fn token(&mut self) -> Result<u8, Fault> {
+        loop {
+            match self.peek() {
+                Some(b' ' | b'\t') => {}
+                Some(b'\n' | b'\r') => self.has_line_breaks = true,
+                Some(byte) => return Ok(byte),
+                None => return Err(self.fault(Problem::Unfinished)),
+            }
+            self.at += 1;
+        }
+    }
+
+    fn key(&mut self) -> Result<Range<usize>, Fault> {
+        if self.token()? != b'"' {
+            return Err(self.fault(Problem::Syntax));
+        }
+        let start = self.at;
+        self.string()?;
+        let key = start..self.at;
+        if self.token()? != b':' {
+            return Err(self.fault(Problem::Syntax));
+        }
+        self.at += 1;
+        Ok(key)
+    }
+
+    fn word(&mut self, word: &[u8]) -> Result<(), Fault> {
+        if !self.text[self.at..].starts_with(word) {
+            return Err(self.fault(Problem::Syntax));
+        }
+        self.at += word.len();
+        Ok(())
+    }
+
+    fn number(&mut self) -> Result<(), Fault> {
+        self.take(b"-");
+        if !self.take(b"0") {
+            self.digits()?;
+        }
+        if self.take(b".") {
+            self.digits()?;
+        }
+        if self.take(b"eE") {
+            self.take(b"+-");
+            self.digits()?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, any_of: &[u8]) -> bool {
+        let found = self.peek().is_some_and(|byte| any_of.contains(&byte));
+        self.at += usize::from(found);
+        found
+    }
+
+    fn digits(&mut self) -> Result<(), Fault> {
+        let count = self.text[self.at..]
+            .iter()
+            .take_while(|b| b.is_ascii_digit())
+            .count();
+        self.at += count;
+        if count == 0 {
+            Err(self.fault(Problem::Syntax))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn string(&mut self) -> Result<(), Fault> {
+        let mut at = self.at + 1;
+        loop {
+            at += plain_run(&self.text[at..]);
+            match self.text[at..] {
+                [b'"', ..] => {
+                    self.at = at + 1;
+                    return Ok(());
+                }
+                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => {
+                    at += 6;
+                }
+                [b'\\', escape, ..] if SHORT_ESCAPES[usize::from(escape)] => at += 2,
+                _ => {
+                    return Err(Fault {
+                        problem: Problem::Syntax,
+                        at,
+                    });
+                }
+            }
+        }
+    }
+}
+
+/// A table, because a branch on the letter is mispredicted in text full of escapes.
+const SHORT_ESCAPES: [bool; 256] = {
+    let mut table = [false; 256];
+    let letters = b"\"\\/bfnrt";
+    let mut i = 0;
+    while i < letters.len() {
+        table[letters[i] as usize] = true;
+        i += 1;
+    }
+    table
+};
+
+/// How many bytes come before the first quote, backslash or control character.
+#[inline]
+fn plain_run(text: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let special = |byte: &u8| (*byte == b'"') | (*byte == b'\\') | (*byte < 0x20);
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
+    let mut at = 0;
+    while let Some(word) = text[at..].first_chunk() {
+        let word = u64::from_le_bytes(*word);
+        let found = below(word, 0x20)
+            | below(word ^ (ONES * u64::from(b'"')), 1)
+            | below(word ^ (ONES * u64::from(b'\\')), 1);
+        if found != 0 {
+            return at + found.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+        if at == 64 {
+            // A long run. With no early exit inside a block, the compiler vectorises this.
+            let (blocks, _) = text[at..].as_chunks::<64>();
+            let plain = |block: &&[u8; 64]| !block.iter().fold(false, |any, b| any | special(b));
+            at += 64 * blocks.iter().take_while(plain).count();
+        }
+    }
+    at + text[at..].iter().take_while(|byte| !special(byte)).count()
+}
