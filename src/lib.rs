@@ -2,6 +2,8 @@
 
 mod cli;
 
+mod hosted;
+
 mod config;
 mod plan;
 

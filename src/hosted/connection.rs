@@ -1,0 +1,323 @@
+//! One open link to a server, and the requests that wait on it under ids of our own.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::header::{HeaderName, HeaderValue};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use super::caller::Caller;
+use super::catalog::Cache;
+use super::failure::{Cause, Failure};
+use super::handshake::Handshake;
+use super::link::{Link, Outgoing, Withdrawn};
+use super::site::Site;
+use super::{reply, route};
+use crate::wire::{Field, Message};
+
+pub(super) struct Connection {
+    pub site: Arc<Site>,
+    pub link: OnceLock<Box<dyn Link>>,
+    pub handshake: OnceLock<Handshake>,
+    pub catalog: Cache,
+    table: Mutex<Table>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Table {
+    status: Status,
+    waiting: BTreeMap<u64, Waiter>,
+    /// A client's request has had its result, so this was no start in a crash loop.
+    has_served: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) enum Status {
+    #[default]
+    Open,
+    /// Takes no new requests, and lets those in flight finish.
+    Retired,
+    /// With words that complete "The server …".
+    Closed(String),
+}
+
+struct Waiter {
+    caller: Option<Arc<Caller>>,
+    reply: oneshot::Sender<Result<Message, Failure>>,
+}
+
+/// How long a request is waited for.
+#[derive(Clone, Copy)]
+pub(super) enum Patience {
+    /// `call_timeout_seconds` since the last progress, up to `limits.call_max_seconds`.
+    Call,
+    Unlimited,
+}
+
+impl Connection {
+    pub(super) fn new(site: &Arc<Site>) -> Arc<Self> {
+        Arc::new(Self {
+            site: site.clone(),
+            link: OnceLock::new(),
+            handshake: OnceLock::new(),
+            catalog: Cache::default(),
+            table: Mutex::default(),
+            changed: Notify::new(),
+        })
+    }
+
+    /// Sends `request` under a new id, which is also its progress token. Dropping the future
+    /// cancels it.
+    pub(super) async fn request(
+        &self,
+        request: &Message,
+        headers: Vec<(HeaderName, HeaderValue)>,
+        caller: Option<&Arc<Caller>>,
+        patience: Patience,
+    ) -> Result<Message, Failure> {
+        let id = self.site.next_id();
+        let (reply, mut answer) = oneshot::channel();
+        {
+            let mut table = self.table.lock();
+            match &table.status {
+                Status::Open => table.waiting.insert(
+                    id,
+                    Waiter {
+                        caller: caller.cloned(),
+                        reply,
+                    },
+                ),
+                Status::Retired => return Err(Failure::moved()),
+                Status::Closed(what) => return Err(Failure::before_running(Cause::Down, what)),
+            };
+        }
+        let in_flight = InFlight {
+            connection: self,
+            id,
+            request,
+        };
+        let own = id.to_string();
+        let token = Some(request.field(Field::Meta).get("progressToken")).filter(|t| t.exists());
+        let ids = [request.id(), token.unwrap_or_default()].map(|part| (part, own.as_bytes()));
+        self.send(Outgoing {
+            id: Some(id),
+            bytes: request.replacing(ids),
+            headers,
+        });
+
+        let what = tokio::select! {
+            biased;
+            answer = &mut answer => return answer.unwrap_or_else(|_| Err(Failure::moved())),
+            what = self.time_out(caller, patience) => what,
+        };
+        let may_have_run = in_flight.withdraw(br#""it timed out""#) != Some(Withdrawn::Unsent);
+        let what = if may_have_run {
+            what
+        } else {
+            format!("does not read its input, and {what}")
+        };
+        Err(Failure {
+            cause: Cause::Timeout,
+            may_have_run,
+            what,
+        })
+    }
+
+    async fn time_out(&self, caller: Option<&Arc<Caller>>, patience: Patience) -> String {
+        if let Patience::Unlimited = patience {
+            std::future::pending::<()>().await;
+        }
+        let quiet = self.site.call_timeout;
+        let most = Duration::from_secs(self.site.host.limits.call_max_seconds).max(quiet);
+        let sent = Instant::now();
+        let mut wait = quiet;
+        loop {
+            tokio::time::sleep(wait).await;
+            let heard = caller
+                .and_then(|caller| *caller.progressed.lock())
+                .map_or(sent, |at| at.max(sent));
+            if heard.elapsed() >= quiet {
+                return format!(
+                    "gave no answer within {} s (call_timeout_seconds)",
+                    quiet.as_secs_f64()
+                );
+            }
+            if sent.elapsed() >= most {
+                return format!(
+                    "did not finish within {} s (limits.call_max_seconds)",
+                    most.as_secs()
+                );
+            }
+            wait = quiet
+                .saturating_sub(heard.elapsed())
+                .min(most.saturating_sub(sent.elapsed()));
+        }
+    }
+
+    /// Sends a notification or a response.
+    pub(super) fn tell(&self, bytes: Bytes) {
+        self.send(Outgoing {
+            id: None,
+            bytes,
+            headers: Vec::new(),
+        });
+    }
+
+    fn send(&self, message: Outgoing) {
+        if let Some(link) = self.link.get() {
+            link.send(message);
+        }
+    }
+
+    pub(super) fn settle(&self, id: u64, outcome: Result<Message, Failure>) {
+        if let Some(waiter) = self.take(id) {
+            if waiter.caller.is_some()
+                && outcome.as_ref().is_ok_and(|reply| reply.result().exists())
+            {
+                self.table.lock().has_served = true;
+            }
+            let _ = waiter.reply.send(outcome);
+        }
+    }
+
+    fn take(&self, id: u64) -> Option<Waiter> {
+        let mut table = self.table.lock();
+        let waiter = table.waiting.remove(&id);
+        if table.status != Status::Open {
+            self.changed.notify_waiters();
+        }
+        waiter
+    }
+
+    /// The client for whom request `id` was sent.
+    pub(super) fn caller(&self, id: u64) -> Option<Arc<Caller>> {
+        self.table.lock().waiting.get(&id)?.caller.clone()
+    }
+
+    /// The clients whose calls the server is working on, newest first.
+    pub(super) fn callers(&self) -> Vec<Arc<Caller>> {
+        self.table
+            .lock()
+            .waiting
+            .values()
+            .rev()
+            .filter_map(|waiter| waiter.caller.clone())
+            .collect()
+    }
+
+    pub(super) fn status(&self) -> Status {
+        self.table.lock().status.clone()
+    }
+
+    pub(super) fn has_served(&self) -> bool {
+        self.table.lock().has_served
+    }
+
+    pub(super) fn retire(&self) {
+        let mut table = self.table.lock();
+        if table.status == Status::Open {
+            table.status = Status::Retired;
+        }
+        // A subscription never finishes. Without its sender it moves to the next link.
+        table
+            .waiting
+            .retain(|_, waiter| !waiter.caller.as_ref().is_some_and(|c| c.is_listening()));
+        self.changed.notify_waiters();
+    }
+
+    pub(super) fn fail_all(&self, what: &str) {
+        let mut table = self.table.lock();
+        if matches!(table.status, Status::Closed(_)) {
+            return;
+        }
+        table.status = Status::Closed(what.into());
+        let waiting = std::mem::take(&mut table.waiting);
+        drop(table);
+        route::withdraw_asks(self, None);
+        for waiter in waiting.into_values() {
+            let _ = waiter
+                .reply
+                .send(Err(Failure::after_sending(Cause::Down, what)));
+        }
+        self.changed.notify_waiters();
+    }
+
+    /// Waits until it takes no more requests.
+    pub(super) async fn ended(&self) {
+        self.until(|table| table.status != Status::Open).await;
+    }
+
+    /// Waits until it has ended and nothing is in flight.
+    pub(super) async fn drained(&self) {
+        self.until(|table| table.status != Status::Open && table.waiting.is_empty())
+            .await;
+    }
+
+    async fn until(&self, done: impl Fn(&Table) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if done(&self.table.lock()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Fails what is in flight with `what`, and ends the link. Gives the end of its stderr.
+    pub(super) async fn close(&self, what: &str) -> String {
+        let waiting: Vec<u64> = self.table.lock().waiting.keys().copied().collect();
+        let Some(link) = self.link.get() else {
+            return String::new();
+        };
+        for id in waiting {
+            if link.withdraw(id) == Withdrawn::Unsent {
+                self.settle(id, Err(Failure::before_running(Cause::Down, what)));
+            }
+        }
+        self.fail_all(what);
+        link.close().await
+    }
+}
+
+/// Cancels a request that is given up while it is still in the table.
+struct InFlight<'a> {
+    connection: &'a Connection,
+    id: u64,
+    request: &'a Message,
+}
+
+impl InFlight<'_> {
+    /// `reason` is a JSON string, used unless the client gave one.
+    fn withdraw(&self, reason: &[u8]) -> Option<Withdrawn> {
+        let Self {
+            connection,
+            id,
+            request,
+        } = *self;
+        let waiter = connection.take(id)?;
+        let withdrawn = connection.link.get()?.withdraw(id);
+        // The specification forbids cancelling the handshake.
+        if withdrawn == Withdrawn::Sent && request.method() != "initialize" {
+            let given = waiter
+                .caller
+                .as_ref()
+                .and_then(|caller| caller.cancel_reason());
+            connection.tell(reply::cancelled(id, given.as_deref().unwrap_or(reason)));
+        }
+        if let Some(caller) = waiter.caller {
+            route::withdraw_asks_during(&connection.site, &caller);
+        }
+        Some(withdrawn)
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.withdraw(br#""nobody waits for it any more""#);
+    }
+}

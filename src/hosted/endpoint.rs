@@ -1,0 +1,355 @@
+//! The HTTP endpoint: who may speak, and what counts as one message.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use hyper::header::{ACCEPT, ALLOW, AUTHORIZATION, CONNECTION, HOST, HeaderValue, ORIGIN};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+
+use super::caller::Caller;
+use super::dispatch::{Call, Service};
+use super::exchange::{self, Body, Exchange, SESSION};
+use super::failure::code;
+use super::link::Era;
+use super::listener::Visitor;
+use super::reply::{self, Reply};
+use super::session::Session;
+use super::site::Host;
+use super::{mirror, modern};
+use crate::config::Decision;
+use crate::wire::{Invalid, Json, Kind, Message};
+
+pub(super) const PATH: &str = "/mcp";
+
+/// A request that is turned away before it means anything.
+struct Refusal(StatusCode, i32, String);
+
+fn refusal<T>(status: StatusCode, text: impl Into<String>) -> Result<T, Refusal> {
+    Err(Refusal(status, code::INVALID_REQUEST, text.into()))
+}
+
+fn over_limit<T>(status: StatusCode, text: String) -> Result<T, Refusal> {
+    Err(Refusal(
+        status,
+        code::LIMIT,
+        format!("{text}. The call did not run."),
+    ))
+}
+
+impl From<Invalid> for Refusal {
+    fn from(invalid: Invalid) -> Self {
+        let code = match invalid {
+            Invalid::Syntax(_) | Invalid::Unfinished => code::PARSE,
+            _ => code::INVALID_REQUEST,
+        };
+        Self(
+            StatusCode::BAD_REQUEST,
+            code,
+            format!("The request was refused: {invalid}."),
+        )
+    }
+}
+
+pub(super) async fn handle(
+    service: &Arc<Service>,
+    visitor: &Visitor,
+    request: Request<Incoming>,
+) -> Response<Body> {
+    serve(service, visitor, request)
+        .await
+        .unwrap_or_else(|Refusal(status, code, text)| {
+            let mut response = exchange::json(Reply {
+                status,
+                ..Reply::new(reply::error(Json::default(), code, &text))
+            });
+            if status == StatusCode::METHOD_NOT_ALLOWED {
+                response
+                    .headers_mut()
+                    .insert(ALLOW, HeaderValue::from_static("POST"));
+            }
+            if !visitor.is_known() {
+                response
+                    .headers_mut()
+                    .insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            response
+        })
+}
+
+async fn serve(
+    service: &Arc<Service>,
+    visitor: &Visitor,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Refusal> {
+    let (site, host) = (&service.site, &*service.site.host);
+    let (head, body) = request.into_parts();
+    admit(host, visitor, &head)?;
+    let session = match head.headers.get(SESSION) {
+        // The 2026 transport has no sessions, and ignores the header.
+        Some(_) if service.supervisor.era() == Some(Era::Modern) => None,
+        named => named.map(|id| site.clients.session(id.as_bytes())),
+    };
+    if head.method != Method::POST
+        && !(session.is_some() && [Method::GET, Method::DELETE].contains(&head.method))
+    {
+        return refusal(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "Use POST. GET and DELETE need an MCP session.",
+        );
+    }
+    check_sizes(host, &head, &body)?;
+    let unknown = || {
+        refusal(
+            StatusCode::NOT_FOUND,
+            "No such MCP session. Send `initialize` again.",
+        )
+    };
+    match (&head.method, session) {
+        (&Method::POST, session) => {
+            let message = Message::from_client(read(host, body).await?, host.limits.nesting)?;
+            match session {
+                _ if message.method() == "initialize" => {
+                    post(service, head.headers, None, message).await
+                }
+                Some(None) => unknown(),
+                session => post(service, head.headers, session.flatten(), message).await,
+            }
+        }
+        (&Method::GET, Some(Some(session))) => {
+            let has_roots = session.has_roots;
+            let stream = Exchange::standing(site, session);
+            // The server was opened before this client came, so it has not had its roots yet.
+            if let Some(connection) = service
+                .supervisor
+                .current()
+                .filter(|_| has_roots && site.features.roots)
+            {
+                connection.tell(reply::notification(
+                    "notifications/roots/list_changed",
+                    b"{}",
+                ));
+            }
+            Ok(stream)
+        }
+        (_, Some(Some(session))) => {
+            service.end_session(&session);
+            Ok(Response::default())
+        }
+        _ => unknown(),
+    }
+}
+
+/// Nothing is read from a caller who fails these.
+fn admit(host: &Host, visitor: &Visitor, head: &Parts) -> Result<(), Refusal> {
+    let headers = &head.headers;
+    let local_host = headers.contains_key(HOST)
+        && headers
+            .get_all(HOST)
+            .iter()
+            .all(|value| value.to_str().is_ok_and(is_loopback))
+        && head
+            .uri
+            .authority()
+            .is_none_or(|authority| is_loopback(authority.as_str()));
+    let local_origin = headers.get_all(ORIGIN).iter().all(|origin| {
+        origin
+            .to_str()
+            .unwrap_or_default()
+            .split_once("://")
+            .is_some_and(|(scheme, rest)| matches!(scheme, "http" | "https") && is_loopback(rest))
+    });
+    if !local_host || !local_origin {
+        return refusal(
+            StatusCode::FORBIDDEN,
+            "The Host and Origin must be loopback.",
+        );
+    }
+    if head.uri.path() != PATH {
+        return refusal(
+            StatusCode::NOT_FOUND,
+            format!("The only path here is {PATH}."),
+        );
+    }
+    let credentials = headers
+        .get(AUTHORIZATION)
+        .and_then(|value| value.as_bytes().split_at_checked(7));
+    if !credentials.is_some_and(|(scheme, token)| {
+        scheme.eq_ignore_ascii_case(b"bearer ") && host.bearer.matches(token.trim_ascii())
+    }) {
+        return refusal(
+            StatusCode::UNAUTHORIZED,
+            "Send this attempt's bearer in the Authorization header.",
+        );
+    }
+    if !visitor.recognise() {
+        let text = format!(
+            "There are already {} connections (limits.connections)",
+            host.limits.connections
+        );
+        return over_limit(StatusCode::SERVICE_UNAVAILABLE, text);
+    }
+    Ok(())
+}
+
+fn is_loopback(authority: &str) -> bool {
+    let name = match authority.rsplit_once(':') {
+        Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
+        _ => authority,
+    };
+    let address = name
+        .strip_prefix('[')
+        .and_then(|name| name.strip_suffix(']'))
+        .unwrap_or(name);
+    name.eq_ignore_ascii_case("localhost")
+        || address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+fn too_large<T>(host: &Host) -> Result<T, Refusal> {
+    let text = format!(
+        "The request is over the limit of {} bytes (limits.request_bytes)",
+        host.limits.request_bytes
+    );
+    over_limit(StatusCode::PAYLOAD_TOO_LARGE, text)
+}
+
+fn check_sizes(host: &Host, head: &Parts, body: &Incoming) -> Result<(), Refusal> {
+    if body.size_hint().lower() > host.limits.request_bytes as u64 {
+        return too_large(host);
+    }
+    let limit = host.limits.header_bytes;
+    if head
+        .headers
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len() + 4)
+        .sum::<usize>()
+        > limit
+    {
+        let text = format!("The headers are over the limit of {limit} bytes (limits.header_bytes)");
+        return over_limit(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, text);
+    }
+    Ok(())
+}
+
+async fn read(host: &Host, mut body: Incoming) -> Result<Bytes, Refusal> {
+    let reading = async {
+        let mut lease = host.budget.lease();
+        let mut whole = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let Ok(frame) = frame else {
+                return refusal(StatusCode::BAD_REQUEST, "The body was cut off.");
+            };
+            let Ok(data) = frame.into_data() else {
+                continue;
+            };
+            let size = whole.len() + data.len();
+            if size > host.limits.request_bytes {
+                return too_large(host);
+            }
+            if !lease.grow_to(size) {
+                return over_limit(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    format!("The request does not fit in {}", host.budget),
+                );
+            }
+            if whole.is_empty() && body.is_end_stream() {
+                return Ok(lease.attach(data));
+            }
+            whole.extend_from_slice(&data);
+        }
+        Ok(lease.attach(whole.into()))
+    };
+    tokio::time::timeout(host.slow_sender(), reading)
+        .await
+        .unwrap_or_else(|_| {
+            let seconds = host.limits.slow_sender_seconds;
+            over_limit(
+                StatusCode::REQUEST_TIMEOUT,
+                format!("The body did not arrive within {seconds} s (limits.slow_sender_seconds)"),
+            )
+        })
+}
+
+async fn post(
+    service: &Arc<Service>,
+    headers: HeaderMap,
+    session: Option<Arc<Session>>,
+    mut message: Message,
+) -> Result<Response<Body>, Refusal> {
+    if message.kind() != Kind::Request {
+        accept(service, session.as_ref(), &message)?;
+        let mut accepted = Response::default();
+        *accepted.status_mut() = StatusCode::ACCEPTED;
+        return Ok(accepted);
+    }
+    let accepts_sse = headers.get_all(ACCEPT).iter().any(|value| {
+        value
+            .as_bytes()
+            .windows(17)
+            .any(|part| part.eq_ignore_ascii_case(b"text/event-stream"))
+    });
+    let opening = message.method() == "initialize";
+    let mut era = modern::era_of(&message, &headers);
+    let bare =
+        era == Era::Legacy && !accepts_sse && !opening && !headers.contains_key(mirror::VERSION);
+    if bare && service.supervisor.era() == Some(Era::Modern) {
+        (message, era) = (modern::complete(&message)?, Era::Modern);
+    }
+    // Also in a 2025 request, since a server of both eras might read them there.
+    let message = modern::narrow(&service.site, message)?;
+    // The session's id is a header, so the answer to `initialize` cannot be a stream.
+    let may_stream = accepts_sse && !opening;
+    let caller = Caller::new(
+        message,
+        era,
+        session.filter(|_| era == Era::Legacy),
+        may_stream,
+    );
+    let call = Call {
+        caller,
+        headers: (!bare).then_some(headers),
+    };
+    Ok(Exchange::call(service, call).respond(may_stream).await)
+}
+
+/// A client's notification, or its response to a server's request.
+fn accept(
+    service: &Service,
+    session: Option<&Arc<Session>>,
+    message: &Message,
+) -> Result<(), Refusal> {
+    let site = &service.site;
+    let forward = match (&*message.method(), session) {
+        (_, Some(session)) if message.kind() == Kind::Response => {
+            site.clients.answer(session, message);
+            false
+        }
+        _ if message.kind() == Kind::Response => false,
+        ("notifications/initialized", _) => false,
+        ("notifications/cancelled", _) => {
+            site.clients.cancel(session, message);
+            false
+        }
+        ("notifications/roots/list_changed", _) => site.features.roots,
+        ("notifications/progress", _) => {
+            session.is_some_and(|session| site.clients.is_asked(session))
+        }
+        (method, _) if method.starts_with("notifications/") => {
+            crate::wire::folded(method) != "notifications/cancelled"
+                && site.policy.borrow().other(method).decision == Decision::Allow
+        }
+        _ => {
+            return refusal(
+                StatusCode::BAD_REQUEST,
+                "The request was refused: it needs an \"id\". The call did not run.",
+            );
+        }
+    };
+    if let Some(connection) = service.supervisor.current().filter(|_| forward) {
+        connection.tell(message.bytes().clone());
+    }
+    Ok(())
+}
