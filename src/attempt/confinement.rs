@@ -1,0 +1,254 @@
+//! Decides what the agent and each server are kept from. `process` enforces it.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use crate::config::{Config, Isolation, SecretSource, Server, Transport};
+use crate::files;
+use crate::process::{self, Confinement, Cwd, Means, User};
+
+/// The most files that the warning names one by one.
+const NAMED: usize = 12;
+
+pub(crate) struct Confiner {
+    means: Means,
+    /// Why `means` is no better.
+    lack: &'static str,
+    isolation: Isolation,
+    hidden: Vec<PathBuf>,
+    workspace: Option<PathBuf>,
+    agent_user: Option<String>,
+    agent_is_other: bool,
+    registry: bool,
+}
+
+impl Confiner {
+    /// Fails if the host cannot give what the file insists on.
+    pub(crate) fn new(config: &Config, state_dir: &Path) -> Result<Self, String> {
+        let isolation = config.agent.isolation;
+        let (means, lack) = match isolation {
+            Isolation::None => (Means::Nothing, ""),
+            _ => (process::support().means, process::support().lack.as_str()),
+        };
+        if isolation == Isolation::Require && !means.hides_files() {
+            return Err(format!(
+                "agent.isolation is \"require\", but files cannot be hidden: {lack}. Use a host \
+                 that allows user namespaces, or \"auto\" to go on without"
+            ));
+        }
+        let user = config.agent.user.as_deref().map(User::find).transpose();
+        let user = user.map_err(|error| format!("agent.user: {error}"))?;
+
+        // A folder that exists is hidden from the first instant. The logs report a failure.
+        let _ = files::private_dir(state_dir);
+        let hidden = hidden(config, state_dir);
+        let is_root = |path: &&PathBuf| real(path).parent().is_none();
+        if let Some(path) = hidden.iter().find(is_root).filter(|_| means.hides_files()) {
+            return Err(format!(
+                "cannot hide {path:?}, the root folder; name the folders that hold secrets"
+            ));
+        }
+        Ok(Self {
+            means,
+            lack,
+            isolation,
+            hidden,
+            workspace: std::env::current_dir().ok(),
+            agent_user: config.agent.user.clone(),
+            agent_is_other: user.is_some_and(|user| user.is_other()),
+            registry: config.origin.registry,
+        })
+    }
+
+    /// The paths that the agent is not to read, whether or not this host can hide them.
+    pub(crate) fn hidden(&self) -> &[PathBuf] {
+        &self.hidden
+    }
+
+    pub(crate) fn hides_files(&self) -> bool {
+        self.means.hides_files()
+    }
+
+    /// Whether the agent is kept out of the state folder, where questions are answered.
+    pub(crate) fn agent_confined(&self) -> bool {
+        self.hides_files() || self.agent_is_other
+    }
+
+    pub(crate) fn agent(&self) -> Confinement {
+        self.revealing(&[])
+    }
+
+    pub(crate) fn server(&self, server: &Server) -> Confinement {
+        self.revealing(&server.reveal)
+    }
+
+    fn revealing(&self, reveal: &[PathBuf]) -> Confinement {
+        let mut confinement = Confinement {
+            means: self.means,
+            ..Confinement::default()
+        };
+        if self.hides_files() {
+            let revealed: BTreeSet<_> = reveal.iter().map(|path| real(path)).collect();
+            let stays = |path: &&PathBuf| revealed.is_empty() || !revealed.contains(&real(path));
+            confinement.hide = self.hidden.iter().filter(stays).cloned().collect();
+            confinement.keep = self.workspace.iter().chain(reveal).cloned().collect();
+        }
+        confinement
+    }
+
+    /// A server with a secret must not load code from the workspace, which the agent writes.
+    pub(crate) fn server_cwd(&self, server: &Server) -> Cwd {
+        match &server.transport {
+            Transport::Stdio { cwd: Some(cwd), .. } => Cwd::At(cwd.clone()),
+            Transport::Stdio { .. } if !self.registry && is_trusted(server) => Cwd::PrivateEmpty,
+            _ => Cwd::Inherit,
+        }
+    }
+
+    /// A server with no secret has the agent's rights and no more.
+    pub(crate) fn server_user(&self, server: &Server) -> Option<String> {
+        match &server.transport {
+            Transport::Stdio {
+                user: Some(user), ..
+            } => Some(user.clone()),
+            _ => self.agent_user.clone().filter(|_| !is_trusted(server)),
+        }
+    }
+
+    /// What to add when the server fails to start.
+    pub(crate) fn server_hint(&self, server: &Server) -> Option<String> {
+        let Transport::Stdio { command, cwd, .. } = &server.transport else {
+            return None;
+        };
+        let confinement = self.server(server);
+        let within = |path: &Path, folders: &[PathBuf]| folders.iter().any(|f| path.starts_with(f));
+        let mut needed = [Path::new(command)].into_iter().chain(cwd.as_deref());
+        let blocked =
+            |path: &&Path| within(path, &confinement.hide) && !within(path, &confinement.keep);
+        if let Some(path) = needed.find(blocked) {
+            return Some(format!(
+                "{path:?} is hidden from it; list that in the server's `reveal`"
+            ));
+        }
+        (self.server_cwd(server) == Cwd::PrivateEmpty).then(|| {
+            "it has a secret, so it starts in an empty folder; if it needs files by a relative \
+             path, set `cwd`"
+                .into()
+        })
+    }
+
+    /// What `auto` could not do here, in one line.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        if self.isolation == Isolation::None || self.hides_files() {
+            return Vec::new();
+        }
+        let named = self.hidden.iter().take(NAMED);
+        let mut files: Vec<_> = named.map(|path| path.display().to_string()).collect();
+        if self.hidden.len() > NAMED {
+            files.push(format!("and {} more", self.hidden.len() - NAMED));
+        }
+        let processes = match self.means {
+            Means::Nothing => "other processes are not protected, and",
+            _ => "other processes are protected, but",
+        };
+        let (lack, files) = (self.lack, files.join(", "));
+        vec![format!(
+            "{lack}: {processes} only their permissions guard these files: {files}"
+        )]
+    }
+
+    /// The isolation that this attempt gets, for `check`.
+    pub(crate) fn describe(&self) -> String {
+        let lack = self.lack;
+        let isolation = match self.means {
+            Means::Namespaces => "processes and files (pid and mount namespaces)".into(),
+            Means::Mounts => format!("processes and files (user and mount namespaces; {lack})"),
+            Means::Landlock => format!("processes only (Landlock; {lack})"),
+            Means::Nothing if lack.is_empty() => "none (agent.isolation is \"none\")".into(),
+            Means::Nothing => format!("none ({lack})"),
+        };
+        match &self.agent_user {
+            Some(user) => format!("{isolation}; the agent runs as {user}"),
+            None => isolation,
+        }
+    }
+}
+
+/// It is given something that the agent is not.
+fn is_trusted(server: &Server) -> bool {
+    server.secrets().next().is_some() || !server.reveal.is_empty()
+}
+
+fn real(path: &Path) -> PathBuf {
+    fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
+}
+
+/// A withheld server's secret is never read, but is hidden like the rest.
+fn hidden(config: &Config, state_dir: &Path) -> Vec<PathBuf> {
+    let sources = config.secrets.values().map(|spec| &spec.source);
+    let files = sources
+        .chain(&config.bearer)
+        .filter_map(|source| match source {
+            SecretSource::File(path) => Some(path.clone()),
+            _ => None,
+        });
+    let attempt_file = config
+        .origin
+        .path
+        .clone()
+        .filter(|_| config.origin.holds_values);
+    let paths = files
+        .chain(config.credentials_dir.clone())
+        .chain(
+            config
+                .credentials_dir
+                .iter()
+                .flat_map(|folder| linked_from(folder)),
+        )
+        .chain(attempt_file)
+        .chain(config.agent.hide.iter().cloned())
+        .chain(std::path::absolute(state_dir));
+    let mut seen = BTreeSet::new();
+    paths
+        .filter_map(to_cover)
+        .filter(|path| seen.insert(path.clone()))
+        .collect()
+}
+
+/// What the links in a folder point to outside it.
+fn linked_from(folder: &Path) -> Vec<PathBuf> {
+    let inside = real(folder);
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    let targets = links.filter_map(|link| fs::canonicalize(link.path()).ok());
+    targets
+        .filter(|target| !target.starts_with(&inside))
+        .collect()
+}
+
+/// The path to cover so that `path` is hidden; `None` if it names nothing that could be.
+fn to_cover(path: PathBuf) -> Option<PathBuf> {
+    // These mean something else in every process.
+    if ["/dev/fd", "/dev/stdin", "/proc/self"]
+        .iter()
+        .any(|own| path.starts_with(own))
+    {
+        return fs::canonicalize(path).ok().filter(|path| path.is_file());
+    }
+    // Everybody needs `/dev/null` and the terminal, and neither keeps what was read from it.
+    if fs::metadata(&path).is_ok_and(|found| found.file_type().is_char_device()) {
+        return None;
+    }
+    // Kubernetes rotates a Secret by writing a new `..<time>` folder beside the old and pointing
+    // `..data` at it, so only hiding the whole volume hides the next value too.
+    let target = real(&path);
+    let volume = target.ancestors().find_map(|folder| {
+        let versioned = folder.file_name()?.as_encoded_bytes().starts_with(b"..");
+        folder
+            .parent()
+            .filter(|volume| versioned && volume.join("..data").is_symlink())
+    });
+    Some(volume.map_or(path, Path::to_owned))
+}
