@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use child::{Child, spawn};
 pub(crate) use keeper::keeper_main;
 pub(crate) use nix::sys::signal::Signal;
-pub(crate) use system::protect_self;
+pub(crate) use system::{Outsider, protect_self};
 pub(crate) use user::User;
 
 /// The `mcp-valet` binary that parents each child.
@@ -127,6 +127,16 @@ pub(crate) struct Support {
 pub(crate) fn support() -> &'static Support {
     static SUPPORT: OnceLock<Support> = OnceLock::new();
     SUPPORT.get_or_init(system::probe)
+}
+
+/// Whether this process ignores the signal, as it does under `nohup`.
+pub(crate) fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeroes are a valid `sigaction`, and with a null action the call only fills it in.
+    unsafe {
+        let mut current: nix::libc::sigaction = std::mem::zeroed();
+        nix::libc::sigaction(signal as i32, std::ptr::null(), &raw mut current) == 0
+            && current.sa_sigaction == nix::libc::SIG_IGN
+    }
 }
 
 /// How a program ended.

@@ -77,3 +77,26 @@ impl View {
         Ok(())
     }
 }
+
+/// A process of our own user. No agent is confined here, so none can be told apart.
+pub(crate) struct Outsider;
+
+impl Outsider {
+    pub(crate) fn behind(stream: &tokio::net::UnixStream) -> Result<Self, String> {
+        let peer = stream.peer_cred().map_err(|error| error.to_string())?;
+        let ours = peer.uid() == unistd::geteuid().as_raw();
+        ours.then_some(Self)
+            .ok_or_else(|| "it belongs to another user".into())
+    }
+
+    /// One short message.
+    pub(crate) async fn receive(
+        &self,
+        stream: &tokio::net::UnixStream,
+    ) -> std::io::Result<Vec<u8>> {
+        let mut message = Vec::with_capacity(512);
+        let read = || stream.try_read_buf(&mut message);
+        stream.async_io(tokio::io::Interest::READABLE, read).await?;
+        Ok(message)
+    }
+}

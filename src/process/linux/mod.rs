@@ -1,6 +1,7 @@
 //! The seam on Linux.
 
 mod masks;
+mod outsider;
 mod privileges;
 mod probe;
 mod sandbox;
@@ -16,12 +17,14 @@ use nix::unistd::{Pid, getpid};
 
 use super::{SpawnError, Step};
 
+pub(crate) use outsider::Outsider;
 pub(super) use privileges::restrict;
 pub(super) use probe::probe;
 pub(super) use sandbox::Sandbox;
 pub(super) use view::View;
 
 pub(super) const OWN_DESCRIPTORS: &str = "/proc/self/fd";
+const KEEPER_NAME: &std::ffi::CStr = c"valet-keeper";
 
 /// The image that is running, even if an agent or an upgrade has since replaced the file.
 pub(super) fn own_binary() -> PathBuf {
@@ -46,7 +49,7 @@ pub(super) fn forbid_core_dumps() -> Result<(), SpawnError> {
 
 pub(super) fn become_keeper() -> Result<(), SpawnError> {
     // A name of its own also spares it when somebody kills every `mcp-valet`.
-    let _ = prctl::set_name(c"valet-keeper");
+    let _ = prctl::set_name(KEEPER_NAME);
     prctl::set_child_subreaper(true).step("adopt orphans")
 }
 
