@@ -1,17 +1,81 @@
 //! Arguments that several commands share.
 
 use std::env;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::AsFd;
 use std::path::{self, PathBuf};
 
 use clap::{Args, ValueHint};
+use nix::unistd::dup2_stdin;
+use zeroize::Zeroizing;
 
 use super::Failure;
+use crate::config::{Config, MAX_ATTEMPT_FILE_BYTES};
 
 #[derive(Args)]
 pub(super) struct ConfigArg {
     /// The attempt file (.toml or .json), or - for one line of JSON on stdin
     #[arg(short = 'c', long = "config", value_name = "FILE", default_value = "valet.toml", value_hint = ValueHint::FilePath)]
     pub path: PathBuf,
+    /// Narrow the grants to one of the attempt file's profiles
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+}
+
+impl ConfigArg {
+    pub(super) fn load(&self) -> Result<Config, Failure> {
+        self.load_from(|| Ok(io::stdin().lock()))
+    }
+
+    /// Like [`load`](Self::load), but leaves all after the first line of stdin for the agent.
+    pub(super) fn load_sparing_stdin(&self) -> Result<Config, Failure> {
+        let stdin = || io::stdin().as_fd().try_clone_to_owned().map(File::from);
+        let config = self.load_from(|| Ok(BufReader::with_capacity(1, stdin()?)))?;
+        // In a file, the agent could seek back to the values.
+        let from_stdin = config.origin.path.is_none() && config.origin.holds_values;
+        if from_stdin
+            && stdin()
+                .and_then(|stdin| stdin.metadata())
+                .is_ok_and(|stdin| stdin.is_file())
+        {
+            File::open("/dev/null")
+                .and_then(|null| Ok(dup2_stdin(null)?))
+                .map_err(|error| Failure::failed(format!("cannot close stdin: {error}")))?;
+        }
+        Ok(config)
+    }
+
+    fn load_from<R: BufRead>(
+        &self,
+        stdin: impl FnOnce() -> io::Result<R>,
+    ) -> Result<Config, Failure> {
+        let config = if self.path.as_os_str() == "-" {
+            let mut line = Zeroizing::new(Vec::with_capacity(16 << 10));
+            stdin()
+                .and_then(|stdin| {
+                    stdin
+                        .take(MAX_ATTEMPT_FILE_BYTES as u64 + 1)
+                        .read_until(b'\n', &mut line)
+                })
+                .map_err(|error| {
+                    Failure::usage(format!("cannot read the attempt from stdin: {error}"))
+                })?;
+            if line.trim_ascii().len() < 2 || !line.contains(&b'{') {
+                return Err(Failure::usage(
+                    "with -c - the first line of stdin must be the whole attempt, as JSON",
+                ));
+            }
+            Config::parse("stdin", &line, None)
+        } else {
+            Config::load(&self.path)
+        };
+        match &self.profile {
+            Some(name) => config.and_then(|config| config.with_profile(name)),
+            None => config,
+        }
+        .map_err(Failure::usage)
+    }
 }
 
 #[derive(Args)]

@@ -1,6 +1,6 @@
 //! Why a command ended early, and the exit status that goes with it.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::process::ExitCode;
 
 use super::output;
@@ -45,5 +45,11 @@ impl Failure {
             output::error(message);
         }
         ExitCode::from(self.status)
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message.as_deref().unwrap_or_default())
     }
 }

@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::process;
 use failure::Failure;
 
 const EXAMPLES: &str = "\
@@ -43,6 +44,10 @@ enum Command {
 
 /// The whole of the `mcp-valet` program.
 pub fn main() -> ExitCode {
+    if let Some(status) = process::keeper_main() {
+        return status;
+    }
+    process::protect_self();
     let result = match Cli::parse().command {
         Command::Man => manual::man(),
         Command::Completions { shell } => manual::completions(shell),

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use serde::Serialize;
 
 use super::Failure;
+use crate::text::harmless;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Style {
@@ -98,18 +99,7 @@ pub(super) fn to_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-fn harmless_lines(text: &str, indent: &str) -> String {
+pub(super) fn harmless_lines(text: &str, indent: &str) -> String {
     let lines: Vec<_> = text.lines().map(harmless).collect();
     lines.join(&format!("\n{indent}"))
-}
-
-pub(super) fn harmless(text: &str) -> std::borrow::Cow<'_, str> {
-    let escape = |c: char| {
-        if c.is_control() {
-            c.escape_default().to_string()
-        } else {
-            c.into()
-        }
-    };
-    text.chars().map(escape).collect::<String>().into()
 }

@@ -6,9 +6,9 @@ use terminal_size::terminal_size_of;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::Failure;
-use super::output::harmless;
 use super::output::{self, Style};
 use crate::config::Decision;
+use crate::text::harmless;
 
 const GAP: usize = 2;
 /// A column is not squeezed below this, even if the table then overflows.

@@ -75,7 +75,8 @@ impl Scope {
             (Some(_), None) => (RowTransport::Stdio, &remote_only[..], "url"),
             (None, Some(_)) => (RowTransport::StreamableHttp, &stdio_only[..], "command"),
             _ => {
-                return key.refuse("give either `command` (a stdio server) or `url` (a remote one)");
+                return key
+                    .refuse("give either `command` (a stdio server) or `url` (a remote one)");
             }
         };
         if let Some((name, _)) = foreign.iter().find(|(_, given)| *given) {
