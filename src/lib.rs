@@ -1,6 +1,7 @@
 //! Gives a coding agent MCP tools that need credentials, and never the credentials.
 
 mod cli;
+mod clients;
 
 mod hosted;
 

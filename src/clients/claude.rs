@@ -1,0 +1,116 @@
+//! Claude Code. Flags are enough: `--strict-mcp-config` shuts out every other server.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value, json};
+
+use super::{ADDS_SERVERS, Args, Client, Draft, Offer, RUNS_ELSEWHERE, Reach, Setup};
+use super::{after, names, settings, unexpanded};
+
+pub(super) const HOUSEKEEPING: &[&str] = &[
+    "auth",
+    "doctor",
+    "install",
+    "mcp",
+    "plugin",
+    "plugins",
+    "setup-token",
+    "update",
+    "upgrade",
+];
+
+const UNLOCKING: &[(&str, &str)] = &[
+    ("--mcp-config", ADDS_SERVERS),
+    ("--chrome", ADDS_SERVERS),
+    ("--cloud", RUNS_ELSEWHERE),
+    ("--desktop", RUNS_ELSEWHERE),
+    ("--environment", RUNS_ELSEWHERE),
+    ("--bg", OUTLIVES),
+    ("--background", OUTLIVES),
+    (
+        "--safe-mode",
+        "Claude Code loads no MCP servers, not even the granted ones",
+    ),
+];
+const OUTLIVES: &str = "Claude Code returns at once, which ends the attempt and its servers";
+
+const APPEND_TEXT: &str = "--append-system-prompt";
+const APPEND_FILE: &str = "--append-system-prompt-file";
+
+pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, String> {
+    let mut draft = Draft::default();
+    let named = names::assign(Client::Claude, setup.offers, &BTreeSet::new());
+    let servers: Map<_, _> = named
+        .iter()
+        .map(|(name, offer)| (name.clone(), server(setup, offer)))
+        .collect();
+    draft.push([
+        "--mcp-config".to_owned(),
+        json!({ "mcpServers": servers }).to_string(),
+    ]);
+    if !named.is_empty() {
+        let allowed: Vec<_> = named
+            .iter()
+            .map(|(name, _)| format!("mcp__{name}"))
+            .collect();
+        draft.push(["--allowedTools".to_owned(), allowed.join(",")]);
+    }
+    // Last, because the two flags above take lists and would swallow the user's prompt.
+    draft.push(["--strict-mcp-config"]);
+
+    // Hosted servers are up already. The others Claude Code starts itself, all under one limit.
+    let direct = setup
+        .offers
+        .iter()
+        .filter(|offer| !matches!(offer.reach, Reach::Hosted { .. }));
+    if let (Some(limit), None) = (
+        direct.map(Offer::startup_limit).max(),
+        setup.var("MCP_TIMEOUT"),
+    ) {
+        draft.set("MCP_TIMEOUT", limit.as_millis().to_string());
+    }
+
+    if setup.prompt.is_empty() {
+        draft.push(user.0);
+    } else {
+        // Only one addition to the system prompt counts, so the user's goes into our file.
+        let file = draft.files.file(
+            "prompt.md",
+            after(&own_addition(setup, user)?, setup.prompt),
+        );
+        draft.push([APPEND_FILE.into(), file.into_os_string()]);
+        draft.push(user.without(&[APPEND_TEXT, APPEND_FILE], |_| true));
+    }
+    draft.warn_of(user, UNLOCKING);
+    Ok(draft)
+}
+
+fn server(setup: &Setup, offer: &Offer) -> Value {
+    let timeout = offer.call_limit().as_millis();
+    match &offer.reach {
+        Reach::Hosted { url } => {
+            let headers = json!({ "Authorization": format!("Bearer ${{{}}}", setup.bearer_env) });
+            json!({ "type": "http", "url": url, "headers": headers, "timeout": timeout })
+        }
+        Reach::Url { url } => json!({ "type": "http", "url": unexpanded(url), "timeout": timeout }),
+        Reach::Command { command, args } => {
+            let args: Vec<_> = args.iter().map(|arg| unexpanded(arg)).collect();
+            json!({ "type": "stdio", "command": unexpanded(command), "args": args, "timeout": timeout })
+        }
+    }
+}
+
+fn own_addition(setup: &Setup, user: Args) -> Result<String, String> {
+    let text = user
+        .values(&[APPEND_TEXT])
+        .pop()
+        .unwrap_or_default()
+        .to_string_lossy();
+    let Some(file) = user.values(&[APPEND_FILE]).pop() else {
+        return Ok(text.into_owned());
+    };
+    let path = setup.workspace.join(file);
+    std::fs::metadata(&path)
+        .map_err(|error| format!("{APPEND_FILE} {}: {error}", path.display()))?;
+    Ok(after(&text, &settings::read_for_agent(setup, &path)?))
+}
