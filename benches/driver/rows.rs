@@ -98,8 +98,9 @@ impl Row {
                 client.flood(32, duration)
             }
             Self::Peak => {
+                // Room for the envelope: the crate takes no line over 16 MiB.
                 let filler = Filler {
-                    bytes: 16 << 20,
+                    bytes: (16 << 20) - 1024,
                     escapes: false,
                 };
                 client.time(echo, filler, |done| done < 1)?;

@@ -2,9 +2,8 @@
 
 import asyncio
 import functools
-import os
 import re
-import select
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -72,15 +71,18 @@ def descendants(pid: int) -> dict[int, str]:
     return found
 
 
+def running(pid: int) -> bool:
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return "zombie" not in Path(f"/proc/{pid}/status").read_text()
+    return False
+
+
 @contextmanager
 def all_end(processes: dict[int, str]) -> Iterator[None]:
     """Fails unless these processes, which run now, end during the block or soon after."""
-    assert processes
-    handles = {os.pidfd_open(pid): command for pid, command in processes.items()}
-    try:
-        yield
-        for handle, command in handles.items():
-            assert select.select([handle], [], [], 10)[0], f"still running: {command}"
-    finally:
-        for handle in handles:
-            os.close(handle)
+    assert any(map(running, processes))
+    yield
+    deadline = time.monotonic() + 10
+    while left := [command for pid, command in processes.items() if running(pid)]:
+        assert time.monotonic() < deadline, f"still running: {left}"
+        time.sleep(0.02)

@@ -135,7 +135,7 @@ async def test_the_server_gets_its_credentials_and_little_else(hosted, tmp_path,
 
 @asynchronous
 async def test_arguments_stay_text(hosted):
-    args = ["--stderr", "${secret:API_TOKEN} ${caller:x} ${HOME} $$ ~/a b", "--stderr", "~/x"]
+    args = ["--stderr", "${secret:API_TOKEN} ${caller:x} ${HOME} $${secret:x} ${caller: ~/a b", "--stderr", "~/x"]
     async with hosted(*args) as server:
         assert json.loads(text(await call(server.url, TOKEN, "args"))) == args
 
@@ -169,7 +169,7 @@ async def test_each_start_is_recorded_once(hosted, health):
         await call(server.url, TOKEN, "echo")
     assert health.starts == [("tracker", True)]
     async with hosted("--exit", 1):
-        await until(lambda: len(health.starts) > 1)
+        pass
     assert health.starts == [("tracker", True), ("tracker", False)]
 
 
@@ -257,13 +257,9 @@ async def test_a_silent_server(hosted, ours):
 
 @asynchronous
 async def test_a_large_result(hosted, ours):
-    server = await hosted(call_timeout_seconds=10).__aenter__()
-    reply = await post(server.url, TOKEN, json=request("big", bytes=1 << 20))
-    await server.__aexit__(None, None, None)
-    if ours:
-        assert text(reply.json()["result"]) == "x" * (1 << 20)
-    else:
-        assert reply.is_server_error
+    async with hosted() as server:
+        with nullcontext() if ours else pytest.raises(httpx.RemoteProtocolError):
+            assert text(await call(server.url, TOKEN, "big", bytes=1 << 20)) == "x" * (1 << 20)
 
 
 @pytest.mark.parametrize("header", [{"host": "a.example"}, {"origin": "https://a.example"}])
@@ -288,10 +284,10 @@ async def test_the_notification_stream(hosted, ours):
 
 
 @asynchronous
-async def test_what_entering_waits_for(hosted, ours, tmp_path):
+async def test_what_entering_waits_for(hosted, ours, health, tmp_path):
     async with hosted("--slow-start", 1, "--log", tmp_path / "log"):
         asked = "".join(log.read_text() for log in tmp_path.glob("log"))
-    assert ('"initialize"' in asked) == ours
+        assert ('"initialize"' in asked, bool(health.starts)) == (ours, ours)
 
 
 @asynchronous

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -51,7 +52,7 @@ class RunnerHostedServer:
         secrets = {name: {"value": value} for name, value in credential_env.items() if value}
         config = {
             "command": self._command,
-            "args": [str(arg) for arg in spec.config.get("args") or ()],
+            "args": [_literal(str(arg)) for arg in spec.config.get("args") or ()],
             "env": {n: f"${{secret:{n}}}" if n in secrets else "" for n in credential_env},
             "default": "allow",
             "call_timeout_seconds": call_timeout_seconds,
@@ -108,6 +109,11 @@ class RunnerHostedServer:
             at = datetime.fromisoformat(entry["last_started_at"])
             self._health.record(self._slug, started=started, at=at)
         return started
+
+
+def _literal(text: str) -> str:
+    """In an attempt file, a second `$` keeps what looks like a reference as text."""
+    return re.sub(r"\$\{(?=secret:|caller:)", "$${", text)
 
 
 def _raise_unless_runnable(command: str) -> None:
