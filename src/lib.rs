@@ -15,6 +15,7 @@ mod wire;
 #[doc(hidden)]
 pub use cli::main as cli_main;
 mod audit;
+mod builtin;
 mod files;
 mod health;
 mod text;

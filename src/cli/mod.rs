@@ -3,8 +3,11 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod audit;
 mod failure;
+mod health;
 mod manual;
+mod messages;
 mod output;
 mod table;
 
@@ -34,6 +37,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the latest start of each server on this host
+    Health(health::Args),
+    /// Show what an attempt was granted and what it called
+    Audit(audit::Args),
+    /// List, print, seal or remove the agents' message stores
+    Messages(messages::Args),
     /// Print the man page
     #[command(hide = true)]
     Man,
@@ -49,6 +58,9 @@ pub fn main() -> ExitCode {
     }
     process::protect_self();
     let result = match Cli::parse().command {
+        Command::Health(args) => health::run(args),
+        Command::Audit(args) => audit::run(args),
+        Command::Messages(args) => messages::run(args),
         Command::Man => manual::man(),
         Command::Completions { shell } => manual::completions(shell),
     };

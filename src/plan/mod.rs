@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 
 pub(crate) use chain::channel_allows;
 use groups::Groups;
+pub(crate) use pattern::Pattern;
 pub(crate) use policy::{Hints, Policy, Verdict};
 
 use crate::config::{Config, Decision, Granularity, Role, Server, Transport};

@@ -1,0 +1,231 @@
+//! `valet-messages`: channels for the agents that share a work record.
+
+mod arguments;
+mod contract;
+mod cursors;
+mod journal;
+mod message;
+mod store;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use chrono::{SubsecRound, Utc};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use self::arguments::{List, MarkConsumed, Pending, page_size};
+pub(crate) use self::contract::{Contract, StoreError};
+pub(crate) use self::message::Message;
+use self::store::Page;
+pub(crate) use self::store::Store;
+use super::server::{Refusal, Server, Tools, run};
+use crate::config::{self, GrantSnapshot};
+use crate::hosted::Responder;
+use crate::plan::channel_allows;
+
+/// `snapshot` is looked at on each call, so a new one holds at once. `emit` gets whole `message`
+/// and `wake` events.
+pub(crate) fn messages(
+    state_dir: &Path,
+    config: &config::Messages,
+    snapshot: Arc<Mutex<Option<Arc<GrantSnapshot>>>>,
+    emit: impl Fn(Value) + Send + Sync + 'static,
+) -> Arc<dyn Responder> {
+    let store = Store::new(
+        Contract::new(state_dir, config.contract_id),
+        config.work_record_id,
+    );
+    Arc::new(Server(Messages {
+        own: config.clone(),
+        snapshot,
+        store: Mutex::new(store),
+        emit: Box::new(emit),
+    }))
+}
+
+struct Messages {
+    own: config::Messages,
+    snapshot: Arc<Mutex<Option<Arc<GrantSnapshot>>>>,
+    store: Mutex<Store>,
+    emit: Box<dyn Fn(Value) + Send + Sync>,
+}
+
+impl Tools for Messages {
+    const NAME: &str = "valet-messages";
+
+    fn instructions(&self) -> String {
+        format!(
+            "Messages between the agents on this work record. You are agent {}, with the roles {}. \
+             Read `pending_messages`, act, then `mark_consumed`.",
+            self.own.agent_id,
+            json!(self.own.roles)
+        )
+    }
+
+    fn definitions(&self) -> Vec<Value> {
+        arguments::definitions()
+    }
+
+    fn call(&self, tool: &str, arguments: Value) -> Option<Result<Value, Refusal>> {
+        Some(match tool {
+            "send_message" => run(arguments, |call| self.send(call)),
+            "list_messages" => run(arguments, |call| self.list(call)),
+            "pending_messages" => run(arguments, |call| self.pending(call)),
+            "mark_consumed" => run(arguments, |call| self.mark_consumed(call)),
+            _ => return None,
+        })
+    }
+}
+
+impl Messages {
+    fn send(&self, call: arguments::Send) -> Result<Value, Refusal> {
+        self.channels(Some(call.channel_id), "write")?;
+        call.check()?;
+        // Held until the events are out, so that they come in the order of the store.
+        let mut store = self.store.lock();
+        let mut message = Message {
+            message_id: Uuid::new_v4(),
+            sender_agent_id: self.own.agent_id,
+            channel_id: call.channel_id,
+            work_record_id: self.own.work_record_id,
+            kind: call.kind,
+            references: call.references,
+            size_bytes: call.body.len(),
+            sent_at: Utc::now().trunc_subsecs(6),
+            recipient_agent_id: call.recipient_agent_id,
+            recipient_role: call.recipient_role,
+            verdict: call.verdict,
+            head_sha: call.head_sha,
+            body: call.body,
+        };
+        let depth = store.append(&mut message)?;
+
+        let mut metadata = json!(message);
+        metadata
+            .as_object_mut()
+            .map(|fields| fields.shift_remove("body"));
+        let mut event = metadata.clone();
+        event["event"] = "message".into();
+        (self.emit)(event);
+        (self.emit)(wake(&message, depth));
+        Ok(metadata)
+    }
+
+    fn list(&self, call: List) -> Result<Value, Refusal> {
+        let channels = self.channels(call.channel_id, "read")?;
+        let page = self
+            .store
+            .lock()
+            .list(&channels, call.after, page_size(call.limit))?;
+        let mut result = shown(page.ok_or_else(no_message)?);
+        result["channels"] =
+            json!({ "read": self.allowed("read"), "write": self.allowed("write") });
+        Ok(result)
+    }
+
+    fn pending(&self, call: Pending) -> Result<Value, Refusal> {
+        let (channels, own) = (self.channels(call.channel_id, "read")?, &self.own);
+        let limit = page_size(call.limit);
+        Ok(shown(self.store.lock().pending(
+            &channels,
+            own.agent_id,
+            &own.roles,
+            limit,
+        )?))
+    }
+
+    fn mark_consumed(&self, call: MarkConsumed) -> Result<Value, Refusal> {
+        let channels = self.channels(call.channel_id, "read")?;
+        let channel =
+            self.store
+                .lock()
+                .mark_consumed(&channels, self.own.agent_id, call.message_id)?;
+        Ok(json!({ "channel_id": channel.ok_or_else(no_message)?, "message_id": call.message_id }))
+    }
+
+    /// The channel that was asked for, or else all that `verb` is allowed on.
+    fn channels(&self, asked: Option<Uuid>, verb: &str) -> Result<Vec<Uuid>, Refusal> {
+        let Some(channel) = asked else {
+            return Ok(self.allowed(verb));
+        };
+        let snapshot = self.snapshot.lock().clone();
+        let listed = self.own.channels.contains(&channel);
+        if snapshot.map_or(listed, |snapshot| channel_allows(&snapshot, channel, verb)) {
+            return Ok(vec![channel]);
+        }
+        let others = json!(self.allowed(verb));
+        let why = format!("you may not {verb} channel {channel}; you may {verb} {others}");
+        Err(Refusal::new("channel_denied", why))
+    }
+
+    fn allowed(&self, verb: &str) -> Vec<Uuid> {
+        let snapshot = self.snapshot.lock().clone();
+        let mut channels = snapshot.map_or_else(
+            || self.own.channels.clone(),
+            |snapshot| {
+                let rows = snapshot
+                    .resources
+                    .iter()
+                    .filter(|row| row.resource_type == "channel");
+                let ids = rows.filter_map(|row| row.resource_id.as_ref()?.parse().ok());
+                ids.filter(|&id| channel_allows(&snapshot, id, verb))
+                    .collect()
+            },
+        );
+        channels.sort_unstable();
+        channels.dedup();
+        channels
+    }
+}
+
+fn shown(
+    Page {
+        messages,
+        remaining,
+    }: Page,
+) -> Value {
+    json!({ "messages": messages, "remaining": remaining })
+}
+
+/// The signal's receiver has strings for all of these, and takes no null.
+fn wake(message: &Message, depth: usize) -> Value {
+    let or_empty = |value: Value| if value.is_null() { "".into() } else { value };
+    json!({
+        "event": "wake",
+        "workflow_id": format!("pull_request.{}", message.work_record_id),
+        "signal": "channel.messages_pending",
+        "payload": {
+            "work_record_id": message.work_record_id,
+            "agent_id": message.sender_agent_id,
+            "channel_id": message.channel_id,
+            "count": depth,
+            "kind": message.kind,
+            "message_id": message.message_id,
+            "recipient_agent_id": or_empty(json!(message.recipient_agent_id)),
+            "recipient_role": or_empty(json!(message.recipient_role)),
+            "verdict": or_empty(json!(message.verdict)),
+            "head_sha": or_empty(json!(message.head_sha)),
+        },
+    })
+}
+
+/// The same for a message that does not exist and for one that the agent may not read.
+fn no_message() -> Refusal {
+    Refusal::new(
+        "message_not_found",
+        "no channel that you may read, or named, has that message",
+    )
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Sealed { .. } => {
+                Self::new("sealed", format!("{error}; go on without them"))
+            }
+            StoreError::Io { .. } => Self::new("store_failed", error),
+        }
+    }
+}

@@ -1,0 +1,349 @@
+//! `mcp-valet audit`
+
+use std::io;
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use serde_json::{Value, json};
+use unicode_width::UnicodeWidthStr;
+
+use super::Failure;
+use super::args::StateArg;
+use super::output::{self, Style};
+use super::table::{Cell, Table};
+use crate::audit::{self, Logged, Outcome, Reader};
+use crate::plan::Pattern;
+use crate::text::harmless;
+
+const EXAMPLES: &str = "\
+Examples:
+  mcp-valet audit                                 The last attempt
+  mcp-valet audit --follow                        A live one, until it ends
+  mcp-valet audit --server github --tool 'get_*'  Only these calls
+  mcp-valet audit --outcome refused --json        The records themselves
+  mcp-valet audit --list                          The attempts that have a log";
+
+const HEADINGS: [&str; 7] = [
+    "TIME (UTC)",
+    "SERVER",
+    "WHAT",
+    "DECISION",
+    "OUTCOME",
+    "TOOK",
+    "DETAIL",
+];
+/// A longer log is shown as several tables, so that memory stays bounded.
+const TABLE_ROWS: usize = 10_000;
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Args {
+    /// An attempt's id, or the start of it [default: the last attempt]
+    attempt: Option<String>,
+    /// List the attempts that have a log
+    #[arg(long, conflicts_with_all = ["attempt", "follow", "Filter"])]
+    list: bool,
+    /// Go on printing until the attempt ends; prefers one that is live
+    #[arg(short, long)]
+    follow: bool,
+    #[command(flatten)]
+    filter: Filter,
+    /// Print the records as JSON, one per line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    state: StateArg,
+}
+
+#[derive(clap::Args)]
+struct Filter {
+    /// Only records of servers that match
+    #[arg(long, value_name = "PATTERN", value_parser = pattern)]
+    server: Option<Pattern>,
+    /// Only calls of tools that match
+    #[arg(long, value_name = "PATTERN", value_parser = pattern)]
+    tool: Option<Pattern>,
+    /// Only calls with one of these decisions
+    #[arg(long, value_delimiter = ',', value_parser = ["allow", "confirm", "deny"])]
+    decision: Vec<String>,
+    /// Only calls with one of these outcomes
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Outcome::ALL.map(Outcome::as_str)))]
+    outcome: Vec<String>,
+}
+
+fn pattern(source: &str) -> Result<Pattern, std::convert::Infallible> {
+    Ok(Pattern::new(source))
+}
+
+impl Filter {
+    fn passes(&self, record: &Value) -> bool {
+        let matches = |pattern: &Option<Pattern>, field: &str| {
+            pattern
+                .as_ref()
+                .is_none_or(|p| record[field].as_str().is_some_and(|v| p.matches(v)))
+        };
+        let among = |list: &[String], field: &str| {
+            list.is_empty() || list.iter().any(|wanted| record[field] == *wanted)
+        };
+        matches(&self.server, "server")
+            && matches(&self.tool, "tool")
+            && among(&self.decision, "decision")
+            && among(&self.outcome, "outcome")
+    }
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let state_dir = args.state.dir()?;
+    let unreadable = |error: io::Error| {
+        Failure::failed(format!(
+            "cannot read the audit logs in {}: {error}",
+            state_dir.display()
+        ))
+    };
+    let attempts = audit::attempts(&state_dir).map_err(unreadable)?;
+    if args.list {
+        return list(&attempts, args.json);
+    }
+    let attempt = choose(&attempts, &args, &state_dir)?;
+    if !args.json {
+        output::say(&format!("Attempt {}", attempt.id))?;
+    }
+    let (mut reader, mut sheet) = (Reader::new(attempt), Sheet::new(args.follow));
+    let (mut damaged, mut lost) = (0, 0);
+    loop {
+        let live = args.follow && reader.is_live().map_err(unreadable)?;
+        while let Some(line) = reader.next_line().map_err(unreadable)? {
+            let Ok(record @ Value::Object(_)) = serde_json::from_slice(line) else {
+                damaged += 1;
+                continue;
+            };
+            if record["event"] == "log" && record["version"].as_u64() > Some(audit::VERSION) {
+                return Err(Failure::failed(
+                    "only a newer mcp-valet can read this attempt's log",
+                ));
+            } else if record["event"] == "lost" {
+                lost += record["records"].as_u64().unwrap_or(0);
+            }
+            if !args.json {
+                sheet.add(&record, &args.filter)?;
+            } else if args.filter.passes(&record) {
+                output::print(line)?;
+            }
+        }
+        if !live {
+            break;
+        }
+        sleep(POLL);
+    }
+    sheet.flush()?;
+    for (count, what) in [
+        (
+            reader.dropped_parts().into(),
+            "files dropped to stay within limits.audit_bytes",
+        ),
+        (lost, "records that could not be written"),
+        (damaged, "damaged lines"),
+    ] {
+        if count > 0 {
+            output::warn(&format!("this log is not complete; {what}: {count}"));
+        }
+    }
+    Ok(())
+}
+
+fn choose<'a>(attempts: &'a [Logged], args: &Args, dir: &Path) -> Result<&'a Logged, Failure> {
+    let Some(start) = &args.attempt else {
+        let live = attempts
+            .iter()
+            .rfind(|attempt| args.follow && attempt.is_live());
+        return live.or(attempts.last()).ok_or_else(|| {
+            Failure::failed(format!(
+                "no attempt has left an audit log in {}",
+                dir.display()
+            ))
+        });
+    };
+    let mut found = attempts
+        .iter()
+        .filter(|attempt| attempt.id.starts_with(start));
+    let how_many = match (found.next(), found.next()) {
+        (Some(only), None) => return Ok(only),
+        (None, _) => "no",
+        _ => "more than one",
+    };
+    let why = format!("{how_many} attempt's id starts with {start}; see `mcp-valet audit --list`");
+    Err(Failure::failed(why))
+}
+
+fn list(attempts: &[Logged], as_json: bool) -> Result<(), Failure> {
+    if as_json {
+        let describe =
+            |a: &Logged| json!({ "attempt": a.id, "live": a.is_live(), "bytes": a.bytes() });
+        return output::json(&attempts.iter().map(describe).collect::<Vec<_>>());
+    }
+    let mut table = Table::new(["ATTEMPT", "STATE", "BYTES"]);
+    for attempt in attempts {
+        let state = if attempt.is_live() { "live" } else { "ended" };
+        table.row([
+            attempt.id.as_str().into(),
+            state.into(),
+            attempt.bytes().to_string().into(),
+        ]);
+    }
+    table.print()
+}
+
+type Row = [String; HEADINGS.len()];
+
+/// Prints rows: as a table, or one at a time, in columns that grow when they must.
+enum Sheet {
+    Table(Vec<Row>),
+    Stream(Option<[usize; HEADINGS.len()]>),
+}
+
+impl Sheet {
+    fn new(follow: bool) -> Self {
+        if follow {
+            Self::Stream(None)
+        } else {
+            Self::Table(Vec::new())
+        }
+    }
+
+    fn add(&mut self, record: &Value, filter: &Filter) -> Result<(), Failure> {
+        if record["event"] != "plan" {
+            let shown = record["event"] != "log" && filter.passes(record);
+            return if shown {
+                self.push(row(record))
+            } else {
+                Ok(())
+            };
+        }
+        for outcome in ["granted", "withheld"] {
+            for server in record["evidence"][outcome].as_array().into_iter().flatten() {
+                let record = json!({
+                    "at": record["at"],
+                    "event": "plan",
+                    "server": server["server"],
+                    "decision": server["decision"],
+                    "outcome": outcome,
+                    "reason": server["reason"],
+                });
+                if filter.decision.is_empty() && filter.passes(&record) {
+                    self.push(row(&record))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, row: Row) -> Result<(), Failure> {
+        match self {
+            Self::Table(rows) => {
+                rows.push(row);
+                if rows.len() < TABLE_ROWS {
+                    Ok(())
+                } else {
+                    self.flush()
+                }
+            }
+            Self::Stream(None) => {
+                *self = Self::Stream(Some([0, 12, 24, 0, 11, 7, 0]));
+                self.push(HEADINGS.map(str::to_owned))?;
+                self.push(row)
+            }
+            Self::Stream(Some(widths)) => {
+                let mut line = String::new();
+                for (column, (text, width)) in row.iter().zip(widths).enumerate() {
+                    let text = harmless(text);
+                    *width = text.width().max(*width);
+                    line += &style(column, &text).paint(&text);
+                    line += &" ".repeat(*width - text.width() + 2);
+                }
+                output::print(format!("{}\n", line.trim_end()))
+            }
+        }
+    }
+
+    fn flush(&mut self) -> Result<(), Failure> {
+        let Self::Table(rows) = self else {
+            return Ok(());
+        };
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let mut table = Table::new(HEADINGS);
+        for row in rows.drain(..) {
+            table.row(std::array::from_fn(|at| {
+                Cell::styled(&row[at], style(at, &row[at]))
+            }));
+        }
+        table.print()
+    }
+}
+
+fn style(column: usize, text: &str) -> Style {
+    match (HEADINGS[column], text) {
+        (heading, _) if heading == text => Style::Bold,
+        ("DECISION" | "OUTCOME", "allow" | "ok" | "granted") => Style::Good,
+        ("DECISION", "confirm") => Style::Warn,
+        ("DECISION" | "OUTCOME", _) => Style::Bad,
+        _ => Style::Plain,
+    }
+}
+
+fn row(record: &Value) -> Row {
+    let field = |name: &str| record[name].as_str().unwrap_or_default().to_owned();
+    let (mut what, mut outcome) = (format!("({})", field("event")), field("outcome"));
+    let detail = match field("event").as_str() {
+        "call" => {
+            what = match (field("method"), field("tool")) {
+                (method, tool) if method == "tools/call" => tool,
+                (method, tool) => format!("{method} {tool}").trim_end().to_owned(),
+            };
+            match field("approver") {
+                by if by.is_empty() => field("rule"),
+                by => format!("{}; answered by {by}", field("rule")),
+            }
+        }
+        "plan" => field("reason"),
+        "start" => {
+            outcome = if record["started"] == true {
+                "ok"
+            } else {
+                "failed"
+            }
+            .into();
+            String::new()
+        }
+        _ => {
+            let own_column = ["at", "event", "server", "decision", "outcome"];
+            let fields = record.as_object().into_iter().flatten();
+            let fields =
+                fields.filter(|(name, v)| !own_column.contains(&name.as_str()) && !v.is_null());
+            fields
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect::<Vec<_>>()
+                .join(" ")
+        }
+    };
+    let took = match record["duration_ms"].as_f64() {
+        Some(ms) if ms >= 1000.0 => format!("{:.1} s", ms / 1000.0),
+        Some(ms) if ms >= 10.0 => format!("{ms:.0} ms"),
+        Some(ms) => format!("{ms:.1} ms"),
+        None => String::new(),
+    };
+    let time = field("at").get(11..19).unwrap_or_default().to_owned();
+    [
+        time,
+        field("server"),
+        what,
+        field("decision"),
+        outcome,
+        took,
+        detail,
+    ]
+}
