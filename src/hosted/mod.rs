@@ -28,6 +28,8 @@ mod remote;
 mod reply;
 mod route;
 mod session;
+#[cfg(test)]
+mod simulation;
 mod site;
 mod stdio;
 mod subscriptions;
