@@ -2,14 +2,22 @@
 
 #![forbid(unsafe_code)]
 
+mod approve;
 mod args;
 mod audit;
+mod call;
+mod check;
 mod failure;
 mod health;
 mod manual;
 mod messages;
+mod notices;
 mod output;
+mod run;
+mod runtime;
+mod serve;
 mod table;
+mod terminal;
 
 use std::process::ExitCode;
 
@@ -37,6 +45,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Host the granted servers, start an agent with them, and tear down when it exits
+    Run(run::Args),
+    /// Host the granted servers for a runner, with JSON lines on stdout and stdin
+    Serve(serve::Args),
+    /// Start each server, list its tools with their decisions, and say what is wrong
+    Check(check::Args),
+    /// Make one tool call from inside `run`
+    Call(call::Args),
+    /// Wait for calls that need approval, and answer them
+    Approve(approve::Args),
     /// Show the latest start of each server on this host
     Health(health::Args),
     /// Show what an attempt was granted and what it called
@@ -57,7 +75,16 @@ pub fn main() -> ExitCode {
         return status;
     }
     process::protect_self();
-    let result = match Cli::parse().command {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return bad_usage(&error),
+    };
+    let result = match cli.command {
+        Command::Run(args) => run::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Call(args) => call::run(args),
+        Command::Approve(args) => approve::run(args),
         Command::Health(args) => health::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Messages(args) => messages::run(args),
@@ -65,4 +92,17 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => manual::completions(shell),
     };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// Clap also reports `--help` and `--version` this way.
+fn bad_usage(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    let in_run = std::env::args_os()
+        .nth(1)
+        .is_some_and(|command| command == "run");
+    ExitCode::from(match (error.use_stderr(), in_run) {
+        (false, _) => 0,
+        (true, false) => 2,
+        (true, true) => run::OWN_FAILURE,
+    })
 }

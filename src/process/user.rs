@@ -61,7 +61,7 @@ impl User {
     }
 
     /// Points the variables that describe us at this user. One that was set on purpose stays.
-    pub(super) fn adopt(&self, env: &mut [(OsString, OsString)]) {
+    pub(crate) fn adopt(&self, env: &mut [(OsString, OsString)]) {
         for (name, value) in env {
             if !self.is_other() || std::env::var_os(&name).as_ref() != Some(value) {
                 continue;

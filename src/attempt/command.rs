@@ -1,0 +1,94 @@
+//! Runs the owner's own helpers, secret commands and the approver, under a keeper.
+
+use std::ffi::OsString;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use zeroize::Zeroizing;
+
+use crate::process::{self, Confinement, Cwd, Exit, Io, Keeper, Spawn};
+use crate::secret::Scrubber;
+
+/// How much of a helper's stderr is shown.
+const SHOWN: usize = 1024;
+
+pub(super) struct Finished {
+    pub exit: Exit,
+    /// At most the last `keep` bytes of each stream.
+    pub stdout: Tail,
+    pub stderr: Tail,
+}
+
+#[derive(Default)]
+pub(super) struct Tail {
+    pub bytes: Zeroizing<Vec<u8>>,
+    pub cut: bool,
+}
+
+/// Dropping the future kills the command and all that it started.
+pub(super) async fn run(
+    keeper: &Keeper,
+    command: &[String],
+    env: Vec<(OsString, OsString)>,
+    input: &[u8],
+    keep: usize,
+) -> Result<Finished, String> {
+    let (program, args) = command.split_first().ok_or("the command is empty")?;
+    let spawn = Spawn {
+        program: program.into(),
+        args: args.iter().map(OsString::from).collect(),
+        env,
+        cwd: Cwd::Inherit,
+        user: None,
+        confinement: Confinement::default(),
+        io: Io::Prompting,
+    };
+    let mut child = process::spawn(keeper, &spawn)
+        .await
+        .map_err(|error| error.to_string())?;
+    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let feed = async {
+        if let Some(mut stdin) = stdin {
+            // A command need not read its input.
+            let _ = stdin.write_all(input).await;
+        }
+    };
+    let ((), stdout, stderr, exit) =
+        tokio::join!(feed, tail(stdout, keep), tail(stderr, keep), child.wait());
+    Ok(Finished {
+        exit,
+        stdout,
+        stderr,
+    })
+}
+
+async fn tail(stream: Option<impl AsyncRead + Unpin>, keep: usize) -> Tail {
+    let mut tail = Tail::default();
+    let Some(mut stream) = stream else {
+        return tail;
+    };
+    let mut chunk = Zeroizing::new(vec![0; 16 << 10]);
+    while let Ok(read @ 1..) = stream.read(&mut chunk).await {
+        tail.bytes.extend_from_slice(&chunk[..read]);
+        if let Some(extra @ 1..) = tail.bytes.len().checked_sub(keep) {
+            tail.bytes.drain(..extra);
+            tail.cut = true;
+        }
+    }
+    tail
+}
+
+impl Tail {
+    /// Its scrubbed end on new lines, to add to a message. Empty if the stream was.
+    pub(super) fn quoted(&self, scrubber: &Scrubber) -> String {
+        let text = if self.cut {
+            scrubber.tail(&self.bytes)
+        } else {
+            scrubber.text(&self.bytes)
+        };
+        let text = text.trim();
+        match &text[text.ceil_char_boundary(text.len().saturating_sub(SHOWN))..] {
+            "" => String::new(),
+            end => format!("\n{end}"),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What went wrong, with a code that programs can rely on.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+use crate::secret::Scrubber;
+
+/// A failed start, operation or refresh. The codes are listed in `docs/runners.md`.
+#[derive(Debug, Clone, Serialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Error {
+    /// Stable, such as `secret_unresolved`.
+    pub code: &'static str,
+    /// For people: the cause, the place and the fix.
+    pub message: String,
+    /// The server concerned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    /// The name of the secret concerned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
+    /// For `secret_unresolved`: `not_in_manifest` or `not_installed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<&'static str>,
+    /// The attempt has ended because of it.
+    pub fatal: bool,
+}
+
+impl Error {
+    pub(crate) fn new(code: &'static str, message: impl Display) -> Self {
+        Self {
+            code,
+            message: message.to_string(),
+            server: None,
+            reference: None,
+            reason: None,
+            fatal: false,
+        }
+    }
+
+    pub(super) fn of_server(self, slug: &str) -> Self {
+        Self {
+            server: Some(slug.to_owned()),
+            ..self
+        }
+    }
+
+    pub(super) fn of_secret(self, name: &str) -> Self {
+        Self {
+            reference: Some(name.to_owned()),
+            ..self
+        }
+    }
+
+    pub(crate) fn fatal(self) -> Self {
+        Self {
+            fatal: true,
+            ..self
+        }
+    }
+
+    pub(super) fn scrubbed(self, scrubber: &Scrubber) -> Self {
+        Self {
+            message: scrubber.text(self.message.as_bytes()),
+            reference: self.reference.map(|name| scrubber.text(name.as_bytes())),
+            ..self
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! What an attempt tells its runner. Serialised, these are the lines of `serve`.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::Error;
+use crate::health::HealthEntry;
+
+/// Something that happened in an attempt. No event holds a secret.
+#[derive(Debug, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Event {
+    /// The servers are up and the agent may start.
+    Ready(Ready),
+    /// A question for the owner: see [`Attempt::answer`](super::Attempt::answer).
+    Confirm(Confirm),
+    /// A question ended without the runner's answer.
+    Withdrawn {
+        /// The question's [`Confirm::id`].
+        id: u64,
+    },
+    /// A server started, or failed to.
+    Health {
+        /// The host's whole health log.
+        tool_servers: Vec<HealthEntry>,
+    },
+    /// A call ended.
+    Call(Call),
+    /// `Call` events were dropped because the runner did not take them in time.
+    Dropped {
+        /// How many.
+        calls: u64,
+    },
+    /// The agent sent a message: its metadata, never its body.
+    Message(Value),
+    /// The `workflow_id`, `signal` and `payload` with which to wake a message's readers.
+    Wake(Value),
+    /// A failure. After a fatal one no event follows.
+    Error(Error),
+}
+
+/// All that a runner needs to start the agent.
+#[derive(Serialize)]
+#[non_exhaustive]
+pub struct Ready {
+    /// What the agent presents to each hosted server.
+    pub bearer: String,
+    /// The servers to give the agent.
+    pub servers: Vec<Endpoint>,
+    /// Each known CLI's `args` and `env`, and `acp` with its `mcpServers`.
+    pub clients: Value,
+    /// What was granted and withheld, and why.
+    pub evidence: Value,
+    /// Text to add to the agent's system prompt.
+    pub prompt: String,
+}
+
+impl fmt::Debug for Ready {
+    /// Leaves out the fields that hold the bearer.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ready")
+            .field("servers", &self.servers)
+            .finish_non_exhaustive()
+    }
+}
+
+/// How the agent reaches one server: by `url`, or by starting `command` itself.
+#[derive(Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Endpoint {
+    /// The server's name.
+    pub slug: String,
+    /// The agent should not start without it.
+    pub required: bool,
+    /// Its Streamable HTTP address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// For a hosted server, the variable in which the agent expects the bearer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bearer_token_env: Option<String>,
+    /// The program of a stdio server that is not hosted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// That program's arguments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub args: Option<Vec<String>>,
+}
+
+/// A question about one call, or about a whole server.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Confirm {
+    /// Unique within the attempt.
+    pub id: u64,
+    /// The server's slug.
+    pub server: String,
+    /// `None` for a whole server.
+    pub tool: Option<String>,
+    /// The call's arguments, as they will be sent.
+    pub arguments: Option<Box<RawValue>>,
+    /// The rule that asked.
+    pub rule: String,
+    /// The tool's class: `read`, `write`, `destructive` or `external`.
+    pub risk: Option<String>,
+}
+
+/// A call's audit record. It has no arguments and no result.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Call {
+    /// The server's slug.
+    pub server: String,
+    /// The JSON-RPC method, such as `tools/call`.
+    pub method: String,
+    /// The tool, prompt or resource.
+    pub tool: String,
+    /// `allow`, `confirm` or `deny`.
+    pub decision: &'static str,
+    /// The rule that decided.
+    pub rule: String,
+    /// Who answered, if anyone was asked.
+    pub approver: Option<String>,
+    /// How it ended, such as `ok` or `refused`.
+    pub outcome: &'static str,
+    /// The size of the request.
+    pub request_bytes: usize,
+    /// The size of the reply.
+    pub reply_bytes: usize,
+    /// From request to reply, any wait for approval included.
+    pub duration_ms: f64,
+}

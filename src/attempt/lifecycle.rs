@@ -1,0 +1,392 @@
+//! The order of start-up and tear-down: plan, ask, fetch, bind, start, announce; then stop and flush.
+
+use std::collections::BTreeSet;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::approvals::{Desk, Setting};
+use super::confinement::Confiner;
+use super::environment::{self, Env};
+use super::fleet::Fleet;
+use super::lockfile::Lock;
+use super::reporter::Reporter;
+use super::secrets::{self, Values};
+use super::{Driver, Error, Event, Options, ready};
+use crate::audit::CallRecord;
+use crate::clients::{self, Offer, Scratch, Setup};
+use crate::config::{Config, Role, SecretSource};
+use crate::hosted::{Answer, Host, Owner, Question};
+use crate::plan::{Consent, Plan, plan};
+use crate::process::User;
+use crate::secret::Secret;
+
+pub(super) struct Core {
+    config: Config,
+    options: Options,
+    pub reporter: Arc<Reporter>,
+    pub desk: Arc<Desk>,
+    pub fleet: Fleet,
+    pub phase: watch::Sender<Phase>,
+    pub stopping: watch::Sender<bool>,
+    rotating: tokio::sync::Mutex<()>,
+}
+
+pub(super) enum Phase {
+    Starting,
+    Running(Arc<Stage>),
+    Ending,
+    Ended,
+}
+
+/// What the agent is started with.
+pub(crate) struct Stage {
+    pub confiner: Confiner,
+    pub env: Env,
+    offers: Vec<Offer>,
+    prompt: String,
+    bearer_env: String,
+    registry: bool,
+    workspace: std::path::PathBuf,
+    user: Option<String>,
+    /// Files that the `clients` of `ready` point to.
+    client_files: Option<Scratch>,
+}
+
+impl Stage {
+    pub(crate) fn setup(&self) -> Setup<'_> {
+        Setup {
+            offers: &self.offers,
+            bearer_env: &self.bearer_env,
+            prompt: &self.prompt,
+            registry: self.registry,
+            workspace: &self.workspace,
+            env: &self.env,
+            user: self.user.as_deref(),
+            hidden: self.confiner.hidden(),
+        }
+    }
+}
+
+/// The attempt, as the hosted servers see it.
+pub(super) struct Hooks(pub Arc<Reporter>, pub Arc<Desk>);
+
+impl Owner for Hooks {
+    fn started(&self, slug: &str, answered: bool) {
+        self.0.started(slug, answered);
+    }
+
+    fn called(&self, record: &CallRecord) {
+        self.0.called(record);
+    }
+
+    fn notice(&self, slug: &str, text: &str) {
+        self.0.notice(&format!("the server {slug} {text}"));
+    }
+
+    fn ask(&self, question: Question) -> Pin<Box<dyn Future<Output = Answer> + Send>> {
+        let desk = self.1.clone();
+        Box::pin(async move { desk.ask_about_call(question).await })
+    }
+}
+
+impl Core {
+    pub(super) fn new(config: Config, options: Options) -> Arc<Self> {
+        let reporter = Reporter::new(&options, Some(config.limits.audit_bytes));
+        Arc::new(Self {
+            desk: Arc::new(Desk::new(&config, &options, reporter.clone())),
+            fleet: Fleet::new(&config, &options, reporter.clone()),
+            phase: watch::Sender::new(Phase::Starting),
+            stopping: watch::Sender::new(false),
+            rotating: tokio::sync::Mutex::default(),
+            config,
+            options,
+            reporter,
+        })
+    }
+
+    pub(super) async fn live(self: Arc<Self>) {
+        // A task of its own, so that even a panic is followed by the tear-down.
+        let mut life = tokio::spawn(self.clone().start_and_serve());
+        let mut stopping = self.stopping.subscribe();
+        let stop = async { drop(stopping.wait_for(|stop| *stop).await) };
+        let failure = tokio::select! {
+            biased;
+            failed = &mut life => Some(failed.unwrap_or_else(|panic| Error::new("internal", panic))),
+            () = stop => {
+                life.abort();
+                life.await.ok()
+            }
+        };
+        self.stopping.send_replace(true);
+        self.fleet.stop().await;
+        // This drops the stage, and its files must be gone before the runner hears of the end.
+        self.phase.send_replace(Phase::Ending);
+        self.reporter.close(failure).await;
+        self.phase.send_replace(Phase::Ended);
+    }
+
+    /// Returns only if the start fails.
+    async fn start_and_serve(self: Arc<Self>) -> Error {
+        let values = match self.start().await {
+            Ok(values) => values,
+            Err(error) => return error,
+        };
+        let mut refreshers = JoinSet::new();
+        for (name, value) in values {
+            if let Some(spec) = self.config.secrets.get(&name)
+                && let Some(every) = spec.refresh
+            {
+                refreshers.spawn(
+                    self.clone()
+                        .refresh(name, spec.source.clone(), every, value),
+                );
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn start(&self) -> Result<Values, Error> {
+        let (config, reporter) = (&self.config, &self.reporter);
+        config
+            .warnings
+            .iter()
+            .for_each(|warning| reporter.notice(warning));
+        let lock = Lock::read(config)?;
+        let confiner = Confiner::new(config, &self.options.state_dir)
+            .map_err(|error| Error::new("isolation_unavailable", error))?;
+        confiner
+            .warnings()
+            .iter()
+            .for_each(|warning| reporter.notice(warning));
+        let plan = self.decide(&lock).await;
+        reporter.planned(&plan.evidence());
+
+        let (values, bearer) = self.fetch(&plan).await?;
+        let clean_env = environment::without_secrets(config, &values, &reporter.scrubber);
+        let agent_confined = self.options.driver == Driver::Run && confiner.agent_confined();
+        self.desk.setting.get_or_init(|| Setting {
+            approver_env: clean_env.clone(),
+            agent_confined,
+        });
+
+        let hooks = Arc::new(Hooks(reporter.clone(), self.desk.clone()));
+        let host = Host::new(
+            bearer.clone(),
+            reporter.scrubber.clone(),
+            config.limits,
+            self.options.keeper.clone(),
+            hooks,
+        );
+        let (hosted, direct): (Vec<_>, Vec<_>) = plan
+            .granted()
+            .iter()
+            .cloned()
+            .partition(|granted| granted.hosted());
+        self.fleet.direct.get_or_init(|| direct);
+        for granted in &hosted {
+            self.fleet
+                .enlist(&host, granted, &values, &confiner, &lock)?;
+        }
+        let down = self.start_servers(&confiner).await?;
+
+        let offers = ready::offers(config, &plan, &self.fleet.members());
+        let mut stage = Stage {
+            env: environment::for_agent(clean_env, &config.bearer_token_env, &bearer, &offers),
+            prompt: reporter.scrub(&ready::prompt(config, &plan, &offers, &down)),
+            offers,
+            confiner,
+            bearer_env: config.bearer_token_env.clone(),
+            registry: config.origin.registry,
+            workspace: std::env::current_dir().unwrap_or_default(),
+            user: config.agent.user.clone(),
+            client_files: None,
+        };
+        if let Some(Ok(user)) = stage.user.as_deref().map(User::find) {
+            user.adopt(&mut stage.env);
+        }
+        let mut ready = ready::event(&stage.setup(), &bearer, &plan, reporter);
+        if self.options.driver == Driver::Runner {
+            let (clients, files) = clients::describe(&stage.setup(), &bearer);
+            (ready.clients, stage.client_files) = (reporter.scrub_value(&clients), files);
+        }
+        reporter.flush_health().await;
+        self.phase.send_replace(Phase::Running(Arc::new(stage)));
+        reporter.outbox.push(Event::Ready(ready));
+        reporter.release_health();
+        Ok(values)
+    }
+
+    /// The plan, with every question about a whole server answered.
+    async fn decide(&self, lock: &Lock) -> Plan {
+        let mut plan = plan(&lock.enforceable(&self.config));
+        let mut questions = JoinSet::new();
+        for decision in plan.to_confirm() {
+            let (desk, slug, reason) = (
+                self.desk.clone(),
+                decision.server.clone(),
+                decision.reason.clone(),
+            );
+            questions.spawn(async move { (desk.ask_about_server(&slug, &reason).await, slug) });
+        }
+        for (answer, slug) in questions.join_all().await {
+            let (consent, by) = match answer {
+                Answer::Yes { by } => (Consent::Yes, Some(by)),
+                Answer::No { by } => (Consent::No, Some(by)),
+                Answer::TimedOut => {
+                    self.reporter
+                        .notice(&format!("{slug} is withheld: nobody answered in time"));
+                    (Consent::No, None)
+                }
+                Answer::NobodyToAsk => {
+                    self.reporter.notice(&format!("{slug} is withheld: it needs a yes and there is nobody to ask; add \"mcp:{slug}\" to `consented`"));
+                    (Consent::NobodyToAsk, None)
+                }
+            };
+            self.reporter.note(
+                "consent",
+                &json!({"server": slug, "allow": matches!(consent, Consent::Yes), "approver": by}),
+            );
+            plan.answer(&slug, consent);
+        }
+        plan
+    }
+
+    /// The granted servers' secrets, and the bearer.
+    async fn fetch(&self, plan: &Plan) -> Result<(Values, Secret), Error> {
+        let mut seen = BTreeSet::new();
+        let names = plan
+            .granted()
+            .iter()
+            .flat_map(|granted| granted.server().secrets());
+        let sources = (names.filter(|name| seen.insert(*name)))
+            .map(|name| Ok((name.to_owned(), secrets::locate(&self.config, name)?)))
+            .collect::<Result<Vec<_>, Error>>()?;
+        self.fleet.set_awaited(
+            sources
+                .iter()
+                .map(|(name, _)| format!("the secret {name}"))
+                .collect(),
+        );
+        let keeper = &self.options.keeper;
+        let (values, bearer) = tokio::join!(
+            secrets::fetch(sources, keeper, &self.reporter),
+            secrets::bearer(self.config.bearer.as_ref(), keeper, &self.reporter),
+        );
+        let values = values
+            .into_iter()
+            .map(|(name, value)| Ok((name, value?)))
+            .collect::<Result<_, Error>>()?;
+        Ok((values, bearer?))
+    }
+
+    /// Returns the slugs of the optional servers that did not come up.
+    async fn start_servers(&self, confiner: &Confiner) -> Result<BTreeSet<String>, Error> {
+        let mut down = BTreeSet::new();
+        let mut starts = self.fleet.start_all();
+        while let Some((member, result)) = self.fleet.next_started(&mut starts, confiner).await {
+            let Err(why) = result else { continue };
+            let server = member.granted.server();
+            let slug = &server.slug;
+            if server.required {
+                return Err(Error::new(
+                    "server_failed",
+                    format!("a required server did not start: {slug} {why}"),
+                )
+                .of_server(slug));
+            } else if let Role::Attachment(_) = server.role {
+                self.reporter.notice(&format!(
+                    "going on without an attachment that did not start: {slug} {why}"
+                ));
+                self.fleet.dismiss(&member).await;
+            } else {
+                self.reporter.notice(&format!(
+                    "a server did not start, and is tried again when it is called: {slug} {why}"
+                ));
+                down.insert(slug.clone());
+            }
+        }
+        Ok(down)
+    }
+
+    pub(super) async fn rotate(&self, name: &str, value: &str) -> Result<(), Error> {
+        let used = |name| {
+            self.config
+                .servers
+                .iter()
+                .any(|server| server.secrets().any(|own| own == name))
+        };
+        if !self.config.secrets.contains_key(name) && !used(name) {
+            return Err(Error::new(
+                "unknown_secret",
+                format!("the attempt has no secret named {name:?}"),
+            )
+            .of_secret(name));
+        }
+        let value = secrets::accept(value.as_bytes()).map_err(|why| {
+            Error::new(
+                "rotation_failed",
+                format!("{name:?} keeps its old value, since the new one {why}"),
+            )
+            .of_secret(name)
+        })?;
+        self.reporter.protect(name, &value);
+        self.move_to(name, &value).await
+    }
+
+    async fn move_to(&self, name: &str, value: &Secret) -> Result<(), Error> {
+        let ended = || Error::new("attempt_ended", "the attempt has ended");
+        let rotation = async {
+            let _turn = self.rotating.lock().await;
+            let mut phase = self.phase.subscribe();
+            let stage = match phase
+                .wait_for(|phase| !matches!(phase, Phase::Starting))
+                .await
+                .as_deref()
+            {
+                Ok(Phase::Running(stage)) => stage.clone(),
+                _ => return Err(ended()),
+            };
+            self.fleet.rotate(name, value, &stage.confiner).await
+        };
+        let mut stopping = self.stopping.subscribe();
+        tokio::select! {
+            biased;
+            _ = stopping.wait_for(|stop| *stop) => Err(ended()),
+            rotated = rotation => rotated,
+        }
+    }
+
+    /// Acts only when the source's value changes, so that it does not undo the runner's rotation.
+    async fn refresh(
+        self: Arc<Self>,
+        name: String,
+        source: SecretSource,
+        every: Duration,
+        mut last: Secret,
+    ) {
+        loop {
+            tokio::time::sleep(every).await;
+            let wanted = vec![(name.clone(), source.clone())];
+            for (_, fetched) in secrets::fetch(wanted, &self.options.keeper, &self.reporter).await {
+                let moved = match fetched {
+                    Ok(value) if last.matches(value.expose().as_bytes()) => Ok(()),
+                    Ok(value) => self.move_to(&name, &value).await.map(|()| last = value),
+                    Err(error) => Err(error),
+                };
+                if let Err(error) = moved
+                    && !*self.stopping.borrow()
+                {
+                    let message = format!("a refresh failed, so the old value stays: {error}");
+                    self.reporter.notice(&message);
+                    self.reporter
+                        .error(Error::new("refresh_failed", message).of_secret(&name));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! `valet.lock`: the tool definitions that the owner has reviewed.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Error;
+use crate::config::Config;
+use crate::hosted::Tool;
+
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Lock {
+    version: u64,
+    servers: BTreeMap<String, Pins>,
+}
+
+pub(super) type Pins = BTreeMap<String, Pin>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Pin {
+    /// What is enforced.
+    pub digest: String,
+    /// What a reviewer reads, and what `check` shows a change against.
+    pub definition: Value,
+}
+
+impl Default for Lock {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            servers: BTreeMap::new(),
+        }
+    }
+}
+
+/// `None` when the attempt file came over a pipe.
+pub(super) fn path(config: &Config) -> Option<PathBuf> {
+    Some(config.origin.path.as_ref()?.with_file_name("valet.lock"))
+}
+
+impl Lock {
+    /// An absent lock pins nothing. One that cannot be understood is an error, never "no pins".
+    pub(super) fn read(config: &Config) -> Result<Self, Error> {
+        let Some(path) = path(config) else {
+            return Ok(Self::default());
+        };
+        let lock = match fs::read_to_string(&path) {
+            Ok(text) => Self::parse(text.trim_start_matches('\u{feff}')),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(error.to_string()),
+        };
+        lock.map_err(|why| Error::new("invalid_lock", format!("{}: {why}", path.display())))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let damaged = |error| {
+            format!("{error}; restore the file, or delete it and run `mcp-valet check --pin`")
+        };
+        let whole: Value = serde_json::from_str(text).map_err(damaged)?;
+        match whole["version"].as_u64() {
+            Some(version) if version != VERSION => Err(format!(
+                "it has version {version} and this mcp-valet reads version {VERSION}; upgrade mcp-valet"
+            )),
+            _ => serde_json::from_str(text).map_err(damaged),
+        }
+    }
+
+    pub(super) fn pins(&self, slug: &str) -> Option<&Pins> {
+        self.servers.get(slug)
+    }
+
+    pub(super) fn digests(&self, slug: &str) -> Option<BTreeMap<String, String>> {
+        let pins = self.pins(slug)?.iter();
+        Some(
+            pins.map(|(tool, pin)| (tool.clone(), pin.digest.clone()))
+                .collect(),
+        )
+    }
+
+    /// The attempt with every pinned server hosted, since only the gate can hold one to its pins.
+    pub(super) fn enforceable<'a>(&self, config: &'a Config) -> Cow<'a, Config> {
+        let mut config = Cow::Borrowed(config);
+        if !self.servers.is_empty() {
+            for server in &mut config.to_mut().servers {
+                server.needs_hosting |= self.servers.contains_key(&server.slug);
+            }
+        }
+        config
+    }
+
+    /// Replaces one server's pins. The others stay: they may belong to another profile or file.
+    pub(super) fn pin(&mut self, slug: &str, tools: &[Tool]) {
+        let pins = tools.iter().map(|tool| {
+            let pin = Pin {
+                digest: tool.digest.clone(),
+                definition: tool.definition.clone(),
+            };
+            (tool.name.clone(), pin)
+        });
+        self.servers.insert(slug.to_owned(), pins.collect());
+    }
+
+    /// Atomic, and with ordinary permissions, since the file is meant to be committed.
+    pub(super) fn write(&self, path: &Path) -> std::io::Result<()> {
+        let text = serde_json::to_string_pretty(self)? + "\n";
+        let draft = path.with_extension(format!("lock.{}", uuid::Uuid::new_v4().simple()));
+        let written = File::create_new(&draft).and_then(|mut file| {
+            file.write_all(text.as_bytes())?;
+            file.sync_all()?;
+            fs::rename(&draft, path)
+        });
+        if written.is_err() {
+            let _ = fs::remove_file(&draft);
+        }
+        written
+    }
+}
+
+/// One place where a definition differs from its pin. An absent side is null.
+#[derive(Serialize)]
+pub(crate) struct Change {
+    /// Such as `inputSchema.properties.path`.
+    pub at: String,
+    pub pinned: Value,
+    pub now: Value,
+}
+
+pub(super) fn changes(pinned: &Value, now: &Value) -> Vec<Change> {
+    let mut found = Vec::new();
+    let nothing = Value::Object(Default::default());
+    compare(
+        "",
+        if pinned.is_null() { &nothing } else { pinned },
+        now,
+        &mut found,
+    );
+    found
+}
+
+fn compare(at: &str, pinned: &Value, now: &Value, found: &mut Vec<Change>) {
+    if let (Value::Object(before), Value::Object(after)) = (pinned, now) {
+        for key in before
+            .keys()
+            .chain(after.keys().filter(|key| !before.contains_key(*key)))
+        {
+            let at = if at.is_empty() {
+                key.clone()
+            } else {
+                format!("{at}.{key}")
+            };
+            compare(&at, &pinned[key], &now[key], found);
+        }
+    } else if pinned != now {
+        found.push(Change {
+            at: at.to_owned(),
+            pinned: pinned.clone(),
+            now: now.clone(),
+        });
+    }
+}

@@ -1,0 +1,200 @@
+//! The one way out of an attempt for events, notices, audit records and health entries.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::outbox::Outbox;
+use super::{Call, Driver, Error, Event, Log, Options};
+use crate::audit::{AuditLog, CallRecord};
+use crate::health::{self, HealthEntry};
+use crate::secret::{Scrubber, Secret};
+
+/// How long a health log that is locked or slow may hold up the start or the end.
+const HEALTH_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Reporter {
+    pub outbox: Outbox,
+    pub scrubber: Scrubber,
+    audit: Option<AuditLog>,
+    log: Log,
+    call_events: bool,
+    health_jobs: mpsc::UnboundedSender<HealthJob>,
+    health: Mutex<Health>,
+}
+
+enum HealthJob {
+    Record {
+        slug: String,
+        started: bool,
+        at: DateTime<Utc>,
+    },
+    Flush(oneshot::Sender<()>),
+}
+
+/// Changes during start-up become one event, so that a runner's first line is `ready`.
+enum Health {
+    HeldBack(Option<Vec<HealthEntry>>),
+    Flowing,
+}
+
+impl Reporter {
+    /// Without `audit_bytes` no audit log is kept.
+    pub(super) fn new(options: &Options, audit_bytes: Option<u64>) -> Arc<Self> {
+        let log = options.log.clone();
+        let audit = audit_bytes
+            .map(|bytes| AuditLog::open(&options.state_dir, bytes, move |text| log(&text)));
+        let (health_jobs, mut jobs) = mpsc::unbounded_channel();
+        let reporter = Arc::new(Self {
+            outbox: Outbox::default(),
+            scrubber: Scrubber::default(),
+            audit,
+            log: options.log.clone(),
+            call_events: options.driver != Driver::Run,
+            health_jobs,
+            health: Mutex::new(Health::HeldBack(None)),
+        });
+        let (weak, state_dir) = (Arc::downgrade(&reporter), options.state_dir.clone());
+        tokio::spawn(async move {
+            while let (Some(job), Some(reporter)) = (jobs.recv().await, weak.upgrade()) {
+                reporter.do_health(job, state_dir.clone()).await;
+            }
+        });
+        reporter
+    }
+
+    /// From now on `value` is scrubbed from everything that leaves.
+    pub(super) fn protect(&self, name: &str, value: &Secret) {
+        if let Err(too_short) = self.scrubber.add(name, value) {
+            self.notice(&too_short.to_string());
+        }
+    }
+
+    pub(super) fn scrub(&self, text: &str) -> String {
+        self.scrubber.text(text.as_bytes())
+    }
+
+    pub(super) fn scrub_value(&self, value: &Value) -> Value {
+        let scrubbed = self.scrubber.json(value.to_string().into());
+        serde_json::from_slice(&scrubbed).unwrap_or_default()
+    }
+
+    pub(super) fn notice(&self, text: &str) {
+        (self.log)(&self.scrub(text));
+    }
+
+    pub(super) fn note(&self, event: &str, fields: &Value) {
+        if let Some(audit) = &self.audit {
+            audit.note(event, self.scrub_value(fields));
+        }
+    }
+
+    pub(super) fn planned(&self, evidence: &Value) {
+        if let Some(audit) = &self.audit {
+            audit.plan(&self.scrub_value(evidence));
+        }
+    }
+
+    pub(super) fn error(&self, error: Error) {
+        let error = error.scrubbed(&self.scrubber);
+        self.note("error", &serde_json::json!(error));
+        self.outbox.push(Event::Error(error));
+    }
+
+    /// Passes on a whole `message` or `wake` event of the messages server.
+    pub(super) fn relay(&self, event: &Value) {
+        let mut fields = self.scrub_value(event);
+        let kind = fields
+            .as_object_mut()
+            .and_then(|fields| fields.shift_remove("event"));
+        self.outbox.push(match kind {
+            Some(kind) if kind == "wake" => Event::Wake(fields),
+            _ => Event::Message(fields),
+        });
+    }
+
+    pub(super) fn called(&self, record: &CallRecord) {
+        if let Some(audit) = &self.audit {
+            audit.call(record);
+        }
+        if self.call_events {
+            self.outbox.push(Event::Call(Call {
+                server: record.server.to_owned(),
+                method: record.method.to_owned(),
+                tool: record.tool.to_owned(),
+                decision: record.decision,
+                rule: record.rule.to_owned(),
+                approver: record.approver.map(str::to_owned),
+                outcome: record.outcome.as_str(),
+                request_bytes: record.request_bytes,
+                reply_bytes: record.reply_bytes,
+                duration_ms: record.duration_ms,
+            }));
+        }
+    }
+
+    pub(super) fn started(&self, slug: &str, started: bool) {
+        if let Some(audit) = &self.audit {
+            audit.start(slug, started);
+        }
+        let _ = self.health_jobs.send(HealthJob::Record {
+            slug: slug.to_owned(),
+            started,
+            at: Utc::now(),
+        });
+    }
+
+    async fn do_health(&self, job: HealthJob, state_dir: PathBuf) {
+        let recorded = match job {
+            HealthJob::Flush(done) => return done.send(()).unwrap_or(()),
+            HealthJob::Record { slug, started, at } => {
+                spawn_blocking(move || health::record(&state_dir, &slug, started, at)).await
+            }
+        };
+        let Ok(recorded) = recorded else { return };
+        if let Some(warning) = &recorded.warning {
+            self.notice(warning);
+        }
+        match &mut *self.health.lock() {
+            Health::HeldBack(latest) => *latest = Some(recorded.entries),
+            Health::Flowing => self.outbox.push(Event::Health {
+                tool_servers: recorded.entries,
+            }),
+        }
+    }
+
+    /// Returns once every start so far is in the health log.
+    pub(super) async fn flush_health(&self) {
+        let (done, flushed) = oneshot::channel();
+        let _ = self.health_jobs.send(HealthJob::Flush(done));
+        let _ = timeout(HEALTH_PATIENCE, flushed).await;
+    }
+
+    pub(super) fn release_health(&self) {
+        let mut health = self.health.lock();
+        if let Health::HeldBack(Some(tool_servers)) =
+            std::mem::replace(&mut *health, Health::Flowing)
+        {
+            self.outbox.push(Event::Health { tool_servers });
+        }
+    }
+
+    pub(super) async fn close(&self, failure: Option<Error>) {
+        self.flush_health().await;
+        self.release_health();
+        if let Some(error) = failure {
+            self.error(error.fatal());
+        }
+        if let Some(audit) = self.audit.clone() {
+            let _ = spawn_blocking(move || audit.close()).await;
+        }
+        self.outbox.close();
+    }
+}

@@ -1,0 +1,128 @@
+//! Stderr while an attempt runs. A thread does the writing, so a reader that stalls holds up nothing.
+
+use std::convert::Infallible;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use terminal_size::terminal_size_of;
+use tokio::time::{Instant, sleep};
+
+use super::output::{self, Style};
+use crate::text::harmless;
+
+const BACKLOG: usize = 1 << 20;
+const CLEAR_LINE: &str = "\r\x1b[K";
+
+#[derive(Clone, Default)]
+pub(super) struct Notices(Arc<(Mutex<State>, Condvar)>);
+
+#[derive(Default)]
+struct State {
+    unwritten: String,
+    lost: usize,
+    held: bool,
+    writing: bool,
+    progress_shown: bool,
+}
+
+impl Notices {
+    /// For [`Options::log`](crate::Options::log).
+    pub(super) fn log(&self) -> impl Fn(&str) + Send + Sync + 'static {
+        let notices = self.clone();
+        move |text| notices.push(&output::labelled(Style::Warn, "warning: ", text), false)
+    }
+
+    pub(super) fn error(&self, text: &str) {
+        self.push(&output::labelled(Style::Bad, "error: ", text), false);
+    }
+
+    fn push(&self, text: &str, is_progress: bool) {
+        let mut state = self.0.0.lock();
+        if state.unwritten.len() > BACKLOG {
+            state.lost += 1;
+            return;
+        }
+        if std::mem::replace(&mut state.progress_shown, is_progress) {
+            state.unwritten += CLEAR_LINE;
+        }
+        state.unwritten += text;
+        self.wake(&mut state);
+    }
+
+    /// Starts a writer if there is work and none runs.
+    fn wake(&self, state: &mut State) {
+        if !state.writing && !state.held && !state.unwritten.is_empty() {
+            let notices = self.clone();
+            state.writing = thread::Builder::new()
+                .spawn(move || notices.write())
+                .is_ok();
+        }
+    }
+
+    fn write(&self) {
+        let mut state = self.0.0.lock();
+        while !state.held && !state.unwritten.is_empty() {
+            let mut text = std::mem::take(&mut state.unwritten);
+            if let lost @ 1.. = std::mem::take(&mut state.lost) {
+                text += &output::labelled(
+                    Style::Warn,
+                    "warning: ",
+                    &format!("{lost} more warnings were left out"),
+                );
+            }
+            MutexGuard::unlocked(&mut state, || output::to_stderr(&text));
+        }
+        state.writing = false;
+        self.0.1.notify_all();
+    }
+
+    /// Keeps notices back until the next [`flush`](Self::flush), while someone else owns the screen.
+    pub(super) fn hold(&self) {
+        self.flush();
+        self.0.0.lock().held = true;
+    }
+
+    /// Takes the progress line away and writes all that waits, unless stderr is stuck.
+    pub(super) fn flush(&self) {
+        self.0.0.lock().held = false;
+        self.push("", false);
+        let mut state = self.0.0.lock();
+        self.wake(&mut state);
+        self.0
+            .1
+            .wait_while_for(&mut state, |state| state.writing, Duration::from_secs(2));
+    }
+
+    /// On a terminal, keeps one line up to date with what a slow start is waiting for.
+    pub(super) async fn show_progress(&self, awaited: impl Fn() -> Vec<String>) -> Infallible {
+        let began = Instant::now();
+        if !io::stderr().is_terminal()
+            || std::env::var_os("TERM").is_some_and(|term| term == "dumb")
+        {
+            return std::future::pending().await;
+        }
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            let awaited = awaited().join(", ");
+            if !awaited.is_empty() {
+                let line = format!(
+                    "mcp-valet: {} s, waiting for {}",
+                    began.elapsed().as_secs(),
+                    harmless(&awaited)
+                );
+                let width =
+                    terminal_size_of(io::stderr()).map_or(80, |(width, _)| usize::from(width.0));
+                self.push(
+                    &line
+                        .chars()
+                        .take(width.saturating_sub(1))
+                        .collect::<String>(),
+                    true,
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! `run`: a whole attempt around one agent.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::{Instant, sleep_until};
+
+use super::Failure;
+use super::args::{ConfigArg, StateArg};
+use super::notices::Notices;
+use super::runtime::{Signals, block_on, status_of};
+use super::terminal::Terminal;
+use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Stage, tamper};
+use crate::clients::Client;
+use crate::config::Config;
+use crate::process::{self, Child, Cwd, Exit, Io, Keeper, Signal, Spawn};
+
+/// The status of every failure that is ours and not the agent's, as with `env` and `timeout`.
+pub(super) const OWN_FAILURE: u8 = 125;
+/// How long the agent may take to end after SIGTERM or SIGHUP.
+const GRACE: Duration = Duration::from_secs(5);
+
+const EXAMPLES: &str = "\
+Examples:
+  mcp-valet run -- claude -p \"triage the open issues\"
+  mcp-valet run --profile review -- codex
+  mcp-valet run --client claude -- ./my-claude-wrapper
+  mcp-valet run -- mcp-valet call github get_me
+
+Exit status: the agent's; 125 if mcp-valet itself fails; 126 and 127 as in a shell.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Args {
+    #[command(flatten)]
+    config: ConfigArg,
+    #[command(flatten)]
+    state: StateArg,
+    /// Which agent CLI the program is, if its name does not say
+    #[arg(long, value_name = "NAME")]
+    client: Option<Client>,
+    /// The agent's program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let status = (|| {
+        let (config, state_dir) = (args.config.load_sparing_stdin()?, args.state.dir()?);
+        block_on(around(config, &state_dir, args.client, &args.command))
+    })();
+    match status.map_err(|failure| failure.with_status(OWN_FAILURE))? {
+        0 => Ok(()),
+        status => Err(Failure::silent(status)),
+    }
+}
+
+/// Runs `command` as the agent of an attempt, and returns the status to end with.
+pub(super) async fn around(
+    config: Config,
+    state_dir: &Path,
+    client: Option<Client>,
+    command: &[OsString],
+) -> Result<u8, Failure> {
+    let mut run = Run {
+        config: &config,
+        state_dir,
+        signals: Signals::catch()?,
+        terminal: Terminal::open(),
+        notices: Notices::default(),
+    };
+    if let Some(signal) = run.accept_changes().await? {
+        return Ok(status_of(signal));
+    }
+    let mut options =
+        Options::with_keeper(Keeper::current(), state_dir.to_owned()).log(run.notices.log());
+    (options.driver, options.has_terminal) = (Driver::Run, run.terminal.is_some());
+    let attempt = Attempt::start(config.clone(), options);
+    let status = match run.until_ready(&attempt).await {
+        Ok(None) => run.agent(&attempt, client, command).await,
+        Ok(Some(signal)) => Ok(status_of(signal)),
+        Err(failure) => Err(failure),
+    };
+    attempt.stop().await;
+    run.notices.flush();
+    status
+}
+
+struct Run<'a> {
+    config: &'a Config,
+    state_dir: &'a Path,
+    signals: Signals,
+    terminal: Option<Terminal>,
+    notices: Notices,
+}
+
+/// Says which files an agent may have edited.
+pub(super) fn tampered(paths: &[PathBuf]) -> String {
+    let names: Vec<_> = paths
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    format!(
+        "{} changed while an agent was running, so the agent may have changed it",
+        names.join(" and ")
+    )
+}
+
+pub(super) const HOW_TO_ACCEPT: &str = "Review the change, then run `mcp-valet check --accept`.";
+
+impl Run<'_> {
+    /// `Some` if a signal came first.
+    async fn accept_changes(&mut self) -> Result<Option<Signal>, Failure> {
+        let changed = tamper::changed(self.config, self.state_dir);
+        if changed.is_empty() {
+            return Ok(None);
+        }
+        let what = tampered(&changed);
+        let Some(terminal) = &self.terminal else {
+            return Err(Failure::failed(format!("{what}.\n{HOW_TO_ACCEPT}")));
+        };
+        let question = format!("{what}.\nHave you reviewed the change, and do you accept it?");
+        tokio::select! {
+            signal = self.signals.next() => return Ok(Some(signal)),
+            accepted = terminal.confirm(&question) => if !accepted {
+                return Err(Failure::failed(format!("the change was not accepted.\n{HOW_TO_ACCEPT}")));
+            }
+        }
+        tamper::accept(self.config, self.state_dir)
+            .map_err(|error| Failure::failed(format!("cannot record that: {error}")))?;
+        Ok(None)
+    }
+
+    /// `Some` if a signal came first.
+    async fn until_ready(&mut self, attempt: &Attempt) -> Result<Option<Signal>, Failure> {
+        let mut questions = VecDeque::<Confirm>::new();
+        let mut progress = pin!(self.notices.show_progress(|| attempt.awaited()));
+        loop {
+            let shown = questions.pop_front();
+            let mut asking = pin!(async {
+                let (Some(question), Some(terminal)) = (&shown, &self.terminal) else {
+                    return std::future::pending().await;
+                };
+                self.notices.flush();
+                let text = format!(
+                    "{}: {}\nLet the agent use this server?",
+                    question.server, question.rule
+                );
+                // If it timed out meanwhile, the answer is already no.
+                let _ = attempt.answer(question.id, terminal.confirm(&text).await, None);
+            });
+            while shown.is_some() || questions.is_empty() {
+                tokio::select! {
+                    biased;
+                    signal = self.signals.next() => return Ok(Some(signal)),
+                    event = attempt.next_event() => match event {
+                        Some(Event::Ready(_)) => return Ok(None),
+                        Some(Event::Error(error)) if error.fatal => return Err(Failure::failed(error)),
+                        Some(Event::Confirm(question)) => questions.push_back(question),
+                        Some(Event::Withdrawn { id }) if shown.as_ref().is_some_and(|shown| shown.id == id) => {
+                            self.terminal.iter().for_each(|terminal| terminal.say("\n"));
+                            break;
+                        }
+                        Some(Event::Withdrawn { id }) => questions.retain(|question| question.id != id),
+                        Some(_) => {}
+                        None => return Err(Failure::failed("the attempt ended before it was ready")),
+                    },
+                    () = &mut asking => break,
+                    never = &mut progress => match never {},
+                }
+            }
+        }
+    }
+
+    async fn agent(
+        &mut self,
+        attempt: &Attempt,
+        client: Option<Client>,
+        command: &[OsString],
+    ) -> Result<u8, Failure> {
+        let stage = attempt
+            .stage()
+            .ok_or_else(|| Failure::failed("the attempt ended early"))?;
+        let (program, args) = command
+            .split_first()
+            .ok_or_else(|| Failure::usage("name the agent's program after --"))?;
+        let mut spawn = self.spawn_of(&stage, program, args);
+        let warn = self.notices.log();
+        let client = client.or_else(|| Client::recognise(program));
+        // It may own files that the agent reads, so it lives until the agent ends.
+        let launch = client
+            .map(|client| client.launch(&stage.setup(), args))
+            .transpose()
+            .map_err(Failure::failed)?;
+        if let Some(launch) = &launch {
+            launch.warnings.iter().for_each(|warning| warn(warning));
+            spawn.args.clone_from(&launch.args);
+            spawn
+                .env
+                .retain(|(name, _)| launch.env.iter().all(|(set, _)| set != name));
+            spawn.env.extend(launch.env.iter().cloned());
+        }
+        let watch = tamper::Watch::begin(self.config, self.state_dir, &stage.confiner)
+            .inspect_err(|error| {
+                warn(&format!(
+                    "changes to the attempt file will go unnoticed: {error}"
+                ))
+            })
+            .ok();
+
+        // An agent with the terminal on both sides may draw on all of it. Notices then wait for
+        // its end; the audit log has the starts and calls meanwhile.
+        if io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal() {
+            self.notices.hold();
+        } else {
+            self.notices.flush();
+        }
+        let status = match process::spawn(&Keeper::current(), &spawn).await {
+            Ok(mut child) => self.until_exit(&mut child, attempt).await.shell_code(),
+            Err(error) => {
+                self.notices.error(&error.to_string());
+                error.shell_code()
+            }
+        };
+        attempt.note("agent_exit", &json!({"status": status}));
+        let changed = watch.map(tamper::Watch::end).unwrap_or_default();
+        if !changed.is_empty() {
+            warn(&format!("{}.\n{HOW_TO_ACCEPT}", tampered(&changed)));
+        }
+        Ok(status)
+    }
+
+    fn spawn_of(&self, stage: &Stage, program: &OsString, args: &[OsString]) -> Spawn {
+        Spawn {
+            program: program.clone(),
+            args: args.to_vec(),
+            env: stage.env.clone(),
+            cwd: Cwd::Inherit,
+            user: self.config.agent.user.clone(),
+            confinement: stage.confiner.agent(),
+            io: Io::Inherit,
+        }
+    }
+
+    /// Ctrl-C is the agent's to interpret, but SIGTERM and SIGHUP end the attempt.
+    async fn until_exit(&mut self, child: &mut Child, attempt: &Attempt) -> Exit {
+        let mut deadline = None;
+        loop {
+            tokio::select! {
+                exit = child.wait() => return exit,
+                signal = self.signals.next() => {
+                    child.signal(signal);
+                    if matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
+                        deadline = deadline.or(Some(Instant::now() + GRACE));
+                    }
+                }
+                () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() => {
+                    child.kill();
+                    deadline = None;
+                }
+                // Nobody else reads them under `run`.
+                Some(_) = attempt.next_event() => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! `serve`: an attempt for a runner, with events on stdout and operations on stdin.
+
+mod ops;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use super::args::{ConfigArg, StateArg};
+use super::notices::Notices;
+use super::runtime::{Signals, block_on};
+use super::{Failure, output};
+use crate::attempt::{Attempt, Driver, Error, Event, Options};
+use crate::config::Config;
+use crate::process::Keeper;
+
+/// How long `call` events gather before they are written together.
+const GATHER: Duration = Duration::from_millis(4);
+const BATCH_BYTES: usize = 256 << 10;
+/// How long the end waits for a start or an operation to finish, and for a runner to read.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+const EXAMPLES: &str = "\
+Examples:
+  mcp-valet serve -c attempt.json
+  mcp-valet serve -c -          The first line of stdin is the attempt, as JSON
+  mcp-valet serve --no-stdin    As a sidecar, until SIGTERM
+
+Each line of stdout is a JSON event. The end of stdin, or SIGTERM, ends the attempt.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Args {
+    #[command(flatten)]
+    config: ConfigArg,
+    #[command(flatten)]
+    state: StateArg,
+    /// Take no operations, run until a signal, and keep the bearer out of stdout.
+    /// The attempt file must set `bearer`
+    #[arg(long)]
+    no_stdin: bool,
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let loaded = (|| {
+        let config = args.config.load()?;
+        if args.no_stdin && config.bearer.is_none() {
+            return Err(Failure::usage(
+                "with --no-stdin the bearer is not printed, so the agent could not learn it: set `bearer = { file = \"…\" }` in the attempt file",
+            ));
+        }
+        Ok((config, args.state.dir()?))
+    })();
+    let (config, state_dir) = loaded.inspect_err(|failure| {
+        let mut line = Vec::new();
+        append(
+            &mut line,
+            &Event::Error(Error::new("invalid_attempt", failure).fatal()),
+        );
+        let _ = output::print(line);
+    })?;
+    let notices = Notices::default();
+    let mut options = Options::with_keeper(Keeper::current(), state_dir).log(notices.log());
+    if args.no_stdin {
+        options.driver = Driver::Nobody;
+    }
+    let result = block_on(serve(config, options, &notices));
+    notices.flush();
+    result
+}
+
+async fn serve(config: Config, options: Options, notices: &Notices) -> Result<(), Failure> {
+    let mut signals = Signals::catch()?;
+    let (with_runner, longest_line) = (
+        options.driver == Driver::Runner,
+        config.limits.attempt_file_bytes,
+    );
+    let attempt = Arc::new(Attempt::start(config, options));
+    let (replies, replied) = mpsc::unbounded_channel();
+    let (ready, ended) = (watch::Sender::new(false), watch::Sender::new(false));
+
+    let runner_leaves = async {
+        if !with_runner {
+            return std::future::pending().await;
+        }
+        let last_replies = ops::follow_stdin(&attempt, longest_line, replies).await;
+        // A script that closes stdin at once still learns how a quick start went.
+        let settled = async {
+            let _ = last_replies.await;
+            let _ = ready.subscribe().wait_for(|ready| *ready).await;
+        };
+        let _ = timeout(PATIENCE, settled).await;
+    };
+    let control = async {
+        tokio::select! {
+            () = runner_leaves => {}
+            _ = signals.next() => {}
+            () = attempt.ended() => {}
+            never = notices.show_progress(|| attempt.awaited()) => match never {},
+        }
+        attempt.stop().await;
+        ended.send_replace(true);
+    };
+    let mut writer = Writer {
+        batch: Vec::new(),
+        with_runner,
+        ready: &ready,
+        ended: &ended,
+        open: true,
+        failure: None,
+    };
+    tokio::join!(control, writer.pass_on(&attempt, replied));
+    writer.failure.map_or(Ok(()), |message| {
+        notices.error(&message);
+        Err(Failure::silent(1))
+    })
+}
+
+struct Writer<'a> {
+    batch: Vec<u8>,
+    with_runner: bool,
+    ready: &'a watch::Sender<bool>,
+    ended: &'a watch::Sender<bool>,
+    /// False once stdout is closed, or stuck after the end.
+    open: bool,
+    failure: Option<String>,
+}
+
+impl Writer<'_> {
+    async fn pass_on(&mut self, attempt: &Attempt, mut replies: mpsc::UnboundedReceiver<Value>) {
+        let mut backlog = false;
+        loop {
+            tokio::select! {
+                biased;
+                event = attempt.next_event() => {
+                    let Some(event) = event else { break };
+                    let gather = matches!(event, Event::Call(_)) && !backlog;
+                    self.add(event);
+                    if gather {
+                        sleep(GATHER).await;
+                    }
+                }
+                Some(reply) = replies.recv() => append(&mut self.batch, &reply),
+            }
+            while self.batch.len() < BATCH_BYTES
+                && let Some(event) = attempt.try_next_event()
+            {
+                self.add(event);
+            }
+            while self.failure.is_none()
+                && let Ok(reply) = replies.try_recv()
+            {
+                append(&mut self.batch, &reply);
+            }
+            backlog = self.batch.len() >= BATCH_BYTES;
+            self.write().await;
+        }
+    }
+
+    fn add(&mut self, event: Event) {
+        match &event {
+            Event::Ready(_) => drop(self.ready.send_replace(true)),
+            Event::Error(error) if error.fatal => self.failure = Some(error.message.clone()),
+            _ => {}
+        }
+        match event {
+            Event::Ready(_) if !self.with_runner => {
+                append(&mut self.batch, &without_bearer(json!(event)))
+            }
+            event => append(&mut self.batch, &event),
+        }
+    }
+
+    async fn write(&mut self) {
+        let batch = std::mem::take(&mut self.batch);
+        if !self.open {
+            return;
+        }
+        let given_up = async {
+            let _ = self.ended.subscribe().wait_for(|ended| *ended).await;
+            sleep(PATIENCE).await;
+        };
+        self.open = tokio::select! {
+            written = spawn_blocking(move || output::print(batch)) => matches!(written, Ok(Ok(()))),
+            () = given_up => false,
+        };
+    }
+}
+
+/// A sidecar's stdout goes into logs that many can read.
+fn without_bearer(mut ready: Value) -> Value {
+    if let Some(fields) = ready.as_object_mut() {
+        fields.shift_remove("bearer");
+        fields.shift_remove("clients");
+    }
+    ready
+}
+
+fn append(batch: &mut Vec<u8>, line: &impl Serialize) {
+    // Our own types, into memory: this cannot fail.
+    let _ = serde_json::to_writer(&mut *batch, line);
+    batch.push(b'\n');
+}
