@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use nix::unistd::User;
+use crate::process::User;
 
 /// Waits for the end of its stdin, which comes however we end, SIGKILL included. The second try is
 /// for a dying agent that was still writing.
@@ -86,7 +86,7 @@ impl Contents {
                 Entry::Link(target) => symlink(target, path)?,
             }
         }
-        if let Some(user) = user.map(account).transpose()? {
+        if let Some(user) = user.map(User::find).transpose().map_err(io::Error::other)? {
             // The root goes last: until then the user cannot swap anything under our hands.
             for path in self
                 .entries
@@ -94,22 +94,11 @@ impl Contents {
                 .map(|(path, _)| path)
                 .chain([&self.root])
             {
-                lchown(path, Some(user.uid.as_raw()), None)?;
+                lchown(path, Some(user.uid), None)?;
             }
         }
         Ok(scratch)
     }
-}
-
-pub(super) fn account(name: &str) -> io::Result<User> {
-    let by_number = || {
-        name.parse()
-            .ok()
-            .and_then(|uid| User::from_uid(nix::unistd::Uid::from_raw(uid)).ok()?)
-    };
-    User::from_name(name)?
-        .or_else(by_number)
-        .ok_or_else(|| io::Error::other(format!("there is no user {name}")))
 }
 
 /// The folder, which is removed when this is dropped or the process ends.

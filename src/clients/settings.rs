@@ -7,7 +7,8 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::{Setup, scratch};
+use super::Setup;
+use crate::process::User;
 
 const LARGEST_FILE: u64 = 16 << 20;
 
@@ -75,14 +76,14 @@ pub(super) fn agent_can_read(setup: &Setup, real: &Path) -> bool {
         return false;
     }
     let Some(user) = setup.user else { return true };
-    let Ok(user) = scratch::account(user) else {
+    let Ok(user) = User::find(user) else {
         return false;
     };
     let permits = |path: &Path, bit: u32| {
         fs::metadata(path).is_ok_and(|file| {
             let class = match (
-                file.uid() == user.uid.as_raw(),
-                file.gid() == user.gid.as_raw(),
+                file.uid() == user.uid,
+                file.gid() == user.gid,
             ) {
                 (true, _) => 6,
                 (_, true) => 3,

@@ -13,8 +13,8 @@ use super::{SpawnError, Step};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct User {
-    pub(super) uid: u32,
-    pub(super) gid: u32,
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
     name: String,
     #[serde(skip)]
     home: Option<PathBuf>,
