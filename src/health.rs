@@ -1,9 +1,11 @@
 //! The health log: the latest start of each server on this host, shared by all attempts.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
 use chrono::{DateTime, SubsecRound, Utc};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::files;
@@ -67,42 +69,70 @@ pub(crate) fn read(state_dir: &Path) -> Recorded {
     }
 }
 
-/// Adds a start. It is among the returned entries even if it could not be stored.
-pub(crate) fn record(state_dir: &Path, slug: &str, started: bool, at: DateTime<Utc>) -> Recorded {
-    let entry = HealthEntry {
-        slug: slug.to_owned(),
-        started,
-        // Python's times go no finer.
-        last_started_at: at.trunc_subsecs(6),
-    };
-    store(state_dir, &entry).unwrap_or_else(|fault| {
-        let mut entries = read(state_dir).entries;
-        merge(&mut entries, entry);
-        let warning = Some(format!(
-            "{}; starts are not being stored",
-            fault.warning(state_dir)
-        ));
-        Recorded { entries, warning }
-    })
+/// One attempt's way to add to the log.
+#[derive(Clone)]
+pub(crate) struct HealthLog {
+    state_dir: PathBuf,
+    /// Starts that could not be stored. They are still reported, and tried again with the next.
+    unstored: Arc<Mutex<Vec<HealthEntry>>>,
+}
+
+impl HealthLog {
+    pub(crate) fn new(state_dir: &Path) -> Self {
+        Self {
+            state_dir: state_dir.to_owned(),
+            unstored: Arc::default(),
+        }
+    }
+
+    /// Blocks. A run of failures gets one warning.
+    pub(crate) fn record(&self, slug: &str, started: bool, at: DateTime<Utc>) -> Recorded {
+        let entry = HealthEntry {
+            slug: slug.to_owned(),
+            started,
+            // Python's times go no finer.
+            last_started_at: at.trunc_subsecs(6),
+        };
+        let mut unstored = self.unstored.lock();
+        let was_failing = !unstored.is_empty();
+        merge(&mut unstored, &[entry]);
+        match store(&self.state_dir, &unstored) {
+            Ok(recorded) => {
+                unstored.clear();
+                recorded
+            }
+            Err(fault) => {
+                let mut entries = read(&self.state_dir).entries;
+                merge(&mut entries, &unstored);
+                let warning = fault.warning(&self.state_dir) + "; starts are not being stored";
+                Recorded {
+                    entries,
+                    warning: (!was_failing).then_some(warning),
+                }
+            }
+        }
+    }
 }
 
 /// Keeps the latest start per slug, oldest first, and only the newest entries.
-pub(crate) fn merge(entries: &mut Vec<HealthEntry>, entry: HealthEntry) {
+fn merge(entries: &mut Vec<HealthEntry>, new: &[HealthEntry]) {
     // An entry from the future was made before the clock was set back, so it counts as old.
     let now = Utc::now();
     let age = |entry: &HealthEntry| (entry.last_started_at <= now, entry.last_started_at);
-    if !entries
-        .iter()
-        .any(|old| old.slug == entry.slug && age(old) > age(&entry))
-    {
-        entries.retain(|old| old.slug != entry.slug);
-        entries.push(entry);
+    for entry in new {
+        if !entries
+            .iter()
+            .any(|old| old.slug == entry.slug && age(old) > age(entry))
+        {
+            entries.retain(|old| old.slug != entry.slug);
+            entries.push(entry.clone());
+        }
     }
     entries.sort_by_key(age);
     entries.drain(..entries.len().saturating_sub(MOST_ENTRIES));
 }
 
-fn store(state_dir: &Path, entry: &HealthEntry) -> Result<Recorded, Fault> {
+fn store(state_dir: &Path, new: &[HealthEntry]) -> Result<Recorded, Fault> {
     files::private_dir(state_dir)?;
     let _lock = files::lock(&state_dir.join("health.lock"))?;
     let path = state_dir.join(FILE);
@@ -117,7 +147,7 @@ fn store(state_dir: &Path, entry: &HealthEntry) -> Result<Recorded, Fault> {
         }
         Err(fault) => return Err(fault),
     }
-    merge(&mut recorded.entries, entry.clone());
+    merge(&mut recorded.entries, new);
     let stored = Stored {
         version: VERSION,
         tool_servers: recorded.entries.clone(),
@@ -161,11 +191,12 @@ mod tests {
     #[test]
     fn it_keeps_the_latest_start_of_the_newest_servers_in_order() {
         let dir = tempfile::tempdir().unwrap();
+        let log = HealthLog::new(dir.path());
         for n in 0..70 {
-            record(dir.path(), &format!("s{n}"), true, at(n));
+            log.record(&format!("s{n}"), true, at(n));
         }
-        record(dir.path(), "s10", false, at(100));
-        record(dir.path(), "s10", true, at(99));
+        log.record("s10", false, at(100));
+        log.record("s10", true, at(99));
         let entries = read(dir.path()).entries;
         assert_eq!(entries.len(), 64);
         assert_eq!(entries[0].slug, "s6");
@@ -178,8 +209,9 @@ mod tests {
     #[test]
     fn a_clock_that_was_set_back_freezes_nothing() {
         let dir = tempfile::tempdir().unwrap();
-        record(dir.path(), "s", true, Utc::now() + chrono::Days::new(9));
-        let entries = record(dir.path(), "s", false, Utc::now()).entries;
+        let log = HealthLog::new(dir.path());
+        log.record("s", true, Utc::now() + chrono::Days::new(9));
+        let entries = log.record("s", false, Utc::now()).entries;
         assert!(matches!(entries[..], [HealthEntry { started: false, .. }]));
     }
 }

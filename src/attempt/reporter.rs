@@ -1,6 +1,5 @@
 //! The one way out of an attempt for events, notices, audit records and health entries.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use tokio::time::timeout;
 use super::outbox::Outbox;
 use super::{Call, Driver, Error, Event, Log, Options};
 use crate::audit::{AuditLog, CallRecord};
-use crate::health::{self, HealthEntry};
+use crate::health::{HealthEntry, HealthLog};
 use crate::secret::{Scrubber, Secret};
 
 /// How long a health log that is locked or slow may hold up the start or the end.
@@ -61,10 +60,13 @@ impl Reporter {
             health_jobs,
             health: Mutex::new(Health::HeldBack(None)),
         });
-        let (weak, state_dir) = (Arc::downgrade(&reporter), options.state_dir.clone());
+        let (weak, log) = (
+            Arc::downgrade(&reporter),
+            HealthLog::new(&options.state_dir),
+        );
         tokio::spawn(async move {
             while let (Some(job), Some(reporter)) = (jobs.recv().await, weak.upgrade()) {
-                reporter.do_health(job, state_dir.clone()).await;
+                reporter.do_health(job, log.clone()).await;
             }
         });
         reporter
@@ -151,11 +153,11 @@ impl Reporter {
         });
     }
 
-    async fn do_health(&self, job: HealthJob, state_dir: PathBuf) {
+    async fn do_health(&self, job: HealthJob, log: HealthLog) {
         let recorded = match job {
             HealthJob::Flush(done) => return done.send(()).unwrap_or(()),
             HealthJob::Record { slug, started, at } => {
-                spawn_blocking(move || health::record(&state_dir, &slug, started, at)).await
+                spawn_blocking(move || log.record(&slug, started, at)).await
             }
         };
         let Ok(recorded) = recorded else { return };

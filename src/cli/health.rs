@@ -1,12 +1,14 @@
 //! `mcp-valet health`
 
+use std::path::Path;
+
 use chrono::SecondsFormat;
 
 use super::Failure;
 use super::args::StateArg;
 use super::output::{self, Style};
 use super::table::{Cell, Table};
-use crate::health;
+use crate::health::{self, HealthEntry};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  mcp-valet health\n  mcp-valet health --json")]
@@ -19,18 +21,29 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let log = health::read(&args.state.dir()?);
+    let state_dir = args.state.dir()?;
+    if args.json {
+        output::json(&read(&state_dir))
+    } else {
+        print(&state_dir)
+    }
+}
+
+fn read(state_dir: &Path) -> Vec<HealthEntry> {
+    let log = health::read(state_dir);
     if let Some(warning) = &log.warning {
         output::warn(warning);
     }
-    if args.json {
-        return output::json(&log.entries);
-    }
-    if log.entries.is_empty() {
+    log.entries
+}
+
+pub(super) fn print(state_dir: &Path) -> Result<(), Failure> {
+    let entries = read(state_dir);
+    if entries.is_empty() {
         return output::say("No server starts are on record.");
     }
     let mut table = Table::new(["SERVER", "STARTED", "LAST START"]);
-    for entry in log.entries {
+    for entry in entries {
         let (word, style) = if entry.started {
             ("yes", Style::Good)
         } else {

@@ -129,7 +129,9 @@ impl Found {
             // A key kept in a variable often has `\n` for its line ends.
             let inside = Zeroizing::new(inside.replace("\\n", "\n").replace("\\r", ""));
             let lines = inside.lines().filter(|line| !line.contains(':'));
-            let body = lines.flat_map(str::bytes).filter(u8::is_ascii_graphic);
+            let body = lines
+                .flat_map(str::bytes)
+                .filter(|&byte| byte == b'=' || is_base64(byte));
             let body = Zeroizing::new(body.collect::<Vec<u8>>());
             let pieces = body.chunks_exact(KEY_PIECE);
             for piece in pieces
@@ -142,6 +144,11 @@ impl Found {
             }
         }
     }
+}
+
+/// A digit of either alphabet.
+pub(super) fn is_base64(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"+/-_".contains(&byte)
 }
 
 /// Whether a member of a JSON credential, or a URL's parameter, holds key material.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::needle::{self, Needle};
-use super::parts::Part;
+use super::parts::{Part, is_base64};
 use super::sieve::Sieve;
 use super::spelling::{self, Reading, fold};
 
@@ -178,11 +178,10 @@ impl<'a> Search<'a, '_> {
     }
 
     fn found(&mut self, needle: &'a Needle, mut start: usize, mut end: usize) {
-        let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
         // After a backslash or a percent sign, what looks like a digit is part of an escape.
         if needle.shares_first
             && let [before @ .., digit] = &self.text[..start]
-            && is_digit(digit)
+            && is_base64(*digit)
             && !matches!(
                 before,
                 [.., b'\\'] | [.., b'%', _] | [.., b'\\', b'u', _, _, _]
@@ -190,7 +189,7 @@ impl<'a> Search<'a, '_> {
         {
             start -= 1;
         }
-        if needle.shares_last && self.text.get(end).is_some_and(is_digit) {
+        if needle.shares_last && self.text.get(end).copied().is_some_and(is_base64) {
             end += 1;
         }
         let marker = &*needle.marker;

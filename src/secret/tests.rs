@@ -211,6 +211,12 @@ fn key_material_is_hidden_and_what_describes_it_is_not() {
 }
 
 #[test]
+fn a_pem_block_need_not_hold_base64() {
+    let value = format!("-----BEGIN KEY-----{}", "\\".repeat(64));
+    assert!(text(&hiding(&value), &value).starts_with(MARKER));
+}
+
+#[test]
 fn base64_of_json_that_holds_the_secret() {
     let encoded = STANDARD.encode(json!({ "pw": "quo\"te\\and\nline" }).to_string());
     assert!(text(&hiding("quo\"te\\and\nline"), &encoded).contains(MARKER));
