@@ -1,3 +1,8 @@
 //! Tests that drive the real binary, with real processes and sockets.
 
+mod confinement;
+mod hiding;
 mod support;
+mod survivors;
+mod tamper;
+mod terminal;

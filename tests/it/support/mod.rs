@@ -9,6 +9,7 @@
 //! ```
 
 pub mod client;
+pub mod hosts;
 pub mod http;
 pub mod scratch;
 pub mod serve;

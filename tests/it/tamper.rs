@@ -1,0 +1,161 @@
+//! A change to the attempt file or `valet.lock` during a run needs a person's acceptance.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+
+use crate::support::scratch::{Reaped, spawn_piped};
+use crate::support::{Ran, Scratch, assert_contains};
+
+const EDIT: &str = "echo '# edited' >> valet.toml";
+
+fn scratch() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.attempt("[servers.s]\ncommand = '$FIXTURE'\ndefault = 'allow'\n");
+    scratch
+}
+
+fn run(scratch: &Scratch, script: &str) -> Ran {
+    scratch.run(&["run", "--", "sh", "-c", script])
+}
+
+/// An agent that has run the script and waits for its stdin to end.
+fn start(scratch: &Scratch, script: &str) -> Reaped {
+    let script = format!("{script}; echo done; cat");
+    let mut child = spawn_piped(&mut scratch.command(&["run", "--", "sh", "-c", &script]));
+    let mut stdout = BufReader::new(child.0.stdout.as_mut().unwrap()).lines();
+    assert_eq!(stdout.next().unwrap().unwrap(), "done");
+    child
+}
+
+fn finish(mut child: Reaped) {
+    drop(child.0.stdin.take());
+    assert_eq!(child.wait(), Some(0));
+}
+
+#[track_caller]
+fn assert_refused(scratch: &Scratch, file: &str) {
+    let ran = run(scratch, "touch ran").expect_code(125);
+    assert_contains(&ran.stderr, &format!("{file} changed while an agent"));
+    assert_contains(&ran.stderr, "check --accept");
+    assert!(!scratch.path("ran").exists());
+}
+
+fn accept(scratch: &Scratch) {
+    scratch.run(&["check", "--accept"]).expect_code(0);
+}
+
+#[test]
+fn an_edit_stops_every_later_run_until_it_is_accepted() {
+    let scratch = scratch();
+    assert_contains(
+        &run(&scratch, EDIT).expect_code(0).stderr,
+        "valet.toml changed",
+    );
+    assert_refused(&scratch, "valet.toml");
+    scratch.run(&["check"]).expect_code(1);
+    assert_refused(&scratch, "valet.toml");
+    accept(&scratch);
+    run(&scratch, "true").expect_code(0);
+    assert_eq!(
+        fs::read_dir(scratch.state_dir().join("watched"))
+            .unwrap()
+            .count(),
+        0
+    );
+}
+
+#[test]
+fn an_edit_between_runs_or_one_that_is_undone_needs_nothing() {
+    let scratch = scratch();
+    run(&scratch, "true").expect_code(0);
+    let text = fs::read_to_string(scratch.path("valet.toml")).unwrap() + "# the owner's\n";
+    scratch.write("valet.toml", &text);
+    run(&scratch, EDIT).expect_code(0);
+    scratch.write("valet.toml", &text);
+    run(&scratch, "true").expect_code(0);
+}
+
+#[test]
+fn removing_the_lock_or_swapping_the_file_for_a_link_is_noticed() {
+    let scratch = scratch();
+    scratch.run(&["check", "--pin"]).expect_code(0);
+    run(&scratch, "rm valet.lock").expect_code(0);
+    assert_refused(&scratch, "valet.lock");
+    accept(&scratch);
+    run(
+        &scratch,
+        &format!("mv valet.toml other; ln -s other valet.toml; {EDIT}"),
+    )
+    .expect_code(0);
+    assert_refused(&scratch, "valet.toml");
+}
+
+#[test]
+fn a_pipe_in_place_of_the_lock_hangs_nothing() {
+    let scratch = scratch();
+    run(&scratch, "mkfifo valet.lock").expect_code(0);
+    assert_refused(&scratch, "valet.lock");
+}
+
+#[test]
+fn an_edit_is_noticed_after_sigkill() {
+    let scratch = scratch();
+    drop(start(&scratch, "true"));
+    drop(start(&scratch, EDIT));
+    assert_refused(&scratch, "valet.toml");
+}
+
+#[test]
+fn an_edit_by_a_server_as_it_ends_is_noticed() {
+    let scratch = Scratch::new();
+    scratch.attempt(&format!(
+        "[servers.s]\ncommand = 'sh'\nargs = ['-c', \"$FIXTURE; {EDIT}\"]\ndefault = 'allow'\n"
+    ));
+    run(&scratch, "true").expect_code(0);
+    assert_refused(&scratch, "valet.toml");
+}
+
+#[test]
+fn runs_at_once_do_not_clear_each_other() {
+    let scratch = scratch();
+    let bystander = start(&scratch, "true");
+    run(&scratch, "true").expect_code(0);
+    let editor = start(&scratch, EDIT);
+    assert_refused(&scratch, "valet.toml");
+    finish(bystander);
+    assert_refused(&scratch, "valet.toml");
+
+    // An acceptance covers what has happened, and not what a live agent does next.
+    accept(&scratch);
+    run(&scratch, "true").expect_code(0);
+    let text = fs::read_to_string(scratch.path("valet.toml")).unwrap();
+    scratch.write("valet.toml", text + "# again\n");
+    finish(editor);
+    assert_refused(&scratch, "valet.toml");
+}
+
+#[cfg(target_os = "linux")]
+mod confined {
+    use super::*;
+    use crate::support::hosts::{Site, on_hosts};
+
+    on_hosts!(the_agent_cannot_accept_its_own_edit: hiding);
+    fn the_agent_cannot_accept_its_own_edit(site: Site) {
+        site.attempt("");
+        let script =
+            format!("{EDIT}; $VALET check --accept; rm -rf $ROOT/state; mv $ROOT/state $ROOT/x");
+        Ran::of(&mut site.agent(&script), "");
+        let ran = Ran::of(&mut site.agent("true"), "").expect_code(125);
+        assert_contains(&ran.stderr, "valet.toml changed");
+    }
+
+    on_hosts!(a_hidden_file_moved_from_a_nested_namespace_stays_hidden_and_is_noticed: hiding);
+    fn a_hidden_file_moved_from_a_nested_namespace_stays_hidden_and_is_noticed(site: Site) {
+        site.scratch.write("keys/token", "secret");
+        site.attempt("agent.hide = ['keys/token']");
+        let mut agent = site.agent("$FIXTURE smuggle keys loot && cat loot/token");
+        assert_eq!(Ran::of(&mut agent, "").expect_code(0).stdout, "");
+        let ran = Ran::of(&mut site.agent("cat loot/token"), "").expect_code(125);
+        assert_contains(&ran.stderr, "keys/token changed");
+    }
+}
