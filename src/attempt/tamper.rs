@@ -113,7 +113,7 @@ impl Watch {
         Ok(watch)
     }
 
-    /// Call it once the agent and all that it started are gone. Returns what has changed.
+    /// Call it once the agent and the servers are gone. Returns what has changed.
     pub(crate) fn end(self) -> Vec<PathBuf> {
         // From a mount namespace of its own, an agent can rename what it cannot read.
         let moved = self.hidden.into_iter().filter(|(path, file)| {

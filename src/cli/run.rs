@@ -73,6 +73,7 @@ pub(super) async fn around(
         signals: Signals::catch()?,
         terminal: Terminal::open(),
         notices: Notices::default(),
+        watch: None,
     };
     if let Some(signal) = run.accept_changes().await? {
         return Ok(status_of(signal));
@@ -87,6 +88,11 @@ pub(super) async fn around(
         Err(failure) => Err(failure),
     };
     attempt.stop().await;
+    // Only now, since a server may still have been writing on the agent's behalf.
+    let changed = run.watch.map(tamper::Watch::end).unwrap_or_default();
+    if !changed.is_empty() {
+        run.notices.log()(&format!("{}.\n{HOW_TO_ACCEPT}", tampered(&changed)));
+    }
     run.notices.flush();
     status
 }
@@ -97,6 +103,7 @@ struct Run<'a> {
     signals: Signals,
     terminal: Option<Terminal>,
     notices: Notices,
+    watch: Option<tamper::Watch>,
 }
 
 /// Says which files an agent may have edited.
@@ -205,7 +212,7 @@ impl Run<'_> {
                 .retain(|(name, _)| launch.env.iter().all(|(set, _)| set != name));
             spawn.env.extend(launch.env.iter().cloned());
         }
-        let watch = tamper::Watch::begin(self.config, self.state_dir, &stage.confiner)
+        self.watch = tamper::Watch::begin(self.config, self.state_dir, &stage.confiner)
             .inspect_err(|error| {
                 warn(&format!(
                     "changes to the attempt file will go unnoticed: {error}"
@@ -228,10 +235,6 @@ impl Run<'_> {
             }
         };
         attempt.note("agent_exit", &json!({"status": status}));
-        let changed = watch.map(tamper::Watch::end).unwrap_or_default();
-        if !changed.is_empty() {
-            warn(&format!("{}.\n{HOW_TO_ACCEPT}", tampered(&changed)));
-        }
         Ok(status)
     }
 

@@ -43,6 +43,8 @@ fn is_daemon(pid: u32) -> bool {
 
 impl Running {
     fn start(site: &Site, isolation: &str) -> Self {
+        // Or a run that was killed would make the new file count as the agent's edit.
+        let _ = fs::remove_dir_all(site.scratch.state_dir());
         site.attempt(&ATTEMPT.replace("$ISOLATION", isolation));
         let script = "echo \"$MCP_VALET_SERVERS\" >servers; $FIXTURE daemon $ROOT; exec cat";
         let valet = spawn_piped(site.agent(script).process_group(0));

@@ -297,8 +297,8 @@ impl Stage {
         }
         let empty = self.item(if target.is_dir() { "folder" } else { "file" });
         match bind(&empty, target, MsFlags::empty()) {
-            // It is inside a folder that is covered, or has just gone.
-            Err(Errno::ENOENT) => Ok(()),
+            // It is inside a folder that is covered, or has just changed and will be seen again.
+            Err(Errno::ENOENT | Errno::ENOTDIR) => Ok(()),
             done => done,
         }
     }

@@ -71,7 +71,10 @@ impl Site {
     /// For tests that need a second user.
     pub fn of_real_root() -> Option<Self> {
         if !is_root() {
-            cannot_run("it needs root");
+            // CI runs the tests as root, and then again as a plain user.
+            if std::env::var_os("ROOT_TESTS_HAVE_RUN").is_none() {
+                cannot_run("it needs root");
+            }
             return None;
         }
         let site = Self::new(Host::Root)?;
