@@ -81,10 +81,7 @@ pub(super) fn agent_can_read(setup: &Setup, real: &Path) -> bool {
     };
     let permits = |path: &Path, bit: u32| {
         fs::metadata(path).is_ok_and(|file| {
-            let class = match (
-                file.uid() == user.uid,
-                file.gid() == user.gid,
-            ) {
+            let class = match (file.uid() == user.uid, file.gid() == user.gid) {
                 (true, _) => 6,
                 (_, true) => 3,
                 _ => 0,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::needle::{self, Needle};
 use super::parts::{Part, is_base64};
 use super::sieve::Sieve;
-use super::spelling::{self, Reading, fold};
+use super::spelling::{self, Reading, fold, is_plain};
 
 /// How much white space may lie between two lines of base64. A blank counts as one.
 const WIDEST_GAP: usize = 192;
@@ -84,25 +84,49 @@ impl Index {
         for stretch in suspects {
             at = at.max(stretch.start);
             while at < stretch.end {
-                at = if self.could_open(&text[at..]) {
-                    search.from(at, [plain, wrapping])
-                } else {
-                    at + 1
+                at = match text[at..] {
+                    [first, second, ..]
+                        if is_plain(first) && is_plain(second) && !self.opens(first, second) =>
+                    {
+                        at + 1
+                    }
+                    _ => spelling::read(text, at, |reading| {
+                        if self.could_open(text, reading) {
+                            search.from(at, reading, [plain, wrapping]);
+                        }
+                    }),
                 };
             }
         }
         apart(search.spans)
     }
 
-    fn could_open(&self, text: &[u8]) -> bool {
-        match *text {
-            [b'\\' | b'%', ..] | [_, b'\\' | b'%' | ..=b' ', ..] => true,
-            [first, second, ..] => {
-                let (word, bit) = opening(fold(first), fold(second));
-                self.openings[word] & bit != 0
-            }
-            _ => false,
+    /// Looks one character ahead, which is much cheaper than entering the tries.
+    fn could_open(&self, text: &[u8], reading: Reading) -> bool {
+        let first = match *reading.bytes(&mut [0; 4]) {
+            [] => return false,
+            [first] => first,
+            [first, second, ..] => return self.opens(first, second),
+        };
+        let (word, _) = opening(fold(first), 0);
+        if self.openings[word..word + 256 / 64] == [0; 4] {
+            return false;
         }
+        let mut could = false;
+        spelling::read(text, reading.end, |next| {
+            could |= next.is_line_end()
+                || next.is_blank()
+                || next
+                    .bytes(&mut [0; 4])
+                    .first()
+                    .is_some_and(|&second| self.opens(first, second));
+        });
+        could
+    }
+
+    fn opens(&self, first: u8, second: u8) -> bool {
+        let (word, bit) = opening(fold(first), fold(second));
+        self.openings[word] & bit != 0
     }
 }
 
@@ -118,26 +142,35 @@ struct Search<'a, 't> {
 }
 
 impl<'a> Search<'a, '_> {
-    /// Finds the needles that start at `origin`, and returns the next place to try.
-    fn from(&mut self, origin: usize, tries: [&'a [Needle]; 2]) -> usize {
-        let next = spelling::read(self.text, origin, |reading| {
-            for needles in tries {
-                let trail = Trail {
-                    needles,
-                    depth: 0,
-                    start: reading.start,
-                    at: origin,
-                    gap: 0,
-                };
-                self.step(origin, trail, reading);
+    /// Finds the needles that start with `first`, which was read at `origin`.
+    fn from(&mut self, origin: usize, first: Reading, tries: [&'a [Needle]; 2]) {
+        for needles in tries {
+            let trail = Trail {
+                needles,
+                depth: 0,
+                start: first.start,
+                at: origin,
+                gap: 0,
+            };
+            self.step(origin, trail, first);
+        }
+        while let Some(mut trail) = self.trails.pop() {
+            // With one needle left, plain text is simply compared, up to the needle's last byte.
+            if let [only] = trail.needles {
+                let pairs = self.text[trail.at..]
+                    .iter()
+                    .zip(&only.folded[trail.depth..only.folded.len() - 1]);
+                let same = pairs
+                    .take_while(|(byte, wanted)| byte == wanted && is_plain(**byte))
+                    .count();
+                if same > 0 {
+                    (trail.at, trail.depth, trail.gap) = (trail.at + same, trail.depth + same, 0);
+                }
             }
-        });
-        while let Some(trail) = self.trails.pop() {
             spelling::read(self.text, trail.at, |reading| {
                 self.step(origin, trail, reading)
             });
         }
-        next
     }
 
     fn step(&mut self, origin: usize, mut trail: Trail<'a>, reading: Reading) {

@@ -12,6 +12,7 @@ use memchr::memmem::Finder;
 use zeroize::Zeroizing;
 
 use super::needle::Needle;
+use super::spelling::HEX;
 
 const SAMPLE: usize = 4;
 const LONGEST_ANCHOR: usize = 12;
@@ -28,8 +29,8 @@ pub(super) struct Sieve {
     anchors: Vec<Zeroizing<Vec<u8>>>,
     /// Sorted: each sample that can be drawn from an anchor, the anchor, and the offset in it.
     samples: Zeroizing<Vec<(u32, usize, usize)>>,
-    /// A bit for the hash of each of `samples`. The length is a power of two.
-    hashes: Vec<u64>,
+    /// A bit for the hash of each of `samples`.
+    hashes: Box<[u8; 1 << 16]>,
     stride: usize,
     /// The bytes whose escapes could hide an anchor.
     telling: [bool; 256],
@@ -59,7 +60,7 @@ impl Sieve {
             (byte as u8).is_ascii_alphanumeric() || b"%\\".contains(&(byte as u8))
         });
         let mut samples = Zeroizing::new(Vec::with_capacity(anchors.len() * stride));
-        let mut hashes = vec![0; samples.capacity().next_power_of_two().max(256)];
+        let mut hashes = Box::new([0; 1 << 16]);
         for (index, anchor) in anchors.iter().enumerate() {
             anchor
                 .iter()
@@ -67,8 +68,8 @@ impl Sieve {
             for (offset, bytes) in anchor.array_windows().take(stride).enumerate() {
                 let sample = u32::from_le_bytes(*bytes);
                 samples.push((sample, index, offset));
-                let (word, bit) = slot(sample, hashes.len());
-                hashes[word] |= bit;
+                let (byte, bit) = slot(sample);
+                hashes[byte] |= bit;
             }
         }
         samples.sort_unstable();
@@ -120,41 +121,65 @@ impl Sieve {
 
     /// The loop that nearly all of the time is spent in.
     fn next_hit(&self, text: &[u8], mut at: usize) -> Option<(usize, u32)> {
-        let hashes = &self.hashes[..];
-        while let Some(&[a, b, c, d]) = text.get(at..at + SAMPLE) {
-            let sample = u32::from_le_bytes([a, b, c, d]);
-            let (word, bit) = slot(sample, hashes.len());
-            if hashes[word] & bit != 0 {
+        let (hashes, stride) = (&*self.hashes, self.stride);
+        let last = text.len().checked_sub(SAMPLE)?;
+        while at <= last {
+            let sample = u32::from_le_bytes(*text.get(at..)?.first_chunk()?);
+            let (byte, bit) = slot(sample);
+            if hashes[byte] != 0 && hashes[byte] & bit != 0 {
                 return Some((at, sample));
             }
-            at += self.stride;
+            at += stride;
         }
         None
     }
 
     fn find_escapes(&self, text: &[u8], mark: &mut impl FnMut(usize)) {
-        let tells = |at: usize| {
-            let digit = |at: usize| char::from(*text.get(at)?).to_digit(16);
-            let byte = digit(at).zip(digit(at + 1));
-            byte.is_some_and(|(high, low)| self.telling[(high * 16 + low) as usize])
+        let tells = |high: u8, low: u8| {
+            let (high, low) = (HEX[usize::from(high)], HEX[usize::from(low)]);
+            high | low < 16 && self.telling[usize::from(high << 4 | low)]
         };
-        let percents = memchr::memchr_iter(b'%', text);
-        percents.filter(|at| tells(at + 1)).for_each(&mut *mark);
+        let percent = |text: &[u8]| memchr::memchr(b'%', text);
+        by_block(text, mark, percent, |&[c, high, low]| {
+            c == b'%' && tells(high, low)
+        });
         if self.beyond_ascii {
-            ANY_UNICODE.find_iter(text).for_each(&mut *mark);
+            by_block(text, mark, |text| ANY_UNICODE.find(text), |&[_]| true);
         } else {
-            let escapes = LOW_UNICODE.find_iter(text);
-            escapes.filter(|at| tells(at + 4)).for_each(&mut *mark);
+            let is_telling =
+                |&[a, b, c, d, high, low]: &[u8; 6]| [a, b, c, d] == *br"\u00" && tells(high, low);
+            by_block(text, mark, |text| LOW_UNICODE.find(text), is_telling);
         }
         if self.telling[usize::from(b'/')] {
-            SLASH.find_iter(text).for_each(mark);
+            by_block(text, mark, |text| SLASH.find(text), |&[_]| true);
         }
     }
 }
 
-fn slot(sample: u32, words: usize) -> (usize, u64) {
-    let hash = u64::from(sample).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    ((hash >> 32) as usize & (words - 1), 1 << (hash >> 58))
+/// Skips to the next escape, then looks through the rest of its block in a plain loop, which is
+/// quicker where escapes are dense.
+fn by_block<const N: usize>(
+    text: &[u8],
+    mark: &mut impl FnMut(usize),
+    find: impl Fn(&[u8]) -> Option<usize>,
+    is_telling: impl Fn(&[u8; N]) -> bool,
+) {
+    let mut at = 0;
+    while let Some(ahead) = text.get(at..).and_then(&find) {
+        let start = at + ahead;
+        at = (start / BLOCK + 1) * BLOCK;
+        if text[start..text.len().min(at + N - 1)]
+            .array_windows()
+            .any(&is_telling)
+        {
+            mark(start);
+        }
+    }
+}
+
+fn slot(sample: u32) -> (usize, u8) {
+    let hash = sample.wrapping_mul(0x9e37_79b1);
+    ((hash >> 16) as usize, 1 << (hash >> 13 & 7))
 }
 
 /// Where `count` anchors fit side by side.

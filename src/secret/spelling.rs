@@ -7,6 +7,23 @@
 /// How many times over the digits of an escape may themselves be escaped.
 const DIGIT_DEPTH: u8 = 4;
 
+/// The value of each hexadecimal digit, and more than 15 for other bytes.
+pub(super) static HEX: [u8; 256] = {
+    let (mut values, mut value) = ([u8::MAX; 256], 0);
+    while value < 16 {
+        let digit = b"0123456789abcdef"[value as usize];
+        values[digit as usize] = value;
+        values[digit.to_ascii_uppercase() as usize] = value;
+        value += 1;
+    }
+    values
+};
+
+/// Whether the byte can only be itself: it opens no escape and no gap between lines.
+pub(super) fn is_plain(byte: u8) -> bool {
+    byte > b' ' && byte != b'\\' && byte != b'%'
+}
+
 /// Maps the bytes that may stand for each other to one of them.
 pub(super) fn fold(byte: u8) -> u8 {
     match byte {
@@ -127,7 +144,7 @@ fn digits(text: &[u8], mut at: usize, count: usize, depth: u8) -> Option<(u32, u
             b'\\' | b'%' => deepest(text, at, depth).map(|digit| (digit.value, digit.end))?,
             byte => (byte.into(), at + 1),
         };
-        number = number * 16 + char::from_u32(value)?.to_digit(16)?;
+        number = number * 16 + u32::from(*HEX.get(value as usize).filter(|&&digit| digit < 16)?);
         at = end;
     }
     Some((number, at))
