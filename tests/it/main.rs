@@ -2,6 +2,7 @@
 
 mod confinement;
 mod hiding;
+mod stores;
 mod support;
 mod survivors;
 mod tamper;
