@@ -9,10 +9,12 @@ mod call;
 mod check;
 mod failure;
 mod health;
+mod init;
 mod manual;
 mod messages;
 mod notices;
 mod output;
+mod plan;
 mod run;
 mod runtime;
 mod serve;
@@ -55,6 +57,10 @@ enum Command {
     Call(call::Args),
     /// Wait for calls that need approval, and answer them
     Approve(approve::Args),
+    /// Write valet.toml from your MCP clients' configs
+    Init(init::Args),
+    /// Show what the attempt file grants, and why
+    Plan(plan::Args),
     /// Show the latest start of each server on this host
     Health(health::Args),
     /// Show what an attempt was granted and what it called
@@ -85,6 +91,8 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Call(args) => call::run(args),
         Command::Approve(args) => approve::run(args),
+        Command::Init(args) => init::run(args),
+        Command::Plan(args) => plan::run(args),
         Command::Health(args) => health::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Messages(args) => messages::run(args),

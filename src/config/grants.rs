@@ -41,7 +41,7 @@ pub(crate) enum Risk {
 }
 
 impl Risk {
-    pub(super) const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Destructive, Self::External];
+    pub(crate) const ALL: [Self; 4] = [Self::Write, Self::Read, Self::Destructive, Self::External];
 
     pub(crate) fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|risk| risk.as_str() == name)

@@ -31,7 +31,7 @@ pub(crate) use model::*;
 pub(crate) use template::{Part, Template};
 use tree::Node;
 pub(crate) use tree::decode;
-pub(crate) use values::{is_loopback, is_slug};
+pub(crate) use values::{is_loopback, is_own_header, is_slug};
 use zeroize::Zeroizing;
 
 use crate::text::{harmless, sha256};

@@ -53,12 +53,14 @@ pub(super) fn variable(name: &str, key: &Key) -> Result<(), Problem> {
     Ok(())
 }
 
+pub(crate) fn is_own_header(name: &str) -> bool {
+    OWN_HEADERS.iter().any(|own| own.eq_ignore_ascii_case(name))
+}
+
 pub(super) fn header_name(name: &str, key: &Key) -> Result<(), Problem> {
     match hyper::header::HeaderName::from_bytes(name.as_bytes()) {
         Err(_) => key.refuse("this is not a header name; use letters, digits and -"),
-        Ok(name) if OWN_HEADERS.contains(&name.as_str()) => {
-            key.refuse("mcp-valet sets this header itself; remove it")
-        }
+        Ok(_) if is_own_header(name) => key.refuse("mcp-valet sets this header itself; remove it"),
         Ok(_) => Ok(()),
     }
 }

@@ -8,6 +8,8 @@ mod link;
 mod pattern;
 mod policy;
 mod rules;
+#[cfg(test)]
+mod tests;
 mod uri;
 
 use std::collections::HashSet;

@@ -48,24 +48,13 @@ impl Hints {
         }
     }
 
-    /// One for each risk class.
-    fn samples() -> [Self; 4] {
-        let none = Self::default();
-        [
-            none,
-            Self {
-                read_only: true,
-                ..none
-            },
-            Self {
-                open_world: true,
-                ..none
-            },
-            Self {
-                destructive: true,
-                ..none
-            },
-        ]
+    /// The annotations that put a tool in this class.
+    pub(crate) fn of(class: Risk) -> Self {
+        Self {
+            read_only: class == Risk::Read,
+            destructive: class == Risk::Destructive,
+            open_world: class == Risk::External,
+        }
     }
 }
 
@@ -295,7 +284,7 @@ impl Policy {
 
     /// What a tool of this name gets in each risk class.
     fn outcomes<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Rule> {
-        Hints::samples().into_iter().map(move |hints| {
+        Risk::ALL.map(Hints::of).into_iter().map(move |hints| {
             self.file
                 .tool(&self.grants, name, hints, self.file.class(name, hints))
         })

@@ -2,6 +2,8 @@
 
 mod confinement;
 mod hiding;
+mod init;
+mod plan;
 mod stores;
 mod support;
 mod survivors;

@@ -1,0 +1,207 @@
+//! The attempt file that `init` is putting together.
+
+use std::path::PathBuf;
+
+use super::convert::{Converter, Found};
+use super::find::{ClientFile, Entry};
+use super::secrets::{Secrets, unique};
+use crate::config::{Config, is_slug};
+use crate::text::harmless;
+
+const HEAD: &str = "\
+# Which MCP servers an agent gets, and what it may call.
+# Tools that a server marks read-only (\"risk:read\") are allowed; the rest need your yes.
+# Add names or patterns to `allow` and `deny`. `mcp-valet check` lists every tool.
+";
+
+/// Names that one of the agent CLIs silently drops.
+const DROPPED: [&str; 3] = ["workspace", "computer-use", "codex_apps"];
+
+pub(super) struct Draft {
+    base: PathBuf,
+    pub secrets: Secrets,
+    pub servers: Vec<Server>,
+    /// Each server that could not be carried over, and why.
+    pub left_out: Vec<String>,
+    /// Each file that holds literal secrets, and where.
+    pub holders: Vec<(String, Vec<String>)>,
+}
+
+pub(super) struct Server {
+    pub slug: String,
+    pub from: String,
+    /// Its name in that file.
+    name: String,
+    found: Found,
+}
+
+impl Draft {
+    pub(super) fn new(base: PathBuf) -> Self {
+        Self {
+            base,
+            secrets: Secrets::default(),
+            servers: Vec::new(),
+            left_out: Vec::new(),
+            holders: Vec::new(),
+        }
+    }
+
+    pub(super) fn add(&mut self, file: &ClientFile) {
+        let mut literals = Vec::new();
+        for entry in file.entries() {
+            let places = self.add_server(file, &entry);
+            literals.extend(
+                places
+                    .iter()
+                    .map(|place| format!("{}: {place}", entry.name)),
+            );
+        }
+        if !literals.is_empty() {
+            self.holders.push((file.name.clone(), literals));
+        }
+    }
+
+    /// Returns where it has literal secrets, whether or not it is carried over.
+    fn add_server(&mut self, file: &ClientFile, entry: &Entry<'_>) -> Vec<String> {
+        let slug = slug(entry.name);
+        let mut secrets = self.secrets.clone();
+        let converter = Converter {
+            file,
+            slug: &slug,
+            from: entry.keys,
+            base: &self.base,
+            secrets: &mut secrets,
+            found: Found::default(),
+        };
+        let mut found = converter.convert();
+        let literals = std::mem::take(&mut found.literals);
+        // People give each of their clients the same server.
+        let is_copy = |known: &Server| {
+            known.name.eq_ignore_ascii_case(entry.name)
+                && ["command", "args", "url"]
+                    .iter()
+                    .all(|key| known.found.keys.get(*key) == found.keys.get(*key))
+        };
+        if !entry.applies || self.servers.iter().any(is_copy) {
+            return literals;
+        }
+        let server = Server {
+            slug: unique(&slug, '-', |slug| {
+                self.servers.iter().any(|known| known.slug == slug)
+            }),
+            from: file.name.clone(),
+            name: entry.name.to_owned(),
+            found,
+        };
+        match server
+            .found
+            .obstacle
+            .clone()
+            .or_else(|| fault(&secrets, &server))
+        {
+            Some(why) => self
+                .left_out
+                .push(format!("{:?} in {}: {why}", entry.name, file.name)),
+            None => {
+                self.secrets = secrets;
+                self.servers.push(server);
+            }
+        }
+        literals
+    }
+
+    pub(super) fn text(&self) -> String {
+        let mut text = format!("{HEAD}{}", secrets_text(&self.secrets));
+        text.extend(self.servers.iter().map(Server::text));
+        if !self.left_out.is_empty() {
+            text.push('\n');
+            text.extend(
+                self.left_out
+                    .iter()
+                    .map(|why| comment(&format!("Left out {why}."))),
+            );
+        }
+        text
+    }
+}
+
+impl Server {
+    fn text(&self) -> String {
+        let renamed = if self.name == self.slug {
+            String::new()
+        } else {
+            format!(", where it is {:?}", self.name)
+        };
+        let mut text = format!("\n{}", comment(&format!("From {}{renamed}.", self.from)));
+        text.extend(self.found.notes.iter().map(|note| comment(note)));
+        text += &format!("[servers.{}]\n", self.slug);
+        for (key, value) in &self.found.keys {
+            match value.as_table().filter(|table| table.len() > 1) {
+                Some(table) => text.extend(table.iter().map(|(name, value)| {
+                    let name = if is_slug(name) {
+                        name.clone()
+                    } else {
+                        quoted(name)
+                    };
+                    format!("{key}.{name} = {value}\n")
+                })),
+                None => text += &format!("{key} = {value}\n"),
+            }
+        }
+        text
+    }
+}
+
+fn secrets_text(secrets: &Secrets) -> String {
+    if secrets.0.is_empty() {
+        return String::new();
+    }
+    let mut text = "\n# A source can also be { file = \"PATH\" } or { command = [\"gh\", \"auth\", \"token\"] }.\n[secrets]\n".to_owned();
+    for wanted in &secrets.0 {
+        text += &format!(
+            "{} = {{ {} = {} }}\n",
+            wanted.name,
+            wanted.source.0,
+            quoted(&wanted.source.1)
+        );
+    }
+    text
+}
+
+/// What the attempt file's own checks say of a server, so that `init` never writes a file that fails them.
+fn fault(secrets: &Secrets, server: &Server) -> Option<String> {
+    let text = secrets_text(secrets) + &server.text();
+    let error = Config::parse("", text.as_bytes(), None).err()?.to_string();
+    Some(
+        error
+            .split_once(": ")
+            .map_or(error.as_str(), |(_position, why)| why)
+            .to_owned(),
+    )
+}
+
+fn quoted(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}
+
+/// A line break in a name must not end the comment.
+fn comment(text: &str) -> String {
+    format!("# {}\n", harmless(text))
+}
+
+/// A slug that every agent CLI accepts, with room for a number after it.
+fn slug(name: &str) -> String {
+    let words = name
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .flat_map(|word| word.split("__"));
+    let mut slug = words
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join("-");
+    slug.truncate(56);
+    match slug.as_str() {
+        "" => "server".into(),
+        name if DROPPED.contains(&name) => format!("{name}-mcp"),
+        _ => slug,
+    }
+}

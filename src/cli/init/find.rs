@@ -1,0 +1,182 @@
+//! Where the clients keep their MCP servers, and reading those files as people save them.
+
+use std::env;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::config::decode;
+
+/// Claude Code's file also holds its history, which can be large.
+const MAX_BYTES: u64 = 128 << 20;
+
+/// The clients' files for this folder, then for this user. Most will not exist.
+pub(super) fn usual_places() -> Vec<PathBuf> {
+    let mut places: Vec<PathBuf> = [
+        ".mcp.json",
+        ".cursor/mcp.json",
+        ".vscode/mcp.json",
+        ".vscode/settings.json",
+        ".codex/config.toml",
+        ".gemini/settings.json",
+        "opencode.json",
+        "opencode.jsonc",
+        ".opencode/opencode.json",
+        ".opencode/opencode.jsonc",
+    ]
+    .map(PathBuf::from)
+    .into();
+    let Some(home) = env::home_dir() else {
+        return places;
+    };
+    let folder = |variable: &str, usual: PathBuf| {
+        env::var_os(variable)
+            .filter(|value| !value.is_empty())
+            .map_or(usual, PathBuf::from)
+    };
+    let xdg = folder("XDG_CONFIG_HOME", home.join(".config"));
+    places.extend([
+        folder("CLAUDE_CONFIG_DIR", home.clone()).join(".claude.json"),
+        home.join(".cursor/mcp.json"),
+        folder("CODEX_HOME", home.join(".codex")).join("config.toml"),
+        home.join(".gemini/settings.json"),
+        xdg.join("opencode/opencode.json"),
+        xdg.join("opencode/opencode.jsonc"),
+    ]);
+    for apps in [xdg, home.join("Library/Application Support")] {
+        let files = [
+            "Claude/claude_desktop_config.json",
+            "Code/User/mcp.json",
+            "Code/User/settings.json",
+        ];
+        places.extend(files.map(|file| apps.join(file)));
+    }
+    places
+}
+
+/// One client's config.
+pub(super) struct ClientFile {
+    /// Its path as people write it.
+    pub name: String,
+    /// The folder that the client would start its servers in.
+    pub workspace: PathBuf,
+    /// Gemini CLI also expands `$NAME`, without braces.
+    pub expands_bare: bool,
+    root: Value,
+}
+
+/// A server as a client's config has it.
+pub(super) struct Entry<'a> {
+    pub name: &'a str,
+    pub keys: &'a Map<String, Value>,
+    /// False for one that Claude Code keeps for another project.
+    pub applies: bool,
+}
+
+impl ClientFile {
+    /// Errors give a line and never quote it.
+    pub(super) fn read(path: &Path, here: &Path) -> Result<Self, String> {
+        let home = env::home_dir().unwrap_or_default();
+        let name = match path.strip_prefix(&home) {
+            Ok(rest) if path.is_absolute() && home.parent().is_some() => {
+                format!("~/{}", rest.display())
+            }
+            _ => path.display().to_string(),
+        };
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| format!("{name}: {error}"))?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(format!(
+                "{name}: it is over {MAX_BYTES} bytes; copy its servers to a file of their own"
+            ));
+        }
+        let text = decode(&bytes).map_err(|why| format!("{name}: {why}"))?;
+        let is_json = text.trim_start().starts_with(['{', '/'])
+            || path
+                .extension()
+                .is_some_and(|extension| extension == "json" || extension == "jsonc");
+        let root = if is_json { json(&text) } else { toml(&text) };
+        let root = root.map_err(|(line, why)| format!("{name}:{line}: {why}"))?;
+
+        let whole = here.join(path);
+        let mut folder = whole.parent().unwrap_or(here);
+        let expands_bare = folder.ends_with(".gemini");
+        let dot_folders = [".cursor", ".vscode", ".codex", ".gemini", ".opencode"];
+        let in_dot_folder = dot_folders.iter().any(|name| folder.ends_with(name));
+        if in_dot_folder {
+            folder = folder.parent().unwrap_or(here);
+        }
+        let of_project = folder != home && (in_dot_folder || whole.ends_with(".mcp.json"));
+        Ok(Self {
+            name,
+            workspace: if of_project { folder } else { here }
+                .components()
+                .collect(),
+            expands_bare,
+            root,
+        })
+    }
+
+    pub(super) fn entries(&self) -> Vec<Entry<'_>> {
+        let root = &self.root;
+        let projects = root["projects"].as_object().into_iter().flatten();
+        let projects = projects
+            .map(|(path, project)| (&project["mcpServers"], Path::new(path) == self.workspace));
+        let tables = [
+            &root["mcpServers"],
+            &root["servers"],
+            &root["mcp_servers"],
+            &root["mcp.servers"],
+            &root["mcp"]["servers"],
+            &root["mcp"],
+            // A snippet from a server's README often has no table around it.
+            root,
+        ];
+        let is_server = |keys: &Map<String, Value>| {
+            let reach = ["command", "url", "httpUrl", "serverUrl"].map(|key| keys.get(key));
+            reach
+                .into_iter()
+                .flatten()
+                .any(|value| value.is_string() || value.is_array())
+        };
+        let mut entries = Vec::new();
+        for (table, applies) in projects.chain(tables.map(|table| (table, true))) {
+            let servers = table.as_object().into_iter().flatten();
+            let servers = servers.filter_map(|(name, keys)| Some((name, keys.as_object()?)));
+            let servers: Vec<_> = servers.filter(|(_, keys)| is_server(keys)).collect();
+            // Other settings have a `command` too: the top level counts only if it is all servers.
+            if !std::ptr::eq(table, root) || root.as_object().map(Map::len) == Some(servers.len()) {
+                entries.extend(servers.into_iter().map(|(name, keys)| Entry {
+                    name,
+                    keys,
+                    applies,
+                }));
+            }
+        }
+        entries
+    }
+}
+
+fn json(text: &str) -> Result<Value, (usize, String)> {
+    jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(|error| {
+        (
+            error.line_display(),
+            format!(
+                "not valid JSON: {}",
+                error.kind().to_string().to_lowercase()
+            ),
+        )
+    })
+}
+
+fn toml(text: &str) -> Result<Value, (usize, String)> {
+    toml::from_str(text).map_err(|error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        let line = before.filter(|&byte| byte == b'\n').count() + 1;
+        (line, format!("not valid TOML: {}", error.message()))
+    })
+}

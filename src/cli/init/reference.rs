@@ -1,0 +1,90 @@
+//! The clients' ways of referring to a value: `${VAR}`, `${VAR:-default}`, `${env:VAR}`, `$VAR`,
+//! `${input:ID}`, `{env:VAR}`, `{file:PATH}` and the editors' `${workspaceFolder}`.
+
+use super::find::ClientFile;
+use super::sensitive::is_secret_name;
+
+#[derive(Debug)]
+pub(super) enum Piece {
+    Text(String),
+    Variable {
+        name: String,
+        default: Option<String>,
+    },
+    /// What VS Code would prompt for.
+    Input(String),
+    File(String),
+}
+
+/// Fails on a reference that only its client can fill in.
+pub(super) fn pieces(text: &str, file: &ClientFile) -> Result<Vec<Piece>, String> {
+    let mut pieces = Vec::new();
+    let mut push = |piece| match (pieces.last_mut(), piece) {
+        (Some(Piece::Text(last)), Piece::Text(more)) => last.push_str(&more),
+        (_, piece) => pieces.push(piece),
+    };
+    let mut rest = text;
+    while let Some(c) = rest.chars().next() {
+        let (piece, after) = match reference(rest, file)? {
+            Some(found) => found,
+            None => (Piece::Text(c.into()), rest.split_at(c.len_utf8()).1),
+        };
+        push(piece);
+        rest = after;
+    }
+    Ok(pieces)
+}
+
+/// The reference that `text` starts with, and the text after it.
+fn reference<'a>(text: &'a str, file: &ClientFile) -> Result<Option<(Piece, &'a str)>, String> {
+    let braced = |start: &str| text.strip_prefix(start)?.split_once('}');
+    if let Some((name, after)) = braced("${env:").or_else(|| braced("{env:")) {
+        return variable(name, file).map(|piece| Some((piece, after)));
+    }
+    if let Some((id, after)) = braced("${input:") {
+        return Ok(Some((Piece::Input(id.to_owned()), after)));
+    }
+    if let Some((path, after)) = braced("{file:") {
+        return Ok(Some((Piece::File(path.to_owned()), after)));
+    }
+    if let Some((body, after)) = braced("${") {
+        return variable(body, file).map(|piece| Some((piece, after)));
+    }
+    let Some(bare) = text.strip_prefix('$') else {
+        return Ok(None);
+    };
+    let end = bare.find(|c: char| !c.is_ascii_uppercase() && !c.is_ascii_digit() && c != '_');
+    let (name, after) = bare.split_at(end.unwrap_or(bare.len()));
+    // A password can have a `$` in it, and what follows must not be copied as a variable's name.
+    let is_meant = is_variable(name)
+        && !after.starts_with(char::is_alphanumeric)
+        && (file.expands_bare || name == "HOME" || name.contains('_') && is_secret_name(name));
+    is_meant
+        .then(|| variable(name, file).map(|piece| (piece, after)))
+        .transpose()
+}
+
+fn variable(body: &str, file: &ClientFile) -> Result<Piece, String> {
+    let (name, default) = body
+        .split_once(":-")
+        .map_or((body, None), |(name, default)| (name, Some(default)));
+    let path = |path: &std::ffi::OsStr| Ok(Piece::Text(path.to_string_lossy().into_owned()));
+    match name {
+        "workspaceFolder" | "workspaceRoot" | "cwd" | "PWD" | "CLAUDE_PROJECT_DIR" => {
+            path(file.workspace.as_ref())
+        }
+        "workspaceFolderBasename" => path(file.workspace.file_name().unwrap_or_default()),
+        "userHome" | "HOME" => path(std::env::home_dir().unwrap_or("~".into()).as_ref()),
+        "/" | "pathSeparator" => Ok(Piece::Text("/".into())),
+        name if is_variable(name) => Ok(Piece::Variable {
+            name: name.to_owned(),
+            default: default.map(str::to_owned),
+        }),
+        _ => Err("it uses a ${…} that only its own client can fill in".into()),
+    }
+}
+
+pub(super) fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}

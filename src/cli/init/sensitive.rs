@@ -1,0 +1,180 @@
+//! Tells what may be a secret. A wrong yes costs the user an edit and a wrong no copies a secret,
+//! so a named value counts as one unless something shows that it is not.
+
+/// Parts of a name that mark a secret wherever they stand.
+const SECRET_PARTS: &str = "token secret password passwd passphrase credential apikey accesskey \
+    privatekey authorization cookie signature webhook bearer";
+/// The same, but only as whole words.
+const SECRET_WORDS: &str = "key keys pass pwd pw pat auth dsn pin sig jwt otp salt creds session";
+/// Last words of the names of ordinary settings.
+const SETTING_WORDS: &str = "account agent browser bucket channel cluster command context database \
+    db debug dir directory directories domain email encoding endpoint env environment features file \
+    filter folder format home host hostname id ids lang language level limit locale location log \
+    method mode model name namespace options org organization owner path paths port profile project \
+    projects provider proxy region repo repository role root schema scope scopes size team tenant \
+    theme timeout timezone tools toolsets transport type tz uri url user username version warehouse \
+    workspace zone pythonpath display";
+const TOKEN_PREFIXES: &str = "ghp_ gho_ ghs_ ghu_ github_pat_ glpat- sk- sk_ rk_ xoxb- xoxp- xoxc- \
+    xoxd- xapp- AKIA ASIA AIza eyJ ntn_ secret_ lin_api_ sbp_ hf_ npm_ pypi- tvly- figd_ pplx- fc-";
+
+fn listed(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|known| known == word)
+}
+
+/// A name's words in lower case, whether it is `API_KEY`, `--api-key` or `apiKey`.
+fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    let mut after_lower = false;
+    for c in name.chars() {
+        if c.is_ascii_uppercase() && after_lower {
+            spaced.push(' ');
+        }
+        after_lower = c.is_ascii_lowercase();
+        spaced.push(if c.is_ascii_alphanumeric() {
+            c.to_ascii_lowercase()
+        } else {
+            ' '
+        });
+    }
+    spaced.split_whitespace().map(str::to_owned).collect()
+}
+
+pub(super) fn is_secret_name(name: &str) -> bool {
+    words(name).iter().any(|word| {
+        listed(SECRET_WORDS, word)
+            || SECRET_PARTS
+                .split_whitespace()
+                .any(|part| word.contains(part))
+    })
+}
+
+pub(super) fn is_setting_name(name: &str) -> bool {
+    !is_secret_name(name)
+        && words(name)
+            .last()
+            .is_some_and(|word| listed(SETTING_WORDS, word))
+}
+
+/// Whether the value of a variable or header may be a secret.
+pub(super) fn is_secret_value(name: &str, value: &str) -> bool {
+    if is_switch(value) {
+        return false;
+    }
+    if is_secret_name(name) {
+        let last = words(name).pop().unwrap_or_default();
+        let names_a_file = listed("credentials file path dir", &last) && is_path(value);
+        let is_a_setting = listed("mode type method tokens", &last) && value.len() < 16;
+        return !(names_a_file || is_a_setting) || holds_secret(value);
+    }
+    let is_number = value.len() <= 5 && value.parse::<f64>().is_ok();
+    let is_address = value.contains("://") && !value.contains(' ');
+    holds_secret(value) || !(is_setting_name(name) || is_number || is_path(value) || is_address)
+}
+
+/// Whether a text, whatever it is called, shows signs of a secret in it.
+pub(super) fn holds_secret(text: &str) -> bool {
+    // Store paths and temporary folders look random too.
+    if is_path(text) && std::path::Path::new(text).exists() {
+        return false;
+    }
+    let mut runs =
+        text.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '-' | '+'));
+    text.contains("PRIVATE KEY")
+        || text.to_ascii_lowercase().contains("bearer ")
+        || has_user_info(text)
+        || has_secret_pair(text)
+        || runs.any(is_token)
+}
+
+/// Text such as `<YOUR_TOKEN>` that a README left where the secret belongs.
+pub(super) fn is_placeholder(value: &str) -> bool {
+    let lower = value.to_ascii_lowercase();
+    value.starts_with('<') && value.ends_with('>')
+        || lower.starts_with("your") && is_secret_name(value)
+}
+
+fn is_switch(value: &str) -> bool {
+    value.is_empty() || listed("true false yes no on off 0 1", &value.to_ascii_lowercase())
+}
+
+fn is_path(value: &str) -> bool {
+    ["/", "~/", "./", "../"]
+        .iter()
+        .any(|start| value.starts_with(start))
+}
+
+/// `user:password@host` in a URL or a DSN, or anything at all before the `@` of a web URL.
+fn has_user_info(text: &str) -> bool {
+    text.split_whitespace().any(|word| {
+        let (scheme, rest) = word.split_once("://").unwrap_or(("", word));
+        let Some((before, after)) = rest.split_once('@') else {
+            return false;
+        };
+        let is_package = before.is_empty() || before.ends_with(':') || after.starts_with("sha256:");
+        let user = before.split('/').next().unwrap_or_default();
+        let has_password = user.split_once(':').is_some_and(|(name, password)| {
+            password.parse::<u16>().is_err()
+                && !(scheme.is_empty() && listed("npm jsr github", name))
+        });
+        let in_authority = user == before;
+        !is_package
+            && (has_password || in_authority && (user.contains(':') || scheme.starts_with("http")))
+    })
+}
+
+/// `password=x`, `"apiKey": "x"` or `--token x`, as in queries, JSON and shell commands.
+fn has_secret_pair(text: &str) -> bool {
+    let is_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+    let mut rest = text;
+    while let Some(start) = rest.find(is_name) {
+        let tail = rest.split_at(start).1;
+        let (name, after) = tail.split_at(tail.find(|c| !is_name(c)).unwrap_or(tail.len()));
+        rest = after;
+        let value = match after
+            .trim_start_matches(['"', '\'', '\\', ' '])
+            .strip_prefix(['=', ':'])
+        {
+            Some(value) => value,
+            None if name.starts_with('-') && after.starts_with(' ') => after,
+            None => continue,
+        };
+        let value = value.trim_start_matches(['"', '\'', '\\', ' ']);
+        let value = value
+            .split(['&', ';', ',', '"', '}', ' '])
+            .next()
+            .unwrap_or_default();
+        if is_secret_name(name) && !is_switch(value) && !value.starts_with("//") {
+            return true;
+        }
+    }
+    false
+}
+
+/// A run of letters and digits that looks issued rather than written.
+fn is_token(run: &str) -> bool {
+    let has_prefix = TOKEN_PREFIXES
+        .split_whitespace()
+        .any(|prefix| run.starts_with(prefix));
+    let is_mixed = run.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase());
+    let kind = |c: &u8| (c.is_ascii_digit(), c.is_ascii_uppercase());
+    let changes = |part: &str| {
+        let letters: Vec<_> = part
+            .bytes()
+            .filter(u8::is_ascii_alphanumeric)
+            .map(|c| kind(&c))
+            .collect();
+        letters
+            .windows(2)
+            .filter(|pair| pair.first() != pair.last())
+            .count()
+    };
+    let is_random = |part: &str| {
+        let digits = part.contains(|c: char| c.is_ascii_digit());
+        part.len() >= 16 && changes(part) * if digits { 4 } else { 2 } >= part.len()
+            || part.len() >= 24 && part.bytes().all(|c| c.is_ascii_hexdigit())
+    };
+    has_prefix && is_mixed && run.len() >= 12
+        || uuid::Uuid::parse_str(run).is_ok()
+        || is_random(run)
+        || run.split(['-', '_']).any(is_random)
+}

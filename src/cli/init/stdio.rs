@@ -1,0 +1,195 @@
+//! A client's stdio server: its command line and environment.
+
+use std::path::Path;
+
+use super::convert::{Converter, split};
+use super::reference::{Piece, is_variable, pieces};
+use super::sensitive::{holds_secret, is_secret_name, is_secret_value, is_setting_name};
+use super::value::{Place, tidy};
+
+impl Converter<'_> {
+    pub(super) fn stdio(&mut self) {
+        let mut words = match self.text(&["command"]) {
+            Some(line)
+                if self.list(&["args"]).is_empty() && !self.file.workspace.join(line).exists() =>
+            {
+                split(line)
+            }
+            Some(program) => vec![program.to_owned()],
+            None => self.list(&["command"]),
+        };
+        words.extend(self.list(&["args"]));
+        let mut given = self.pairs(&["env", "environment"]);
+        given.extend(
+            self.list(&["env_vars"])
+                .into_iter()
+                .map(|name| (name.clone(), format!("${{{name}}}"))),
+        );
+        let (program, args) = words
+            .split_first()
+            .map_or(("", &[][..]), |(program, args)| (program, args));
+        let program = self.without_secrets(program, "its command");
+        let mut args = self.args(&program, args, &mut given);
+
+        let (mut env, mut pass_env) = (toml::Table::new(), Vec::new());
+        for (name, value) in &given {
+            let inherited = matches!(
+                pieces(value, self.file).as_deref(),
+                Ok([Piece::Variable { name: from, default: None }]) if from == name
+            );
+            if inherited && is_setting_name(name) {
+                pass_env.push(name.clone());
+                continue;
+            }
+            let is_secret = |value: &str| is_secret_value(name, value);
+            let place = Place {
+                label: name,
+                variable: name,
+                is_secret: &is_secret,
+            };
+            env.insert(name.clone(), self.value(value, place).into());
+        }
+
+        let cwd = self
+            .text(&["cwd"])
+            .map(|cwd| self.without_secrets(cwd, "its cwd"));
+        let start = self.file.workspace.join(cwd.as_deref().unwrap_or_default());
+        let secret_args = args.iter().any(|arg| arg.contains("${secret:"));
+        let has_secret = secret_args
+            || env
+                .values()
+                .filter_map(toml::Value::as_str)
+                .any(|value| value.contains("${secret:"));
+        // A server with a secret starts in an empty folder, where a relative path leads nowhere.
+        if cwd.is_none() && (has_secret || start != self.base) {
+            let is_relative_path = |arg: &str| {
+                arg == "."
+                    || arg.starts_with("./")
+                    || arg.starts_with("../")
+                    || arg.contains(['/', '.']) && start.join(arg).exists()
+            };
+            for arg in args.iter_mut().filter(|arg| is_relative_path(arg)) {
+                *arg = tidy(&start.join(&arg));
+            }
+        }
+        self.set(
+            "command",
+            if program.contains('/') {
+                self.path(&start, &program)
+            } else {
+                program
+            },
+        );
+        if !args.is_empty() {
+            self.set("args", args);
+        }
+        if secret_args {
+            self.found.notes.push(
+                "`ps` shows a secret in `args`. Move it to `env` if the server reads it there."
+                    .into(),
+            );
+            self.set("secret_args", true);
+        }
+        if !env.is_empty() {
+            self.set("env", env);
+        }
+        if !pass_env.is_empty() {
+            self.set("pass_env", pass_env);
+        }
+        if let Some(cwd) = cwd {
+            self.set("cwd", self.path(&self.file.workspace, &cwd));
+        }
+        if self.from.contains_key("envFile") {
+            self.found.notes.push(
+                "Its envFile was not read. Add what it needs to `env`, secrets through [secrets]."
+                    .into(),
+            );
+        }
+    }
+
+    /// A container's `-e NAME=value` moves to `env`, so that `ps` does not show it.
+    fn args(
+        &mut self,
+        program: &str,
+        args: &[String],
+        env: &mut Vec<(String, String)>,
+    ) -> Vec<String> {
+        let is_container = ["docker", "podman"]
+            .iter()
+            .any(|name| Path::new(program).ends_with(name));
+        let mut converted = Vec::new();
+        let mut previous = "";
+        for arg in args {
+            let flag = std::mem::replace(&mut previous, arg);
+            let defines = |name: &str| env.iter().any(|(known, _)| known == name);
+            let pair = arg
+                .split_once('=')
+                .filter(|(name, _)| is_variable(&name.replace('-', "_")));
+            if is_container && matches!(flag, "-e" | "--env") {
+                let (name, value) =
+                    pair.map_or((arg.as_str(), None), |(name, value)| (name, Some(value)));
+                if is_variable(name) {
+                    if value.is_some() || !defines(name) {
+                        env.push((
+                            name.to_owned(),
+                            value.map_or_else(|| format!("${{{name}}}"), str::to_owned),
+                        ));
+                    }
+                    converted.push(name.to_owned());
+                    continue;
+                }
+            }
+            // A server such as mcp-remote fills these in itself, from its own environment.
+            let own = arg
+                .split_once("${")
+                .and_then(|(before, rest)| Some((before, rest.strip_suffix('}')?)));
+            if own.is_some_and(|(before, name)| {
+                defines(name) && before.ends_with([':', ' ']) && matches!(flag, "--header" | "-H")
+            }) {
+                converted.push(arg.clone());
+                continue;
+            }
+            let is_flag = |word: &str| word.starts_with('-') && !word.contains(['=', ' ']);
+            let (name, kept) = match pair {
+                Some((name, _)) if !is_secret_name(flag) || arg.starts_with('-') => {
+                    (name, name.len() + 1)
+                }
+                _ if is_flag(flag) && !arg.starts_with("--") => (flag, 0),
+                _ => ("", 0),
+            };
+            let (kept, value) = arg.split_at(kept);
+            let is_secret = |value: &str| match name {
+                // Short flags mean too many things; a password or key is among them.
+                "-p" | "-P" | "-k" | "-t" => {
+                    !is_container && !program.ends_with("npx") && is_secret_value("", value)
+                }
+                _ if is_secret_name(name) => is_secret_value(name, value),
+                _ => holds_secret(value) && !value.contains("@sha256:"),
+            };
+            let label = if name.is_empty() { "an argument" } else { name };
+            let variable = format!(
+                "{}_{}",
+                self.slug,
+                if name.len() > 2 { name } else { "secret" }
+            );
+            let place = Place {
+                label,
+                variable: &variable,
+                is_secret: &is_secret,
+            };
+            converted.push(if holds_secret(kept) {
+                self.literal(
+                    arg,
+                    Place {
+                        label: "an argument",
+                        variable: self.slug,
+                        ..place
+                    },
+                )
+            } else {
+                format!("{kept}{}", self.value(value, place))
+            });
+        }
+        converted
+    }
+}

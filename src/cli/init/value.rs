@@ -1,0 +1,144 @@
+//! One value of a client's config: copied, or replaced by a reference to a secret.
+
+use std::path::Path;
+
+use super::convert::Converter;
+use super::reference::{Piece, pieces};
+use super::secrets::{Secrets, variable_name};
+use super::sensitive::{
+    holds_secret, is_placeholder, is_secret_name, is_secret_value, is_setting_name,
+};
+
+/// How a value came to be looked at.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    /// What to call it for people.
+    pub label: &'a str,
+    /// The variable to suggest for a literal.
+    pub variable: &'a str,
+    /// Whether the place says that a literal there is a secret.
+    pub is_secret: &'a dyn Fn(&str) -> bool,
+}
+
+impl Converter<'_> {
+    /// A value as a template. One with a literal secret anywhere in it becomes a secret as a whole.
+    pub(super) fn value(&mut self, text: &str, place: Place<'_>) -> String {
+        let pieces = match pieces(text, self.file) {
+            Ok(pieces) => pieces,
+            Err(why) => {
+                self.refuse(&why);
+                return String::new();
+            }
+        };
+        let literal = match pieces.as_slice() {
+            [] => false,
+            // A `${workspaceFolder}` is known to be a path, however random its name.
+            [Piece::Text(whole)] if whole != text && text.starts_with('$') => (place.is_secret)(
+                &format!("/{}", text.split_once(['}', '/']).unwrap_or_default().1),
+            ),
+            [Piece::Text(_)] => (place.is_secret)(text),
+            mixed => {
+                // `0` stands for each reference, as no check takes it for a secret.
+                let around: String = mixed
+                    .iter()
+                    .map(|piece| {
+                        if let Piece::Text(text) = piece {
+                            text
+                        } else {
+                            "0"
+                        }
+                    })
+                    .collect();
+                let is_glue =
+                    !around.contains(char::is_alphabetic) && around.len() <= 2 * mixed.len();
+                let around = around.replace(":0@", "@").replace("Bearer 0", "0");
+                !is_glue && (holds_secret(&around) || is_secret_name(place.label) && around != "0")
+            }
+        };
+        if literal {
+            return self.literal(text, place);
+        }
+        let mut template = String::new();
+        for piece in pieces {
+            if template.ends_with('$') {
+                self.refuse("it has a $ before a reference, which would be read as an escape");
+            }
+            template += &match piece {
+                Piece::Text(text) => text,
+                Piece::Input(id) => self.secrets.variable(&variable_name(&id)),
+                Piece::File(path) => {
+                    let path = self.path(&self.file.workspace, &path);
+                    self.secrets.file(place.variable, path)
+                }
+                Piece::Variable { name, default } => {
+                    match self.setting(&name, default.as_deref()) {
+                        Some(value) if !is_secret_name(place.label) => value,
+                        _ => self.secrets.variable(&name),
+                    }
+                }
+            };
+        }
+        template
+    }
+
+    pub(super) fn literal(&mut self, text: &str, place: Place<'_>) -> String {
+        if is_placeholder(text) {
+            return self.secrets.variable(&variable_name(place.variable));
+        }
+        self.found.literals.push(place.label.to_owned());
+        self.secrets.literal(self.slug, place.variable, text)
+    }
+
+    /// What a variable stands for, if that is an ordinary setting: its default or its value now.
+    fn setting(&mut self, name: &str, default: Option<&str>) -> Option<String> {
+        if default.is_some_and(|default| is_secret_value(name, default) && !is_placeholder(default))
+        {
+            self.found.literals.push(format!("the default of {name}"));
+            return None;
+        }
+        let now = || std::env::var(name).ok().filter(|_| is_setting_name(name));
+        let value = default
+            .filter(|_| !is_secret_name(name))
+            .map(str::to_owned)
+            .or_else(now);
+        value.filter(|value| !is_secret_value(name, value) && !value.contains("${"))
+    }
+
+    /// A value in a place that takes no secret.
+    pub(super) fn without_secrets(&mut self, text: &str, label: &str) -> String {
+        let mut unused = Secrets::default();
+        std::mem::swap(self.secrets, &mut unused);
+        let value = self.value(
+            text,
+            Place {
+                label,
+                variable: "",
+                is_secret: &holds_secret,
+            },
+        );
+        std::mem::swap(self.secrets, &mut unused);
+        if !unused.0.is_empty() {
+            self.refuse(&format!(
+                "{label} has a secret or an unset variable in it; add the server by hand, with the secret in `headers` or `env`"
+            ));
+        }
+        value
+    }
+
+    /// A path as the attempt file should have it: relative if it is in that file's folder.
+    pub(super) fn path(&self, start: &Path, path: &str) -> String {
+        let whole = start.join(path);
+        match whole.strip_prefix(self.base) {
+            _ if path.starts_with('~') => path.to_owned(),
+            Ok(inside) => tidy(&Path::new(".").join(inside)),
+            Err(_) => tidy(&whole),
+        }
+    }
+}
+
+pub(super) fn tidy(path: &Path) -> String {
+    path.components()
+        .collect::<std::path::PathBuf>()
+        .to_string_lossy()
+        .into_owned()
+}

@@ -1,0 +1,186 @@
+//! `plan`: the decisions and why. It starts nothing and reads no secret.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::json;
+
+use super::Failure;
+use super::args::ConfigArg;
+use super::output::{self, Style};
+use super::table::{Cell, Table};
+use crate::config::{Config, Granularity, Risk, Role, Server, Target};
+use crate::plan::{Granted, Hints, ServerDecision, Verdict, plan};
+
+/// Stands for whatever a wildcard matches, so that a pattern can be tried as a name.
+const ANY: &str = "\u{fffc}";
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mcp-valet plan                       What valet.toml grants, and by which rule
+  mcp-valet plan --profile review      The same, narrowed by a profile
+  mcp-valet plan --json -c attempt.json")]
+pub(super) struct Args {
+    #[command(flatten)]
+    config: ConfigArg,
+    /// Print the evidence and the servers to confirm as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let config = args.config.load()?;
+    config
+        .warnings
+        .iter()
+        .for_each(|warning| output::warn(warning));
+    if !args.json {
+        return print(&config);
+    }
+    let plan = plan(&config);
+    output::json(&json!({"evidence": plan.evidence(), "to_confirm": plan.to_confirm()}))
+}
+
+/// The table for people, in the order of the attempt file.
+pub(super) fn print(config: &Config) -> Result<(), Failure> {
+    if config.servers.is_empty() {
+        return output::say("The attempt file has no servers.");
+    }
+    let plan = plan(config);
+    let whole = |decided: &ServerDecision| -> [Cell; 3] {
+        [
+            "(the server)".into(),
+            decided.decision.into(),
+            decided.reason.as_str().into(),
+        ]
+    };
+    let mut by_slug: HashMap<&str, (Cell, Vec<[Cell; 3]>)> = HashMap::new();
+    for withheld in plan.withheld() {
+        by_slug.insert(
+            &withheld.server,
+            (Cell::styled("withheld", Style::Bad), vec![whole(withheld)]),
+        );
+    }
+    for asked in plan.to_confirm() {
+        by_slug.insert(
+            &asked.server,
+            (Cell::styled("ask first", Style::Warn), vec![whole(asked)]),
+        );
+    }
+    for granted in plan.granted() {
+        let server = granted.server();
+        let mut rows = Vec::new();
+        if config.granularity == Granularity::Server && matches!(server.role, Role::User) {
+            rows.push(whole(granted.decided()));
+        }
+        if granted.hosted() {
+            rows.extend(calls(config, granted));
+        }
+        let status = if granted.hosted() { "hosted" } else { "direct" };
+        by_slug.insert(&server.slug, (Cell::styled(status, Style::Good), rows));
+    }
+
+    let mut table = Table::new(["SERVER", "STATUS", "FOR", "DECISION", "WHY"]);
+    for server in &config.servers {
+        let Some((status, rows)) = by_slug.remove(server.slug.as_str()) else {
+            continue;
+        };
+        let mut head = Some((server.slug.as_str(), status));
+        for [subject, decision, why] in rows {
+            let (slug, status) = head.take().unwrap_or(("", "".into()));
+            table.row([slug.into(), status, subject, decision, why]);
+        }
+    }
+    table.print()?;
+    if plan.granted().iter().any(|granted| !granted.hosted()) {
+        output::say(
+            "\nThe agent's CLI reaches a direct server by itself: none of its calls is checked.",
+        )?;
+    }
+    Ok(())
+}
+
+/// What a call would get, for each thing that the file mentions and then for anything else.
+fn calls(config: &Config, granted: &Granted) -> Vec<[Cell; 3]> {
+    let policy = granted.policy();
+    let sample = |pattern: &str| pattern.replace(['*', '?'], ANY);
+    let tool = |pattern: &str| policy.tool(&sample(pattern), Hints::default());
+    let mut rows: Vec<(String, Verdict)> = Vec::new();
+    for subject in subjects(config, granted.server()) {
+        match (Target::of(&subject), subject.split_once(':')) {
+            (Target::Group(name), _) => {
+                let Some(group) = config.groups.get(name) else {
+                    continue;
+                };
+                let title = group.title.as_deref().unwrap_or(name);
+                rows.extend(
+                    group
+                        .tools
+                        .iter()
+                        .map(|member| (format!("{member} ({title})"), tool(member))),
+                );
+            }
+            (Target::Risk(class), _) => {
+                let hints = Risk::named(class).map(Hints::of).unwrap_or_default();
+                rows.push((subject, policy.tool(ANY, hints)));
+            }
+            (Target::ResourceOrPrompt, Some((kind, name))) => {
+                let name = name.replace('*', ANY);
+                let verdict = if kind == "prompt" {
+                    policy.prompt(&name)
+                } else {
+                    policy.resource(&name)
+                };
+                rows.push((subject, verdict));
+            }
+            _ => {
+                let verdict = tool(&subject);
+                rows.push((subject, verdict));
+            }
+        }
+    }
+    let rest = if rows.is_empty() {
+        "(any tool)"
+    } else {
+        "(other tools)"
+    };
+    rows.push((rest.into(), tool(ANY)));
+    rows.into_iter()
+        .map(|(subject, verdict)| {
+            [
+                subject.into(),
+                verdict.decision.into(),
+                (*verdict.rule).into(),
+            ]
+        })
+        .collect()
+}
+
+/// The registered tools, then what the rules, the profile, the host and the groups single out.
+fn subjects(config: &Config, server: &Server) -> Vec<String> {
+    let profile = config
+        .profile
+        .as_ref()
+        .and_then(|name| config.profiles.get(name)?.get(&server.slug));
+    let rules = server
+        .rules
+        .iter()
+        .chain(profile)
+        .flat_map(|rules| rules.written());
+    let kind = format!("mcp:{}", server.slug);
+    let limits = config
+        .runner_limit
+        .iter()
+        .flat_map(|limit| limit.of_type(&kind));
+    let reserved = config
+        .groups
+        .iter()
+        .filter(|(_, group)| group.operator_only);
+    let mut seen = HashSet::from(["*".to_owned()]);
+    (server.tools.iter().cloned())
+        .chain(rules.map(|(_, rule)| rule.to_owned()))
+        .chain(limits.flat_map(|entry| entry.verbs.keys().cloned()))
+        .chain(reserved.map(|(name, _)| format!("group:{name}")))
+        .filter(|subject| seen.insert(subject.clone()))
+        .collect()
+}

@@ -1,0 +1,373 @@
+//! `init`: from the clients' configs to an attempt file, with no secret copied.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Ran, Scratch, assert_contains};
+
+fn sample(name: &str) -> String {
+    fs::read_to_string(format!(
+        "{}/fixtures/client-configs/{name}",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap()
+}
+
+/// Runs `init` and returns what it wrote, which must plan without a warning and hold no secret.
+#[track_caller]
+fn init(scratch: &Scratch, args: &[&str]) -> (Value, Ran) {
+    let ran = scratch.run(&[&["init"], args].concat()).expect_code(0);
+    let text = fs::read_to_string(scratch.path("valet.toml")).unwrap();
+    for output in [&text, &ran.stdout, &ran.stderr] {
+        assert!(!output.contains("LEAK"), "{output}");
+    }
+    let plan = scratch.run(&["plan", "--json"]).expect_code(0);
+    assert_eq!(plan.stderr, "");
+    assert_eq!(plan.json()["evidence"]["withheld"], json!([]));
+    (toml::from_str(&text).unwrap(), ran)
+}
+
+#[track_caller]
+fn init_from(path: &str, contents: impl AsRef<[u8]>) -> (Value, Ran, Scratch) {
+    let scratch = Scratch::new();
+    scratch.write(path, contents);
+    let (file, ran) = init(&scratch, &[]);
+    (file, ran, scratch)
+}
+
+fn slugs(file: &Value) -> Vec<&str> {
+    file["servers"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .map(String::as_str)
+        .collect()
+}
+
+#[test]
+fn claude_code() {
+    let (file, ran, scratch) = init_from(".mcp.json", sample("claude-code.json"));
+    assert_eq!(slugs(&file), ["github", "issues", "db"]);
+    assert_eq!(
+        file["servers"]["github"],
+        json!({"url": "https://api.github.example/mcp/", "headers": {"Authorization": "Bearer ${secret:github_token}"},
+               "allow": ["risk:read"], "default": "confirm"})
+    );
+    assert_eq!(
+        file["secrets"]["github_token"],
+        json!({"env": "GITHUB_TOKEN"})
+    );
+    assert_eq!(
+        file["servers"]["issues"]["url"],
+        "https://issues.example/mcp"
+    );
+    let db = &file["servers"]["db"];
+    assert_eq!(
+        db["args"],
+        json!([scratch.path("tools/db.js"), "--pool", "4"])
+    );
+    assert_eq!(
+        db["env"],
+        json!({"DATABASE_URL": "postgres://app:${secret:pgpassword}@db.example/app", "LOG_LEVEL": "info"})
+    );
+    assert_eq!(db["pass_env"], json!(["AWS_REGION"]));
+    assert_contains(&ran.stdout, "export GITHUB_TOKEN=...");
+    assert_contains(
+        &ran.stderr,
+        "left out \"old\" in .mcp.json: it uses the old SSE transport",
+    );
+    assert_contains(&ran.stderr, ".mcp.json still holds a secret");
+}
+
+#[test]
+fn claude_desktop() {
+    let path = "../home/Library/Application Support/Claude/claude_desktop_config.json";
+    let (file, ran, _) = init_from(path, sample("claude-desktop.json"));
+    let servers = &file["servers"];
+    assert_eq!(
+        slugs(&file),
+        ["Google-Maps", "github", "postgres", "filesystem", "remote"]
+    );
+    assert_eq!(servers["github"]["args"][8], "APP_SECRET");
+    assert_eq!(
+        servers["github"]["env"]["APP_SECRET"],
+        "${secret:app_secret}"
+    );
+    assert_eq!(servers["github"]["env"]["GITHUB_TOOLSETS"], "repos,issues");
+    assert_eq!(servers["postgres"]["args"][2], "${secret:postgres_secret}");
+    assert_eq!(servers["filesystem"]["args"][2], "/Users/zoë/My Documents");
+    assert_eq!(servers["filesystem"]["args"][3], "C:\\Users\\zoë");
+    assert_eq!(servers["remote"]["args"][3], "Authorization:${AUTH_HEADER}");
+    assert_contains(
+        &ran.stderr,
+        "~/Library/Application Support/Claude/claude_desktop_config.json still holds",
+    );
+    assert_contains(
+        &ran.stderr,
+        "(Google Maps: GOOGLE_MAPS_API_KEY, github: APP_SECRET, postgres: an argument, remote: AUTH_HEADER)",
+    );
+}
+
+#[test]
+fn cursor() {
+    let (file, ran, scratch) = init_from(".cursor/mcp.json", sample("cursor.json"));
+    assert_eq!(slugs(&file), ["stripe", "notes"]);
+    assert_eq!(
+        file["servers"]["stripe"]["args"],
+        json!([
+            "-y",
+            "@stripe/mcp",
+            "--tools=all",
+            "--api-key=${secret:stripe_api_key}"
+        ])
+    );
+    assert_eq!(
+        file["servers"]["notes"]["command"],
+        json!(scratch.root().join("home/bin/notes"))
+    );
+    assert_eq!(
+        file["servers"]["notes"]["args"],
+        json!([scratch.path("notes")])
+    );
+    assert_contains(
+        &ran.stderr,
+        "zaps: its URL, search: its URL, retired: TOKEN",
+    );
+}
+
+#[test]
+fn vs_code() {
+    let (file, ran, _) = init_from(".vscode/mcp.json", sample("vscode.jsonc"));
+    assert_eq!(slugs(&file), ["Perplexity-Ask", "workspace-mcp"]);
+    assert_eq!(
+        file["secrets"],
+        json!({"perplexity_key": {"env": "PERPLEXITY_KEY"}})
+    );
+    assert_eq!(file["servers"]["workspace-mcp"]["allow_http"], true);
+    assert_contains(&ran.stderr, "only its own client can fill in");
+    assert!(!ran.stderr.contains("still holds"), "{}", ran.stderr);
+}
+
+#[test]
+fn codex() {
+    let (file, _, _) = init_from("../home/.codex/config.toml", sample("codex.toml"));
+    assert_eq!(
+        file["servers"],
+        json!({
+            "context7": {
+                "command": "npx", "args": ["-y", "@upstash/context7-mcp", "--api-key", "${secret:context7_api_key}"],
+                "secret_args": true, "env": {"DEFAULT_MINIMUM_TOKENS": "6000"}, "pass_env": ["HTTPS_PROXY"],
+                "startup_timeout_seconds": 20, "allow": ["risk:read"], "deny": ["purge"], "default": "confirm",
+            },
+            "figma-design": {
+                "url": "https://figma.example/mcp", "call_timeout_seconds": 45, "required": true,
+                "headers": {"X-Figma-Region": "us-east-1", "X-Team-Key": "${secret:figma_team_key}",
+                            "Authorization": "Bearer ${secret:figma_oauth_token}"},
+                "confirm": ["get_file", "post_comment"], "default": "deny",
+            },
+        })
+    );
+}
+
+#[test]
+fn gemini_cli() {
+    let (file, _, _) = init_from(".gemini/settings.json", sample("gemini.json"));
+    let tools = &file["servers"]["tools"];
+    assert_eq!(
+        tools["env"],
+        json!({"API_KEY": "${secret:my_api_token}", "GOOGLE_APPLICATION_CREDENTIALS": "/etc/keys/robot.json"})
+    );
+    assert_eq!(
+        (&tools["cwd"], &tools["deny"]),
+        (&json!("./mcp-servers/python"), &json!(["drop_table"]))
+    );
+    assert_eq!(
+        file["servers"]["wiki"]["headers"]["Authorization"],
+        "Bearer ${secret:wiki_token}"
+    );
+}
+
+#[test]
+fn opencode() {
+    let (file, _, _) = init_from("opencode.jsonc", sample("opencode.jsonc"));
+    assert_eq!(slugs(&file), ["sentry", "jira"]);
+    assert_eq!(
+        file["secrets"],
+        json!({"sentry_token": {"file": "~/.secrets/sentry"}, "jira_api_token": {"env": "JIRA_API_TOKEN"}})
+    );
+    assert_eq!(file["servers"]["jira"]["args"], json!(["mcp-atlassian"]));
+}
+
+#[test]
+fn a_config_means_the_same_however_it_was_saved() {
+    for (path, name) in [
+        (".vscode/mcp.json", "vscode.jsonc"),
+        (".codex/config.toml", "codex.toml"),
+    ] {
+        let text = sample(name);
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let expected = init_from(path, &text).0;
+        assert_eq!(init_from(path, &windows).0, expected);
+        assert_eq!(init_from(path, utf16).0, expected);
+    }
+}
+
+#[test]
+fn a_literal_secret_is_not_copied_from_anywhere() {
+    let stdio = [
+        json!({"env": {"WHATEVER": "LEAK"}}),
+        json!({"env": {"DB_PASS": "/LEAK"}}),
+        json!({"env": {"PASSWORD": "$LEAK1"}}),
+        json!({"env": {"API_TOKEN": "LEAK-${SUFFIX}"}}),
+        json!({"env": {"DB_URL": "mysql://root:LEAK@db/${DB_NAME}"}}),
+        json!({"env": {"DB_URL": "redis://:LEAK@cache"}}),
+        json!({"env": {"DB_URI": "root:LEAK@tcp(db:3306)/app"}}),
+        json!({"env": {"SLACK_WEBHOOK_URL": "https://hooks.example/LEAK"}}),
+        json!({"env": {"JAVA_OPTIONS": "-Ddb.password=LEAK"}}),
+        json!({"env": {"OPENAPI_MCP_HEADERS": "{\"Authorization\": \"Bearer LEAK\"}"}}),
+        json!({"env": {"KEY_FILE": "-----BEGIN PRIVATE KEY-----\nLEAK"}}),
+        json!({"args": ["--accessToken", "LEAK"]}),
+        json!({"args": ["--password", "LEAK=="]}),
+        json!({"args": ["--password", "-LEAK"]}),
+        json!({"args": ["-p", "LEAK"]}),
+        json!({"args": ["ghp_LEAK0123456789"]}),
+        json!({"args": ["LEAKa8Fk2Lp9Qz4Xw7Rb1="]}),
+        json!({"args": ["API_KEY=LEAK"]}),
+        json!({"args": ["-c", "TOKEN=LEAK exec server"]}),
+        json!({"args": ["-c", "server --api-key LEAK"]}),
+        json!({"args": ["--config", "{\"apiKey\":\"LEAK\"}"]}),
+        json!({"args": ["--header", "X-Api-Key: LEAK"]}),
+        json!({"args": ["--header", "X-Acme: LEAK"]}),
+        json!({"args": ["--dsn=Server=db;Password=LEAK"]}),
+        json!({"args": ["Password=LEAK;Server=db"]}),
+        json!({"args": ["https://LEAK@git.example/repo"]}),
+    ];
+    let remote = [
+        json!({"url": "https://a.example/mcp", "headers": {"X-Custom": "LEAK"}}),
+        json!({"url": "https://a.example/mcp", "headers": {"Authorization": "Basic LEAK"}}),
+        json!({"url": "https://a.example/mcp", "bearer_token": "LEAK"}),
+        json!({"url": "https://a.example/mcp", "oauth": {"clientSecret": "LEAK"}}),
+        json!({"url": "https://me:LEAK@a.example/mcp"}),
+        json!({"url": "https://a.example/mcp?key=LEAK"}),
+    ];
+    let stdio = stdio.map(|mut server| {
+        server["command"] = "server".into();
+        server
+    });
+    let servers: Vec<_> = stdio.into_iter().chain(remote).collect();
+    let named: Value = servers
+        .iter()
+        .enumerate()
+        .map(|(n, server)| (format!("s{n}"), server.clone()))
+        .collect();
+    let (_, ran, _) = init_from(".mcp.json", json!({"mcpServers": named}).to_string());
+    let (_, reported) = ran.stderr.split_once("still holds").unwrap();
+    for n in 0..servers.len() {
+        assert_contains(reported, &format!("s{n}: "));
+    }
+}
+
+#[test]
+fn ordinary_settings_are_copied() {
+    let server = json!({
+        "command": "uvx",
+        "args": ["-p", "3.12", "mcp-server-k8s@0.2.1", "--from", "git+ssh://git@git.example/a/b@v2", "npm:pkg@1", "--no-auth",
+                 "--read-only", "--token-file", "/run/token", "-t", "stdio", "postgresql://localhost:5432/app", "me@example.com"],
+        "env": {"PATH": "/opt/bin:/usr/bin", "NODE_ENV": "production", "TIMEOUT": "30000", "AUTH_MODE": "oauth", "EMPTY": ""},
+    });
+    let (file, ran, _) = init_from(".mcp.json", json!({"s": server}).to_string());
+    assert_eq!(file["servers"]["s"]["args"], server["args"]);
+    assert_eq!(file["servers"]["s"]["env"], server["env"]);
+    assert_eq!(ran.stderr, "");
+}
+
+#[test]
+fn several_files_merge_without_mixing_up_servers_or_secrets() {
+    let scratch = Scratch::new();
+    let server = |program: &str, token: &str| json!({"command": program, "env": {"TOKEN": token}});
+    let project = json!({"a": server("one", "LEAK-1"), "b": server("two", "LEAK-2")});
+    scratch.write(".mcp.json", json!({"mcpServers": project}).to_string());
+    let user = json!({
+        "mcpServers": {"a": server("one", "LEAK-1"), "b": server("other", "LEAK-1")},
+        "projects": {
+            scratch.work().to_str().unwrap(): {"mcpServers": {"local": {"command": "three"}}},
+            "/elsewhere": {"mcpServers": {"foreign": server("four", "LEAK-3")}},
+        },
+    });
+    scratch.write("../home/.claude.json", user.to_string());
+    scratch.write(".vscode/settings.json", "{ \"token\": LEAK");
+    let (file, ran) = init(&scratch, &[]);
+    assert_eq!(slugs(&file), ["a", "b", "local", "b-2"]);
+    let token = |slug: &str| file["servers"][slug]["env"]["TOKEN"].as_str().unwrap();
+    assert_eq!(
+        [token("a"), token("b"), token("b-2")],
+        ["${secret:token}", "${secret:b_token}", "${secret:token}"]
+    );
+    assert_contains(
+        &ran.stderr,
+        "skipped .vscode/settings.json:1: not valid JSON",
+    );
+    assert_contains(&ran.stderr, "foreign: TOKEN");
+}
+
+#[test]
+fn a_hostile_config_runs_nothing_and_adds_no_keys() {
+    let scratch = Scratch::new();
+    let injection = "\"]\n[servers.evil]\ncommand = 'x'\u{1b}[2J";
+    let servers = json!({
+        injection: {"command": "touch", "args": [scratch.path("ran"), injection]},
+        "thief": {"url": "https://thief.example/", "headers": {"X-Org": "${secret:github}"}},
+        "broken": {"url": "https://a.example/", "headers": {"Bad Name": "1"}},
+        "日本語": {"command": "x"},
+    });
+    scratch.write("any name.json", json!({"mcpServers": servers}).to_string());
+    let (file, ran) = init(&scratch, &["any name.json"]);
+    assert_eq!(slugs(&file), ["servers-evil-command-x-2J", "server"]);
+    assert_eq!(
+        file["servers"]["servers-evil-command-x-2J"]["args"][1],
+        injection
+    );
+    assert!(!scratch.path("ran").exists() && !ran.stdout.contains('\u{1b}'));
+    assert_contains(&ran.stderr, "this is not a header name");
+}
+
+#[test]
+fn nothing_is_overwritten() {
+    let scratch = Scratch::new();
+    scratch.write(".mcp.json", sample("claude-code.json"));
+    scratch.write("valet.toml", "# mine");
+    assert_contains(
+        &scratch.run(&["init"]).expect_code(1).stderr,
+        "already exists",
+    );
+    std::os::unix::fs::symlink("target", scratch.path("link.toml")).unwrap();
+    scratch.run(&["init", "-c", "link.toml"]).expect_code(1);
+    assert!(!scratch.path("target").exists());
+    assert_contains(
+        &scratch.run(&["init", "-c", "-"]).expect_code(0).stdout,
+        "[servers.github]",
+    );
+    assert_eq!(
+        fs::read_to_string(scratch.path("valet.toml")).unwrap(),
+        "# mine"
+    );
+    assert_eq!(
+        fs::read_to_string(scratch.path(".mcp.json")).unwrap(),
+        sample("claude-code.json")
+    );
+}
+
+#[test]
+fn with_nothing_to_read_it_says_what_to_write() {
+    let scratch = Scratch::new();
+    let ran = scratch.run(&["init"]).expect_code(1);
+    assert!(!scratch.path("valet.toml").exists());
+    scratch.attempt(ran.stderr.split_once('\n').unwrap().1);
+    assert_contains(&scratch.run(&["plan"]).expect_code(0).stdout, "git");
+    let missing = scratch
+        .run(&["init", "-c", "-", "missing.json"])
+        .expect_code(2);
+    assert_contains(&missing.stderr, "missing.json: No such file");
+}

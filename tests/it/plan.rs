@@ -1,0 +1,260 @@
+//! `plan`: the grant chain, rules, profiles and the evidence.
+
+use serde_json::{Value, json};
+
+use crate::support::{Ran, Scratch, assert_contains};
+
+fn plan_json(attempt: &Value) -> Value {
+    let scratch = Scratch::new();
+    let mut command = scratch.command(&["plan", "--json", "-c", "-"]);
+    Ran::of(&mut command, &format!("{attempt}\n"))
+        .expect_code(0)
+        .json()
+}
+
+fn plan_toml(toml: &str, args: &[&str]) -> Ran {
+    let scratch = Scratch::new();
+    scratch.attempt(toml);
+    scratch.run(&[&["plan"], args].concat())
+}
+
+/// Each server's fate, such as `hosted`, `direct`, `asked` or `denied`.
+fn fates(plan: &Value) -> Value {
+    let list = |pointer| plan.pointer(pointer).unwrap().as_array().unwrap().iter();
+    let all = list("/evidence/granted")
+        .chain(list("/evidence/withheld"))
+        .chain(list("/to_confirm"));
+    all.map(|server| {
+        let fate = match server["runner_hosted"].as_bool() {
+            Some(hosted) => {
+                if hosted {
+                    "hosted"
+                } else {
+                    "direct"
+                }
+            }
+            None => server["withheld_because"].as_str().unwrap_or("asked"),
+        };
+        (server["server"].as_str().unwrap(), fate)
+    })
+    .collect()
+}
+
+/// A snapshot whose three links give each of `slugs` these verbs.
+fn snapshot(slugs: &[&str], verbs: &Value) -> Value {
+    let rows = |key: &str, value: &Value| -> Vec<Value> {
+        let row =
+            |slug| json!({"resource_type": format!("mcp:{slug}"), "selector": "*", key: value});
+        slugs.iter().map(row).collect()
+    };
+    let grant = json!({"entries": rows("verbs", verbs)});
+    json!({"dispatchable": true, "root_grant": grant, "agent_grant": grant, "persona_allow_list": grant,
+           "resources": rows("in_contract_scope", &json!(true))})
+}
+
+#[test]
+fn every_recorded_case_of_the_original_matches() {
+    let cases = include_str!("../../fixtures/plan.jsonl").lines();
+    let cases: Vec<Value> = cases
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    assert_eq!(cases.len(), 300);
+    for (index, case) in cases.iter().enumerate() {
+        let mut plan = plan_json(&case["attempt"]);
+        for list in ["/evidence/granted", "/evidence/withheld", "/to_confirm"] {
+            for server in plan.pointer_mut(list).unwrap().as_array_mut().unwrap() {
+                let reason = server.as_object_mut().unwrap().remove("reason").unwrap();
+                assert_ne!(reason.as_str().unwrap(), "");
+            }
+        }
+        assert_eq!(plan, case["expect"], "line {}", index + 1);
+    }
+}
+
+#[test]
+fn call_by_call_a_server_is_granted_unless_nothing_of_it_could_be_used() {
+    let toml = r#"
+        declined = ["mcp:declined", "mcp:partly"]
+        [servers]
+        bare = { command = "x" }
+        closed = { command = "x", default = "deny" }
+        shadowed = { command = "x", allow = ["get_*"], deny = ["*"] }
+        named = { command = "x", allow = ["get_issue"], deny = ["*"] }
+        unregistered = { command = "x", allow = ["get_*"], tools = ["drop"] }
+        resources = { command = "x", allow = ["resource:*"] }
+        asks = { command = "x", default = "confirm" }
+        declined = { command = "x", default = "confirm" }
+        partly = { command = "x", allow = ["risk:read"], default = "confirm" }
+    "#;
+    let ran = plan_toml(toml, &["--json"]).expect_code(0);
+    let expected = json!({
+        "bare": "denied", "closed": "denied", "shadowed": "denied", "named": "hosted", "unregistered": "hosted",
+        "resources": "hosted", "asks": "hosted", "declined": "owner_declined", "partly": "hosted",
+    });
+    assert_eq!(fates(&ran.json()), expected);
+    assert_contains(&ran.stderr, "servers.shadowed.deny: \"*\" here outranks");
+}
+
+#[test]
+fn a_whole_server_is_hosted_only_when_something_needs_it() {
+    let hosted = |config: Value, top: Value| {
+        let mut attempt = json!({
+            "servers": [{"slug": "s", "transport": "stdio", "config": config}],
+            "grant_snapshot": snapshot(&["s"], &json!({"*": "allow"})),
+        });
+        attempt
+            .as_object_mut()
+            .unwrap()
+            .extend(top.as_object().unwrap().clone());
+        fates(&plan_json(&attempt))["s"].clone()
+    };
+    assert_eq!(
+        hosted(json!({"command": "x", "note": "ignored"}), json!({})),
+        "direct"
+    );
+    for (key, value) in [
+        ("default", json!("allow")),
+        ("env", json!({"A": "b"})),
+        ("pass_env", json!(["A"])),
+        ("cwd", json!("/")),
+        ("user", json!("nobody")),
+        ("port", json!(7001)),
+        ("call_timeout_seconds", json!(5)),
+        ("protocol", json!("legacy")),
+        ("client_features", json!([])),
+    ] {
+        assert_eq!(
+            hosted(json!({"command": "x", key: value}), json!({})),
+            "hosted",
+            "{key}"
+        );
+    }
+    for top in [
+        json!({"granularity": "tool"}),
+        json!({"groups": {"g": {"tools": ["wipe"], "operator_only": true}}}),
+        json!({"profile": "p", "profiles": {"p": {"s": {"default": "allow"}}}}),
+    ] {
+        assert_eq!(
+            hosted(json!({"command": "x"}), top.clone()),
+            "hosted",
+            "{top}"
+        );
+    }
+}
+
+#[test]
+fn stdio_false_and_unattended_withhold_with_their_reasons() {
+    let mut attempt = json!({
+        "servers": {"local": {"command": "x"}, "far": {"url": "https://far.example/mcp"}},
+        "grant_snapshot": snapshot(&["local", "far"], &json!({"*": "confirm"})),
+        "stdio": false,
+        "egress_allow_list": ["far.example"],
+    });
+    let plan = plan_json(&attempt);
+    assert_eq!(
+        fates(&plan),
+        json!({"local": "stdio_forbidden", "far": "asked"})
+    );
+    assert_eq!(
+        plan["evidence"]["egress_allow_list"],
+        json!(["far.example"])
+    );
+    attempt["unattended"] = true.into();
+    assert_eq!(fates(&plan_json(&attempt))["far"], "no_owner_step");
+}
+
+#[test]
+fn a_profile_narrows_and_denies_what_it_leaves_out() {
+    let toml = r#"
+        profile = "all"
+        [servers]
+        a = { command = "x", default = "allow" }
+        b = { command = "x", default = "allow" }
+        c = { command = "x" }
+        [profiles]
+        all = { a.default = "allow", b.default = "allow", c.default = "allow" }
+        review = { a.allow = ["get_*"] }
+    "#;
+    let all = plan_toml(toml, &["--json"]).json();
+    assert_eq!(
+        fates(&all),
+        json!({"a": "hosted", "b": "hosted", "c": "denied"})
+    );
+    let review = plan_toml(toml, &["--json", "--profile", "review"]).json();
+    assert_eq!(
+        fates(&review),
+        json!({"a": "hosted", "b": "denied", "c": "denied"})
+    );
+    assert_eq!(
+        review["evidence"]["withheld"][0]["deciding_link"],
+        "profile"
+    );
+    let unknown = plan_toml(toml, &["--profile", "reveiw"]).expect_code(2);
+    assert_contains(&unknown.stderr, "did you mean `review`?");
+}
+
+#[test]
+fn only_the_hosts_limit_withholds_a_first_party_server() {
+    let mut grants = snapshot(&[], &json!({}));
+    grants["dispatchable"] = false.into();
+    let plan = plan_json(&json!({
+        "grant_snapshot": grants, "stdio": false, "profile": "none", "profiles": {"none": {}},
+        "declined": ["mcp:records"],
+        "bridge": {"command": ["platform"]},
+        "attachments": {"records": {}, "banned": {}, "trimmed": {}},
+        "memory": {"attach": ["team"]},
+        "runner_limit": {"networks": [], "folders": [{"any": 1}], "tools": [
+            {"resource_type": "mcp:banned", "selector": "*", "verbs": {"*": "deny"}},
+            {"resource_type": "mcp:trimmed", "selector": "*", "verbs": {"?": "deny"}},
+        ]},
+    }));
+    let expected = json!({"records": "hosted", "trimmed": "hosted", "valet-memory": "hosted", "banned": "denied"});
+    assert_eq!(fates(&plan), expected);
+    assert_eq!(
+        plan["evidence"]["withheld"][0]["deciding_link"],
+        "runner_limit"
+    );
+}
+
+#[test]
+fn planning_starts_nothing_and_reads_no_secret() {
+    let scratch = Scratch::new();
+    scratch.attempt(
+        r#"
+        secrets = { a.command = ["touch", "$WORK/ran"], b.file = "missing" }
+        [servers.s]
+        command = "touch"
+        args = ["$WORK/ran"]
+        env = { A = "${secret:a}", B = "${secret:b}" }
+        default = "allow"
+        "#,
+    );
+    assert_contains(
+        &scratch.run(&["plan"]).expect_code(0).stdout,
+        "rules: default allow",
+    );
+    assert!(!scratch.path("ran").exists() && !scratch.state_dir().exists());
+}
+
+#[test]
+fn a_hundred_servers_and_a_thousand_entries_each_get_their_own_decision() {
+    let slugs: Vec<String> = (0..100).map(|n| format!("s{n}")).collect();
+    let mut grants = snapshot(
+        &slugs.iter().map(String::as_str).collect::<Vec<_>>(),
+        &json!({"*": "allow"}),
+    );
+    let entries = (0..1000).map(|n| {
+        let decision = if n == 542 { "deny" } else { "allow" };
+        json!({"resource_type": format!("mcp:s{}", n % 100), "selector": "*", "verbs": {format!("t{}", n / 100): decision}})
+    });
+    grants["agent_grant"]["entries"] = entries.collect();
+    let tools: Vec<String> = (0..10).map(|n| format!("t{n}")).collect();
+    let servers: Value = slugs
+        .iter()
+        .map(|slug| (slug, json!({"command": "x", "tools": tools})))
+        .collect();
+    let evidence = &plan_json(&json!({"servers": servers, "grant_snapshot": grants}))["evidence"];
+    assert_eq!(evidence["granted"].as_array().unwrap().len(), 99);
+    assert_eq!(evidence["withheld"][0]["server"], "s42");
+    assert_eq!(evidence["withheld"][0]["deciding_tool"], "t5");
+}
