@@ -67,6 +67,9 @@ enum Command {
     Audit(audit::Args),
     /// List, print, seal or remove the agents' message stores
     Messages(messages::Args),
+    /// Print the attempt file's JSON Schema
+    #[command(hide = true)]
+    Schema,
     /// Print the man page
     #[command(hide = true)]
     Man,
@@ -96,6 +99,7 @@ pub fn main() -> ExitCode {
         Command::Health(args) => health::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Messages(args) => messages::run(args),
+        Command::Schema => output::print(include_str!("../../packaging/valet.schema.json")),
         Command::Man => manual::man(),
         Command::Completions { shell } => manual::completions(shell),
     };

@@ -17,6 +17,8 @@ mod schema;
 mod servers;
 mod shapes;
 mod template;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod values;
 

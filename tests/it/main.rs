@@ -1,6 +1,8 @@
 //! Tests that drive the real binary, with real processes and sockets.
 
+mod config;
 mod confinement;
+mod docs;
 mod hiding;
 mod init;
 mod plan;

@@ -1,8 +1,12 @@
 //! `plan`: the grant chain, rules, profiles and the evidence.
 
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
 
-use crate::support::{Ran, Scratch, assert_contains};
+use crate::support::{Ran, Scratch, Serve, assert_contains};
 
 fn plan_json(attempt: &Value) -> Value {
     let scratch = Scratch::new();
@@ -257,4 +261,63 @@ fn a_hundred_servers_and_a_thousand_entries_each_get_their_own_decision() {
     assert_eq!(evidence["granted"].as_array().unwrap().len(), 99);
     assert_eq!(evidence["withheld"][0]["server"], "s42");
     assert_eq!(evidence["withheld"][0]["deciding_tool"], "t5");
+}
+
+/// Through a running endpoint, with seeded random rules and live grants. Nobody is there to ask, so
+/// a call that needs confirming is refused too; the audit record tells the two apart.
+#[test]
+fn a_tool_is_listed_exactly_when_its_call_would_not_be_denied() {
+    const TOOLS: [&str; 5] = [
+        "echo",
+        "get_item",
+        "create_item",
+        "delete_item",
+        "fetch_page",
+    ];
+    let verbs = [&TOOLS[..], &["*_item", "?e*", "[ce]*"]].concat();
+    let classes = ["risk:read", "risk:destructive", "risk:external", "group:g"];
+    let rules = proptest::collection::vec(select([&verbs[..], &classes].concat()), 0..3);
+    let grants = proptest::collection::btree_map(
+        select(verbs),
+        select(&["allow", "confirm", "deny"][..]),
+        0..4,
+    );
+    let mut runner = TestRunner::deterministic();
+    let mut seen = std::collections::BTreeSet::new();
+    for _ in 0..8 {
+        let [allow, confirm, deny] =
+            [(); 3].map(|()| rules.new_tree(&mut runner).unwrap().current());
+        let scratch = Scratch::new();
+        scratch.attempt_json(&json!({
+            "granularity": "tool", "unattended": true,
+            "groups": {"g": {"tools": ["echo", "create_*"], "risk": "external"}},
+            "servers": {"s": {"command": "$FIXTURE", "allow": allow, "confirm": confirm, "deny": deny, "default": "allow"}},
+        }));
+        let mut serve = Serve::start(&mut scratch.command(&["serve", "-c", "valet.json"]));
+        let mut client = serve.client("s");
+        for _ in 0..6 {
+            let mut verbs = json!(grants.new_tree(&mut runner).unwrap().current());
+            verbs["*"] = "allow".into();
+            let applied =
+                serve.op(json!({"op": "grants", "grant_snapshot": snapshot(&["s"], &verbs)}));
+            assert_eq!(applied["event"], "applied");
+            let listed = client.tools();
+            for tool in TOOLS {
+                let ran = client.call(tool, json!({"text": "hi"}))["result"]["isError"] != true;
+                let call = serve.wait("the call's record", |event| {
+                    event["event"] == "call" && event["tool"] == tool
+                });
+                let decision = call["decision"].as_str().unwrap().to_owned();
+                let case = format!("{tool}: {allow:?} {confirm:?} {deny:?} {verbs}");
+                assert_eq!(
+                    listed.iter().any(|name| name == tool),
+                    decision != "deny",
+                    "{case}"
+                );
+                assert_eq!(ran, decision == "allow", "{case}");
+                seen.insert(decision);
+            }
+        }
+    }
+    assert_eq!(Vec::from_iter(seen), ["allow", "confirm", "deny"]);
 }

@@ -148,7 +148,7 @@ impl<'a> Converter<'a> {
         }
     }
 
-    fn header(&mut self, name: &str, value: &str) -> String {
+    pub(super) fn header(&mut self, name: &str, value: &str) -> String {
         let schemes = ["bearer", "basic", "token", "apikey"];
         let scheme = value.split_once(' ').map(|(scheme, _)| scheme);
         let scheme = scheme.filter(|scheme| {

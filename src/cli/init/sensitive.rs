@@ -110,12 +110,15 @@ fn has_user_info(text: &str) -> bool {
         let Some((before, after)) = rest.split_once('@') else {
             return false;
         };
-        let is_package = before.is_empty() || before.ends_with(':') || after.starts_with("sha256:");
+        let is_package = before.is_empty()
+            || after.starts_with("sha256:")
+            || ["npm:", "jsr:", "github:"]
+                .iter()
+                .any(|registry| word.starts_with(registry));
         let user = before.split('/').next().unwrap_or_default();
-        let has_password = user.split_once(':').is_some_and(|(name, password)| {
-            password.parse::<u16>().is_err()
-                && !(scheme.is_empty() && listed("npm jsr github", name))
-        });
+        let has_password = user
+            .split_once(':')
+            .is_some_and(|(_, password)| password.parse::<u16>().is_err());
         let in_authority = user == before;
         !is_package
             && (has_password || in_authority && (user.contains(':') || scheme.starts_with("http")))

@@ -6,6 +6,7 @@ use super::convert::{Converter, split};
 use super::reference::{Piece, is_variable, pieces};
 use super::sensitive::{holds_secret, is_secret_name, is_secret_value, is_setting_name};
 use super::value::{Place, tidy};
+use crate::config::is_slug;
 
 impl Converter<'_> {
     pub(super) fn stdio(&mut self) {
@@ -117,79 +118,78 @@ impl Converter<'_> {
         let is_container = ["docker", "podman"]
             .iter()
             .any(|name| Path::new(program).ends_with(name));
-        let mut converted = Vec::new();
-        let mut previous = "";
+        // To these, -p and -t are a package, a port or a terminal.
+        let is_launcher = is_container || ["npx", "uvx"].iter().any(|name| program.ends_with(name));
+        let mut converted: Vec<String> = Vec::new();
         for arg in args {
-            let flag = std::mem::replace(&mut previous, arg);
+            let flag = converted.last().map_or("", String::as_str);
             let defines = |name: &str| env.iter().any(|(known, _)| known == name);
-            let pair = arg
+            let (name, value) = arg
                 .split_once('=')
-                .filter(|(name, _)| is_variable(&name.replace('-', "_")));
-            if is_container && matches!(flag, "-e" | "--env") {
-                let (name, value) =
-                    pair.map_or((arg.as_str(), None), |(name, value)| (name, Some(value)));
-                if is_variable(name) {
-                    if value.is_some() || !defines(name) {
-                        env.push((
-                            name.to_owned(),
-                            value.map_or_else(|| format!("${{{name}}}"), str::to_owned),
-                        ));
-                    }
-                    converted.push(name.to_owned());
-                    continue;
+                .map_or((arg.as_str(), None), |(name, value)| (name, Some(value)));
+            let header = arg
+                .split_once(':')
+                .filter(|(name, _)| matches!(flag, "--header" | "-H") && is_slug(name));
+            let next = if is_container && matches!(flag, "-e" | "--env") && is_variable(name) {
+                if value.is_some() || !defines(name) {
+                    env.push((
+                        name.to_owned(),
+                        value.map_or_else(|| format!("${{{name}}}"), str::to_owned),
+                    ));
                 }
-            }
-            // A server such as mcp-remote fills these in itself, from its own environment.
-            let own = arg
-                .split_once("${")
-                .and_then(|(before, rest)| Some((before, rest.strip_suffix('}')?)));
-            if own.is_some_and(|(before, name)| {
-                defines(name) && before.ends_with([':', ' ']) && matches!(flag, "--header" | "-H")
-            }) {
-                converted.push(arg.clone());
-                continue;
-            }
-            let is_flag = |word: &str| word.starts_with('-') && !word.contains(['=', ' ']);
-            let (name, kept) = match pair {
-                Some((name, _)) if !is_secret_name(flag) || arg.starts_with('-') => {
-                    (name, name.len() + 1)
+                name.to_owned()
+            } else if let Some((name, value)) = header {
+                let token = value.trim_start().trim_start_matches("Bearer ");
+                let own = token
+                    .strip_prefix("${")
+                    .and_then(|rest| rest.strip_suffix('}'));
+                // A server such as mcp-remote fills this in itself, from its own environment.
+                if own.is_some_and(defines) {
+                    arg.clone()
+                } else {
+                    format!("{name}: {}", self.header(name, value.trim_start()))
                 }
-                _ if is_flag(flag) && !arg.starts_with("--") => (flag, 0),
-                _ => ("", 0),
-            };
-            let (kept, value) = arg.split_at(kept);
-            let is_secret = |value: &str| match name {
-                // Short flags mean too many things; a password or key is among them.
-                "-p" | "-P" | "-k" | "-t" => {
-                    !is_container && !program.ends_with("npx") && is_secret_value("", value)
-                }
-                _ if is_secret_name(name) => is_secret_value(name, value),
-                _ => holds_secret(value) && !value.contains("@sha256:"),
-            };
-            let label = if name.is_empty() { "an argument" } else { name };
-            let variable = format!(
-                "{}_{}",
-                self.slug,
-                if name.len() > 2 { name } else { "secret" }
-            );
-            let place = Place {
-                label,
-                variable: &variable,
-                is_secret: &is_secret,
-            };
-            converted.push(if holds_secret(kept) {
-                self.literal(
-                    arg,
-                    Place {
-                        label: "an argument",
-                        variable: self.slug,
-                        ..place
-                    },
-                )
             } else {
-                format!("{kept}{}", self.value(value, place))
-            });
+                self.arg(flag, arg, is_launcher)
+            };
+            converted.push(next);
         }
         converted
+    }
+
+    /// One argument, judged by the name that it has in itself (`--key=x`) or in `previous`.
+    fn arg(&mut self, previous: &str, arg: &str, is_launcher: bool) -> String {
+        let takes_value =
+            previous.starts_with('-') && is_slug(previous) && !previous.starts_with("--no-");
+        let flag = if takes_value && !arg.starts_with("--") {
+            previous
+        } else {
+            ""
+        };
+        let own_name = arg
+            .split_once('=')
+            .map(|(name, _)| name)
+            .filter(|name| is_slug(name) && !holds_secret(name) && !is_secret_name(flag));
+        let name = own_name.unwrap_or(flag);
+        let (kept, value) = arg.split_at(own_name.map_or(0, |name| name.len() + 1));
+        let is_secret = |value: &str| match name {
+            "-p" | "-P" | "-k" | "-t" if !is_launcher && value != "stdio" => {
+                is_secret_value("", value)
+            }
+            _ if is_secret_name(name) => is_secret_value(name, value),
+            // An image's digest is random and no secret.
+            _ => holds_secret(value.split("@sha256:").next().unwrap_or(value)),
+        };
+        let variable = format!(
+            "{}_{}",
+            self.slug,
+            if name.len() > 2 { name } else { "secret" }
+        );
+        let place = Place {
+            label: if name.is_empty() { "an argument" } else { name },
+            variable: &variable,
+            is_secret: &is_secret,
+        };
+        format!("{kept}{}", self.value(value, place))
     }
 }

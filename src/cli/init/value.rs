@@ -81,7 +81,7 @@ impl Converter<'_> {
         template
     }
 
-    pub(super) fn literal(&mut self, text: &str, place: Place<'_>) -> String {
+    fn literal(&mut self, text: &str, place: Place<'_>) -> String {
         if is_placeholder(text) {
             return self.secrets.variable(&variable_name(place.variable));
         }
