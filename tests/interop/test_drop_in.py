@@ -135,7 +135,12 @@ async def test_the_server_gets_its_credentials_and_little_else(hosted, tmp_path,
 
 @asynchronous
 async def test_arguments_stay_text(hosted):
-    args = ["--stderr", "${secret:API_TOKEN} ${caller:x} ${HOME} $${secret:x} ${caller: ~/a b", "--stderr", "~/x"]
+    args = [
+        "--stderr",
+        "${secret:API_TOKEN} ${caller:x} ${HOME} $${secret:x} ${caller: ~/a b",
+        "--stderr",
+        "~/x",
+    ]
     async with hosted(*args) as server:
         assert json.loads(text(await call(server.url, TOKEN, "args"))) == args
 
@@ -169,7 +174,9 @@ async def test_each_start_is_recorded_once(hosted, health):
         await call(server.url, TOKEN, "echo")
     assert health.starts == [("tracker", True)]
     async with hosted("--exit", 1):
-        pass
+        await until(lambda: "fixture" not in str(descendants(os.getpid())))
+        # The original looks at the exit status, which asyncio learns a moment later.
+        await asyncio.sleep(0.2)
     assert health.starts == [("tracker", True), ("tracker", False)]
 
 

@@ -34,13 +34,13 @@ class Pod:
 
     def start(self, container: dict, command: list[str] | None = None) -> subprocess.Popen:
         """In the pod's network, and as PID 1 with its own user and mounts."""
-        script = ["mount -t tmpfs -o mode=755 tmpfs /run"]
+        script = ["mount -nt tmpfs -o mode=755 tmpfs /run"]
         for mount in [{"name": "image", "mountPath": "/run/image"}, *container["volumeMounts"]]:
             options = "ro" if mount.get("readOnly") else "rw"
             source, target = self.folder / mount["name"], mount["mountPath"]
             script += [
                 f"mkdir {target}",
-                shlex.join(["mount", "-Bo", options, str(source), target]),
+                shlex.join(["mount", "-nBo", options, str(source), target]),
             ]
         user = container["securityContext"]
         script.append(
