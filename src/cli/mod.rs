@@ -84,6 +84,7 @@ pub fn main() -> ExitCode {
         return status;
     }
     process::protect_self();
+    process::limit_name_lookups();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return bad_usage(&error),

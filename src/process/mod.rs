@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use child::{Child, spawn};
 pub(crate) use keeper::keeper_main;
 pub(crate) use nix::sys::signal::Signal;
-pub(crate) use system::{Outsider, protect_self};
+pub(crate) use system::{Outsider, limit_name_lookups, protect_self};
 pub(crate) use user::User;
 
 /// The `mcp-valet` binary that parents each child.

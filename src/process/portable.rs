@@ -20,6 +20,8 @@ pub(crate) fn protect_self() {
     let _ = forbid_core_dumps();
 }
 
+pub(crate) fn limit_name_lookups() {}
+
 pub(super) fn forbid_core_dumps() -> Result<(), SpawnError> {
     setrlimit(Resource::RLIMIT_CORE, 0, 0).step("turn core dumps off")
 }

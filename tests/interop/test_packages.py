@@ -4,6 +4,7 @@ MCP_VALET_STATIC_BIN names a static binary to pack, which saves the release buil
 """
 
 import os
+import pwd
 import shutil
 import subprocess
 import sys
@@ -77,6 +78,16 @@ def test_the_archive(home):
     runs_demo(home, binary)
     has_manual_and_completions(home, home / ".local", zsh="site-functions")
     assert "INTERP" not in run(home, "readelf", "--program-headers", binary), "it is not static"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to change user")
+def test_the_static_binary_does_without_the_hosts_lookup_plugins(home):
+    run(home, "sh", "-ec", example("install.md", "From the archive"))
+    (home / "nsswitch.conf").write_text("passwd: absent\ngroup: absent\n")
+    (home / "valet.toml").write_text('agent = { user = "nobody" }')
+    script = "mount -nB nsswitch.conf /etc/nsswitch.conf; .local/bin/mcp-valet run -- id -u"
+    uid = run(home, "unshare", "--mount", "sh", "-ec", script)
+    assert int(uid) == pwd.getpwnam("nobody").pw_uid
 
 
 def test_the_deb(home):

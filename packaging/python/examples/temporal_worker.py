@@ -96,14 +96,20 @@ class Runner:
 
     async def run_agent(self, ready: Event) -> None:
         hosted = [server for server in ready["servers"] if "url" in server]
-        cli = ready["clients"].get(Path(self.agent[0]).name, {})
+        name = Path(self.agent[0]).name
+        cli = ready["clients"].get(name, {})
+        if "error" in cli:
+            raise RuntimeError(cli["error"])
+        # Its arguments go before the user's own, and for Codex after `exec`.
+        split = 2 if name == "codex" else 1
         env = {name: os.environ[name] for name in AGENT_INHERITS if name in os.environ}
         env |= {server["bearer_token_env"]: ready["bearer"] for server in hosted}
         env["MCP_VALET_SERVERS"] = json.dumps({server["slug"]: server["url"] for server in hosted})
         agent = await asyncio.create_subprocess_exec(
             *CONTAINED,
-            *self.agent,
+            *self.agent[:split],
             *cli.get("args", []),
+            *self.agent[split:],
             env=env | cli.get("env", {}),
             stdin=asyncio.subprocess.DEVNULL,
         )

@@ -37,6 +37,23 @@ pub(crate) fn protect_self() {
     let _ = prctl::set_dumpable(false);
 }
 
+/// Keeps a static binary to the lookups of users and hosts that are built into it. Otherwise glibc
+/// loads the plugins that `nsswitch.conf` names, which can crash unless they are of its own version.
+pub(crate) fn limit_name_lookups() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        use std::ffi::{c_char, c_int};
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, sources: *const c_char) -> c_int;
+        }
+        let users = [c"passwd", c"group", c"initgroups"].map(|database| (database, c"files"));
+        for (database, sources) in users.into_iter().chain([(c"hosts", c"files dns")]) {
+            // SAFETY: it only reads the two strings, which are terminated and live forever.
+            unsafe { __nss_configure_lookup(database.as_ptr(), sources.as_ptr()) };
+        }
+    }
+}
+
 /// Unlike [`protect_self`], this lasts through `exec`.
 pub(super) fn forbid_core_dumps() -> Result<(), SpawnError> {
     // A dump that goes to a collector's socket ignores the limit; this leaves the memory out of it.
