@@ -148,12 +148,18 @@ fn ctrl_z_suspends_the_job_and_fg_resumes_it(site: Site) {
     let mut terminal = Terminal::open(site, SERVER);
     terminal.press("$VALET run -- sh -c 'echo up; sed -u s/ping/pong/; $VALET call s echo {\\\"text\\\":\\\"alive\\\"}'\n");
     terminal.expect("up\r\n");
-    for _ in 0..2 {
+    for _ in 0..20 {
         terminal.press("ping\n");
         terminal.expect("pong");
         terminal.press("\x1a");
         terminal.expect("Stopped");
         terminal.expect(PROMPT);
+        // A shell waits only for its own child; until `sed` has stopped, it could take a key.
+        let named = |pid: &u32| status(*pid, "Name").as_deref() == Some("sed");
+        let sed = family(terminal.valet()).into_iter().find(named).unwrap();
+        wait_until("sed has stopped", || {
+            status(sed, "State").unwrap().starts_with('T')
+        });
         terminal.press("fg\n");
         terminal.expect("\n");
     }
@@ -249,4 +255,16 @@ fn a_changed_attempt_file_is_accepted_on_the_terminal(site: Site) {
     }
     terminal.press("$VALET run -- true\n");
     terminal.expect_status(0);
+}
+
+on_hosts!(with_no_shell_to_return_to_a_stopped_agent_goes_on: as_a_user = User, with_namespaces_refused = Refusing);
+fn with_no_shell_to_return_to_a_stopped_agent_goes_on(site: Site) {
+    let mut terminal = Terminal::open(site, "");
+    // As when tmux or ssh runs it as the session's only command.
+    terminal.press("set +m; exec $VALET run -- $FIXTURE signals\n");
+    terminal.expect("listening");
+    terminal.press("stop\n");
+    terminal.expect("SIGCONT");
+    terminal.press("more\n");
+    terminal.expect("read more");
 }

@@ -53,6 +53,7 @@ pub(super) fn run(
             own_group: setup.io == Io::Piped,
             heard: Vec::new(),
             terminated: false,
+            suspension: None,
         };
         Report::Started.send(socket);
         keeper.supervise()
@@ -83,19 +84,31 @@ struct Supervisor<'a> {
     heard: Vec<(Signal, Instant)>,
     /// The program's group has been sent SIGTERM.
     terminated: bool,
+    /// From our report of a stop until mcp-valet, running again, answers with SIGCONT.
+    suspension: Option<Since>,
+}
+
+/// What the program has done since we reported that it had stopped.
+#[derive(Clone, Copy)]
+enum Since {
+    Nothing,
+    Continued,
+    StoppedAgain,
 }
 
 impl Supervisor<'_> {
     /// Returns when it is time to kill whatever is left, and says whether the program had ended.
     fn supervise(&mut self) -> io::Result<bool> {
+        let mut orders = Vec::new();
         let status = loop {
             if let Some(status) = self.reap() {
                 break status;
             }
-            let Some(orders) = self.wait(self.view.patience())? else {
+            orders.into_iter().for_each(|signal| self.pass_on(signal));
+            let Some(next) = self.wait(self.view.patience())? else {
                 return Ok(false);
             };
-            orders.into_iter().for_each(|signal| self.pass_on(signal));
+            orders = next;
         };
         Report::Ended(status).send(self.socket);
 
@@ -113,17 +126,31 @@ impl Supervisor<'_> {
     }
 
     /// The program's status, if it has ended.
-    fn reap(&self) -> Option<i32> {
-        for (_, status) in tree::reap(true).filter(|(pid, _)| *pid == self.program) {
-            if !libc::WIFSTOPPED(status) {
+    fn reap(&mut self) -> Option<i32> {
+        let program = self.program;
+        for (_, status) in tree::reap(true).filter(|(pid, _)| *pid == program) {
+            if libc::WIFCONTINUED(status) {
+                self.suspension = self.suspension.and(Some(Since::Continued));
+            } else if !libc::WIFSTOPPED(status) {
                 return Some(status);
-            }
-            // SIGTTIN and SIGTTOU go to the whole group, and so have stopped mcp-valet already.
-            if !self.own_group && matches!(libc::WSTOPSIG(status), libc::SIGTSTP | libc::SIGSTOP) {
-                Report::Suspended.send(self.socket);
+            } else if !self.own_group
+                // SIGTTIN and SIGTTOU go to the whole group, and so have stopped mcp-valet already.
+                && matches!(libc::WSTOPSIG(status), libc::SIGTSTP | libc::SIGSTOP)
+            {
+                self.stopped();
             }
         }
         None
+    }
+
+    /// One report at a time, or a stale one would stop mcp-valet after the next `fg`.
+    fn stopped(&mut self) {
+        if self.suspension.is_some() {
+            self.suspension = Some(Since::StoppedAgain);
+        } else {
+            self.suspension = Some(Since::Nothing);
+            Report::Suspended.send(self.socket);
+        }
     }
 
     /// Sleeps until something happens. Gives the signals to pass on, or `None` to end the tree.
@@ -165,11 +192,29 @@ impl Supervisor<'_> {
             let _ = killpg(self.program, signal);
             return;
         }
+        if signal == Signal::SIGCONT {
+            match self.suspension.take() {
+                Some(Since::Continued) => return,
+                Some(Since::StoppedAgain) => return self.stopped(),
+                // It has a group of its own, or no shell was there to stop for.
+                Some(Since::Nothing) | None => {}
+            }
+        }
         // One Ctrl-C must not arrive as two: most agents take the second to mean "quit".
         let before = self.heard.len();
         self.heard.retain(|(heard, _)| *heard != signal);
         let in_our_group = unistd::getpgid(Some(self.program)) == Ok(unistd::getpgrp());
-        if self.heard.len() == before || !in_our_group {
+        if signal == Signal::SIGCONT {
+            // What the program has started is stopped too. 0 is our own group.
+            let _ = killpg(
+                if in_our_group {
+                    Pid::from_raw(0)
+                } else {
+                    self.program
+                },
+                signal,
+            );
+        } else if self.heard.len() == before || !in_our_group {
             let _ = kill(self.program, signal);
         }
     }

@@ -15,9 +15,14 @@ fn wait(flags: i32) -> nix::Result<Option<(Pid, i32)>> {
     Ok((pid != 0).then_some((Pid::from_raw(pid), status)))
 }
 
-/// The children that have ended, or also those that have `stopped`, with their raw statuses.
-pub(super) fn reap(stopped: bool) -> impl Iterator<Item = (Pid, i32)> {
-    let flags = libc::WNOHANG | if stopped { libc::WUNTRACED } else { 0 };
+/// The children that have ended, with their raw statuses; with `stops`, also each stop and resumption.
+pub(super) fn reap(stops: bool) -> impl Iterator<Item = (Pid, i32)> {
+    let flags = libc::WNOHANG
+        | if stops {
+            libc::WUNTRACED | libc::WCONTINUED
+        } else {
+            0
+        };
     std::iter::from_fn(move || wait(flags).ok().flatten())
 }
 

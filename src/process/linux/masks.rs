@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, Uid, access};
 
 /// What has to be covered to hide `path`, if anything is there.
 pub(super) fn target(path: &Path) -> Option<PathBuf> {
@@ -40,9 +40,14 @@ fn unfollowed(path: &Path) -> Option<PathBuf> {
 /// start would look for the hidden file in the wrong place.
 pub(super) fn ways<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> BTreeSet<PathBuf> {
     let named: BTreeSet<&Path> = paths.flat_map(|path| path.ancestors()).collect();
+    let ours = |folder: &Path| {
+        let owned = |found: fs::Metadata| found.uid() == Uid::effective().as_raw();
+        access(folder, AccessFlags::W_OK).is_ok() || folder.metadata().is_ok_and(owned)
+    };
     let movable = |path: &PathBuf| {
-        path.symlink_metadata()
-            .is_ok_and(|found| found.is_dir() || found.is_symlink())
+        let found = path.symlink_metadata();
+        found.is_ok_and(|found| found.is_dir() || found.is_symlink())
+            && path.parent().is_some_and(ours)
     };
     let real = named.into_iter().filter_map(unfollowed);
     real.filter(movable).collect()

@@ -59,13 +59,15 @@ pub(in crate::process) fn restrict(setup: &Setup) -> Result<(), SpawnError> {
 
 /// Any domain keeps a process from reading those outside it, so this one restricts all but nothing.
 pub(super) fn landlock_domain() -> Option<RulesetCreated> {
-    scoped_domain().or_else(|| {
-        // Before Linux 6.12 a domain needs a file rule, and any such rule also forbids mounts, and
-        // moving files between folders unless `Refer` is granted.
-        let rules = strict().handle_access(AccessFs::MakeBlock | AccessFs::Refer);
-        let everywhere = PathBeneath::new(PathFd::new("/").ok()?, AccessFs::Refer);
-        rules.ok()?.create().ok()?.add_rule(everywhere).ok()
-    })
+    scoped_domain().or_else(file_domain)
+}
+
+/// Before Linux 6.12 a domain needs a file rule. Any such rule also forbids mounts, and moving
+/// files between folders unless `Refer` is granted.
+fn file_domain() -> Option<RulesetCreated> {
+    let rules = strict().handle_access(AccessFs::MakeBlock | AccessFs::Refer);
+    let everywhere = PathBeneath::new(PathFd::new("/").ok()?, AccessFs::Refer);
+    rules.ok()?.create().ok()?.add_rule(everywhere).ok()
 }
 
 fn scoped_domain() -> Option<RulesetCreated> {
@@ -174,4 +176,44 @@ fn forbid_typing() -> nix::Result<()> {
     let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
     // SAFETY: `program` describes `filter`, and both outlive the call.
     Errno::result(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) }).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    /// A new kernel never gets this domain through the binary. It binds only the test's thread.
+    #[test]
+    fn the_domain_for_older_kernels_protects_processes_and_lets_files_move() {
+        let Some(domain) = file_domain() else {
+            assert!(std::env::var_os("CI").is_none(), "CI needs Landlock");
+            return eprintln!("did not run: this machine has no Landlock");
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name| folder.path().join(name);
+        fs::create_dir(path("sub")).unwrap();
+        fs::write(path("file"), "").unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                Capabilities(0).apply().unwrap();
+                prctl::set_no_new_privs().unwrap();
+                let mut cat = Command::new("cat");
+                let mut outside = cat.env("MADE", "up").stdin(Stdio::piped()).spawn().unwrap();
+                let environ = format!("/proc/{}/environ", outside.id());
+                // It can be read only once its `exec` is complete.
+                let mut tries = (0..5000).map(|_| {
+                    std::thread::sleep(std::time::Duration::from_millis(1));
+                    fs::read(&environ)
+                });
+                assert!(tries.any(|read| read.is_ok()));
+                domain.restrict_self().unwrap();
+                assert!(fs::read(&environ).is_err());
+                fs::rename(path("file"), path("sub/file")).unwrap();
+                outside.wait().unwrap();
+            });
+        });
+    }
 }

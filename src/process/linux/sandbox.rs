@@ -101,6 +101,7 @@ impl Sandbox {
             // Having no terminal does not stop a server from opening the user's by its name.
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
             view::mount_new("devpts", "/dev/pts", flags, "newinstance,ptmxmode=0666")
+                .or_else(|_| view::mount_new("tmpfs", "/dev/pts", flags, "mode=755"))
                 .step("hide the terminals")?;
         }
         if let Some(folder) = &self.private_folder {
