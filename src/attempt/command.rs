@@ -8,29 +8,30 @@ use zeroize::Zeroizing;
 use crate::process::{self, Confinement, Cwd, Exit, Io, Keeper, Spawn};
 use crate::secret::Scrubber;
 
-/// How much of a helper's stderr is shown.
+/// How much of the end of a helper's stderr is kept, and how much of that is shown.
+const KEPT: usize = 64 << 10;
 const SHOWN: usize = 1024;
 
 pub(super) struct Finished {
     pub exit: Exit,
-    /// At most the last `keep` bytes of each stream.
-    pub stdout: Tail,
+    pub stdout: Zeroizing<Vec<u8>>,
     pub stderr: Tail,
 }
 
 #[derive(Default)]
 pub(super) struct Tail {
     pub bytes: Zeroizing<Vec<u8>>,
-    pub cut: bool,
+    cut: bool,
 }
 
-/// Dropping the future kills the command and all that it started.
+/// Stdout is closed after `wanted` bytes, or with `None` thrown away. Dropping the future kills the
+/// command and all that it started.
 pub(super) async fn run(
     keeper: &Keeper,
     command: &[String],
     env: Vec<(OsString, OsString)>,
     input: &[u8],
-    keep: usize,
+    wanted: Option<usize>,
 ) -> Result<Finished, String> {
     let (program, args) = command.split_first().ok_or("the command is empty")?;
     let spawn = Spawn {
@@ -53,7 +54,7 @@ pub(super) async fn run(
         }
     };
     let ((), stdout, stderr, exit) =
-        tokio::join!(feed, tail(stdout, keep), tail(stderr, keep), child.wait());
+        tokio::join!(feed, head(stdout, wanted), tail(stderr), child.wait());
     Ok(Finished {
         exit,
         stdout,
@@ -61,7 +62,18 @@ pub(super) async fn run(
     })
 }
 
-async fn tail(stream: Option<impl AsyncRead + Unpin>, keep: usize) -> Tail {
+async fn head(stream: Option<impl AsyncRead + Unpin>, wanted: Option<usize>) -> Zeroizing<Vec<u8>> {
+    let mut bytes = Zeroizing::new(Vec::with_capacity(8 << 10));
+    match (stream, wanted) {
+        (Some(stream), Some(wanted)) => {
+            drop(stream.take(wanted as u64).read_to_end(&mut bytes).await)
+        }
+        (stream, _) => drop(tail(stream).await),
+    }
+    bytes
+}
+
+async fn tail(stream: Option<impl AsyncRead + Unpin>) -> Tail {
     let mut tail = Tail::default();
     let Some(mut stream) = stream else {
         return tail;
@@ -69,7 +81,7 @@ async fn tail(stream: Option<impl AsyncRead + Unpin>, keep: usize) -> Tail {
     let mut chunk = Zeroizing::new(vec![0; 16 << 10]);
     while let Ok(read @ 1..) = stream.read(&mut chunk).await {
         tail.bytes.extend_from_slice(&chunk[..read]);
-        if let Some(extra @ 1..) = tail.bytes.len().checked_sub(keep) {
+        if let Some(extra @ 1..) = tail.bytes.len().checked_sub(KEPT) {
             tail.bytes.drain(..extra);
             tail.cut = true;
         }

@@ -127,16 +127,10 @@ impl Confiner {
         let mut needed = [Path::new(command)].into_iter().chain(cwd.as_deref());
         let blocked =
             |path: &&Path| within(path, &confinement.hide) && !within(path, &confinement.keep);
-        if let Some(path) = needed.find(blocked) {
-            return Some(format!(
-                "{path:?} is hidden from it; list that in the server's `reveal`"
-            ));
-        }
-        (self.server_cwd(server) == Cwd::PrivateEmpty).then(|| {
-            "it has a secret, so it starts in an empty folder; if it needs files by a relative \
-             path, set `cwd`"
-                .into()
-        })
+        let path = needed.find(blocked)?;
+        Some(format!(
+            "Hint: {path:?} is hidden from it; list that in the server's `reveal`."
+        ))
     }
 
     /// What `auto` could not do here, in one line.

@@ -265,20 +265,19 @@ impl Inspection {
         let (mut starts, mut listings) = (self.fleet.start_all(), JoinSet::new());
         while let Some((member, started)) = self.fleet.next_started(&mut starts, confiner).await {
             listings.spawn(async move {
-                let tools = match started {
-                    Ok(()) => member
-                        .hosted
-                        .tools()
-                        .await
-                        .map_err(|why| format!("did not list its tools: it {why}")),
-                    Err(why) => Err(format!("did not start: it {why}")),
-                };
+                let tools = async {
+                    started?;
+                    let tools = member.hosted.tools().await;
+                    tools.map_err(|why| format!("did not list its tools: it {why}"))
+                }
+                .await;
                 (member.hosted.slug().to_owned(), tools)
             });
         }
         let listings: BTreeMap<_, _> = listings.join_all().await.into_iter().collect();
         let listed = listings.into_iter().filter_map(|(slug, tools)| {
-            let tools = tools.map_err(|why| report.problems.push(format!("{slug} {why}")));
+            let tools =
+                tools.map_err(|why| report.problems.push(format!("the server {slug} {why}")));
             Some((slug, tools.ok()?))
         });
         Ok(listed.collect())

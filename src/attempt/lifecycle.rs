@@ -266,22 +266,24 @@ impl Core {
         let sources = (names.filter(|name| seen.insert(*name)))
             .map(|name| Ok((name.to_owned(), secrets::locate(&self.config, name)?)))
             .collect::<Result<Vec<_>, Error>>()?;
-        self.fleet.set_awaited(
-            sources
-                .iter()
-                .map(|(name, _)| format!("the secret {name}"))
-                .collect(),
-        );
-        let keeper = &self.options.keeper;
-        let (values, bearer) = tokio::join!(
-            secrets::fetch(sources, keeper, &self.reporter),
-            secrets::bearer(self.config.bearer.as_ref(), keeper, &self.reporter),
-        );
-        let values = values
+        // Nobody should unlock a password manager only to hear that a variable is not set.
+        let (commands, plain): (Vec<_>, Vec<_>) = sources
             .into_iter()
-            .map(|(name, value)| Ok((name, value?)))
-            .collect::<Result<_, Error>>()?;
-        Ok((values, bearer?))
+            .partition(|(_, source)| matches!(source, SecretSource::Command(_)));
+        let (keeper, mut values) = (&self.options.keeper, Values::new());
+        for sources in [plain, commands] {
+            self.fleet.set_awaited(
+                sources
+                    .iter()
+                    .map(|(name, _)| format!("the secret {name}"))
+                    .collect(),
+            );
+            for (name, value) in secrets::fetch(sources, keeper, &self.reporter).await {
+                values.insert(name, value?);
+            }
+        }
+        let bearer = secrets::bearer(self.config.bearer.as_ref(), keeper, &self.reporter).await?;
+        Ok((values, bearer))
     }
 
     /// Returns the slugs of the optional servers that did not come up.
@@ -295,17 +297,17 @@ impl Core {
             if server.required {
                 return Err(Error::new(
                     "server_failed",
-                    format!("a required server did not start: {slug} {why}"),
+                    format!("the required server {slug} {why}"),
                 )
                 .of_server(slug));
             } else if let Role::Attachment(_) = server.role {
                 self.reporter.notice(&format!(
-                    "going on without an attachment that did not start: {slug} {why}"
+                    "the attachment {slug} {why}\nThe attempt goes on without it."
                 ));
                 self.fleet.dismiss(&member).await;
             } else {
                 self.reporter.notice(&format!(
-                    "a server did not start, and is tried again when it is called: {slug} {why}"
+                    "the server {slug} {why}\nIt is tried again when it is called."
                 ));
                 down.insert(slug.clone());
             }

@@ -53,7 +53,12 @@ impl Lock {
         let Some(path) = path(config) else {
             return Ok(Self::default());
         };
-        let lock = match fs::read_to_string(&path) {
+        // Reading a pipe or a device would never end.
+        let text = fs::metadata(&path).and_then(|found| match found.is_file() {
+            true => fs::read_to_string(&path),
+            false => Err(std::io::Error::other("it is not a regular file")),
+        });
+        let lock = match text {
             Ok(text) => Self::parse(text.trim_start_matches('\u{feff}')),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(error.to_string()),

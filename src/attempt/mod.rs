@@ -114,9 +114,9 @@ impl Attempt {
         self.0.desk.answer(id, allow, remember)
     }
 
-    /// Replaces the `grant_snapshot`. Every later call to a hosted server is decided by the new one.
-    pub fn set_grants(&self, grant_snapshot: &Value) -> Result<(), Error> {
-        let snapshot = GrantSnapshot::from_json(&grant_snapshot.to_string()).map_err(|error| {
+    /// Replaces the `grant_snapshot` with this JSON text, which decides every later hosted call.
+    pub fn set_grants(&self, grant_snapshot: &str) -> Result<(), Error> {
+        let snapshot = GrantSnapshot::from_json(grant_snapshot).map_err(|error| {
             let message = format!("the grants stay as they were: {error}");
             self.scrubbed(Error::new("bad_op", message))
         })?;

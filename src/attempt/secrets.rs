@@ -25,6 +25,7 @@ use crate::text::hex;
 pub(super) type Values = BTreeMap<String, Secret>;
 
 const MOST_BYTES: usize = 1 << 20;
+const TOO_LARGE: &str = "is larger than 1 MiB";
 /// Long enough for a password manager to ask for a fingerprint.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -132,7 +133,7 @@ pub(super) async fn bearer(
 fn explain(name: &str, Unresolved { mut why, output }: Unresolved, reporter: &Reporter) -> Error {
     if let Some(output) = output {
         // A command that fails may have printed the value all the same, and traced it on stderr.
-        if let Ok(value) = accept(trimmed(&output.stdout.bytes)) {
+        if let Ok(value) = accept_output(&output.stdout) {
             let _ = reporter.scrubber.add(name, &value);
         }
         why += &output.stderr.quoted(&reporter.scrubber);
@@ -161,16 +162,22 @@ async fn read(source: &SecretSource, keeper: &Keeper) -> Result<Secret, Unresolv
                 .map_err(|_| late(shown.clone()))?
                 .unwrap_or_else(|error| Err(error.into()));
             let bytes = read.map_err(|error| format!("{shown} cannot be read: {error}"))?;
-            Ok(accept_whole(&bytes, bytes.len() > MOST_BYTES)
-                .map_err(|why| format!("{shown} {why}"))?)
+            Ok(accept_output(&bytes).map_err(|why| format!("{shown} {why}"))?)
         }
         SecretSource::Command(words) => {
             let shown = format!("the command {:?}", words.first().map_or("", String::as_str));
-            let run = command::run(keeper, words, env::vars_os().collect(), b"", MOST_BYTES);
+            let run = command::run(
+                keeper,
+                words,
+                env::vars_os().collect(),
+                b"",
+                Some(MOST_BYTES + 1),
+            );
             let output = timeout(PATIENCE, run)
                 .await
                 .map_err(|_| late(shown.clone()))??;
-            let why = match accept_whole(&output.stdout.bytes, output.stdout.cut) {
+            let why = match accept_output(&output.stdout) {
+                Err(TOO_LARGE) => format!("the output of {shown} {TOO_LARGE}"),
                 _ if !output.exit.success() => format!("{shown} ended with {}", output.exit),
                 Ok(value) => return Ok(value),
                 Err(why) => format!("the output of {shown} {why}"),
@@ -191,22 +198,18 @@ fn read_file(path: PathBuf) -> std::io::Result<Zeroizing<Vec<u8>>> {
     Ok(bytes)
 }
 
-fn trimmed(bytes: &[u8]) -> &[u8] {
-    bytes
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(bytes)
-        .trim_ascii()
-}
-
-fn accept_whole(bytes: &[u8], cut: bool) -> Result<Secret, &'static str> {
-    if cut {
-        Err(TOO_LARGE)
-    } else {
-        accept(trimmed(bytes))
+/// What a file or a command gives, without a BOM or surrounding white space.
+fn accept_output(bytes: &[u8]) -> Result<Secret, &'static str> {
+    if bytes.len() > MOST_BYTES {
+        return Err(TOO_LARGE);
     }
+    accept(
+        bytes
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(bytes)
+            .trim_ascii(),
+    )
 }
-
-const TOO_LARGE: &str = "is larger than 1 MiB";
 
 /// The bytes as a secret, if they could be put into a variable.
 pub(super) fn accept(bytes: &[u8]) -> Result<Secret, &'static str> {

@@ -1,8 +1,10 @@
 //! `approve`: waits in a second terminal and answers the questions of running attempts.
 
 use std::io::{self, BufRead, IsTerminal};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
+use nix::sys::socket::{MsgFlags, recv};
 use nix::sys::termios::{FlushArg, tcflush};
 use nix::unistd::geteuid;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -121,13 +123,8 @@ async fn receive(stream: &mut BufReader<UnixStream>) -> Option<Request> {
     .await
     .ok()?
     .ok()?;
-    let mut probe = [0];
-    let waiting = nix::sys::socket::recv(
-        std::os::fd::AsRawFd::as_raw_fd(stream.get_ref()),
-        &mut probe,
-        nix::sys::socket::MsgFlags::MSG_PEEK,
-    );
-    (waiting != Ok(0)).then(|| serde_json::from_slice(&line).ok())?
+    let withdrawn = recv(stream.get_ref().as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK) == Ok(0);
+    serde_json::from_slice(&line).ok().filter(|_| !withdrawn)
 }
 
 fn shown(request: &Request) -> String {

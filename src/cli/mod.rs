@@ -7,6 +7,7 @@ mod args;
 mod audit;
 mod call;
 mod check;
+mod demo;
 mod failure;
 mod health;
 mod init;
@@ -30,12 +31,12 @@ use failure::Failure;
 
 const EXAMPLES: &str = "\
 Examples:
-  mcp-valet demo                           See a whole attempt; needs no set-up
-  mcp-valet init                           Write valet.toml from your MCP configs
-  mcp-valet check                          Start each server and say what is wrong
-  mcp-valet run -- claude -p \"fix the bug\"  Run an agent with the granted servers
-  mcp-valet approve                        Answer its questions in a second terminal
-  mcp-valet audit                          See what it called";
+  mcp-valet demo            See a whole attempt; needs no set-up
+  mcp-valet init            Write valet.toml from your MCP configs
+  mcp-valet check           Start each server and say what is wrong
+  mcp-valet run -- claude   Run an agent with the granted servers
+  mcp-valet approve         Answer its questions in a second terminal
+  mcp-valet audit           See what it called";
 
 /// Gives a coding agent MCP tools that need credentials, and never the credentials.
 #[derive(Parser)]
@@ -47,6 +48,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show a whole attempt, with nothing to install or configure
+    #[command(after_help = "Examples:\n  mcp-valet demo")]
+    Demo,
     /// Host the granted servers, start an agent with them, and tear down when it exits
     Run(run::Args),
     /// Host the granted servers for a runner, with JSON lines on stdout and stdin
@@ -70,6 +74,10 @@ enum Command {
     /// Print the attempt file's JSON Schema
     #[command(hide = true)]
     Schema,
+    #[command(hide = true)]
+    DemoAgent,
+    #[command(hide = true)]
+    DemoServer,
     /// Print the man page
     #[command(hide = true)]
     Man,
@@ -101,6 +109,9 @@ pub fn main() -> ExitCode {
         Command::Audit(args) => audit::run(args),
         Command::Messages(args) => messages::run(args),
         Command::Schema => output::print(include_str!("../../packaging/valet.schema.json")),
+        Command::Demo => demo::run(),
+        Command::DemoAgent => demo::agent(),
+        Command::DemoServer => demo::server(),
         Command::Man => manual::man(),
         Command::Completions { shell } => manual::completions(shell),
     };

@@ -1,5 +1,7 @@
 //! Tests that drive the real binary, with real processes and sockets.
 
+#[cfg(target_os = "linux")]
+mod attempt;
 mod config;
 mod confinement;
 mod docs;

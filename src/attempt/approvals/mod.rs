@@ -94,6 +94,8 @@ impl Subject {
 pub(super) struct Desk {
     about_servers: Asker,
     about_calls: Asker,
+    /// What the audit log calls whoever reads the events.
+    runner: &'static str,
     timeout: Duration,
     keeper: Keeper,
     state_dir: PathBuf,
@@ -129,6 +131,11 @@ impl Desk {
         Self {
             about_servers: asker(options.driver == Driver::Runner || options.has_terminal),
             about_calls: asker(options.driver == Driver::Runner),
+            runner: if options.has_terminal {
+                "terminal"
+            } else {
+                "runner"
+            },
             timeout: config.confirm_timeout,
             keeper: options.keeper.clone(),
             state_dir: options.state_dir.clone(),
@@ -222,7 +229,7 @@ impl Desk {
             .insert(question.id, (Subject::of(&question), reply));
         let _open = Open(self, question.id);
         self.reporter.outbox.push(Event::Confirm(question));
-        answer(replied.await.unwrap_or(false), "runner")
+        answer(replied.await.unwrap_or(false), self.runner)
     }
 
     /// The runner's answer to a `confirm` event.
@@ -261,8 +268,7 @@ impl Desk {
             .get()
             .map_or(&self.early_env, |setting| &setting.approver_env);
         let input = serde_json::to_string(question).unwrap_or_default() + "\n";
-        let keep = self.reporter.scrubber.longest() + 4096;
-        match command::run(&self.keeper, words, env.clone(), input.as_bytes(), keep).await {
+        match command::run(&self.keeper, words, env.clone(), input.as_bytes(), None).await {
             Ok(finished) if finished.exit.success() => return answer(true, "approver"),
             // An approver that quietly says no is doing its job.
             Ok(finished) if finished.exit.shell_code() == 1 && finished.stderr.bytes.is_empty() => {

@@ -3,10 +3,13 @@
 //! Each takes effect at once, so that a slow rotation holds up no answer and no narrowed grant. The
 //! replies still come in the order of the lines, so that a runner needs no bookkeeping.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use zeroize::Zeroizing;
@@ -16,13 +19,15 @@ use crate::attempt::{Attempt, Error, Remember};
 /// `None` stands for a line that was too long.
 type Line = Option<Zeroizing<Vec<u8>>>;
 
-enum Op {
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+enum Op<'a> {
     Answer {
         id: u64,
         allow: bool,
         remember: Option<Remember>,
     },
-    Grants(Value),
+    Grants(&'a str),
     Secret {
         name: String,
         value: Zeroizing<String>,
@@ -72,23 +77,26 @@ fn read_line(input: &mut impl BufRead, longest: usize) -> Option<Line> {
 
 async fn reply_to(attempt: Arc<Attempt>, line: Line, longest: usize) -> Value {
     let mut reply = json!({"event": "applied", "op": null});
-    let op = match line.map(|line| serde_json::from_slice(&line)) {
+    let op = match line
+        .as_ref()
+        .map(|line| serde_json::from_slice::<Fields>(line))
+    {
         None => Err(format!(
             "the line is longer than {longest} bytes (limits.attempt_file_bytes)"
         )),
+        Some(Err(error)) if error.is_data() => Err("the line is not a JSON object".to_owned()),
         Some(Err(error)) => Err(format!("the line is not JSON: {error}")),
-        Some(Ok(Value::Object(fields))) => {
+        Some(Ok(fields)) => {
             for key in ["op", "id", "name"] {
-                if let Some(value) = fields
+                let value = fields
                     .get(key)
-                    .filter(|value| value.is_string() || value.is_number())
-                {
-                    reply[key] = value.clone();
+                    .and_then(|raw| serde_json::from_str(raw.get()).ok());
+                if let Some(value @ (Value::String(_) | Value::Number(_))) = value {
+                    reply[key] = value;
                 }
             }
             parse(fields)
         }
-        Some(Ok(_)) => Err("the line is not a JSON object".to_owned()),
     };
     let outcome = match op {
         Ok(Op::Answer {
@@ -96,7 +104,7 @@ async fn reply_to(attempt: Arc<Attempt>, line: Line, longest: usize) -> Value {
             allow,
             remember,
         }) => attempt.answer(id, allow, remember),
-        Ok(Op::Grants(snapshot)) => attempt.set_grants(&snapshot),
+        Ok(Op::Grants(snapshot)) => attempt.set_grants(snapshot),
         Ok(Op::Secret { name, value }) => attempt.rotate(&name, &value).await,
         Err(why) => Err(Error::new("bad_op", why)),
     };
@@ -111,32 +119,29 @@ async fn reply_to(attempt: Arc<Attempt>, line: Line, longest: usize) -> Value {
 
 /// Written by hand because serde's messages quote the value, which may be a secret that we do not
 /// know yet.
-fn parse(mut fields: Map<String, Value>) -> Result<Op, String> {
-    let mut take = |key: &str| fields.shift_remove(key).unwrap_or_default();
+fn parse(mut fields: Fields<'_>) -> Result<Op<'_>, String> {
+    fn read<T: DeserializeOwned>(json: &str, otherwise: &'static str) -> Result<T, &'static str> {
+        serde_json::from_str(json).map_err(|_| otherwise)
+    }
+    const OPS: &str = "`op` must be answer, grants or secret";
+    const STRINGS: &str = "`name` and `value` must be strings";
+    let mut take = |key: &str| fields.remove(key).map_or("null", RawValue::get);
     let id = take("id");
-    let op = match take("op").as_str() {
-        Some("answer") => Op::Answer {
-            id: id
-                .as_u64()
-                .ok_or("`id` must be the number that the `confirm` event gave")?,
-            allow: take("allow")
-                .as_bool()
-                .ok_or("`allow` must be true or false")?,
-            remember: serde_json::from_value(take("remember"))
-                .map_err(|_| "`remember` must be tool, risk, server or all")?,
+    let op = match read::<String>(take("op"), OPS)?.as_str() {
+        "answer" => Op::Answer {
+            id: read(id, "`id` must be the number that the `confirm` event gave")?,
+            allow: read(take("allow"), "`allow` must be true or false")?,
+            remember: read(
+                take("remember"),
+                "`remember` must be tool, risk, server or all",
+            )?,
         },
-        Some("grants") => match take("grant_snapshot") {
-            snapshot @ Value::Object(_) => Op::Grants(snapshot),
-            _ => return Err("`grant_snapshot` must be an object".into()),
+        "grants" => Op::Grants(take("grant_snapshot")),
+        "secret" => Op::Secret {
+            name: read(take("name"), STRINGS)?,
+            value: Zeroizing::new(read(take("value"), STRINGS)?),
         },
-        Some("secret") => match (take("name"), take("value")) {
-            (Value::String(name), Value::String(value)) => Op::Secret {
-                name,
-                value: value.into(),
-            },
-            _ => return Err("`name` and `value` must be strings".into()),
-        },
-        _ => return Err("`op` must be answer, grants or secret".into()),
+        _ => return Err(OPS.into()),
     };
     match fields.keys().next() {
         Some(key) => Err(format!("this operation has no key {key:?}")),

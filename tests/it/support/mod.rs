@@ -13,6 +13,7 @@ pub mod hosts;
 pub mod http;
 pub mod scratch;
 pub mod serve;
+pub mod upstream;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -1,0 +1,120 @@
+//! The Rust API, from a program that is not mcp-valet.
+
+use mcp_valet::{Attempt, Config, Event, Options, Remember};
+use serde_json::json;
+use tokio::task::spawn_blocking;
+
+use super::{is_running, one_server, snapshot};
+use crate::support::{BINARY, Client, assert_contains, wait_until};
+
+async fn next<T>(attempt: &Attempt, wanted: impl Fn(Event) -> Option<T>) -> T {
+    loop {
+        if let Some(found) = wanted(attempt.next_event().await.expect("more events")) {
+            return found;
+        }
+    }
+}
+
+async fn client(attempt: &Attempt) -> Client {
+    let ready = next(attempt, |event| {
+        if let Event::Ready(ready) = event {
+            Some(ready)
+        } else {
+            None
+        }
+    })
+    .await;
+    assert!(!format!("{ready:?}").contains(&ready.bearer));
+    Client::new(ready.servers[0].url.as_ref().unwrap(), &ready.bearer)
+}
+
+#[tokio::test]
+async fn a_runner_starts_answers_rotates_regrants_and_stops() {
+    let scratch = one_server("", "default = 'confirm'");
+    let config = Config::load(&scratch.path("valet.toml")).unwrap();
+    let attempt = Attempt::start(config, Options::new(BINARY, scratch.state_dir()));
+    let client = client(&attempt).await;
+    let call = |mut client: Client| {
+        spawn_blocking(move || client.call("env", json!({"name": "TOKEN"})).to_string())
+    };
+
+    let first = call(client.clone());
+    let question = next(&attempt, |event| {
+        if let Event::Confirm(question) = event {
+            Some(question)
+        } else {
+            None
+        }
+    })
+    .await;
+    attempt
+        .answer(question.id, true, Some(Remember::Tool))
+        .unwrap();
+    assert_contains(&first.await.unwrap(), "[redacted:token]");
+    attempt
+        .rotate("token", "second-made-up-token")
+        .await
+        .unwrap();
+    assert_contains(&call(client.clone()).await.unwrap(), "[redacted:token]");
+    attempt
+        .set_grants(&snapshot(&[("s", json!({"echo": "allow"}))]).to_string())
+        .unwrap();
+    assert_contains(&call(client).await.unwrap(), "not granted");
+
+    attempt.stop().await;
+    assert!(!is_running(&scratch.expand("$WORK/log")));
+    assert_eq!(
+        attempt
+            .rotate("token", "third-made-up-token")
+            .await
+            .unwrap_err()
+            .code,
+        "attempt_ended"
+    );
+    assert!(mcp_valet::health(&scratch.state_dir())[0].started);
+    let calls = std::iter::from_fn(|| attempt.try_next_event())
+        .filter(|event| matches!(event, Event::Call(_)));
+    assert_eq!(calls.count(), 3);
+    assert!(attempt.next_event().await.is_none());
+}
+
+#[tokio::test]
+async fn dropping_an_attempt_ends_it() {
+    let scratch = one_server("", "default = 'allow'");
+    let config = Config::load(&scratch.path("valet.toml")).unwrap();
+    let attempt = Attempt::start(config, Options::new(BINARY, scratch.state_dir()));
+    client(&attempt).await;
+    let marker = scratch.expand("$WORK/log");
+    assert!(is_running(&marker));
+    drop(attempt);
+    spawn_blocking(move || wait_until("its server is gone", || !is_running(&marker)))
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn a_wrong_keeper_is_named() {
+    let scratch = one_server("", "default = 'allow'\nrequired = true");
+    let config = Config::load(&scratch.path("valet.toml")).unwrap();
+    let attempt = Attempt::start(config, Options::new("/bin/true", scratch.state_dir()));
+    let error = next(&attempt, |event| {
+        if let Event::Error(error) = event {
+            Some(error)
+        } else {
+            None
+        }
+    })
+    .await;
+    assert!(error.fatal);
+    assert_contains(&error.message, "keeper");
+}
+
+#[test]
+fn an_attempt_can_be_shared_between_threads() {
+    fn shared<T: Send + Sync>() {}
+    fn sent(_: impl Send) {}
+    shared::<Attempt>();
+    shared::<Event>();
+    let _ =
+        |attempt: &Attempt| sent((attempt.next_event(), attempt.rotate("", ""), attempt.stop()));
+}
