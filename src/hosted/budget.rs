@@ -10,6 +10,7 @@ use bytes::Bytes;
 /// cancellation must pass when the budget is spent.
 const FREE: usize = 4 << 10;
 
+#[derive(Clone)]
 pub(super) struct Budget {
     limit: usize,
     used: Arc<AtomicUsize>,

@@ -232,10 +232,10 @@ impl Connection {
 
     pub(super) fn fail_all(&self, what: &str) {
         let mut table = self.table.lock();
-        if matches!(table.status, Status::Closed(_)) {
-            return;
+        // A retired link stays so, or the supervisor would take its orderly end for a crash.
+        if table.status == Status::Open {
+            table.status = Status::Closed(what.into());
         }
-        table.status = Status::Closed(what.into());
         let waiting = std::mem::take(&mut table.waiting);
         drop(table);
         route::withdraw_asks(self, None);

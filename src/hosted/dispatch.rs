@@ -114,7 +114,10 @@ impl Service {
         }
         match (&*method, era) {
             ("initialize", Era::Legacy) => Box::pin(self.initialize(call)).await,
-            ("initialize", Era::Modern)
+            (
+                "initialize" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe",
+                Era::Modern,
+            )
             | ("server/discover" | "subscriptions/listen", Era::Legacy) => {
                 self.connection_for(call).await?;
                 Ok(no_such_method())

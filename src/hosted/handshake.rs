@@ -1,10 +1,11 @@
 //! Opens a server once, in the era that it speaks, and answers clients' handshakes from that.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::connection::{Connection, Patience, Status};
+use super::connection::{Connection, Patience};
 use super::failure::{Cause, Failure};
 use super::link::Era;
 use super::site::Site;
@@ -14,6 +15,8 @@ use crate::wire::{Json, Message, quote};
 /// Oldest first.
 pub(super) const LEGACY_VERSIONS: [&str; 4] =
     ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
+
+const LISTEN_AGAIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Handshake {
     pub era: Era,
@@ -88,7 +91,8 @@ pub(super) async fn open(connection: &Arc<Connection>, era: Option<Era>) -> Resu
         Some(Era::Legacy) => initialize(connection).await?,
         Some(Era::Modern) => discover(connection).await?,
         None => match initialize(connection).await {
-            Err(refusal) if connection.status() == Status::Open => {
+            // A dual-era server that was merely unavailable for a moment must not end up modern.
+            Err(refusal) if refusal.cause == Cause::BadReply => {
                 discover(connection).await.map_err(|_| refusal)?
             }
             other => other?,
@@ -97,12 +101,44 @@ pub(super) async fn open(connection: &Arc<Connection>, era: Option<Era>) -> Resu
     if let Some(link) = connection.link.get() {
         link.opened(handshake.era, &handshake.version);
     }
+    let announces_tools = handshake
+        .capabilities()
+        .get("tools")
+        .get("listChanged")
+        .is_true();
     let era = connection.handshake.get_or_init(|| handshake).era;
     if era == Era::Legacy {
         connection.tell(reply::notification("notifications/initialized", b"{}"));
         restore(connection).await;
+    } else if announces_tools {
+        let connection = connection.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = connection.ended() => {}
+                _ = watch_tools(&connection) => {}
+            }
+        });
     }
     Ok(())
+}
+
+/// A 2026 server reports changes only to a listener, and the gate needs them though no client
+/// listens. `route` acts on the notifications.
+async fn watch_tools(connection: &Connection) -> Result<(), Failure> {
+    let meta = modern::meta(capabilities(&connection.site));
+    let params = json!({"notifications": {"toolsListChanged": true}, "_meta": meta});
+    let request = reply::request("subscriptions/listen", &params)?;
+    loop {
+        let headers = mirror::headers(&request, Era::Modern, &[]);
+        let end = connection
+            .request(&request, headers, None, Patience::Unlimited)
+            .await;
+        if end.is_ok_and(|response| response.error().exists()) {
+            return Ok(());
+        }
+        tokio::time::sleep(LISTEN_AGAIN).await;
+        connection.catalog.invalidate();
+    }
 }
 
 async fn initialize(connection: &Connection) -> Result<Handshake, Failure> {
@@ -153,7 +189,7 @@ async fn opening(
         "refused `{method}`: {}",
         connection.site.excerpt(said.raw())
     );
-    Err(Failure::before_running(Cause::Down, what))
+    Err(Failure::before_running(Cause::BadReply, what))
 }
 
 /// Tells a new process what the sessions had told the one before it.

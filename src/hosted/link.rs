@@ -117,7 +117,7 @@ impl Connector for Source {
         Box::pin(async move {
             match self {
                 Self::Stdio(spawn) => stdio::connect(host, spawn, inbox).await,
-                Self::Remote(settings) => remote::connect(settings, host.limits, inbox),
+                Self::Remote(settings) => remote::connect(host, settings, inbox),
                 Self::InProcess(responder) => Ok(in_process::connect(responder.clone(), inbox)),
             }
         })

@@ -80,6 +80,11 @@ impl Parser {
         self.retry_ms
     }
 
+    /// How much data it holds of an event that is not whole yet.
+    pub(crate) fn buffered(&self) -> usize {
+        self.data.as_ref().map_or(0, Vec::len)
+    }
+
     /// Gets ready for a new connection of the same stream: only the id and the delay are kept.
     pub(crate) fn reconnect(&mut self) {
         *self = Self {

@@ -20,6 +20,8 @@ const ONE_WAY: Duration = Duration::from_secs(30);
 /// Why a request has no answer.
 pub(super) enum Unanswered {
     Failed(Failure),
+    /// No connection could be made.
+    Unreachable(Failure),
     TooLong,
     /// The session is gone and the request never ran.
     Expired,
@@ -37,6 +39,13 @@ pub(super) async fn request(session: &Session, id: u64, message: Outgoing) {
     match outcome {
         Ok(()) => {}
         Err(Unanswered::Failed(failure)) => session.inbox.failed(id, failure),
+        Err(Unanswered::Unreachable(failure)) => {
+            session.inbox.failed(id, failure.clone());
+            // This is what an exit is to a process, unless other calls show that it lives.
+            if session.is_idle() {
+                session.inbox.closed(&failure.what);
+            }
+        }
         Err(Unanswered::TooLong) => session.inbox.too_long(id),
         Err(Unanswered::Expired) => session.expire(Some(id)),
     }
@@ -44,7 +53,10 @@ pub(super) async fn request(session: &Session, id: u64, message: Outgoing) {
 
 async fn post(session: &Session, id: u64, message: Outgoing) -> Result<(), Unanswered> {
     let request = session.http(Method::POST, message.headers, message.bytes);
-    let reply = session.pool.send(request, || session.depart(id)).await?;
+    let reply = match session.pool.send(request, || session.depart(id)).await {
+        Err(failure) if !failure.may_have_run => return Err(Unanswered::Unreachable(failure)),
+        reply => reply?,
+    };
     if !reply.status().is_success() {
         return match refusal::read(session, reply, Some(id)).await {
             Refusal::Expired => Err(Unanswered::Expired),
@@ -65,7 +77,7 @@ async fn post(session: &Session, id: u64, message: Outgoing) -> Result<(), Unans
 
 async fn whole_body(session: &Session, id: u64, reply: Reply<'_>) -> Result<(), Unanswered> {
     let (status, kind) = (reply.status(), reply.media_type());
-    let body = reply.body(session.limits.reply_bytes).await?;
+    let body = reply.body(session, session.limits.reply_bytes).await?;
     if deliver(session, body.ok_or(Unanswered::TooLong)?, Some(id)) {
         return Ok(());
     }

@@ -24,22 +24,22 @@ use tokio::task::{AbortHandle, JoinSet};
 use self::session::Session;
 use super::inbox::Inbox;
 use super::link::{BoxFuture, Era, Link, Outgoing, Remote, Withdrawn};
-use crate::config::Limits;
+use super::site::Host;
 
 /// How long the end of an attempt waits for the server to take its DELETE.
 const FAREWELL: Duration = Duration::from_secs(2);
 
 /// Checks the settings. The first message makes the first connection.
 pub(super) fn connect(
+    host: &Host,
     settings: &Remote,
-    limits: Limits,
     inbox: Inbox,
 ) -> Result<Box<dyn Link>, String> {
     Ok(Box::new(RemoteLink {
-        session: Arc::new(Session::new(settings, limits, inbox)?),
+        session: Arc::new(Session::new(host, settings, inbox)?),
         tasks: Mutex::default(),
         one_way: Arc::new(Semaphore::new(
-            limits.calls_in_flight.min(Semaphore::MAX_PERMITS),
+            host.limits.calls_in_flight.min(Semaphore::MAX_PERMITS),
         )),
     }))
 }

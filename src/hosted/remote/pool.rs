@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
 use super::dial::Dialer;
+use super::session::Session;
 use crate::hosted::failure::{Cause, Failure};
 
 /// Node and uvicorn close an idle connection after 5 s. A request that crossed that close could
@@ -166,15 +167,20 @@ impl Reply<'_> {
     }
 
     /// `None` if it is longer than `limit`.
-    pub(super) async fn body(mut self, limit: usize) -> Result<Option<Bytes>, Failure> {
+    pub(super) async fn body(
+        mut self,
+        session: &Session,
+        limit: usize,
+    ) -> Result<Option<Bytes>, Failure> {
         if self.response.body().size_hint().lower() > limit as u64 {
             return Ok(None);
         }
-        let mut body = Vec::new();
+        let (mut body, mut lease) = (Vec::new(), session.lease());
         while let Some(chunk) = self.chunk().await? {
             if chunk.len() > limit - body.len() {
                 return Ok(None);
             }
+            session.grow(&mut lease, body.len() + chunk.len())?;
             body.extend_from_slice(&chunk);
         }
         Ok(Some(body.into()))

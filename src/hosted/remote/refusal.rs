@@ -34,7 +34,7 @@ pub(super) async fn read(session: &Session, reply: Reply<'_>, id: Option<u64>) -
             .and_then(quote)
     };
     let (location, retry_after) = (quoted(LOCATION), quoted(RETRY_AFTER));
-    let body = reply.body(BODY_BYTES.min(session.limits.reply_bytes));
+    let body = reply.body(session, BODY_BYTES.min(session.limits.reply_bytes));
     let body = match tokio::time::timeout(BODY_TIME, body).await {
         Ok(Ok(Some(body))) => body,
         _ => Default::default(),

@@ -14,8 +14,11 @@ use tokio::task::AbortHandle;
 use super::dial::{Address, Dialer};
 use super::pool::Pool;
 use crate::config::Limits;
+use crate::hosted::budget::{Budget, Lease};
+use crate::hosted::failure::{Cause, Failure};
 use crate::hosted::inbox::Inbox;
 use crate::hosted::link::{Era, Remote, Withdrawn};
+use crate::hosted::site::Host;
 
 const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
@@ -24,6 +27,7 @@ const AGENT: &str = concat!("mcp-valet/", env!("CARGO_PKG_VERSION"));
 pub(super) struct Session {
     pub inbox: Inbox,
     pub limits: Limits,
+    budget: Budget,
     pub pool: Pool,
     path: Uri,
     host: HeaderValue,
@@ -50,7 +54,7 @@ struct Open {
 }
 
 impl Session {
-    pub(super) fn new(settings: &Remote, limits: Limits, inbox: Inbox) -> Result<Self, String> {
+    pub(super) fn new(host: &Host, settings: &Remote, inbox: Inbox) -> Result<Self, String> {
         let unusable = || "has a `url` that is not of the form https://host[:port]/path".to_owned();
         let url: Uri = settings.url.parse().map_err(|_| unusable())?;
         let address = Address::of(&url).ok_or_else(unusable)?;
@@ -63,7 +67,8 @@ impl Session {
             .map_or_else(String::new, |query| format!("?{query}"));
         Ok(Self {
             inbox,
-            limits,
+            limits: host.limits,
+            budget: host.budget.clone(),
             pool: Pool::new(Dialer::new(address, settings.ca_file.clone())?),
             path: format!("{}{query}", url.path())
                 .parse()
@@ -115,6 +120,18 @@ impl Session {
         *request.method_mut() = method;
         *request.uri_mut() = self.path.clone();
         request
+    }
+
+    /// For a message that is still being read.
+    pub(super) fn lease(&self) -> Lease {
+        self.budget.lease()
+    }
+
+    pub(super) fn grow(&self, lease: &mut Lease, size: usize) -> Result<(), Failure> {
+        lease.grow_to(size).then_some(()).ok_or_else(|| {
+            let what = format!("sent a reply that does not fit in {}", self.budget);
+            Failure::after_sending(Cause::Limit, what)
+        })
     }
 
     /// Keeps the session id that the reply to `initialize` assigns.
@@ -210,6 +227,10 @@ impl Session {
     /// The request has its answer, and its task may finish undisturbed.
     pub(super) fn forget(&self, id: u64) {
         self.state.lock().requests.remove(&id);
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.state.lock().requests.is_empty()
     }
 
     pub(super) fn withdraw(&self, id: u64) -> Withdrawn {

@@ -22,7 +22,7 @@ const RESUMPTIONS: u32 = 6;
 /// How one connection's share of a stream ended.
 enum End {
     Answered,
-    TooLarge,
+    Failed(Unanswered),
     Closed,
 }
 
@@ -36,7 +36,7 @@ pub(super) async fn follow(
     loop {
         match read(session, &mut parser, reply, Some(id)).await {
             End::Answered => return Ok(()),
-            End::TooLarge => return Err(Unanswered::TooLong),
+            End::Failed(why) => return Err(why),
             End::Closed => {}
         }
         reply = resume(session, &parser).await.ok_or_else(|| {
@@ -132,14 +132,16 @@ async fn read(
     parent: Option<u64>,
 ) -> End {
     parser.reconnect();
+    let mut lease = session.lease();
     while let Ok(Some(chunk)) = reply.chunk().await {
         let (mut input, mut answered) = (&chunk[..], false);
         while let Some(event) = parser.next(&mut input) {
+            lease = session.lease();
             match event {
                 // An empty event only carries an id to resume from.
                 Event::Message(data) if data.is_empty() => {}
                 Event::Message(data) => answered |= deliver(session, data.into(), parent),
-                Event::TooLarge if parent.is_some() => return End::TooLarge,
+                Event::TooLarge if parent.is_some() => return End::Failed(Unanswered::TooLong),
                 Event::TooLarge => {
                     (session.inbox)
                         .notice("sent a message over limits.reply_bytes; it was skipped");
@@ -150,6 +152,10 @@ async fn read(
         if answered {
             reply.drain().await;
             return End::Answered;
+        }
+        if let Err(failure) = session.grow(&mut lease, parser.buffered()) {
+            parser.reconnect();
+            return End::Failed(failure.into());
         }
     }
     End::Closed
