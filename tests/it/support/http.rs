@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -66,6 +67,7 @@ impl Connection {
             connection: self,
             unread: Vec::new(),
             ended: false,
+            deadline: Instant::now() + PATIENCE,
         })
     }
 
@@ -90,6 +92,8 @@ pub struct Response {
     connection: Connection,
     unread: Vec<u8>,
     ended: bool,
+    /// Keep-alive comments would defeat the time-out of the socket.
+    deadline: Instant,
 }
 
 impl Response {
@@ -98,6 +102,10 @@ impl Response {
     }
 
     fn fill(&mut self) {
+        assert!(
+            Instant::now() < self.deadline,
+            "gave up waiting on a stream"
+        );
         let reader = &mut self.connection.0;
         let mut take = |reader: &mut BufReader<TcpStream>, length: usize| {
             let read = reader.take(length as u64).read_to_end(&mut self.unread);
