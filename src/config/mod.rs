@@ -32,7 +32,7 @@ pub use model::Config;
 pub(crate) use model::*;
 pub(crate) use template::{Part, Template};
 use tree::Node;
-pub(crate) use tree::decode;
+pub(crate) use tree::{decode, syntax_hint};
 pub(crate) use values::{is_loopback, is_own_header, is_slug};
 use zeroize::Zeroizing;
 
@@ -107,6 +107,13 @@ impl Config {
             return Err(too_big(config.limits.attempt_file_bytes));
         }
         config.warnings = document.warnings(&warnings);
+        // What a failed `<(command)` leaves.
+        if text.trim().is_empty() {
+            config.warnings.push(format!(
+                "{} is empty, so the agent gets no servers",
+                harmless(name)
+            ));
+        }
         Ok(config)
     }
 }

@@ -59,7 +59,7 @@ impl Node {
             let offset = error.span().map_or(0, |span| span.start);
             let message = match error.message() {
                 "duplicate key" => REPEATED.to_owned(),
-                message => format!("not valid TOML: {message}{}", hint(text, offset)),
+                message => format!("not valid TOML: {message}{}", syntax_hint(text, offset)),
             };
             Problem::new(message).at(offset)
         })?;
@@ -77,7 +77,11 @@ impl Node {
         let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &options);
         let parsed = parsed.map_err(|error| {
             let (kind, offset) = (error.kind().to_string().to_lowercase(), error.range().start);
-            Problem::new(format!("not valid JSON: {kind}{}", hint(text, offset))).at(offset)
+            Problem::new(format!(
+                "not valid JSON: {kind}{}",
+                syntax_hint(text, offset)
+            ))
+            .at(offset)
         })?;
         let value = parsed
             .value
@@ -105,11 +109,13 @@ impl Node {
 }
 
 /// The likely cause of a syntax error, when it is one that is hard to see.
-fn hint(text: &str, offset: usize) -> &'static str {
+pub(crate) fn syntax_hint(text: &str, offset: usize) -> &'static str {
     let (before, after) = text.split_at_checked(offset).unwrap_or((text, ""));
     let line = [before.rsplit('\n').next(), after.split('\n').next()];
     let has = |chars: &[char]| line.iter().flatten().any(|part| part.contains(chars));
-    if has(&['“', '”', '‘', '’']) {
+    if text.trim_start().starts_with("```") {
+        "; remove the ``` lines around it"
+    } else if has(&['“', '”', '‘', '’']) {
         "; replace the curly quotes with straight ones"
     } else if has(&['\u{a0}', '\u{200b}', '\u{3000}', '\u{feff}']) {
         "; retype the line, which has an invisible character or a space that is not ASCII"

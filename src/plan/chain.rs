@@ -31,7 +31,7 @@ impl Chain {
             )
         });
         Self {
-            barred: barred(snapshot, &kind, slug).map(|why| Rule::fixed(Decision::Deny, why)),
+            barred: barred(snapshot, &kind, slug).map(|why| Rule::fixed(Decision::Deny, &why)),
             links: links.collect(),
         }
     }
@@ -102,16 +102,19 @@ fn grants(snapshot: &GrantSnapshot) -> impl Iterator<Item = (&'static str, &Gran
         ])
 }
 
-fn barred(snapshot: &GrantSnapshot, kind: &str, identifier: &str) -> Option<&'static str> {
+fn barred(snapshot: &GrantSnapshot, kind: &str, identifier: &str) -> Option<String> {
     if !snapshot.dispatchable {
-        return Some("the contract is not dispatchable");
+        return Some(match &snapshot.contract_state {
+            Some(state) => format!("the contract is not dispatchable; its state is {state:?}"),
+            None => "the contract is not dispatchable".into(),
+        });
     }
     let in_scope = snapshot.resources.iter().any(|row| {
         row.in_contract_scope
             && row.resource_type == kind
             && Pattern::new(&row.selector).matches(identifier)
     });
-    (!in_scope).then_some("not in the contract's scope")
+    (!in_scope).then(|| "not in the contract's scope".into())
 }
 
 fn applying<'a>(grant: &'a Grant, kind: &str, identifier: &str) -> impl Iterator<Item = &'a Entry> {

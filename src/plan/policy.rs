@@ -12,7 +12,7 @@ use crate::config::{Config, Decision, GrantSnapshot, Granularity, Risk, Role, Se
 static FIRST_PARTY: LazyLock<Rule> =
     LazyLock::new(|| Rule::fixed(Decision::Allow, "first-party server"));
 static NO_RULES: LazyLock<Rule> =
-    LazyLock::new(|| Rule::fixed(Decision::Deny, "no rules and no grant_snapshot"));
+    LazyLock::new(|| Rule::fixed(Decision::Deny, "it has no rules; add `allow` or `default`"));
 static DESTRUCTIVE: LazyLock<Rule> = LazyLock::new(|| {
     Rule::fixed(
         Decision::Confirm,

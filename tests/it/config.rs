@@ -114,6 +114,7 @@ fn a_mistake_in_toml_gets_its_place_and_its_fix() {
                 "[servers.s]\ncommand = 'x'\n  alow = []",
                 "valet.toml:3:3: servers.s.alow: unknown key; did you mean `allow`?",
             ),
+            ("```toml\n```", "remove the ``` lines"),
             ("[server.s]", "did you mean `servers`?"),
             ("[mcp_servers.s]", "`mcp-valet init` converts"),
             (
@@ -385,6 +386,7 @@ fn what_is_legal_but_probably_not_meant_gets_a_warning() {
             "servers.s = { command = 'x', deny = ['a,b'] }",
             "list each apart",
         ),
+        ("\n", "valet.toml is empty"),
         ("consented = ['s']", "mcp:SLUG"),
         (
             "servers.git.command = 'x'\nprofiles.p.gitt = {}",

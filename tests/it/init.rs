@@ -209,6 +209,8 @@ fn a_config_means_the_same_however_it_was_saved() {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let expected = init_from(path, &text).0;
+        let quoted = text.replace("= 20", "= '20'").replace("= true", "= 'true'");
+        assert_eq!(init_from(path, quoted).0, expected);
         assert_eq!(init_from(path, &windows).0, expected);
         assert_eq!(init_from(path, utf16).0, expected);
     }

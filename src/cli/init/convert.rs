@@ -33,9 +33,7 @@ pub(super) struct Found {
 
 impl<'a> Converter<'a> {
     pub(super) fn convert(mut self) -> Found {
-        if self.from.get("disabled") == Some(&true.into())
-            || self.from.get("enabled") == Some(&false.into())
-        {
+        if self.parsed("disabled") == Some(true) || self.parsed("enabled") == Some(false) {
             self.refuse("it is disabled");
         }
         match self.text(&["httpUrl", "url", "serverUrl"]) {
@@ -47,16 +45,11 @@ impl<'a> Converter<'a> {
             ("startup_timeout_seconds", "startup_timeout_ms", 1000.0),
             ("call_timeout_seconds", "tool_timeout_sec", 1.0),
         ] {
-            if let Some(time) = self
-                .from
-                .get(theirs)
-                .and_then(Value::as_f64)
-                .filter(|time| *time > 0.0)
-            {
+            if let Some(time) = self.parsed::<f64>(theirs).filter(|time| *time > 0.0) {
                 self.set(ours, (time / scale).ceil() as i64);
             }
         }
-        if self.from.get("required") == Some(&true.into()) {
+        if self.parsed("required") == Some(true) {
             self.set("required", true);
         }
         self.rules();
@@ -181,6 +174,15 @@ impl<'a> Converter<'a> {
         names
             .iter()
             .find_map(|name| self.from.get(*name).filter(|value| !value.is_null()))
+    }
+
+    /// A number or a switch, in quotes or not.
+    fn parsed<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        scalar(self.from.get(name)?)?
+            .trim()
+            .to_ascii_lowercase()
+            .parse()
+            .ok()
     }
 
     pub(super) fn text(&self, names: &[&str]) -> Option<&'a str> {

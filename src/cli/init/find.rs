@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use crate::config::decode;
+use crate::config::{decode, syntax_hint};
 
 /// Claude Code's file also holds its history, which can be large.
 const MAX_BYTES: u64 = 128 << 20;
@@ -100,7 +100,15 @@ impl ClientFile {
                 .extension()
                 .is_some_and(|extension| extension == "json" || extension == "jsonc");
         let root = if is_json { json(&text) } else { toml(&text) };
-        let root = root.map_err(|(line, why)| format!("{name}:{line}: {why}"))?;
+        let root = root.map_err(|(offset, why)| {
+            let line = text
+                .bytes()
+                .take(offset)
+                .filter(|&byte| byte == b'\n')
+                .count()
+                + 1;
+            format!("{name}:{line}: {why}{}", syntax_hint(&text, offset))
+        })?;
 
         let whole = here.join(path);
         let mut folder = whole.parent().unwrap_or(here);
@@ -161,22 +169,17 @@ impl ClientFile {
     }
 }
 
+/// Each error is a byte offset and a cause.
 fn json(text: &str) -> Result<Value, (usize, String)> {
     jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(|error| {
-        (
-            error.line_display(),
-            format!(
-                "not valid JSON: {}",
-                error.kind().to_string().to_lowercase()
-            ),
-        )
+        let cause = error.kind().to_string().to_lowercase();
+        (error.range().start, format!("not valid JSON: {cause}"))
     })
 }
 
 fn toml(text: &str) -> Result<Value, (usize, String)> {
     toml::from_str(text).map_err(|error| {
-        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-        let line = before.filter(|&byte| byte == b'\n').count() + 1;
-        (line, format!("not valid TOML: {}", error.message()))
+        let offset = error.span().map_or(0, |span| span.start);
+        (offset, format!("not valid TOML: {}", error.message()))
     })
 }
