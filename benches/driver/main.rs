@@ -26,7 +26,7 @@ use scaling::Dimension;
 
 /// Measures mcp-valet beside other bridges, and at ten times the usual size. Prints Markdown.
 #[derive(Parser)]
-#[command(bin_name = "benches/run")]
+#[command(override_usage = "benches/run [OPTIONS]")]
 struct Options {
     /// Only these bridges
     #[arg(long, value_delimiter = ',')]
