@@ -38,7 +38,9 @@ enum Action {
     List,
     /// Print a work record's messages, oldest first
     Transcript {
+        /// The contract's id
         contract: Uuid,
+        /// The work record's id
         work_record: Uuid,
         /// Only this channel's
         #[arg(long, value_name = "ID")]
@@ -46,13 +48,19 @@ enum Action {
     },
     /// Keep a contract's stores, but refuse all reading and writing
     Seal {
+        /// The contract's id
         contract: Uuid,
         /// The contract's state, which each refusal names
         #[arg(long, default_value = "terminated", value_parser = state_name)]
         state: String,
     },
     /// Delete a store with its cursors; a contract's last one takes the seal along
-    Remove { contract: Uuid, work_record: Uuid },
+    Remove {
+        /// The contract's id
+        contract: Uuid,
+        /// The work record's id
+        work_record: Uuid,
+    },
 }
 
 /// A runner reports the state as the reason for a refused transcript, which has this form.

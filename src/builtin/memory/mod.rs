@@ -81,6 +81,10 @@ impl Tools for Memories {
     }
 
     fn definitions(&self) -> Vec<Value> {
+        // No call could succeed, and an empty `enum` is a schema that some models' APIs refuse.
+        if self.0.is_empty() {
+            return Vec::new();
+        }
         let text = |most: usize| json!({ "type": "string", "maxLength": most });
         let tool = |name, effect, description, more: &[(&'static str, usize)]| {
             let names: Vec<_> = self.0.keys().collect();

@@ -79,6 +79,7 @@ fn version_1_is_read_and_written_and_only_when_attached() {
     let scratch = with_state("state-v1");
     let path = scratch.state_dir().join("memory/team.json");
     let before = fs::read_to_string(&path).unwrap();
+    assert!(attach(&scratch, &[]).1.tools().is_empty());
     let (_other, mut client) = attach(&scratch, &["other"]);
     for name in ["team", "../memory/team", ""] {
         refused(
