@@ -5,6 +5,7 @@ mod health;
 mod memory;
 mod message_store;
 mod messages;
+mod prompt;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
