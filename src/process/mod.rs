@@ -178,14 +178,6 @@ pub(crate) enum SpawnError {
 }
 
 impl SpawnError {
-    pub(crate) fn not_found(&self) -> bool {
-        matches!(self, Self::NotFound(_))
-    }
-
-    pub(crate) fn not_executable(&self) -> bool {
-        matches!(self, Self::NotExecutable(_))
-    }
-
     /// 127 and 126 as a shell gives them, and 125 for a failure of ours.
     pub(crate) fn shell_code(&self) -> u8 {
         match self {

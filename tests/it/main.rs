@@ -8,6 +8,7 @@ mod docs;
 mod hiding;
 mod init;
 mod plan;
+mod promises;
 mod protocol;
 mod stores;
 mod support;

@@ -9,6 +9,7 @@
 //! ```
 
 pub mod client;
+#[cfg(target_os = "linux")]
 pub mod hosts;
 pub mod http;
 pub mod scratch;
