@@ -11,6 +11,8 @@ mod plan;
 mod promises;
 mod protocol;
 mod stores;
+// Parts of it serve only tests that need Linux.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 mod support;
 mod survivors;
 mod tamper;
