@@ -67,7 +67,7 @@ fn descriptors(serve: &Serve) -> Option<usize> {
 }
 
 #[test]
-#[ignore = "takes half a minute; .ci/run runs it"]
+#[ignore = "takes a minute or more; .ci/run runs it"]
 fn no_answer_is_wrong_and_memory_and_descriptors_end_where_they_began() {
     let scratch = Scratch::new();
     scratch.attempt(

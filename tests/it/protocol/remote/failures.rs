@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::upstream::Upstream;
 use super::{SECRET, host};
 use crate::protocol::assert_works;
 use crate::support::assert_contains;
+use crate::support::upstream::Upstream;
 
 #[test]
 fn each_failure_says_whether_the_call_ran_and_none_is_replayed() {
@@ -95,6 +95,22 @@ fn a_refused_secret_is_named_at_the_start() {
     assert_eq!(
         hosting.scratch.run(&["health", "--json"]).json()[0]["started"],
         false
+    );
+}
+
+#[test]
+fn a_secret_with_a_line_break_cannot_add_a_header() {
+    let upstream = Upstream::start(Upstream::usual);
+    let mut hosting = host(&upstream.url(), "");
+    let mut client = hosting.client();
+    let op = json!({"op": "secret", "name": "token", "value": "made-up-value\r\nx-added: 1"});
+    let answer = hosting.serve.op(op);
+    assert_eq!(answer["event"], "error");
+    assert!(!answer.to_string().contains("made-up"), "{answer}");
+    assert_works(&mut client);
+    assert_eq!(
+        upstream.wait_for("echo").header("authorization"),
+        format!("Bearer {SECRET}")
     );
 }
 

@@ -3,12 +3,11 @@
 mod failures;
 mod modern;
 mod network;
-mod upstream;
 
 use serde_json::json;
 
-use self::upstream::Upstream;
 use super::{Hosting, assert_works};
+use crate::support::upstream::Upstream;
 use crate::support::{Scratch, text_of, wait_until};
 
 const SECRET: &str = "made-up-remote-value";

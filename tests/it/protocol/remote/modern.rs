@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::host;
-use super::upstream::{Peer, Request, Upstream};
 use crate::protocol::assert_works;
 use crate::support::client::MODERN;
+use crate::support::upstream::{Peer, Request, Upstream};
 
 fn modern(upstream: &Upstream, request: &Request, peer: &mut Peer) {
     match request.name() {

@@ -12,10 +12,10 @@ use serde_json::json;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
-use super::upstream::{Script, Upstream};
 use super::{SECRET, attempt};
 use crate::protocol::{Hosting, assert_works};
 use crate::support::http::Head;
+use crate::support::upstream::{Script, Upstream};
 use crate::support::{Serve, assert_contains};
 
 const CA_FILE: &str = "ca_file = 'ca.pem'";
@@ -165,6 +165,21 @@ fn https_proxy_carries_a_tunnel_and_sees_no_secret() {
         [call.header("host"), call.header("proxy-authorization")],
         ["mcp.test", ""]
     );
+}
+
+#[test]
+fn a_proxy_may_itself_speak_tls() {
+    let ca = Authority::new("private");
+    let proxy = ca.scripted("127.0.0.1", 4000, |_, _, peer| peer.reply(403, "", ""));
+    let url = format!("https://127.0.0.1:{}", proxy.port);
+    let hosting = host(
+        "https://mcp.test/mcp",
+        CA_FILE,
+        &ca.0.pem(),
+        &[("HTTPS_PROXY", &url)],
+    );
+    assert_contains(&failure(hosting), "refused the tunnel (HTTP 403)");
+    assert_eq!(proxy.wait_for("CONNECT").header("host"), "mcp.test:443");
 }
 
 #[test]
