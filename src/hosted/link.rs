@@ -55,8 +55,8 @@ pub(super) trait Connector: Send + Sync {
     }
 
     /// Advice for an operator whose server would not start, given the end of its stderr.
-    fn hints(&self, _stderr: &str) -> Vec<&'static str> {
-        Vec::new()
+    fn hint(&self, _stderr: &str) -> Option<&'static str> {
+        None
     }
 }
 
@@ -130,10 +130,10 @@ impl Connector for Source {
         }
     }
 
-    fn hints(&self, stderr: &str) -> Vec<&'static str> {
+    fn hint(&self, stderr: &str) -> Option<&'static str> {
         match self {
-            Self::Stdio(spawn) => stdio::hints(spawn, stderr),
-            _ => Vec::new(),
+            Self::Stdio(spawn) => stdio::hint(spawn, stderr),
+            _ => None,
         }
     }
 }

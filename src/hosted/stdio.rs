@@ -17,7 +17,7 @@ use super::failure::{Cause, Failure};
 use super::inbox::Inbox;
 use super::link::{BoxFuture, Link, Outgoing, Withdrawn};
 use super::site::Host;
-use crate::process::{self, Child, Cwd, Spawn};
+use crate::process::{self, Child, Spawn};
 use crate::secret::Scrubber;
 use crate::wire::lines::{Item, Lines};
 
@@ -281,7 +281,7 @@ async fn tail(mut stderr: ChildStderr, scrubber: Scrubber) -> String {
     text[text.ceil_char_boundary(text.len().saturating_sub(STDERR_SHOWN))..].into()
 }
 
-pub(super) fn hints(spawn: &Spawn, stderr: &str) -> Vec<&'static str> {
+pub(super) fn hint(spawn: &Spawn, stderr: &str) -> Option<&'static str> {
     const NETWORK: [&str; 11] = [
         "enotfound",
         "eai_again",
@@ -302,15 +302,8 @@ pub(super) fn hints(spawn: &Spawn, stderr: &str) -> Vec<&'static str> {
     let downloads = ["npx", "uvx", "pipx", "bunx", "pnpx"]
         .iter()
         .any(|name| program == *name);
-    let mut hints = Vec::new();
-    if downloads || NETWORK.iter().any(|sign| stderr.contains(sign)) {
-        hints.push(
-            "a server inherits only PATH, HOME, LANG and TZ. If it needs a proxy or a private CA, \
-             add pass_env = [\"HTTPS_PROXY\", \"NO_PROXY\", \"NODE_EXTRA_CA_CERTS\", \"SSL_CERT_FILE\"].",
-        );
-    }
-    if matches!(spawn.cwd, Cwd::PrivateEmpty) {
-        hints.push("a server with a secret starts in a private empty folder. If it needs files from another, set `cwd`.");
-    }
-    hints
+    (downloads || NETWORK.iter().any(|sign| stderr.contains(sign))).then_some(
+        "a server inherits only PATH, HOME, LANG and TZ. If it needs a proxy or a private CA, \
+         add pass_env = [\"HTTPS_PROXY\", \"NO_PROXY\", \"NODE_EXTRA_CA_CERTS\", \"SSL_CERT_FILE\"].",
+    )
 }

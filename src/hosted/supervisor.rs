@@ -277,7 +277,7 @@ impl Task {
         if ended.has_served() || self.up_since.elapsed() >= CALM {
             self.crashes = 0;
         }
-        self.site.notice(&report(&what, &stderr, &[]));
+        self.site.notice(&report(&what, &stderr, None));
         while self.crashes < self.site.host.limits.restarts {
             sleep((FIRST_BACK_OFF * (1 << self.crashes.min(10))).min(LONGEST_BACK_OFF)).await;
             self.crashes += 1;
@@ -319,7 +319,7 @@ impl Task {
             let what = self.site.scrub(&what);
             let stderr = connection.close(&what).await;
             self.down = Some((what.clone(), Instant::now()));
-            let report = report(&what, &stderr, &self.connector.hints(&stderr));
+            let report = report(&what, &stderr, self.connector.hint(&stderr));
             return Err(Failed { what, report });
         }
         let _ = self.shared.era.set(connection.era());
@@ -348,12 +348,12 @@ impl Task {
     }
 }
 
-fn report(what: &str, stderr: &str, hints: &[&str]) -> String {
+fn report(what: &str, stderr: &str, hint: Option<&str>) -> String {
     let mut report = what.to_owned();
     if !stderr.trim().is_empty() {
         report.push_str("\nThe end of its stderr:");
         report.extend(stderr.trim().lines().flat_map(|line| ["\n  ", line]));
     }
-    report.extend(hints.iter().flat_map(|hint| ["\nHint: ", hint]));
+    report.extend(hint.into_iter().flat_map(|hint| ["\nHint: ", hint]));
     report
 }

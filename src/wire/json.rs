@@ -28,10 +28,6 @@ impl<'a> Json<'a> {
         self.0.starts_with(b"{")
     }
 
-    pub(crate) fn is_array(self) -> bool {
-        self.0.starts_with(b"[")
-    }
-
     pub(crate) fn is_true(self) -> bool {
         self.0 == b"true"
     }
