@@ -54,6 +54,12 @@ impl Process {
     pub fn peak(&self) -> Result<f64> {
         mebibytes(self.child.id(), "status", "VmHWM:")
     }
+
+    /// Like `peak`, with shared pages counted once. Among a hundred processes most are shared.
+    pub fn peak_pss(&self) -> Result<f64> {
+        let freed = self.peak()? - mebibytes(self.child.id(), "status", "VmRSS:")?;
+        Ok(self.pss()? + freed)
+    }
 }
 
 impl Drop for Process {

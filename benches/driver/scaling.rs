@@ -71,7 +71,7 @@ impl Dimension {
         })?;
         Ok(Cost {
             milliseconds: start.elapsed().as_secs_f64() * 1e3,
-            mebibytes: processes.iter().map(Process::peak).sum::<Result<_>>()?,
+            mebibytes: processes.iter().map(Process::peak_pss).sum::<Result<_>>()?,
         })
     }
 
