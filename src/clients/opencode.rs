@@ -187,15 +187,15 @@ fn project_instructions(setup: &Setup, folders: &[&Path]) -> Vec<PathBuf> {
         .unwrap_or_default()
 }
 
+/// The first of the project's config files and folders that opencode will now miss.
 fn project_config(setup: &Setup, folders: &[&Path]) -> Option<PathBuf> {
-    let own = setup.home().map(|home| home.join(".opencode"));
-    let paths = folders.iter().flat_map(|folder| {
-        FILE_NAMES
-            .iter()
-            .chain(&[".opencode"])
-            .map(|name| folder.join(name))
-    });
-    paths
-        .filter(|path| Some(path) != own.as_ref())
-        .find(|path| path.exists())
+    let still_loaded = [
+        setup.home().map(|home| home.join(".opencode")),
+        setup.path_var("OPENCODE_CONFIG"),
+    ];
+    let names = || FILE_NAMES.iter().chain(&[".opencode"]);
+    let mut paths = folders
+        .iter()
+        .flat_map(|folder| names().map(|name| folder.join(name)));
+    paths.find(|path| path.exists() && !still_loaded.iter().flatten().any(|loaded| loaded == path))
 }

@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod attempt;
+mod clients;
 mod config;
 mod confinement;
 mod docs;
@@ -9,6 +10,7 @@ mod hiding;
 mod init;
 mod plan;
 mod promises;
+mod prompt;
 mod protocol;
 mod stores;
 // Parts of it serve only tests that need Linux.
