@@ -1,0 +1,1 @@
+"""Real agent CLIs, run offline against a scripted model."""
