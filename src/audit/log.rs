@@ -6,10 +6,10 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use serde::Serialize;
+
 use serde_json::{Value, json};
 
-use super::record::{CallRecord, Stamper};
+use super::record::{CallRecord, Fields, Stamper};
 use super::writer::Writer;
 
 /// How long records gather before they are written: the most that a kill can lose.
@@ -110,7 +110,7 @@ impl Drop for Open {
 }
 
 impl Queue {
-    fn push(&self, event: &str, fields: &impl Serialize) {
+    fn push(&self, event: &str, fields: &impl Fields) {
         let Waiting {
             lines,
             dropped,

@@ -3,7 +3,8 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, SecondsFormat};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use serde_json::Value;
 
 /// Raised only if a field changes its meaning. New events and fields need no new version.
 pub(crate) const VERSION: u64 = 1;
@@ -12,12 +13,10 @@ pub(crate) const VERSION: u64 = 1;
 const LONGEST_NAME: usize = 1024;
 
 /// One call. Its texts must be scrubbed already.
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct CallRecord<'a> {
     pub server: &'a str,
-    #[serde(serialize_with = "clipped")]
     pub method: &'a str,
-    #[serde(serialize_with = "clipped")]
     pub tool: &'a str,
     pub decision: &'static str,
     pub rule: &'a str,
@@ -28,8 +27,44 @@ pub(crate) struct CallRecord<'a> {
     pub duration_ms: f64,
 }
 
-fn clipped<S: Serializer>(name: &str, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&name[..name.floor_char_boundary(LONGEST_NAME)])
+/// The members of a line, each written with a comma before it.
+pub(super) trait Fields {
+    fn write(&self, out: &mut Vec<u8>);
+}
+
+/// By hand, because serde spends as long escaping the keys as a call spends in the gate.
+impl Fields for CallRecord<'_> {
+    fn write(&self, out: &mut Vec<u8>) {
+        member(out, r#","server":"#, self.server);
+        member(out, r#","method":"#, clipped(self.method));
+        member(out, r#","tool":"#, clipped(self.tool));
+        member(out, r#","decision":"#, self.decision);
+        member(out, r#","rule":"#, self.rule);
+        member(out, r#","approver":"#, self.approver);
+        member(out, r#","outcome":"#, self.outcome.as_str());
+        member(out, r#","request_bytes":"#, self.request_bytes);
+        member(out, r#","reply_bytes":"#, self.reply_bytes);
+        member(out, r#","duration_ms":"#, self.duration_ms);
+    }
+}
+
+impl Fields for Value {
+    fn write(&self, out: &mut Vec<u8>) {
+        for (key, value) in self.as_object().into_iter().flatten() {
+            member(out, ",", key);
+            member(out, ":", value);
+        }
+    }
+}
+
+fn member(out: &mut Vec<u8>, before: &str, value: impl Serialize) {
+    out.extend_from_slice(before.as_bytes());
+    // Writing to memory cannot fail.
+    let _ = serde_json::to_writer(out, &value);
+}
+
+fn clipped(name: &str) -> &str {
+    &name[..name.floor_char_boundary(LONGEST_NAME)]
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,12 +105,6 @@ impl Outcome {
     }
 }
 
-impl Serialize for Outcome {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
-    }
-}
-
 /// Makes lines. The date is formatted once a second, since that would cost as much as the rest.
 #[derive(Default)]
 pub(super) struct Stamper {
@@ -84,8 +113,8 @@ pub(super) struct Stamper {
 }
 
 impl Stamper {
-    /// Appends `{"at":…,"event":…}` with the members of `fields`, which must be an object.
-    pub(super) fn line(&mut self, out: &mut Vec<u8>, event: &str, fields: &impl Serialize) {
+    /// Appends `{"at":…,"event":…}` with the members of `fields`.
+    pub(super) fn line(&mut self, out: &mut Vec<u8>, event: &str, fields: &impl Fields) {
         let now = SystemTime::now()
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default();
@@ -97,24 +126,12 @@ impl Stamper {
                 .replace('Z', ".");
         }
         let millis = [100, 10, 1].map(|unit| b'0' + (now.subsec_millis() / unit % 10) as u8);
-        for piece in [
-            br#"{"at":""#,
-            self.date.as_bytes(),
-            &millis,
-            br#"Z","event":"#,
-        ] {
+        for piece in [br#"{"at":""#, self.date.as_bytes(), &millis] {
             out.extend_from_slice(piece);
         }
-        // Writing to memory cannot fail.
-        let _ = serde_json::to_writer(&mut *out, event);
-        let brace = out.len();
-        let _ = serde_json::to_writer(&mut *out, fields);
-        if let [first @ b'{', b'"', .., b'}'] = &mut out[brace..] {
-            *first = b',';
-        } else {
-            out.truncate(brace);
-            out.push(b'}');
-        }
+        member(out, r#"Z","event":"#, event);
+        fields.write(out);
+        out.push(b'}');
         out.push(b'\n');
     }
 }

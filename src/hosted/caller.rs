@@ -56,7 +56,7 @@ impl Caller {
     }
 
     pub(super) fn is_listening(&self) -> bool {
-        self.era == Era::Modern && self.request.method() == "subscriptions/listen"
+        self.era == Era::Modern && self.request.is("subscriptions/listen")
     }
 
     pub(super) fn is_in(&self, session: Option<&Arc<Session>>) -> bool {

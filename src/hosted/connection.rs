@@ -302,7 +302,7 @@ impl InFlight<'_> {
         let waiter = connection.take(id)?;
         let withdrawn = connection.link.get()?.withdraw(id);
         // The specification forbids cancelling the handshake.
-        if withdrawn == Withdrawn::Sent && request.method() != "initialize" {
+        if withdrawn == Withdrawn::Sent && !request.is("initialize") {
             let given = waiter
                 .caller
                 .as_ref()

@@ -49,8 +49,8 @@ pub(super) struct Service {
 /// A request and what the endpoint saw around it.
 pub(super) struct Call {
     pub caller: Arc<Caller>,
-    /// `None` for a bare request, which has no headers to be held to.
-    pub headers: Option<HeaderMap>,
+    /// `None` if the request is not held to them.
+    pub headers: Option<Box<HeaderMap>>,
 }
 
 /// How a request ends when it does not end in the server's response.

@@ -62,10 +62,13 @@ pub(super) async fn handle(
     serve(service, visitor, request)
         .await
         .unwrap_or_else(|Refusal(status, code, text)| {
-            let mut response = exchange::json(Reply {
-                status,
-                ..Reply::new(reply::error(Json::default(), code, &text))
-            });
+            let mut response = exchange::json(
+                Reply {
+                    status,
+                    ..Reply::new(reply::error(Json::default(), code, &text))
+                },
+                HeaderMap::new(),
+            );
             if status == StatusCode::METHOD_NOT_ALLOWED {
                 response
                     .headers_mut()
@@ -112,9 +115,7 @@ async fn serve(
         (&Method::POST, session) => {
             let message = Message::from_client(read(host, body).await?, host.limits.nesting)?;
             match session {
-                _ if message.method() == "initialize" => {
-                    post(service, head.headers, None, message).await
-                }
+                _ if message.is("initialize") => post(service, head.headers, None, message).await,
                 Some(None) => unknown(),
                 session => post(service, head.headers, session.flatten(), message).await,
             }
@@ -204,7 +205,8 @@ fn is_loopback(authority: &str) -> bool {
         .strip_prefix('[')
         .and_then(|name| name.strip_suffix(']'))
         .unwrap_or(name);
-    name.eq_ignore_ascii_case("localhost")
+    name == "127.0.0.1"
+        || name.eq_ignore_ascii_case("localhost")
         || address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
@@ -275,7 +277,7 @@ async fn read(host: &Host, mut body: Incoming) -> Result<Bytes, Refusal> {
 
 async fn post(
     service: &Arc<Service>,
-    headers: HeaderMap,
+    mut headers: HeaderMap,
     session: Option<Arc<Session>>,
     mut message: Message,
 ) -> Result<Response<Body>, Refusal> {
@@ -286,12 +288,13 @@ async fn post(
         return Ok(accepted);
     }
     let accepts_sse = headers.get_all(ACCEPT).iter().any(|value| {
-        value
-            .as_bytes()
-            .windows(17)
-            .any(|part| part.eq_ignore_ascii_case(b"text/event-stream"))
+        let mut kinds = value.as_bytes().split(|byte| *byte == b',');
+        kinds.any(|kind| {
+            let kind = kind.trim_ascii().first_chunk::<17>();
+            kind.is_some_and(|kind| kind.eq_ignore_ascii_case(b"text/event-stream"))
+        })
     });
-    let opening = message.method() == "initialize";
+    let opening = message.is("initialize");
     let mut era = modern::era_of(&message, &headers);
     let bare =
         era == Era::Legacy && !accepts_sse && !opening && !headers.contains_key(mirror::VERSION);
@@ -308,11 +311,17 @@ async fn post(
         session.filter(|_| era == Era::Legacy),
         may_stream,
     );
+    // Only the 2026 era holds a request to its headers, or a client of the other era.
+    let checked = !bare && (era == Era::Modern || service.supervisor.era() != Some(Era::Legacy));
     let call = Call {
         caller,
-        headers: (!bare).then_some(headers),
+        headers: checked.then(|| Box::new(headers.clone())),
     };
-    Ok(Exchange::call(service, call).respond(may_stream).await)
+    // hyper reads the next request into the response's map, so this one's room is passed on.
+    headers.clear();
+    Ok(Exchange::call(service, call)
+        .respond(may_stream, headers)
+        .await)
 }
 
 /// A client's notification, or its response to a server's request.

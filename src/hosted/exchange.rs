@@ -9,9 +9,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::Response;
 use hyper::body::{Frame, SizeHint};
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName, HeaderValue};
+use hyper::{HeaderMap, Response};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::caller::{Caller, Outlet};
@@ -77,7 +77,7 @@ impl Exchange {
         .stream(None)
     }
 
-    pub(super) async fn respond(mut self, may_stream: bool) -> Response<Body> {
+    pub(super) async fn respond(mut self, may_stream: bool, empty: HeaderMap) -> Response<Body> {
         let next = poll_fn(|cx| self.poll_next(cx, may_stream));
         let next = if may_stream {
             timeout(STREAM_AFTER, next).await.ok()
@@ -85,7 +85,7 @@ impl Exchange {
             Some(next.await)
         };
         match next {
-            Some(Next::End(reply)) => json(reply),
+            Some(Next::End(reply)) => json(reply, empty),
             Some(Next::Message(first)) => self.stream(Some(first)),
             None => self.stream(None),
         }
@@ -137,12 +137,13 @@ impl Drop for Exchange {
     }
 }
 
-pub(super) fn json(reply: Reply) -> Response<Body> {
+pub(super) fn json(reply: Reply, empty: HeaderMap) -> Response<Body> {
     let mut response = Response::new(Body {
         parts: reply.parts.into(),
         live: None,
     });
     *response.status_mut() = reply.status;
+    *response.headers_mut() = empty;
     response
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

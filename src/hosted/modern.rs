@@ -35,7 +35,7 @@ pub(super) fn era_of(message: &Message, headers: &HeaderMap) -> Era {
         header.is_some_and(|version| !LEGACY_VERSIONS.iter().any(|legacy| version == legacy));
     let declared = message.field(Field::Meta).get(VERSION_KEY).exists();
     // The header of an `initialize` is a wish, and the answer settles the version.
-    if declared || (newer && message.method() != "initialize") {
+    if declared || (newer && !message.is("initialize")) {
         Era::Modern
     } else {
         Era::Legacy

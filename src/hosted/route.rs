@@ -80,7 +80,7 @@ pub(super) fn from_server(connection: &Arc<Connection>, message: &Message, paren
             let uri = message.params().get("uri").string().unwrap_or_default();
             // The first update can come right behind the response that confirms a subscription.
             let subscribing = site.clients.callers(|caller| {
-                caller.request.method() == "resources/subscribe"
+                caller.request.is("resources/subscribe")
                     && caller.request.params().get("uri").string().as_ref() == Some(&uri)
             });
             let follows = |session: &&Arc<Session>| {
@@ -135,7 +135,7 @@ fn ask(
         Some((session.clone(), outlet, Arc::downgrade(caller)))
     });
     // A question that arose in one client's call is not put to a bystander.
-    let anyone = callers.is_empty() || request.method() == "roots/list";
+    let anyone = callers.is_empty() || request.is("roots/list");
     let asked = in_a_call.or_else(|| {
         let mut sessions = site
             .clients
@@ -198,7 +198,7 @@ pub(super) fn withdraw_asks_during(site: &Site, caller: &Arc<Caller>) {
 /// A log line, or any other notification that names no call. It goes once to each session with a
 /// call that it may belong to, and with no call in flight to every session.
 fn remark(connection: &Connection, message: &Message, parent: Option<u64>) {
-    let is_log = message.method() == "notifications/message";
+    let is_log = message.is("notifications/message");
     let level = Level::parse(message.params().get("level")).filter(|_| is_log);
     let passes =
         |least: Option<Level>| level.zip(least).is_none_or(|(level, least)| level >= least);

@@ -170,7 +170,7 @@ fn call(service: &Arc<Service>, session: Option<Arc<Session>>, id: u8, mark: usi
     );
     let received = tokio::spawn(async {
         let body = exchange
-            .respond(true)
+            .respond(true, hyper::HeaderMap::new())
             .await
             .into_body()
             .collect()

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::json::{Json, unquote};
+use super::json::Json;
 use super::scan::{Fault, Level, Problem, Rules, scan};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub(crate) enum Invalid {
     Unfinished,
     #[error("it nests deeper than {0} levels (limits.nesting)")]
     TooDeep(usize),
-    #[error("it has a repeated key (in the object that ends at byte {0})")]
+    #[error("it has a repeated key (before byte {0})")]
     RepeatedKey(usize),
     #[error("it has a key that a server could mistake for \"{0}\"")]
     Lookalike(&'static str),
@@ -75,11 +75,12 @@ impl Message {
         )
     }
 
-    fn parse(bytes: Bytes, rules: Rules) -> Result<Self, Invalid> {
+    fn parse(mut bytes: Bytes, rules: Rules) -> Result<Self, Invalid> {
         let mut found = Found::default();
+        let deepest = if rules.unique_keys { 3 } else { 2 };
         let scanned = scan(&bytes, rules, |path, value| {
-            if path.len() <= 3 {
-                found.note(&bytes, path, value, rules.unique_keys);
+            if path.len() <= deepest {
+                found.note(path, value, rules.unique_keys);
             }
         })
         .map_err(|Fault { problem, at }| match problem {
@@ -110,10 +111,13 @@ impl Message {
             envelope.clone().map(|place| Json::new(&bytes[place])),
             rules,
         )?;
-        for place in envelope.iter_mut().chain(&mut fields) {
-            *place = place.start.saturating_sub(start)..place.end.saturating_sub(start);
+        bytes.truncate(end);
+        if start > 0 {
+            bytes = bytes.slice(start..);
+            for place in envelope.iter_mut().chain(&mut fields) {
+                *place = place.start.saturating_sub(start)..place.end.saturating_sub(start);
+            }
         }
-        let mut bytes = bytes.slice(start..end);
         if scanned.has_line_breaks {
             // They can only be between tokens, and would make two messages of one on stdio.
             bytes = bytes
@@ -162,6 +166,10 @@ impl Message {
         self.method_json().string().unwrap_or_default()
     }
 
+    pub(crate) fn is(&self, method: &str) -> bool {
+        self.method_json().is(method)
+    }
+
     pub(crate) fn method_json(&self) -> Json<'_> {
         self.at(&self.envelope[2])
     }
@@ -198,8 +206,11 @@ impl Message {
             (start.map(|start| (start, start + part.raw().len())), new)
         });
         edits.sort_unstable_by_key(|(place, _)| *place);
-        let added: usize = edits.iter().map(|(_, new)| new.len()).sum();
-        let mut out = Vec::with_capacity(self.bytes.len() + added);
+        // Exact, since `Bytes` needs a second allocation for a vector with room to spare.
+        let size = edits.iter().fold(self.bytes.len(), |size, (place, new)| {
+            place.map_or(size, |(start, end)| size + new.len() - (end - start))
+        });
+        let mut out = Vec::with_capacity(size);
         let mut copied = 0;
         for (place, new) in edits {
             let Some((start, end)) = place else { continue };
@@ -229,39 +240,37 @@ struct Found {
 }
 
 impl Found {
-    fn note(&mut self, text: &[u8], path: &[Level], value: Range<usize>, strict: bool) {
-        let key = |level: &Level| unquote(&text[level.key.clone()]);
+    #[inline]
+    fn note(&mut self, path: &[Level<'_>], value: Range<usize>, strict: bool) {
         let slot = |names: &[&str], key: &[u8]| names.iter().position(|n| n.as_bytes() == key);
         let (own, guarded): (_, &[&str]) = match path {
             [top] => {
-                let own = key(top);
-                if let Some(slot) = slot(&ENVELOPE, &own) {
+                if let Some(slot) = slot(&ENVELOPE, &top.key) {
                     if !self.envelope[slot].is_empty() {
-                        self.invalid = Some(Invalid::RepeatedKey(text.len()));
+                        self.invalid = Some(Invalid::RepeatedKey(value.end));
                     }
                     self.envelope[slot] = value;
                     return;
                 }
-                (own, &ENVELOPE)
+                (&top.key, &ENVELOPE)
             }
-            [top, member] if matches!(&*key(top), b"params" | b"result") => {
-                let own = key(member);
-                if let Some(slot) = slot(&FIELDS, &own) {
+            [top, member] if matches!(&*top.key, b"params" | b"result") => {
+                if let Some(slot) = slot(&FIELDS, &member.key) {
                     self.fields[slot] = value;
                     return;
                 }
-                (own, GUARDED_PARAMS)
+                (&member.key, GUARDED_PARAMS)
             }
-            [top, parent, member] if strict && *key(top) == *b"params" => match &*key(parent) {
-                b"ref" => (key(member), &["type", "name", "uri"]),
-                b"notifications" => (key(member), &["resourceSubscriptions"]),
-                b"_meta" => (key(member), GUARDED_META),
+            [top, parent, member] if *top.key == *b"params" => match &*parent.key {
+                b"ref" => (&member.key, &["type", "name", "uri"]),
+                b"notifications" => (&member.key, &["resourceSubscriptions"]),
+                b"_meta" => (&member.key, GUARDED_META),
                 _ => return,
             },
             _ => return,
         };
-        if strict && slot(guarded, &own).is_none() {
-            let own = folded(&String::from_utf8_lossy(&own));
+        if strict && slot(guarded, own).is_none() {
+            let own = folded(&String::from_utf8_lossy(own));
             if let Some(name) = guarded.iter().find(|name| name.eq_ignore_ascii_case(&own)) {
                 self.invalid = Some(Invalid::Lookalike(name));
             }
@@ -299,7 +308,7 @@ fn classify(envelope: [Json<'_>; ENVELOPE.len()], rules: Rules) -> Result<Kind, 
     let present = |json: Json<'_>| !json.raw().is_empty();
     let usable_id = id.is_number() || id.raw().starts_with(b"\"");
     let shape = |why| Err(Invalid::Shape(why));
-    if version.string().as_deref() != Some("2.0") {
+    if !version.is("2.0") {
         return shape("\"jsonrpc\" must be \"2.0\"");
     }
     if !present(method) {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::scan::{Rules, scan};
+use super::scan::{Level, Rules, scan};
 
 /// A valid JSON value, or nothing. Looking into what is not there gives nothing again.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -47,6 +47,15 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Whether it is this string, which must need no escapes.
+    pub(crate) fn is(self, text: &str) -> bool {
+        match self.0 {
+            [b'"', inner @ .., b'"'] if inner.len() <= text.len() => inner == text.as_bytes(),
+            [b'"', ..] => self.0.contains(&b'\\') && self.string().is_some_and(|own| own == text),
+            _ => false,
+        }
+    }
+
     /// A whole number, also as `7.0` or `"7"`: servers echo ids through their own types.
     pub(crate) fn integer(self) -> Option<u64> {
         let text = std::str::from_utf8(self.0).ok()?.trim_matches('"');
@@ -54,15 +63,19 @@ impl<'a> Json<'a> {
     }
 
     /// The last member of that name, as most parsers choose.
+    #[inline]
     pub(crate) fn get(self, key: &str) -> Self {
+        if !self.is_object() {
+            return Self::default();
+        }
         self.place_of(key)
             .map_or_else(Self::default, |place| Self(&self.0[place]))
     }
 
     pub(crate) fn members(self) -> Vec<(Cow<'a, [u8]>, Self)> {
         let mut members = Vec::new();
-        self.each(b"{", |key, value| {
-            members.push((unquote(key), Self(&self.0[value])))
+        self.each(b"{", |level, value| {
+            members.push((level.key.clone(), Self(&self.0[value])))
         });
         members
     }
@@ -95,9 +108,9 @@ impl<'a> Json<'a> {
     /// This object with only the members whose key passes.
     pub(crate) fn retain(self, keep: impl Fn(&[u8]) -> bool) -> Vec<u8> {
         let mut kept = Vec::new();
-        self.each(b"{", |key, value| {
-            if keep(&unquote(key)) {
-                kept.push([key, b":", &self.0[value]].concat());
+        self.each(b"{", |level, value| {
+            if keep(&level.key) {
+                kept.push([level.quoted, b":", &self.0[value]].concat());
             }
         });
         [b"{", &kept.join(&b',')[..], b"}"].concat()
@@ -110,15 +123,15 @@ impl<'a> Json<'a> {
 
     fn place_of(self, wanted: &str) -> Option<Range<usize>> {
         let mut place = None;
-        self.each(b"{", |key, value| {
-            if *unquote(key) == *wanted.as_bytes() {
+        self.each(b"{", |level, value| {
+            if *level.key == *wanted.as_bytes() {
                 place = Some(value);
             }
         });
         place
     }
 
-    fn each(self, opener: &[u8], mut visit: impl FnMut(&'a [u8], Range<usize>)) {
+    fn each(self, opener: &[u8], mut visit: impl FnMut(&Level<'a>, Range<usize>)) {
         if self.0.starts_with(opener) {
             let rules = Rules {
                 nesting: usize::MAX,
@@ -126,7 +139,7 @@ impl<'a> Json<'a> {
             };
             let _ = scan(self.0, rules, |path, value| {
                 if let [only] = path {
-                    visit(&self.0[only.key.clone()], value);
+                    visit(only, value);
                 }
             });
         }
@@ -136,17 +149,6 @@ impl<'a> Json<'a> {
 /// `text` as a JSON string.
 pub(crate) fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
-}
-
-/// A key without its quotes and escapes. One that cannot be decoded stays as written.
-pub(super) fn unquote(quoted: &[u8]) -> Cow<'_, [u8]> {
-    let [_, inner @ .., _] = quoted else {
-        return Cow::Borrowed(quoted);
-    };
-    if !inner.contains(&b'\\') {
-        return Cow::Borrowed(inner);
-    }
-    serde_json::from_slice::<String>(quoted).map_or(inner.into(), |key| key.into_bytes().into())
 }
 
 #[cfg(test)]

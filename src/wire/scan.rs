@@ -2,9 +2,8 @@
 //!
 //! `serde_json` can skip a value, but then neither limits its depth nor sees repeated keys.
 
+use std::borrow::Cow;
 use std::ops::Range;
-
-use super::json::unquote;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Problem {
@@ -22,9 +21,11 @@ pub(super) struct Fault {
 }
 
 /// An object or array that is being read, and the member of it that the scan is in.
-pub(super) struct Level {
+pub(super) struct Level<'a> {
     /// With its quotes. Empty in an array.
-    pub key: Range<usize>,
+    pub quoted: &'a [u8],
+    /// Without quotes or escapes.
+    pub key: Cow<'a, [u8]>,
     start: usize,
     closer: u8,
     first_key: usize,
@@ -44,10 +45,10 @@ pub(super) struct Rules {
 
 /// Reads the value at the start of `text`. `visit` gets the path and place of every member and
 /// element as it ends. UTF-8 is not checked.
-pub(super) fn scan(
-    text: &[u8],
+pub(super) fn scan<'a>(
+    text: &'a [u8],
     rules: Rules,
-    mut visit: impl FnMut(&[Level], Range<usize>),
+    mut visit: impl FnMut(&[Level<'a>], Range<usize>),
 ) -> Result<Scanned, Fault> {
     let mut cursor = Cursor {
         text,
@@ -55,16 +56,16 @@ pub(super) fn scan(
         has_line_breaks: false,
     };
     let mut path: Vec<Level> = Vec::with_capacity(8);
-    let mut keys = Vec::new();
+    let mut keys = Vec::with_capacity(if rules.unique_keys { 16 } else { 0 });
     cursor.token()?;
     cursor.has_line_breaks = false;
     let start = cursor.at;
     loop {
         if let Some(level) = path.last_mut() {
             if level.closer == b'}' {
-                level.key = cursor.key()?;
+                (level.quoted, level.key) = cursor.key()?;
                 if rules.unique_keys {
-                    keys.push(unquote(&text[level.key.clone()]));
+                    keys.push(level.key.clone());
                 }
             }
             cursor.token()?;
@@ -79,7 +80,8 @@ pub(super) fn scan(
                 cursor.at += 1;
                 if cursor.token()? != closer {
                     path.push(Level {
-                        key: 0..0,
+                        quoted: &[],
+                        key: Cow::Borrowed(&[]),
                         start: 0,
                         closer,
                         first_key: keys.len(),
@@ -88,7 +90,7 @@ pub(super) fn scan(
                 }
                 cursor.at += 1;
             }
-            b'"' => cursor.string()?,
+            b'"' => drop(cursor.string()?),
             b't' => cursor.word(b"true")?,
             b'f' => cursor.word(b"false")?,
             b'n' => cursor.word(b"null")?,
@@ -112,7 +114,7 @@ pub(super) fn scan(
                 return Err(cursor.fault(Problem::Syntax));
             }
             let own = &mut keys[level.first_key..];
-            own.sort_unstable();
+            own.sort_unstable_by(|a, b| a.len().cmp(&b.len()).then_with(|| a.cmp(b)));
             if own.windows(2).any(|pair| pair[0] == pair[1]) {
                 return Err(cursor.fault(Problem::RepeatedKey));
             }
@@ -129,7 +131,7 @@ struct Cursor<'a> {
     has_line_breaks: bool,
 }
 
-impl Cursor<'_> {
+impl<'a> Cursor<'a> {
     fn fault(&self, problem: Problem) -> Fault {
         Fault {
             problem,
@@ -155,18 +157,24 @@ impl Cursor<'_> {
         }
     }
 
-    fn key(&mut self) -> Result<Range<usize>, Fault> {
+    #[inline(always)]
+    fn key(&mut self) -> Result<(&'a [u8], Cow<'a, [u8]>), Fault> {
         if self.token()? != b'"' {
             return Err(self.fault(Problem::Syntax));
         }
         let start = self.at;
-        self.string()?;
-        let key = start..self.at;
+        let has_escapes = self.string()?;
+        let quoted = &self.text[start..self.at];
+        let key = if has_escapes {
+            unescape(quoted)
+        } else {
+            Cow::Borrowed(&quoted[1..quoted.len() - 1])
+        };
         if self.token()? != b':' {
             return Err(self.fault(Problem::Syntax));
         }
         self.at += 1;
-        Ok(key)
+        Ok((quoted, key))
     }
 
     fn word(&mut self, word: &[u8]) -> Result<(), Fault> {
@@ -211,8 +219,18 @@ impl Cursor<'_> {
         }
     }
 
-    fn string(&mut self) -> Result<(), Fault> {
-        let mut at = self.at + 1;
+    /// Says whether it has escapes.
+    #[inline(always)]
+    fn string(&mut self) -> Result<bool, Fault> {
+        let end = self.at + 1 + plain_run(&self.text[self.at + 1..]);
+        if self.text.get(end) == Some(&b'"') {
+            self.at = end + 1;
+            return Ok(false);
+        }
+        self.string_from(end).map(|()| true)
+    }
+
+    fn string_from(&mut self, mut at: usize) -> Result<(), Fault> {
         loop {
             at += plain_run(&self.text[at..]);
             match self.text[at..] {
@@ -233,6 +251,15 @@ impl Cursor<'_> {
             }
         }
     }
+}
+
+/// A key that cannot be decoded stays as written.
+#[cold]
+fn unescape(quoted: &[u8]) -> Cow<'_, [u8]> {
+    let decoded = serde_json::from_slice::<String>(quoted);
+    decoded.map_or(Cow::Borrowed(&quoted[1..quoted.len() - 1]), |key| {
+        key.into_bytes().into()
+    })
 }
 
 /// A table, because a branch on the letter is mispredicted in text full of escapes.

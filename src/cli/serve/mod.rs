@@ -20,8 +20,8 @@ use crate::config::Config;
 use crate::process::Keeper;
 
 /// How long `call` events gather before they are written together.
-const GATHER: Duration = Duration::from_millis(4);
-const BATCH_BYTES: usize = 256 << 10;
+const GATHER: Duration = Duration::from_millis(15);
+const BATCH_LINES: usize = 1024;
 /// How long the end waits for a start or an operation to finish, and for a runner to read.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -57,12 +57,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         Ok((config, args.state.dir()?))
     })();
     let (config, state_dir) = loaded.inspect_err(|failure| {
-        let mut line = Vec::new();
-        append(
-            &mut line,
-            &Event::Error(Error::new("invalid_attempt", failure).fatal()),
-        );
-        let _ = output::print(line);
+        let error = Error::new("invalid_attempt", failure).fatal();
+        let _ = print(&[Line::Event(Event::Error(error))]);
     })?;
     let notices = Notices::default();
     let mut options = Options::with_keeper(Keeper::current(), state_dir).log(notices.log());
@@ -121,8 +117,15 @@ async fn serve(config: Config, options: Options, notices: &Notices) -> Result<()
     })
 }
 
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Line {
+    Event(Event),
+    Other(Value),
+}
+
 struct Writer<'a> {
-    batch: Vec<u8>,
+    batch: Vec<Line>,
     with_runner: bool,
     ready: &'a watch::Sender<bool>,
     ended: &'a watch::Sender<bool>,
@@ -145,9 +148,9 @@ impl Writer<'_> {
                         sleep(GATHER).await;
                     }
                 }
-                Some(reply) = replies.recv() => append(&mut self.batch, &reply),
+                Some(reply) = replies.recv() => self.batch.push(Line::Other(reply)),
             }
-            while self.batch.len() < BATCH_BYTES
+            while self.batch.len() < BATCH_LINES
                 && let Some(event) = attempt.try_next_event()
             {
                 self.add(event);
@@ -155,9 +158,9 @@ impl Writer<'_> {
             while self.failure.is_none()
                 && let Ok(reply) = replies.try_recv()
             {
-                append(&mut self.batch, &reply);
+                self.batch.push(Line::Other(reply));
             }
-            backlog = self.batch.len() >= BATCH_BYTES;
+            backlog = self.batch.len() >= BATCH_LINES;
             self.write().await;
         }
     }
@@ -170,9 +173,9 @@ impl Writer<'_> {
         }
         match event {
             Event::Ready(_) if !self.with_runner => {
-                append(&mut self.batch, &without_bearer(json!(event)))
+                self.batch.push(Line::Other(without_bearer(json!(event))))
             }
-            event => append(&mut self.batch, &event),
+            event => self.batch.push(Line::Event(event)),
         }
     }
 
@@ -186,7 +189,7 @@ impl Writer<'_> {
             sleep(PATIENCE).await;
         };
         self.open = tokio::select! {
-            written = spawn_blocking(move || output::print(batch)) => matches!(written, Ok(Ok(()))),
+            written = spawn_blocking(move || print(&batch)) => matches!(written, Ok(Ok(()))),
             () = given_up => false,
         };
     }
@@ -201,8 +204,13 @@ fn without_bearer(mut ready: Value) -> Value {
     ready
 }
 
-fn append(batch: &mut Vec<u8>, line: &impl Serialize) {
-    // Our own types, into memory: this cannot fail.
-    let _ = serde_json::to_writer(&mut *batch, line);
-    batch.push(b'\n');
+/// Runs off the thread that serves calls.
+fn print(lines: &[Line]) -> Result<(), Failure> {
+    let mut text = Vec::new();
+    for line in lines {
+        // Our own types, into memory: this cannot fail.
+        let _ = serde_json::to_writer(&mut text, line);
+        text.push(b'\n');
+    }
+    output::print(text)
 }
