@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+import multiprocessing
 import os
 import signal
 import sys
 
 import pytest
 from mcp_valet import Attempt, AttemptError
-from runner import SECRET, all_end, asynchronous, call, descendants, example, text
+from runner import SECRET, all_end, asynchronous, call, descendants, example, post, request, text
 
 pytestmark = pytest.mark.usefixtures("state")
 
@@ -67,6 +68,34 @@ async def test_questions_of_any_size_are_answered(config):
             await attempt.answer(question["id"], allow, remember=remember)
             assert (await held).get("isError", False) != allow
         assert (await call(*server, "mirror", a=1))["structuredContent"] == {"a": 1}
+
+
+@asynchronous
+async def test_a_number_too_long_for_python_does_not_end_the_attempt(config):
+    digits = "9" * 5000
+    body = json.dumps(request("mirror", n="N")).replace('"N"', digits)
+    async with Attempt(config) as attempt:
+        held = asyncio.create_task(post(*await endpoint(attempt), content=body))
+        question = await next_event(attempt, "confirm")
+        assert question["arguments"] == {"n": digits}
+        await attempt.answer(question["id"], False)
+        assert (await held).json()["result"]["isError"]
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+@asynchronous
+async def test_a_fork_of_the_runner_does_not_keep_the_attempt_going(config):
+    fork = multiprocessing.get_context("fork").Process(target=signal.pause)
+    try:
+        async with Attempt(config) as attempt:
+            await attempt.ready()
+            fork.start()
+            assert text(await call(*await endpoint(attempt), "echo", text="on")) == "on"
+        # This raises if mcp-valet had to be killed.
+        assert [event["event"] async for event in attempt.events()][-1] == "call"
+    finally:
+        fork.kill()
+        fork.join()
 
 
 @asynchronous

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, Literal
@@ -19,6 +20,19 @@ Spawner = Callable[..., Awaitable[asyncio.subprocess.Process]]
 # Past this many unread events, `call` events are dropped. The audit log still has them.
 _BACKLOG = 10_000
 _GRACE_SECONDS = 15
+
+_stdins: weakref.WeakSet[asyncio.StreamWriter] = weakref.WeakSet()
+
+
+def _let_go_of_attempts() -> None:
+    """An attempt ends with its stdin, which a fork, such as a pool's worker, would keep open."""
+    for stdin in _stdins:
+        # One that is closed already has no number.
+        with contextlib.suppress(AttributeError, OSError, ValueError), open(os.devnull) as null:
+            os.dup2(null.fileno(), stdin.get_extra_info("pipe").fileno(), inheritable=False)
+
+
+os.register_at_fork(after_in_child=_let_go_of_attempts)
 
 
 class AttemptError(RuntimeError):
@@ -79,6 +93,7 @@ class Attempt:
             process.kill()
             raise TypeError("the spawner must pass `stdin` and `stdout` on")
         self._stdin = process.stdin
+        _stdins.add(self._stdin)
         self._stdin.write(self._first_line)
         self._first_line = b""
         self._reader = asyncio.create_task(self._read(process.stdout))
@@ -157,7 +172,7 @@ class Attempt:
     async def _read(self, stdout: asyncio.StreamReader) -> None:
         try:
             async for line in _lines(stdout):
-                self._dispatch(json.loads(line))
+                self._dispatch(json.loads(line, parse_int=_integer))
             await self._process.wait()
         finally:
             self._pipe().close()
@@ -185,6 +200,14 @@ def _resolve(reply: asyncio.Future[Event], event: Event) -> None:
     # A caller that was cancelled keeps its place in the queue, so that the next gets its own reply.
     if not reply.done():
         reply.set_result(event)
+
+
+def _integer(digits: str) -> int | str:
+    """Python refuses a very long one, and an agent's arguments must not end the attempt."""
+    try:
+        return int(digits)
+    except ValueError:
+        return digits
 
 
 def _line(value: Mapping[str, Any]) -> bytes:
