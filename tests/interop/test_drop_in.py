@@ -49,10 +49,10 @@ def health() -> Health:
 
 @pytest.fixture
 def hosted(ours, health, fixture_server, state):
-    def make(*args, command=fixture_server, config=None, **options):
+    def make(*args, slug="tracker", command=fixture_server, config=None, **options):
         config = {"command": str(command), "args": list(map(str, args)), **(config or {})}
         spec = original.McpServerSpec(
-            slug="tracker", transport="stdio", config=config, credential_reference="API_TOKEN"
+            slug=slug, transport="stdio", config=config, credential_reference="API_TOKEN"
         )
         defaults = {"credential_env": {"API_TOKEN": SECRET}, "token": TOKEN, "health": health}
         return (mcp_valet if ours else original).RunnerHostedServer(spec, **defaults | options)
@@ -120,13 +120,15 @@ async def test_bad_requests_are_refused_and_never_reach_the_server(hosted, tmp_p
 async def test_the_server_gets_its_credentials_and_little_else(hosted, tmp_path, monkeypatch):
     monkeypatch.setenv("RUNNER_ONLY", "1")
     monkeypatch.chdir(tmp_path)
-    credentials = {"API_TOKEN": SECRET, "ODD": ' ${secret:API_TOKEN} "é"\n', "EMPTY": ""}
+    credentials = {"API_TOKEN": SECRET, "ODD": ' ${secret:API_TOKEN} "é"\n'}
+    credentials |= {"EMPTY": "", "BLANK": " \n"}
     script = 'printf "%s|%s" "$API_TOKEN" "$ODD" > seen; exec "$@"'
     fixture = Path(os.environ["MCP_VALET_BIN"]).parent / "examples/fixture"
     config = {"env": {"IGNORED": "1"}, "cwd": "/", "deny": ["*"]}
     async with hosted(credential_env=credentials, config=config) as server:
         env = json.loads(text(await call(server.url, TOKEN, "env")))
         assert text(await call(server.url, TOKEN, "cwd")) == str(tmp_path)
+    assert (env["EMPTY"], env["BLANK"]) == ("", " \n")
     assert set(env) == {"PATH", "HOME", "LANG", "TZ"} & set(os.environ) | set(credentials)
     async with hosted("-c", script, "sh", fixture, command="sh", credential_env=credentials) as s:
         await call(s.url, TOKEN, "echo")
@@ -336,6 +338,22 @@ async def test_an_empty_token(hosted, ours):
     with pytest.raises(mcp_valet.AttemptError, match="bearer") if ours else nullcontext():
         async with hosted(token=""):
             pass
+
+
+@asynchronous
+async def test_a_slug_with_other_characters(hosted, ours):
+    with pytest.raises(mcp_valet.AttemptError, match="slug") if ours else nullcontext():
+        async with hosted(slug="a.b"):
+            pass
+
+
+@asynchronous
+async def test_the_server_is_confined(hosted, ours, fixture_server, tmp_path):
+    script = 'cat "/proc/$0/environ" > /dev/null; echo $? > "$1"; exec "$2"'
+    arguments = os.getpid(), tmp_path / "status", fixture_server
+    async with hosted("-c", script, *arguments, command="sh") as server:
+        await call(server.url, TOKEN, "echo")
+    assert (tmp_path / "status").read_text() == ("1\n" if ours else "0\n")
 
 
 @asynchronous

@@ -48,12 +48,12 @@ class RunnerHostedServer:
         self._slug, self._command = spec.slug, spec.config["command"]
         self._spawner, self._host, self._health = spawner, host, health
         self._url = f"http://{host}:0/mcp"
-        # An empty value is no secret, and mcp-valet would take it for a missing one.
-        secrets = {name: {"value": value} for name, value in credential_env.items() if value}
+        # A blank value is no secret, and mcp-valet would take it for a missing one.
+        secrets = {n: {"value": value} for n, value in credential_env.items() if value.strip()}
         config = {
             "command": self._command,
             "args": [_literal(str(arg)) for arg in spec.config.get("args") or ()],
-            "env": {n: f"${{secret:{n}}}" if n in secrets else "" for n in credential_env},
+            "env": {**credential_env, **{name: f"${{secret:{name}}}" for name in secrets}},
             "default": "allow",
             "call_timeout_seconds": call_timeout_seconds,
         }
