@@ -61,8 +61,9 @@ class Fleet:
         [worker] = [worker for worker in self.workers if descendants(worker.pid)]
         return worker, use
 
-    def finish(self, number: int) -> None:
-        (self.folder / f"{number}.exit").touch()
+    def finish(self, number: int, status: int = 0) -> None:
+        (draft := self.folder / "status").write_text(str(status))
+        draft.rename(self.folder / f"{number}.exit")
 
 
 @pytest.fixture
@@ -122,6 +123,20 @@ async def test_a_message_wakes_its_workflow(fleet):
     [wake] = await workflow.result()
     assert (wake["channel_id"], wake["kind"], wake["count"]) == (CHANNEL, "handoff", 1)
     assert workflow.id == f"pull_request.{wake['work_record_id']}"
+
+
+@asynchronous
+async def test_an_agent_that_fails_is_retried_and_its_last_wake_arrives(fleet):
+    workflow = await fleet.start()
+    _, use = await fleet.agent(0)
+    await use("valet-messages", "send_message", channel_id=CHANNEL, body="giving up")
+    fleet.finish(0, status=3)
+    await fleet.agent(1)
+    [retry] = (await workflow.describe()).raw_description.pending_activities
+    assert retry.last_failure.message == "the agent exited with status 3"
+    fleet.finish(1)
+    fleet.finish(2)
+    assert [wake["count"] for wake in await workflow.result()] == [1]
 
 
 @asynchronous

@@ -91,10 +91,13 @@ class Runner:
         async with asyncio.TaskGroup() as tasks, attempt:
             beating = tasks.create_task(heartbeat())
             tasks.create_task(follow())
-            await self.run_agent(await attempt.ready())
+            status = await self.run_agent(await attempt.ready())
             beating.cancel()
+        # Not raised inside the group, which would cancel `follow`.
+        if status:
+            raise RuntimeError(f"the agent exited with status {status}")
 
-    async def run_agent(self, ready: Event) -> None:
+    async def run_agent(self, ready: Event) -> int:
         hosted = [server for server in ready["servers"] if "url" in server]
         name = Path(self.agent[0]).name
         cli = ready["clients"].get(name, {})
@@ -114,8 +117,7 @@ class Runner:
             stdin=asyncio.subprocess.DEVNULL,
         )
         try:
-            if status := await agent.wait():
-                raise RuntimeError(f"the agent exited with status {status}")
+            return await agent.wait()
         finally:
             with contextlib.suppress(ProcessLookupError):
                 agent.kill()

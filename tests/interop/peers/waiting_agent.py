@@ -14,6 +14,6 @@ me.write_text(json.dumps(dict(os.environ)))
 me.rename(me.with_suffix(".json"))
 for _ in range(6000):
     if me.with_suffix(".exit").exists():
-        sys.exit(0)
+        sys.exit(int(me.with_suffix(".exit").read_text()))
     time.sleep(0.05)
 sys.exit(1)
