@@ -96,11 +96,9 @@ fn inert(text: &str) -> String {
     let mut pieces = text.split('<');
     let mut out = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        out.push_str(if piece.trim_start().starts_with('/') {
-            "&lt;"
-        } else {
-            "<"
-        });
+        // A model reads past a space, and past a character that does not show.
+        let closes = piece.chars().find(char::is_ascii_graphic) == Some('/');
+        out.push_str(if closes { "&lt;" } else { "<" });
         out.push_str(piece);
     }
     out.replace('\0', "\u{fffd}")
