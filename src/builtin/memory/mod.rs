@@ -74,8 +74,8 @@ impl Tools for Memories {
 
     fn instructions(&self) -> String {
         format!(
-            "Notes that outlast this run. Each memory has one page and any number of keyed cards. \
-             Attached: {}.",
+            "Notes that outlast this run. Each memory has one page and up to {MOST_CARDS} keyed \
+             cards. Attached: {}.",
             self.names()
         )
     }
