@@ -1,7 +1,10 @@
 //! Runs the owner's own helpers, secret commands and the approver, under a keeper.
 
+use std::env;
 use std::ffi::OsString;
+use std::path::Path;
 
+use nix::unistd::{AccessFlags, access};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use zeroize::Zeroizing;
 
@@ -22,6 +25,16 @@ pub(super) struct Finished {
 pub(super) struct Tail {
     pub bytes: Zeroizing<Vec<u8>>,
     cut: bool,
+}
+
+/// Whether a path, or a name in our `PATH`, is a program.
+pub(super) fn exists(program: &str) -> bool {
+    let runs = |path: &Path| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
+    if program.contains('/') {
+        return runs(program.as_ref());
+    }
+    let path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    env::split_paths(&path).any(|folder| runs(&folder.join(program)))
 }
 
 /// Stdout is closed after `wanted` bytes, or with `None` thrown away. Dropping the future kills the

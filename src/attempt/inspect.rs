@@ -15,7 +15,7 @@ use super::lifecycle::Hooks;
 use super::lockfile::{self, Change, Lock, Pins};
 use super::reporter::Reporter;
 use super::secrets::{self, Values};
-use super::{Error, Options};
+use super::{Error, Options, command};
 use crate::clients;
 use crate::config::{Config, Decision, Risk, Role};
 use crate::hosted::{Host, Tool};
@@ -124,6 +124,14 @@ impl Inspection {
             .map_err(|error| Error::new("isolation_unavailable", error))?;
         report.isolation = Some(confiner.describe());
         report.warnings.extend(confiner.warnings());
+        // It is only looked for: running it would put a question to a person.
+        if let Some(program) = self.config.approver.iter().flatten().next()
+            && !command::exists(program)
+        {
+            report.problems.push(format!(
+                "the approver {program:?} is not found or not executable, so every question would be refused"
+            ));
+        }
 
         // Running `check` is the owner's yes to starting a server that needs one.
         let mut plan = plan(&lock.enforceable(&self.config));

@@ -15,6 +15,7 @@ mod lockfile;
 mod outbox;
 mod ready;
 mod reporter;
+mod rotation;
 mod secrets;
 pub(crate) mod tamper;
 

@@ -83,10 +83,6 @@ pub(super) fn warn(text: &str) {
     to_stderr(&labelled(Style::Warn, "warning: ", text));
 }
 
-pub(super) fn note(text: &str) {
-    to_stderr(&labelled(Style::Plain, "", text));
-}
-
 /// A message as it appears on stderr. Later lines are indented, so that text from a server
 /// cannot pass for a message of ours.
 pub(super) fn labelled(style: Style, label: &str, text: &str) -> String {

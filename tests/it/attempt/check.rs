@@ -76,6 +76,17 @@ fn it_reports_every_problem_at_once() {
     }
 }
 
+#[test]
+fn it_looks_for_the_approver_and_does_not_run_it() {
+    for (program, status) in [("touch", 0), ("no-such-program", 1), ("./valet.toml", 1)] {
+        let scratch = Scratch::new();
+        scratch.attempt(&format!("approver = ['{program}', 'ran']"));
+        let ran = scratch.run(&["check"]).expect_code(status);
+        assert_eq!(ran.stdout.contains("the approver"), status == 1);
+        assert!(!scratch.path("ran").exists());
+    }
+}
+
 /// A server whose tools are the JSON in the file `tools`.
 fn listing(tools: &Value) -> Scratch {
     let scratch = Scratch::new();
