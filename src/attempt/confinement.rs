@@ -127,10 +127,16 @@ impl Confiner {
         let mut needed = [Path::new(command)].into_iter().chain(cwd.as_deref());
         let blocked =
             |path: &&Path| within(path, &confinement.hide) && !within(path, &confinement.keep);
-        let path = needed.find(blocked)?;
-        Some(format!(
-            "Hint: {path:?} is hidden from it; list that in the server's `reveal`."
-        ))
+        if let Some(path) = needed.find(blocked) {
+            return Some(format!(
+                "Hint: {path:?} is hidden from it; list that in the server's `reveal`."
+            ));
+        }
+        (self.server_cwd(server) == Cwd::PrivateEmpty).then(|| {
+            "Hint: a server with a secret starts in a private empty folder. If it needs files \
+             from another, set `cwd`."
+                .into()
+        })
     }
 
     /// What `auto` could not do here, in one line.
