@@ -39,7 +39,7 @@ pub(super) async fn read(session: &Session, reply: Reply<'_>, id: Option<u64>) -
         Ok(Ok(Some(body))) => body,
         _ => Default::default(),
     };
-    if session.has_id() && means_expired(status, &body) {
+    if session.has_id() && means_expired(status, &body) && !shows_it_ran(session, &body, id) {
         return Refusal::Expired;
     }
     let said = quote(&body).map_or_else(String::new, |body| format!(": {body}"));
@@ -77,6 +77,18 @@ fn means_expired(status: StatusCode, body: &[u8]) -> bool {
     status == StatusCode::NOT_FOUND
         || status == StatusCode::BAD_REQUEST
             && (says(b"No valid session ID") || says(b"Server not initialized"))
+}
+
+/// Some servers give a call's own failure the status 404, and such a call must not be sent again.
+fn shows_it_ran(session: &Session, body: &bytes::Bytes, id: Option<u64>) -> bool {
+    Message::from_server(body.clone(), session.limits.nesting).is_ok_and(|message| {
+        let said = message.error().get("message").string().unwrap_or_default();
+        let said = said.to_ascii_lowercase();
+        message.kind() == Kind::Response
+            && id.is_some_and(|id| message.id().integer() == Some(id))
+            && !said.contains("session")
+            && !said.contains("not initialized")
+    })
 }
 
 fn credentials(names: &[String]) -> String {

@@ -83,6 +83,27 @@ fn a_json_rpc_error_is_passed_on_whatever_its_http_status() {
 }
 
 #[test]
+fn a_call_that_is_answered_under_404_is_not_sent_again_unless_the_session_is_blamed() {
+    let upstream = Upstream::start(|upstream, request, peer| {
+        let error = |message| json!({"jsonrpc": "2.0", "id": request.body["id"], "error": {"code": -32002, "message": message}});
+        match (request.name(), request.header("mcp-session-id")) {
+            ("missing", _) => peer.json(404, &error("No such page")),
+            ("done", _) => peer.json(404, &request.text("No such session")),
+            ("echo", "s1") => peer.json(404, &error("Session not found")),
+            _ => upstream.usual(request, peer),
+        }
+    });
+    let mut hosting = host(&upstream.url(), "");
+    let mut client = hosting.client();
+    for (tool, text) in [("missing", "No such page"), ("done", "No such session")] {
+        let answer = client.call(tool, json!({}));
+        assert_eq!(upstream.named(tool).len(), 1);
+        assert_eq!(crate::support::text_of(&answer), text);
+    }
+    assert_works(&mut client);
+}
+
+#[test]
 fn a_refused_secret_is_named_at_the_start() {
     let upstream = Upstream::start(|_, _, peer| peer.reply(401, "", ""));
     let mut hosting = host(&upstream.url(), "required = true");
