@@ -136,7 +136,7 @@ impl Clients {
         self.sessions
             .lock()
             .iter()
-            .flat_map(|session| session.subscriptions.lock().clone())
+            .flat_map(|session| Vec::from_iter(session.subscriptions.lock().keys().cloned()))
             .collect()
     }
 

@@ -35,7 +35,7 @@ impl<'a> Subject<'a> {
         match &*request.method() {
             "tools/call" => name().map(Self::Tool),
             "prompts/get" => name().map(Self::Prompt),
-            "resources/read" | "resources/subscribe" => {
+            "resources/read" | "resources/subscribe" | "resources/unsubscribe" => {
                 params.get("uri").string().map(Self::Resource).ok_or("uri")
             }
             "completion/complete" => {

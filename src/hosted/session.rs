@@ -1,11 +1,12 @@
 //! An MCP session of the 2025 transport: what its client can do and has asked to hear.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::budget::Lease;
 use super::caller::{Latch, Outlet};
 use crate::wire::{Json, Message};
 
@@ -39,7 +40,8 @@ pub(super) struct Session {
     pub id: String,
     pub ended: Latch,
     pub level: Mutex<Option<Level>>,
-    pub subscriptions: Mutex<BTreeSet<String>>,
+    /// Each URI, and its share of the budget.
+    pub subscriptions: Mutex<BTreeMap<String, Lease>>,
     pub has_roots: bool,
     samples: bool,
     shows_forms: bool,
@@ -86,7 +88,7 @@ impl Session {
 
     /// An update may name something below the resource that was subscribed to.
     pub(super) fn follows(&self, uri: &str) -> bool {
-        self.subscriptions.lock().iter().any(|own| {
+        self.subscriptions.lock().keys().any(|own| {
             uri.strip_prefix(own.as_str()).is_some_and(|below| {
                 below.is_empty() || own.ends_with('/') || below.starts_with(['/', '#', '?'])
             })

@@ -56,9 +56,15 @@ impl Service {
             );
             return Err(Failure::before_running(Cause::Limit, what).into());
         }
+        let budget = &self.site.host.budget;
+        let mut lease = budget.lease();
+        if !lease.grow_to(wanted.as_ref().map_or(0, |(_, uri)| uri.len())) {
+            let what = format!("has subscriptions that do not fit in {budget}");
+            return Err(Failure::before_running(Cause::Limit, what).into());
+        }
         let (reply, subscribed) = self.gated(call).await?;
         if let Some((session, uri)) = wanted.filter(|_| subscribed) {
-            session.subscriptions.lock().insert(uri.into());
+            session.subscriptions.lock().insert(uri.into(), lease);
         }
         Ok(reply)
     }
@@ -74,7 +80,7 @@ impl Service {
         let held = caller
             .session
             .as_ref()
-            .is_some_and(|session| session.subscriptions.lock().remove(&*uri));
+            .is_some_and(|session| session.subscriptions.lock().remove(&*uri).is_some());
         if self.site.clients.subscriptions().contains(&*uri) {
             return Ok(Reply::new(reply::result(caller.request.id(), b"{}")));
         }
@@ -92,10 +98,10 @@ impl Service {
         self.site.clients.end_session(session);
         let mut unwanted = std::mem::take(&mut *session.subscriptions.lock());
         let wanted = self.site.clients.subscriptions();
-        unwanted.retain(|uri| !wanted.contains(uri));
+        unwanted.retain(|uri, _| !wanted.contains(uri));
         if let Some(connection) = self.supervisor.current().filter(|_| !unwanted.is_empty()) {
             tokio::spawn(async move {
-                for uri in unwanted {
+                for (uri, _lease) in unwanted {
                     let _ = connection
                         .ask(Era::Legacy, "resources/unsubscribe", json!({"uri": uri}))
                         .await;
@@ -116,8 +122,16 @@ impl Service {
             .get("notifications")
             .get("resourceSubscriptions");
         if asked.exists() {
+            let (items, limit) = (asked.items(), self.site.host.limits.calls_in_flight);
+            // Each is decided and recorded like a call, and nothing else runs meanwhile.
+            if items.len() > limit {
+                let what = format!(
+                    "takes at most {limit} resources in one subscription (limits.calls_in_flight)"
+                );
+                return Err(Failure::before_running(Cause::Limit, what).into());
+            }
             let mut granted = Vec::new();
-            for item in asked.items() {
+            for item in items {
                 let Some(uri) = item.string() else { continue };
                 let mut passage = Passage::new(&self.site, caller, Subject::Resource(uri));
                 let mut step = Step::Again;

@@ -203,6 +203,9 @@ fn resources_prompts_completions_and_subscriptions_follow_their_rules() {
         for (method, params) in [
             ("resources/read", json!({"uri": uri})),
             ("resources/subscribe", json!({"uri": uri})),
+            ("resources/unsubscribe", json!({"uri": uri})),
+            // Also when the session holds no subscription.
+            ("resources/unsubscribe", json!({"uri": uri})),
             ("prompts/get", json!({"name": name})),
             (
                 "completion/complete",

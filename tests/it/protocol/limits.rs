@@ -125,6 +125,37 @@ fn calls_in_flight() {
 }
 
 #[test]
+fn subscriptions_count_as_buffered_while_they_are_held() {
+    let mut hosting =
+        limited("request_bytes = 400000\nreply_bytes = 400000\nbuffered_bytes = 1000000");
+    let mut client = hosting.client();
+    let long = |n: usize| json!({"uri": format!("a://{n}/{}", "x".repeat(100_000))});
+    let held = (0..20)
+        .take_while(|n| client.request("resources/subscribe", long(*n))["error"].is_null())
+        .count();
+    assert!((1..10).contains(&held), "{held}");
+    assert_contains(
+        text_of(&client.request("resources/subscribe", long(held))),
+        "buffered_bytes",
+    );
+    client.send("DELETE /mcp", "").response();
+    let mut next = hosting.client();
+    wait_until("there is room again", || {
+        next.request("resources/subscribe", long(held))["error"].is_null()
+    });
+}
+
+#[test]
+fn one_listener_names_no_more_resources_than_calls_in_flight() {
+    let mut hosting = host(&["--era", "modern"], "[limits]\ncalls_in_flight = 2");
+    let mut client = hosting.bare_client().modern(json!({}));
+    let params = json!({"notifications": {"resourceSubscriptions": ["a://1", "a://2", "a://3"]}});
+    let mut response = client.begin("subscriptions/listen", params).response();
+    assert!(!response.is_sse());
+    assert_contains(text_of(&response.answer()), "calls_in_flight");
+}
+
+#[test]
 fn sessions() {
     let mut hosting = limited("sessions = 2");
     let (mut first, second) = (hosting.client(), hosting.client());
