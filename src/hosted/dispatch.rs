@@ -180,7 +180,10 @@ impl Service {
         let method = caller.request.method();
         let mut moves = 0;
         let response = loop {
-            let connection = self.connection_for(call).await?;
+            let connection = match self.connection_for(call).await {
+                Err(early) => return lists::while_revoked(&self.site, caller).ok_or(early),
+                Ok(connection) => connection,
+            };
             let response = match &*method {
                 "tools/list" => lists::tools(&connection, caller).await,
                 _ => forward(&connection, caller, &caller.request).await,

@@ -8,6 +8,8 @@ use super::catalog::Catalog;
 use super::connection::{Connection, Patience};
 use super::failure::{Cause, Failure, code};
 use super::link::Era;
+use super::reply::{self, Reply};
+use super::site::Site;
 use super::{gate, mirror};
 use crate::config::Decision;
 use crate::wire::{Json, Message};
@@ -37,7 +39,13 @@ pub(super) async fn catalog(
     }
     // Boxed, so that the future of every call need not have room for a listing.
     Box::pin(async {
-        let _turn = connection.catalog.fetching.lock().await;
+        let limit = connection.site.call_timeout;
+        let turn = tokio::time::timeout(limit, connection.catalog.fetching.lock());
+        let _turn = turn.await.map_err(|_| {
+            let seconds = limit.as_secs_f64();
+            let what = format!("did not list its tools within {seconds} s (call_timeout_seconds)");
+            Failure::before_running(Cause::Timeout, what)
+        })?;
         if let Some(catalog) = cached() {
             return Ok(catalog);
         }
@@ -82,6 +90,24 @@ pub(super) async fn tools(
     }
     let shown = Json::array(shown.map(|entry| Json::new(&entry.raw)));
     filtered(connection, &first, Json::new(&result), "tools", &shown)
+}
+
+/// A server of which nothing is granted is stopped. Its clients must still drop its tools, and
+/// stay for the next grant.
+pub(super) fn while_revoked(site: &Site, caller: &Caller) -> Option<Reply> {
+    let result = match (&*caller.request.method(), caller.era) {
+        _ if site.policy.borrow().usable() => return None,
+        ("ping", Era::Legacy) => "{}",
+        ("tools/list", Era::Legacy) => r#"{"tools":[]}"#,
+        ("tools/list", Era::Modern) => {
+            r#"{"resultType":"complete","tools":[],"ttlMs":0,"cacheScope":"private"}"#
+        }
+        _ => return None,
+    };
+    Some(Reply::new(reply::result(
+        caller.request.id(),
+        result.as_bytes(),
+    )))
 }
 
 async fn fetch(

@@ -214,7 +214,7 @@ impl Task {
                 if let Some(current) = current.filter(|_| !wanted) {
                     self.shared.current.lock().take();
                     self.site.notice(REVOKED);
-                    current.fail_all(REVOKED);
+                    current.close(REVOKED).await;
                 }
             }
         }

@@ -61,8 +61,31 @@ fn a_server_that_loses_everything_is_stopped_until_it_gets_something_back() {
     regrant(&mut serve, json!({"*": "deny"}));
     wait_until("the server is gone", || !is_running(&marker));
     assert_contains(&client.refusal("echo", json!({})), "not granted");
+    // On an error a client would keep its old tools, or give the server up.
+    assert!(client.tools().is_empty());
+    assert_eq!(client.request("ping", json!({}))["result"], json!({}));
     regrant(&mut serve, json!({"echo": "allow"}));
     assert_eq!(client.text("echo", json!({"text": "back"})), "back");
+}
+
+#[test]
+fn a_call_that_is_still_unwritten_when_everything_is_lost_does_not_run() {
+    let (scratch, mut serve) = serving(json!({"*": "allow"}), "server");
+    let mut client = serve.client("s");
+    client.text("deafen", json!({"file": scratch.path("listen")}));
+    // A response begins once its call is known to be slow, so the first has filled the pipe.
+    let _filler = client
+        .begin_call("echo", json!({"text": "x".repeat(2_000_000)}))
+        .response();
+    let mut unwritten = client.begin_call("create_item", json!({})).response();
+    regrant(&mut serve, json!({"*": "deny"}));
+    let answer = unwritten.answer();
+    scratch.write("listen", "");
+    wait_until("the server is gone", || {
+        !is_running(&scratch.expand("$WORK/log"))
+    });
+    assert!(!reached(&scratch).contains(&"create_item".into()));
+    assert_contains(text_of(&answer), "did not run");
 }
 
 #[test]

@@ -176,6 +176,24 @@ fn a_server_that_stops_reading_times_out_and_holds_nobody_else_up() {
 }
 
 #[test]
+fn calls_that_wait_for_a_listing_do_not_time_out_one_after_another() {
+    let mut hosting = host(&[], "call_timeout_seconds = 1");
+    let mut client = hosting.client();
+    client.text("deafen", json!({"file": hosting.scratch.path("listen")}));
+    let stuck = [(); 8].map(|()| client.begin_call("unlisted", json!({})));
+    for call in stuck {
+        let answer = call.response().answer();
+        assert_contains(text_of(&answer), "call_timeout_seconds");
+        assert_contains(text_of(&answer), "did not run");
+    }
+    hosting.scratch.write("listen", "");
+    wait_until("it works again", || {
+        client.call("echo", json!({}))["error"].is_null()
+    });
+    assert!(hosting.received("tools/list").len() < 8);
+}
+
+#[test]
 fn the_end_of_the_attempt_answers_calls_in_flight() {
     let mut hosting = host(&["--stubborn"], "");
     let mut held = hold(&mut hosting.client(), "k");
