@@ -9,10 +9,10 @@ use super::args::ConfigArg;
 use super::output::{self, Style};
 use super::table::{Cell, Table};
 use crate::config::{Config, Granularity, Risk, Role, Server, Target};
-use crate::plan::{Granted, Hints, ServerDecision, Verdict, plan};
+use crate::plan::{Granted, Hints, Pattern, ServerDecision, Verdict, plan};
 
 /// Stands for whatever a wildcard matches, so that a pattern can be tried as a name.
-const ANY: &str = "\u{fffc}";
+const ANY: char = '\u{fffc}';
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -103,8 +103,9 @@ pub(super) fn print(config: &Config) -> Result<(), Failure> {
 /// What a call would get, for each thing that the file mentions and then for anything else.
 fn calls(config: &Config, granted: &Granted) -> Vec<[Cell; 3]> {
     let policy = granted.policy();
-    let sample = |pattern: &str| pattern.replace(['*', '?'], ANY);
+    let sample = |pattern: &str| Pattern::new(pattern).example(ANY);
     let tool = |pattern: &str| policy.tool(&sample(pattern), Hints::default());
+    let registered: HashSet<&String> = granted.server().tools.iter().collect();
     let mut rows: Vec<(String, Verdict)> = Vec::new();
     for subject in subjects(config, granted.server()) {
         match (Target::of(&subject), subject.split_once(':')) {
@@ -122,15 +123,19 @@ fn calls(config: &Config, granted: &Granted) -> Vec<[Cell; 3]> {
             }
             (Target::Risk(class), _) => {
                 let hints = Risk::named(class).map(Hints::of).unwrap_or_default();
-                rows.push((subject, policy.tool(ANY, hints)));
+                rows.push((subject, policy.tool(&sample("*"), hints)));
             }
             (Target::ResourceOrPrompt, Some((kind, name))) => {
-                let name = name.replace('*', ANY);
+                let name = sample(name);
                 let verdict = if kind == "prompt" {
                     policy.prompt(&name)
                 } else {
                     policy.resource(&name)
                 };
+                rows.push((subject, verdict));
+            }
+            _ if registered.contains(&subject) => {
+                let verdict = policy.tool(&subject, Hints::default());
                 rows.push((subject, verdict));
             }
             _ => {
@@ -144,7 +149,7 @@ fn calls(config: &Config, granted: &Granted) -> Vec<[Cell; 3]> {
     } else {
         "(other tools)"
     };
-    rows.push((rest.into(), tool(ANY)));
+    rows.push((rest.into(), tool("*")));
     rows.into_iter()
         .map(|(subject, verdict)| {
             [

@@ -81,6 +81,20 @@ impl Pattern {
             .is_some()
     }
 
+    /// A text that it matches, with `any` wherever that will do.
+    pub(crate) fn example(&self, any: char) -> String {
+        let spell = |atom: &Atom| match atom {
+            Atom::Text(text) => text.clone(),
+            Atom::Set { negated, ranges } => {
+                let member = ranges.last().filter(|_| !negated);
+                member.map_or(any, |&(_, high)| high).into()
+            }
+        };
+        let pieces = std::iter::once(&self.head).chain(&self.rest);
+        let pieces = pieces.map(|piece| piece.0.iter().map(spell).collect::<String>());
+        pieces.collect::<Vec<_>>().join(&any.to_string())
+    }
+
     /// It matches its own text and nothing else.
     pub(crate) fn is_literal(&self) -> bool {
         self.rest.is_empty() && matches!(self.head.0.as_slice(), [] | [Atom::Text(_)])

@@ -321,3 +321,19 @@ fn a_tool_is_listed_exactly_when_its_call_would_not_be_denied() {
     }
     assert_eq!(Vec::from_iter(seen), ["allow", "confirm", "deny"]);
 }
+
+#[test]
+fn the_table_shows_a_pattern_with_a_set_as_what_it_matches() {
+    let toml = "[servers.s]\ncommand = 'x'\ndefault = 'confirm'\ntools = ['odd[1]']\n\
+                allow = ['get_[a-z]*', '[!a]?', 'prompt:v[12]*']\ndeny = ['odd1']";
+    let table = plan_toml(toml, &[]).expect_code(0).stdout;
+    let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
+    for row in [
+        "get_[a-z]* allow",
+        "[!a]? allow",
+        "prompt:v[12]* allow",
+        "odd[1] confirm",
+    ] {
+        assert_contains(&words, row);
+    }
+}
