@@ -5,31 +5,49 @@ use std::borrow::Cow;
 /// Shows control, direction and invisible characters as escapes, so that others' text cannot
 /// redraw a terminal or pass for something else on it.
 pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_unsafe) {
+    if !text.contains(|c| is_unsafe(c) || is_joiner(c)) {
         return Cow::Borrowed(text);
     }
     let mut shown = String::with_capacity(text.len() + 16);
+    let mut joinable = false;
     for c in text.chars() {
-        if is_unsafe(c) {
+        if is_unsafe(c) || is_joiner(c) && !joinable {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);
         }
+        joinable = !c.is_ascii() && !is_unsafe(c) && !is_joiner(c);
     }
     Cow::Owned(shown)
+}
+
+/// Emoji and some scripts need one of these after a letter. A run of them can spell a message.
+fn is_joiner(c: char) -> bool {
+    matches!(c, '\u{200c}' | '\u{200d}' | '\u{fe0f}')
 }
 
 fn is_unsafe(c: char) -> bool {
     c.is_control()
         || matches!(
             c,
-            '\u{61c}'
+            '\u{ad}'
+                | '\u{34f}'
+                | '\u{61c}'
+                | '\u{115f}'..='\u{1160}'
+                | '\u{17b4}'..='\u{17b5}'
+                | '\u{180b}'..='\u{180f}'
                 | '\u{200b}'
                 | '\u{200e}'..='\u{200f}'
                 | '\u{2028}'..='\u{202e}'
                 | '\u{2060}'..='\u{206f}'
+                | '\u{3164}'
+                | '\u{fe00}'..='\u{fe0e}'
                 | '\u{feff}'
-                | '\u{e0000}'..='\u{e007f}'
+                | '\u{ffa0}'
+                | '\u{fff0}'..='\u{fffb}'
+                | '\u{1bca0}'..='\u{1bca3}'
+                | '\u{1d173}'..='\u{1d17a}'
+                | '\u{e0000}'..='\u{e0fff}'
         )
 }
 
@@ -58,6 +76,19 @@ mod tests {
             harmless("a\x1b[2J\r\n\u{9b}\u{202e}b"),
             r"a\u{1b}[2J\r\n\u{9b}\u{202e}b"
         );
+    }
+
+    #[test]
+    fn invisible_characters_cannot_carry_a_message() {
+        assert_eq!(
+            harmless("a\u{e0141}\u{fe01}\u{ad}"),
+            r"a\u{e0141}\u{fe01}\u{ad}"
+        );
+        assert_eq!(
+            harmless("a\u{200d}é\u{200c}\u{200d}"),
+            "a\\u{200d}é\u{200c}\\u{200d}"
+        );
+        assert_eq!(harmless("❤\u{fe0f} 👩\u{200d}💻"), "❤\u{fe0f} 👩\u{200d}💻");
     }
 
     #[test]
