@@ -94,11 +94,11 @@ pub(super) async fn call(server: &str, tool: &str, arguments: &str) -> Result<Ca
     let Reply { result, error } = serde_json::from_slice(&reply)
         .map_err(|_| Failure::failed(format!("{server}: {}", String::from_utf8_lossy(&reply))))?;
     let raw = result.ok_or_else(|| {
-        Failure::failed(
-            error["message"]
-                .as_str()
-                .map_or_else(|| error.to_string(), str::to_owned),
-        )
+        // The endpoint labels its errors for a model, and ours get a label anyway.
+        let message = error["message"]
+            .as_str()
+            .map(|text| text.trim_start_matches("Error: "));
+        Failure::failed(message.map_or_else(|| error.to_string(), str::to_owned))
     })?;
     let result: Value = serde_json::from_str(raw.get()).unwrap_or_default();
     let blocks = result["content"]

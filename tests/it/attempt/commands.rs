@@ -185,3 +185,13 @@ fn state_goes_where_the_environment_says() {
         );
     }
 }
+
+#[test]
+fn call_says_once_that_a_dead_server_is_an_error() {
+    let (scratch, valet) = (one_server("", "allow = ['crash']"), BINARY);
+    let ran = scratch.run(&["run", "--", valet, "call", "s", "crash"]);
+    assert_contains(
+        &ran.expect_code(1).stderr,
+        "mcp-valet: error: the MCP server \"s\" ",
+    );
+}
