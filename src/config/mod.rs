@@ -12,6 +12,7 @@ mod first_party;
 mod grants;
 mod model;
 mod resolve;
+mod rules;
 #[cfg(test)]
 mod schema;
 mod servers;

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::error::{Key, Problem, suggest};
-use super::file::{File, RuleKeys, RunnerLimit, SecretKeys};
-use super::shapes::{Argv, Servers, Table};
+use super::file::{File, RunnerLimit, SecretKeys};
+use super::shapes::{Argv, Servers};
 use super::{
-    Agent, Config, Decision, Grant, Granularity, Group, Isolation, Origin, Risk, Rules,
-    SecretSource, SecretSpec, Server, Target, values,
+    Agent, Config, Decision, Grant, Granularity, Group, Isolation, Origin, SecretSource,
+    SecretSpec, Server, values,
 };
 
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(240);
@@ -23,7 +23,7 @@ pub(super) struct Scope {
     /// The secrets' names, unless one that is not among them may yet resolve.
     defined: Option<HashSet<String>>,
     pub caller: BTreeMap<String, String>,
-    groups: BTreeMap<String, Group>,
+    pub groups: BTreeMap<String, Group>,
     pub ports: HashSet<u16>,
     pub warnings: Vec<Problem>,
 }
@@ -78,6 +78,15 @@ pub(super) fn resolve(
     );
     own.extend(file.memory.map(|keys| scope.memory(keys)).transpose()?);
     let mut servers = scope.servers(file.servers, &own)?;
+    scope.check_groups()?;
+    // A runner's rows wait for a snapshot, but a person has forgotten something.
+    let ruled = |server: &Server| server.rules.is_some() || registry || grant_snapshot.is_some();
+    for server in servers.iter().filter(|server| !ruled(server)) {
+        scope.warn(
+            &Key::top("servers").child(&server.slug),
+            "it has no rules, so the agent does not get it; add `allow` or `default`",
+        );
+    }
     let profiles = scope.profiles(file.profiles, &servers)?;
     servers.append(&mut own);
 
@@ -301,83 +310,5 @@ impl Scope {
             }
         }
         Grant::new(limit.tools)
-    }
-
-    fn profiles(
-        &mut self,
-        profiles: Table<Table<RuleKeys>>,
-        servers: &[Server],
-    ) -> Result<BTreeMap<String, BTreeMap<String, Rules>>, Problem> {
-        let slugs: HashSet<&str> = servers.iter().map(|server| server.slug.as_str()).collect();
-        let mut all = BTreeMap::new();
-        for (name, by_slug) in profiles.0 {
-            let mut profile = BTreeMap::new();
-            for (slug, keys) in by_slug.0 {
-                let key = Key::top("profiles").child(&name).child(&slug);
-                // A runner's profiles outlive any one attempt's registry.
-                if !self.registry && !slugs.contains(slug.as_str()) {
-                    let fix = suggest(&slug, servers.iter().map(|server| server.slug.as_str()));
-                    self.warn(
-                        &key,
-                        format!("there is no such server under `servers`; {fix}"),
-                    );
-                }
-                profile.insert(slug, self.rules(keys, &key)?);
-            }
-            all.insert(name, profile);
-        }
-        Ok(all)
-    }
-
-    pub(super) fn rules(&mut self, keys: RuleKeys, key: &Key) -> Result<Rules, Problem> {
-        let rules = Rules {
-            allow: keys.allow.unwrap_or_default(),
-            confirm: keys.confirm.unwrap_or_default(),
-            deny: keys.deny.unwrap_or_default(),
-            default: keys.default.unwrap_or(Decision::Deny),
-        };
-        for (decision, list) in rules.lists() {
-            for (index, rule) in list.iter().enumerate() {
-                self.rule(rule, || key.child(decision.as_str()).item(index))?;
-            }
-        }
-        let is_pattern = |rule: &String| {
-            rule.contains(['*', '?'])
-                || matches!(Target::of(rule), Target::Group(_) | Target::Risk(_))
-        };
-        for (decision, list) in [("confirm", &rules.confirm), ("deny", &rules.deny)] {
-            if list.iter().any(|rule| rule == "*") && rules.allow.iter().any(is_pattern) {
-                let message = format!(
-                    "\"*\" here outranks every pattern in `allow`; for the other tools write default = \"{decision}\""
-                );
-                self.warn(&key.child(decision), message);
-            }
-        }
-        Ok(rules)
-    }
-
-    fn rule(&mut self, rule: &str, key: impl Fn() -> Key) -> Result<(), Problem> {
-        match Target::of(rule) {
-            Target::Group(name) if !self.groups.contains_key(name) => {
-                let fix = suggest(name, self.groups.keys().map(String::as_str));
-                key().refuse(format!("there is no group {name:?} under `groups`; {fix}"))
-            }
-            Target::Risk(class) if Risk::named(class).is_none() => key().refuse(format!(
-                "unknown risk class; {}",
-                suggest(class, Risk::ALL.map(Risk::as_str))
-            )),
-            // As written it would match nothing, which in `deny` lets the tool through.
-            _ if rule.is_empty() || rule.trim() != rule => {
-                key().refuse("a rule cannot be empty, or start or end with a space")
-            }
-            Target::Name if rule.contains([',', '|', '{']) => {
-                self.warn(
-                    &key(),
-                    "a rule is one name or pattern, with no alternatives; list each apart",
-                );
-                Ok(())
-            }
-            _ => Ok(()),
-        }
     }
 }

@@ -189,6 +189,14 @@ fn a_mistake_in_toml_gets_its_place_and_its_fix() {
                 "groups.g: the key `tools` is missing",
             ),
             (
+                "groups.g.tools = ['risk:destructive']",
+                "tools[0]: a group holds only",
+            ),
+            (
+                "groups.g.tools = ['a', 'b ']",
+                "tools[1]: a rule cannot be empty",
+            ),
+            (
                 "servers.'a b'.command = 'x'",
                 "servers.\"a b\": this name must be",
             ),
@@ -310,7 +318,7 @@ fn a_server_that_would_expose_a_secret_or_misread_a_rule_is_refused() {
     ] {
         let ran = plan(
             "valet.toml",
-            format!("credentials_dir = 'dir'\n[servers.s]\n{keys}"),
+            format!("credentials_dir = 'dir'\n[servers.s]\ndefault = 'allow'\n{keys}"),
         );
         assert_eq!(ran.expect_code(0).stderr, "");
     }
@@ -386,6 +394,8 @@ fn what_is_legal_but_probably_not_meant_gets_a_warning() {
             "servers.s = { command = 'x', deny = ['a,b'] }",
             "list each apart",
         ),
+        ("servers.s.command = 'x'", "1:9: servers.s: it has no rules"),
+        ("groups.g.tools = ['a, b']", "list each apart"),
         ("\n", "valet.toml is empty"),
         ("consented = ['s']", "mcp:SLUG"),
         (
