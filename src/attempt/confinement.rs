@@ -159,6 +159,39 @@ impl Confiner {
         )]
     }
 
+    /// Names each of the owner's helpers that the agent could rewrite and so run unconfined.
+    pub(crate) fn editable_helpers(&self, config: &Config) -> Vec<String> {
+        let Some(workspace) = self.workspace.as_ref().filter(|dir| dir.parent().is_some()) else {
+            return Vec::new();
+        };
+        let is_covered = |path: &Path| {
+            let mut covers = self.hidden.iter().map(|hidden| real(hidden));
+            self.hides_files()
+                && covers.any(|cover| path.starts_with(&cover) && !workspace.starts_with(&cover))
+        };
+        let is_editable =
+            |path: &PathBuf| path.starts_with(workspace) && path.is_file() && !is_covered(path);
+        let fetchers = config
+            .secrets
+            .iter()
+            .filter_map(|(name, spec)| match &spec.source {
+                SecretSource::Command(words) => Some((format!("the secret {name:?}"), words)),
+                _ => None,
+            });
+        let approver = config
+            .approver
+            .iter()
+            .map(|words| ("the approver".to_owned(), words));
+        let warnings = approver.chain(fetchers).filter_map(|(whose, words)| {
+            let path = code_of(words).map(real).find(is_editable)?;
+            Some(format!(
+                "{whose} runs {path:?} unconfined, and the agent can rewrite it; move it out of \
+                 the workspace, or add it to agent.hide"
+            ))
+        });
+        warnings.collect()
+    }
+
     /// The isolation that this attempt gets, for `check`.
     pub(crate) fn describe(&self) -> String {
         let lack = self.lack;
@@ -179,6 +212,20 @@ impl Confiner {
 /// It is given something that the agent is not.
 fn is_trusted(server: &Server) -> bool {
     server.secrets().next().is_some() || !server.reveal.is_empty()
+}
+
+/// The program if it is given as a path, and the arguments that look like scripts.
+fn code_of(words: &[String]) -> impl Iterator<Item = &Path> {
+    const SCRIPTS: [&str; 9] = ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "pl"];
+    let is_script = |word: &&String| {
+        word.rsplit_once('.')
+            .is_some_and(|(_, end)| SCRIPTS.contains(&end))
+    };
+    let program = words.first().filter(|program| program.contains('/'));
+    program
+        .into_iter()
+        .chain(words.iter().skip(1).filter(is_script))
+        .map(Path::new)
 }
 
 fn real(path: &Path) -> PathBuf {

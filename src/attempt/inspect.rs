@@ -19,7 +19,7 @@ use super::{Error, Options, command};
 use crate::clients;
 use crate::config::{Config, Decision, Risk, Role};
 use crate::hosted::{Host, Tool};
-use crate::plan::{Consent, Granted, Plan, plan};
+use crate::plan::{Consent, Granted, Pattern, Plan, plan};
 
 /// The shape of `check --json`.
 #[derive(Default, Serialize)]
@@ -132,6 +132,9 @@ impl Inspection {
                 "the approver {program:?} is not found or not executable, so every question would be refused"
             ));
         }
+        report
+            .warnings
+            .extend(confiner.editable_helpers(&self.config));
 
         // Running `check` is the owner's yes to starting a server that needs one.
         let mut plan = plan(&lock.enforceable(&self.config));
@@ -171,6 +174,16 @@ impl Inspection {
                 lock.pin(&server.slug, &tools);
                 repinned = true;
             }
+        }
+        // A group is for every server, so only all of their tools can show that it fits none.
+        let all_up = report
+            .servers
+            .iter()
+            .all(|server| server.status == Status::Up);
+        if all_up && plan.withheld().is_empty() {
+            report
+                .warnings
+                .extend(idle_members(&self.config, &report.servers));
         }
         report
             .servers
@@ -290,6 +303,21 @@ impl Inspection {
         });
         Ok(listed.collect())
     }
+}
+
+/// A misspelt member leaves the real tool out of its group, which may be `operator_only`.
+fn idle_members(config: &Config, servers: &[ServerReport]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (name, group) in &config.groups {
+        for member in &group.tools {
+            let pattern = Pattern::new(member);
+            let mut tools = servers.iter().flat_map(|server| &server.tools);
+            if !tools.any(|tool| tool.name == *member || pattern.matches(&tool.name)) {
+                warnings.push(format!("{member:?} in the group {name:?} matches no tool"));
+            }
+        }
+    }
+    warnings
 }
 
 /// Each tool's decision, and what is wrong with the server's rules, names and pins.

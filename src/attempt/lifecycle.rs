@@ -159,10 +159,12 @@ impl Core {
         let lock = Lock::read(config)?;
         let confiner = Confiner::new(config, &self.options.state_dir)
             .map_err(|error| Error::new("isolation_unavailable", error))?;
-        confiner
-            .warnings()
-            .iter()
-            .for_each(|warning| reporter.notice(warning));
+        let mut warnings = confiner.warnings();
+        // Only under `run` is our folder known to be the agent's.
+        if self.options.driver == Driver::Run {
+            warnings.extend(confiner.editable_helpers(config));
+        }
+        warnings.iter().for_each(|warning| reporter.notice(warning));
         let plan = self.decide(&lock).await;
         reporter.planned(&plan.evidence());
 

@@ -255,3 +255,38 @@ fn it_starts_nothing_from_a_file_that_an_agent_changed_until_that_is_accepted() 
     scratch.run(&["check", "--accept"]).expect_code(0);
     assert!(scratch.path("planted").exists());
 }
+
+#[test]
+fn a_groups_member_that_matches_no_tool_gets_a_warning() {
+    let top = "groups.admin = { tools = ['delete_*', 'craete_item'], operator_only = true }";
+    let report = one_server(top, "allow = ['echo']")
+        .run(&["check", "--json"])
+        .json();
+    let warnings = report["warnings"].to_string();
+    assert_contains(&warnings, "craete_item");
+    assert!(!warnings.contains("delete_*"), "{warnings}");
+}
+
+#[test]
+fn a_helper_that_the_agent_could_rewrite_gets_a_warning() {
+    const WARNING: &str = "the agent can rewrite it";
+    for (top, expected) in [
+        ("approver = ['./ask']", true),
+        ("approver = ['sh', '-e', 'ask.sh']", true),
+        ("secrets.other.command = ['sh', 'ask.sh']", true),
+        ("approver = ['$FIXTURE', 'ask']", false),
+    ] {
+        let scratch = Scratch::new();
+        scratch.attempt(top);
+        scratch.write("ask", "");
+        scratch.write("ask.sh", "");
+        let (checked, ran) = (scratch.run(&["check"]), scratch.run(&["run", "--", "true"]));
+        assert_eq!(checked.stdout.contains(WARNING), expected, "{top}");
+        assert_eq!(ran.stderr.contains(WARNING), expected, "{top}");
+
+        scratch.attempt(&format!("{top}\nagent.hide = ['ask', 'ask.sh']"));
+        let text = scratch.run(&["check"]).stdout;
+        let hides = text.contains("Isolation: processes and files");
+        assert_eq!(text.contains(WARNING), expected && !hides, "{text}");
+    }
+}
