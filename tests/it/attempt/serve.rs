@@ -162,6 +162,8 @@ fn every_bad_line_gets_its_error_in_order_and_the_attempt_goes_on() {
         "default = 'allow'",
     );
     let mut serve = scratch.serve();
+    // A secret can be scrubbed from a reply only once it has been fetched.
+    serve.client("s");
     let lines = [
         ("not json".to_owned(), "bad_op", "not JSON"),
         ("[1]".into(), "bad_op", "not a JSON object"),
