@@ -19,5 +19,5 @@ mod spelling;
 mod tests;
 mod value;
 
-pub(crate) use scrubber::{Scrubbed, Scrubber};
+pub(crate) use scrubber::Scrubber;
 pub(crate) use value::Secret;
