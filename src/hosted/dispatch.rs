@@ -279,7 +279,7 @@ impl Service {
                 _ => None,
             };
             let mirrored = match (&passage.subject, &catalog) {
-                (Subject::Tool(name), Some(catalog)) => {
+                (Subject::Tool(name), Some(catalog)) if caller.era == Era::Modern => {
                     catalog.get(name).map_or(&[][..], |entry| &entry.mirrored)
                 }
                 _ => &[],
