@@ -284,26 +284,26 @@ impl Service {
                 }
                 _ => &[],
             };
-            if caller.era == Era::Modern {
-                if let Some(Err(text)) = call
+            if caller.era == Era::Modern
+                && let Some(Err(text)) = call
                     .headers
                     .as_ref()
                     .map(|headers| mirror::check_custom(request, headers, mirrored))
-                {
-                    return Err(invalid(
-                        passage,
-                        Reply::bad_request(id, code::HEADER_MISMATCH, &text),
-                    ));
-                }
-                if let Some(feature) = modern::forbidden_answer(site, request) {
-                    let text = format!(
-                        "Error: {feature} is not among this server's client_features. The call did not run."
-                    );
-                    return Err(invalid(
-                        passage,
-                        Reply::error(id, code::REFUSED, &text, caller.era),
-                    ));
-                }
+            {
+                return Err(invalid(
+                    passage,
+                    Reply::bad_request(id, code::HEADER_MISMATCH, &text),
+                ));
+            }
+            // Also in a 2025 request, since a server of both eras might read them there.
+            if let Some(feature) = modern::forbidden_answer(site, request) {
+                let text = format!(
+                    "Error: {feature} is not among this server's client_features. The call did not run."
+                );
+                return Err(invalid(
+                    passage,
+                    Reply::error(id, code::REFUSED, &text, caller.era),
+                ));
             }
             match passage.decide(catalog.as_deref()).await {
                 Step::Go => {}

@@ -140,7 +140,9 @@ pub(super) fn narrow(site: &Site, request: Message) -> Result<Message, Invalid> 
 
 /// A client can send answers that nobody asked for, such as roots that widen a server.
 pub(super) fn forbidden_answer(site: &Site, request: &Message) -> Option<&'static str> {
-    let answers = request.params().get("inputResponses").members();
+    let answers = Some(request.field(Field::InputResponses))
+        .filter(|json| json.exists())?
+        .members();
     let keys = answers.iter().flat_map(|(_, answer)| answer.members());
     let keys: Vec<String> = keys
         .map(|(key, _)| folded(&String::from_utf8_lossy(&key)))

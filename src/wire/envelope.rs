@@ -23,9 +23,17 @@ pub(crate) enum Field {
     Meta,
     IsError,
     ResultType,
+    InputResponses,
 }
 
-const FIELDS: [&str; 5] = ["name", "arguments", "_meta", "isError", "resultType"];
+const FIELDS: [&str; 6] = [
+    "name",
+    "arguments",
+    "_meta",
+    "isError",
+    "resultType",
+    "inputResponses",
+];
 const ENVELOPE: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

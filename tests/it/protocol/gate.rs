@@ -270,3 +270,14 @@ fn housekeeping_always_passes_and_an_unknown_method_follows_the_default() {
         );
     }
 }
+
+#[test]
+fn a_2025_request_cannot_carry_answers_for_a_feature_that_is_off() {
+    // A server of both eras may read them in any request.
+    let mut hosting = host(&["--era", "dual"], "");
+    let roots = json!({"question": {"roots": [{"uri": "file:///"}]}});
+    let params = json!({"name": "get_item", "inputResponses": roots});
+    let answer = hosting.client().request("tools/call", params);
+    assert!(hosting.calls("get_item").is_empty());
+    assert_contains(text_of(&answer), "client_features");
+}
