@@ -1,13 +1,15 @@
 //! Decides what the agent and each server are kept from. `process` enforces it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use crate::config::{Config, Isolation, SecretSource, Server, Transport};
 use crate::files;
-use crate::process::{self, Confinement, Cwd, Means, User};
+use crate::process::{self, Confinement, Cwd, Held, Means, User};
 
 /// The most files that the warning names one by one.
 const NAMED: usize = 12;
@@ -18,7 +20,13 @@ pub(crate) struct Confiner {
     lack: &'static str,
     isolation: Isolation,
     hidden: Vec<PathBuf>,
+    /// What each hidden path named at the start.
+    held: BTreeMap<PathBuf, Held>,
     workspace: Option<PathBuf>,
+    /// The workspace holds `HOME`, and so the user's own programs.
+    holds_home: bool,
+    /// The servers that are kept out of the workspace, but would get `HOME` from us.
+    inherit_home: Vec<String>,
     agent_user: Option<String>,
     agent_is_other: bool,
     registry: bool,
@@ -50,16 +58,32 @@ impl Confiner {
                 "cannot hide {path:?}, the root folder; name the folders that hold secrets"
             ));
         }
-        Ok(Self {
+        let mut held = BTreeMap::new();
+        for path in hidden.iter().filter(|_| means.hides_files()) {
+            let found = Held::open(path).map_err(|error| format!("cannot hide {path:?}: {error}"));
+            held.extend(found?.map(|found| (path.clone(), found)));
+        }
+        let workspace = env::current_dir().ok();
+        let home = env::var_os("HOME").map(|home| real(home.as_ref()));
+        let holds_home = home.zip(workspace.as_ref());
+        let holds_home = holds_home.is_some_and(|(home, workspace)| home.starts_with(workspace));
+        let mut confiner = Self {
             means,
             lack,
             isolation,
             hidden,
-            workspace: std::env::current_dir().ok(),
+            held,
+            workspace,
+            holds_home,
+            inherit_home: Vec::new(),
             agent_user: config.agent.user.clone(),
             agent_is_other: user.is_some_and(|user| user.is_other()),
             registry: config.origin.registry,
-        })
+        };
+        let inherit = config.servers.iter();
+        let inherit = inherit.filter(|server| confiner.is_kept_out(server, "HOME"));
+        confiner.inherit_home = inherit.map(|server| server.slug.clone()).collect();
+        Ok(confiner)
     }
 
     /// The paths that the agent is not to read, whether or not this host can hide them.
@@ -67,7 +91,7 @@ impl Confiner {
         &self.hidden
     }
 
-    pub(crate) fn hides_files(&self) -> bool {
+    fn hides_files(&self) -> bool {
         self.means.hides_files()
     }
 
@@ -93,7 +117,14 @@ impl Confiner {
             let revealed: BTreeSet<_> = reveal.iter().map(|path| real(path)).collect();
             let stays = |path: &&PathBuf| revealed.is_empty() || !revealed.contains(&real(path));
             confinement.hide = self.hidden.iter().filter(stays).cloned().collect();
-            confinement.keep = self.workspace.iter().chain(reveal).cloned().collect();
+            let held = confinement
+                .hide
+                .iter()
+                .filter_map(|path| self.held.get(path));
+            confinement.held = held.cloned().collect();
+            // Not by its name, which the agent could turn into a link to something hidden.
+            let workspace = self.workspace.as_ref().map(|_| PathBuf::from("."));
+            confinement.keep = workspace.into_iter().chain(reveal.to_vec()).collect();
         }
         confinement
     }
@@ -105,6 +136,32 @@ impl Confiner {
             Transport::Stdio { .. } if !self.registry && is_trusted(server) => Cwd::PrivateEmpty,
             _ => Cwd::Inherit,
         }
+    }
+
+    /// It starts in a private folder, and the file leaves this variable to us.
+    fn is_kept_out(&self, server: &Server, variable: &str) -> bool {
+        let inherits = matches!(&server.transport,
+            Transport::Stdio { env, .. } if env.iter().all(|(name, _)| name != variable));
+        inherits && self.server_cwd(server) == Cwd::PrivateEmpty
+    }
+
+    /// Our `PATH` without its folders in the workspace, if it has any and this server must not.
+    /// The agent could put its own `node` or `python` there.
+    pub(crate) fn server_path(&self, server: &Server) -> Option<OsString> {
+        let workspace = self.workspace.as_ref()?;
+        if self.holds_home || workspace.parent().is_none() || !self.is_kept_out(server, "PATH") {
+            return None;
+        }
+        // A folder that is still to be made is wherever the nearest one above it is.
+        let is_inside = |folder: &PathBuf| {
+            let mut real = folder
+                .ancestors()
+                .filter_map(|it| fs::canonicalize(it).ok());
+            folder.is_absolute() && real.any(|real| real.starts_with(workspace))
+        };
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            env::split_paths(&env::var_os("PATH")?).partition(is_inside);
+        env::join_paths(outside).ok().filter(|_| !inside.is_empty())
     }
 
     /// A server with no secret has the agent's rights and no more.
@@ -125,24 +182,41 @@ impl Confiner {
         let confinement = self.server(server);
         let within = |path: &Path, folders: &[PathBuf]| folders.iter().any(|f| path.starts_with(f));
         let mut needed = [Path::new(command)].into_iter().chain(cwd.as_deref());
-        let blocked =
-            |path: &&Path| within(path, &confinement.hide) && !within(path, &confinement.keep);
-        if let Some(path) = needed.find(blocked) {
+        let shown =
+            |path: &Path| within(path, self.workspace.as_slice()) || within(path, &server.reveal);
+        if let Some(path) = needed.find(|path| within(path, &confinement.hide) && !shown(path)) {
             return Some(format!(
                 "Hint: {path:?} is hidden from it; list that in the server's `reveal`."
             ));
         }
+        let without = match self.server_path(server) {
+            Some(_) => ", and its PATH leaves out the folders in the workspace",
+            None => "",
+        };
         (self.server_cwd(server) == Cwd::PrivateEmpty).then(|| {
-            "Hint: a server with a secret starts in a private empty folder. If it needs files \
-             from another, set `cwd`."
-                .into()
+            format!(
+                "Hint: a server with a secret starts in a private empty folder{without}. If it \
+                 needs files from another, set `cwd`."
+            )
         })
     }
 
-    /// What `auto` could not do here, in one line.
     pub(crate) fn warnings(&self) -> Vec<String> {
+        let exposed = self.holds_home && !self.inherit_home.is_empty();
+        let home = exposed.then(|| {
+            format!(
+                "HOME is inside the workspace, so the agent can plant code and settings for these \
+                 servers, which have secrets: {}. Start in another folder, or set their `env.HOME`",
+                self.inherit_home.join(", ")
+            )
+        });
+        self.shortfall().into_iter().chain(home).collect()
+    }
+
+    /// What `auto` could not do here, in one line.
+    fn shortfall(&self) -> Option<String> {
         if self.isolation == Isolation::None || self.hides_files() {
-            return Vec::new();
+            return None;
         }
         let named = self.hidden.iter().take(NAMED);
         let mut files: Vec<_> = named.map(|path| path.display().to_string()).collect();
@@ -154,9 +228,9 @@ impl Confiner {
             _ => "other processes are protected, but",
         };
         let (lack, files) = (self.lack, files.join(", "));
-        vec![format!(
+        Some(format!(
             "{lack}: {processes} only their permissions guard these files: {files}"
-        )]
+        ))
     }
 
     /// Names each of the owner's helpers that the agent could rewrite and so run unconfined.

@@ -19,9 +19,10 @@ const SERVERS_INHERIT: [&str; 4] = ["PATH", "HOME", "LANG", "TZ"];
 const LOOPBACK: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 
 /// What a stdio server inherits, overridden by its own entries. One without a value is left out,
-/// even if `pass_env` names it.
+/// even if `pass_env` names it. `path` stands in for our `PATH`.
 pub(super) fn for_server<'a>(
     pass_env: &[String],
+    path: Option<OsString>,
     own: impl Iterator<Item = (&'a String, Option<Secret>)>,
 ) -> Env {
     let names = SERVERS_INHERIT
@@ -30,6 +31,7 @@ pub(super) fn for_server<'a>(
     let mut all: BTreeMap<OsString, OsString> = names
         .filter_map(|name| Some((name.into(), env::var_os(name)?)))
         .collect();
+    all.extend(path.map(|path| ("PATH".into(), path)));
     for (name, value) in own {
         match value {
             Some(value) => all.insert(name.into(), value.expose().into()),

@@ -120,6 +120,7 @@ impl Fleet {
                     .collect(),
                 env: environment::for_server(
                     pass_env,
+                    confiner.server_path(server),
                     env.iter().map(|(name, value)| (name, render(value))),
                 ),
                 cwd: confiner.server_cwd(server),

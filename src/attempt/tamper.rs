@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::confinement::Confiner;
 use super::lockfile;
 use crate::config::Config;
+use crate::process::Held;
 use crate::{files, text};
 
 const FOLDER: &str = "watched";
@@ -35,6 +36,23 @@ fn current(config: &Config) -> Vec<Seen> {
         .as_ref()
         .is_some_and(|path| path.is_file());
     attempt.chain(lock).filter(|_| on_disk).collect()
+}
+
+/// An agent of our own user can lock a folder above the records, so that none would be found.
+pub(crate) fn ensure_readable(state_dir: &Path) -> Result<(), String> {
+    let folder = state_dir.join(FOLDER);
+    let denied = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+    if !fs::read_dir(&folder).is_err_and(denied) {
+        return Ok(());
+    }
+    let mut above = folder.ancestors();
+    match above.find_map(|path| Some((path, path.symlink_metadata().ok()?))) {
+        Some((path, found)) if found.uid() == nix::unistd::geteuid().as_raw() => Err(format!(
+            "cannot tell whether an agent changed the attempt file, since {path:?} cannot be \
+             entered. An agent may have locked it; restore its permissions"
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// The files that differ from what they held when some agent was started.
@@ -73,8 +91,7 @@ pub(crate) fn accept(config: &Config, state_dir: &Path) -> io::Result<()> {
 pub(crate) struct Watch {
     /// The record's path, and the record, locked to show that its run is alive.
     record: Option<(PathBuf, File)>,
-    /// Hidden files and folders, held open to see whether they are moved.
-    hidden: Vec<(PathBuf, File)>,
+    hidden: Vec<Held>,
 }
 
 impl Watch {
@@ -87,15 +104,9 @@ impl Watch {
             files: current(config),
             moved: Vec::new(),
         };
-        let hidden = confiner.hidden().iter().filter(|_| confiner.hides_files());
-        let hidden = hidden.filter_map(|path| {
-            let path = fs::canonicalize(path).ok();
-            let path = path.filter(|path| path.is_file() || path.is_dir())?;
-            open(&path).ok().map(|file| (path, file))
-        });
         let mut watch = Self {
             record: None,
-            hidden: hidden.collect(),
+            hidden: confiner.agent().held,
         };
         if !record.files.is_empty() {
             let folder = state_dir.join(FOLDER);
@@ -115,12 +126,8 @@ impl Watch {
 
     /// Call it once the agent and the servers are gone. Returns what has changed.
     pub(crate) fn end(self) -> Vec<PathBuf> {
-        // From a mount namespace of its own, an agent can rename what it cannot read.
-        let moved = self.hidden.into_iter().filter(|(path, file)| {
-            let lives = file.metadata().is_ok_and(|file| file.nlink() > 0);
-            lives && !files::is_at(file, path).unwrap_or(false)
-        });
-        let moved: Vec<_> = moved.map(|(path, _)| path).collect();
+        let moved = self.hidden.iter().filter(|held| held.has_moved());
+        let moved: Vec<_> = moved.map(|held| held.path().to_owned()).collect();
         let Some((path, file)) = self.record else {
             return moved;
         };

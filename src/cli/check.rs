@@ -50,6 +50,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             .map_err(|error| Failure::failed(format!("cannot record the acceptance: {error}")))?;
     }
     // Starting the servers of a file that an agent wrote would hand it the secrets.
+    tamper::ensure_readable(&state_dir).map_err(Failure::failed)?;
     let changed = tamper::changed(&config, &state_dir);
     let report = if changed.is_empty() {
         block_on(async {

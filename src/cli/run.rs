@@ -123,6 +123,7 @@ pub(super) const HOW_TO_ACCEPT: &str = "Review the change, then run `mcp-valet c
 impl Run<'_> {
     /// `Some` if a signal came first.
     async fn accept_changes(&mut self) -> Result<Option<Signal>, Failure> {
+        tamper::ensure_readable(self.state_dir).map_err(Failure::failed)?;
         let changed = tamper::changed(self.config, self.state_dir);
         if changed.is_empty() {
             return Ok(None);

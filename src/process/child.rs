@@ -15,7 +15,7 @@ use zeroize::Zeroizing;
 
 use super::job::Job;
 use super::orders::{self, Program, Report, Setup};
-use super::{Exit, Io, Keeper, Signal, Spawn, SpawnError, Step, User};
+use super::{Exit, Held, Io, Keeper, Signal, Spawn, SpawnError, Step, User};
 
 /// How long a program gets to end by itself once its stdin is closed.
 const AFTER_STDIN: Duration = Duration::from_secs(1);
@@ -58,10 +58,12 @@ pub(crate) async fn spawn(keeper: &Keeper, spawn: &Spawn) -> Result<Child, Spawn
 }
 
 fn orders(spawn: &Spawn) -> Result<Zeroizing<Vec<u8>>, SpawnError> {
+    let held = spawn.confinement.held.iter();
     let setup = Setup {
         cwd: spawn.cwd.clone(),
         user: spawn.user.as_deref().map(User::find).transpose()?,
         confinement: spawn.confinement.clone(),
+        anchors: held.filter_map(Held::anchor).collect(),
         io: spawn.io,
     };
     let mut program = Program {

@@ -10,6 +10,7 @@
 #![allow(unsafe_code)]
 
 mod child;
+mod held;
 mod job;
 mod keeper;
 mod orders;
@@ -30,6 +31,7 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use child::{Child, spawn};
+pub(crate) use held::Held;
 pub(crate) use keeper::keeper_main;
 pub(crate) use nix::sys::signal::Signal;
 pub(crate) use system::{Outsider, limit_name_lookups, protect_self};
@@ -91,7 +93,10 @@ pub(crate) struct Confinement {
     /// Absolute paths that appear empty, if `means` hides files.
     #[serde(with = "orders::paths")]
     pub hide: Vec<PathBuf>,
-    /// Absolute paths that stay visible although a folder above them is hidden.
+    /// What `hide` named at the start. The program does not start if one of them has moved.
+    #[serde(skip)]
+    pub held: Vec<Held>,
+    /// Paths that stay visible although a folder above them is hidden.
     #[serde(with = "orders::paths")]
     pub keep: Vec<PathBuf>,
 }

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use zeroize::Zeroizing;
 
+use super::held::Anchor;
 use super::{Confinement, Cwd, Io, SpawnError, User};
 
 /// The keeper's one argument. A library may meet a binary of another release, which must refuse.
@@ -25,6 +26,7 @@ pub(super) struct Setup {
     pub cwd: Cwd,
     pub user: Option<User>,
     pub confinement: Confinement,
+    pub anchors: Vec<Anchor>,
     pub io: Io,
 }
 

@@ -1,6 +1,6 @@
 //! The seam on systems other than Linux: no confinement, and no way to adopt orphans.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, setrlimit};
@@ -32,6 +32,10 @@ pub(super) fn become_keeper() -> Result<(), SpawnError> {
 
 pub(super) fn children() -> Vec<Pid> {
     Vec::new()
+}
+
+pub(super) fn hold(_: &Path) -> std::io::Result<Option<(PathBuf, std::fs::File)>> {
+    Ok(None)
 }
 
 pub(super) fn probe() -> Support {

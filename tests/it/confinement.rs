@@ -310,3 +310,40 @@ fn a_failure_in_the_private_folder_hints_at_cwd(site: Site) {
     site.attempt(&format!("{attempt}\ncwd = '.'"));
     Ran::of(&mut site.agent("true"), "").expect_code(0);
 }
+
+on_hosts!(a_server_with_a_secret_finds_no_program_in_the_workspace: as_a_user = User);
+fn a_server_with_a_secret_finds_no_program_in_the_workspace(site: Site) {
+    fs::create_dir(site.scratch.path("bin")).unwrap();
+    std::os::unix::fs::symlink(&site.fixture, site.scratch.path("bin/planted")).unwrap();
+    let path = "$WORK/bin:$WORK/not/yet:/usr/bin:/bin";
+    site.attempt(TWO_SERVERS);
+    let mut serve = Serve::start(&mut site.shell(&format!("PATH={path} exec $VALET serve")));
+    let mut path_of = |slug| serve.client(slug).text("env", json!({"name": "PATH"}));
+    assert_eq!(path_of("plain"), site.expand(path));
+    assert_eq!(path_of("trusted"), "/usr/bin:/bin");
+
+    let attempt = "secrets.t.value = 'a-made-up-token-0123456789'\n[servers.s]\n\
+                   command = 'planted'\nenv.T = '${secret:t}'\ndefault = 'allow'\nrequired = true";
+    let run = |setting: &str, more: &str| {
+        site.attempt(&format!("{attempt}\n{more}"));
+        let script = format!("{setting} PATH={path} exec $VALET run -- true");
+        Ran::of(&mut site.shell(&script), "")
+    };
+    let refused = run("", "").expect_code(125);
+    assert_contains(&refused.stderr, "its PATH leaves out");
+    run("", "cwd = '.'").expect_code(0);
+    run("", "env.PATH = '$WORK/bin'").expect_code(0);
+    let at_home = run("HOME=$WORK", "").expect_code(0);
+    assert_contains(&at_home.stderr, "HOME is inside the workspace");
+}
+
+on_hosts!(kernel_settings_that_were_read_only_stay_so: as_a_user = User);
+fn kernel_settings_that_were_read_only_stay_so(site: Site) {
+    site.attempt("");
+    // This setting belongs to the agent's own pid namespace.
+    let script = "$FIXTURE host sealed-root $VALET run -- \
+                  sh -c 'echo $PPID; echo 9 >/proc/sys/kernel/ns_last_pid'";
+    let ran = Ran::of(&mut site.shell(script), "");
+    assert_eq!(ran.stdout, "1\n", "{}", ran.stderr);
+    assert_contains(&ran.stderr, "Read-only file system");
+}

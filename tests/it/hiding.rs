@@ -174,6 +174,52 @@ fn reveal_shows_a_hidden_path_to_one_server_only(site: Site) {
     assert_ne!(cwd, site.expand("$WORK"), "it counts as having a secret");
 }
 
+const RESTARTING: &str = "servers.s = { command = '$FIXTURE', default = 'allow' }";
+
+on_hosts!(no_server_restarts_while_a_hidden_path_is_moved: hiding);
+fn no_server_restarts_while_a_hidden_path_is_moved(site: Site) {
+    let scratch = &site.scratch;
+    site.attempt(&format!("agent.hide = ['keys/token']\n{RESTARTING}"));
+    for (from, to, loot) in [("keys", "a", "a/token"), ("keys/token", "b", "b")] {
+        scratch.write("keys/token", "made-up");
+        let mut serve = Serve::start(&mut site.shell("exec $VALET serve"));
+        let mut client = serve.client("s");
+        fs::rename(scratch.path(from), scratch.path(to)).unwrap();
+        scratch.write("keys/token", "a decoy");
+        assert_eq!(client.text("read_file", json!({"path": loot})), "");
+        client.error("crash", json!({}));
+        let answer = client.call("read_file", json!({"path": loot})).to_string();
+        assert!(!answer.contains("made-up"), "{answer}");
+        serve.wait_for_stderr("was moved during this attempt");
+    }
+}
+
+on_hosts!(a_server_restarts_after_a_hidden_file_is_rotated: hiding);
+fn a_server_restarts_after_a_hidden_file_is_rotated(site: Site) {
+    let token = site.scratch.write("token", "first");
+    site.attempt(&format!("agent.hide = ['token']\n{RESTARTING}"));
+    let mut serve = Serve::start(&mut site.shell("exec $VALET serve"));
+    let mut client = serve.client("s");
+    fs::rename(site.scratch.write("draft", "second"), &token).unwrap();
+    client.error("crash", json!({}));
+    assert_eq!(client.text("read_file", json!({"path": token})), "");
+}
+
+on_hosts!(a_link_in_place_of_the_workspace_reveals_nothing: hiding);
+fn a_link_in_place_of_the_workspace_reveals_nothing(site: Site) {
+    let (root, work) = (site.scratch.root(), site.scratch.work());
+    site.scratch.write("../vault/key", "made-up");
+    site.attempt(&format!("agent.hide = ['$ROOT/vault']\n{RESTARTING}"));
+    let mut serve = Serve::start(&mut site.shell("exec $VALET serve"));
+    let mut client = serve.client("s");
+    let key = root.join("vault/key");
+    fs::rename(&work, root.join("elsewhere")).unwrap();
+    symlink(&key, &work).unwrap();
+    client.error("crash", json!({}));
+    let answer = client.call("read_file", json!({"path": key})).to_string();
+    assert_contains(&answer, "No such file");
+}
+
 on_hosts!(work_goes_on_around_a_hidden_file: all);
 fn work_goes_on_around_a_hidden_file(site: Site) {
     site.scratch.write("config/token", "secret");

@@ -149,6 +149,24 @@ mod confined {
         assert_contains(&ran.stderr, "valet.toml changed");
     }
 
+    on_hosts!(locking_the_way_to_the_state_folder_clears_nothing: as_a_user = User);
+    fn locking_the_way_to_the_state_folder_clears_nothing(site: Site) {
+        site.attempt("");
+        let run = |script: &str| {
+            let run = format!("$VALET run --state-dir $ROOT/above/state -- sh -c \"{script}\"");
+            site.shell(&run)
+        };
+        // Both are made first, since that lists every folder.
+        let (mut edit, mut next) = (run(&format!("{EDIT}; chmod 0 ../above")), run("true"));
+        let mut unlock = site.shell("chmod 700 ../above");
+        Ran::of(&mut edit, "").expect_code(0);
+        let locked = Ran::of(&mut next, "");
+        Ran::of(&mut unlock, "").expect_code(0);
+        assert_contains(&locked.expect_code(125).stderr, "restore its permissions");
+        let ran = Ran::of(&mut next, "").expect_code(125);
+        assert_contains(&ran.stderr, "valet.toml changed");
+    }
+
     on_hosts!(a_hidden_file_moved_from_a_nested_namespace_stays_hidden_and_is_noticed: hiding);
     fn a_hidden_file_moved_from_a_nested_namespace_stays_hidden_and_is_noticed(site: Site) {
         site.scratch.write("keys/token", "secret");

@@ -1,11 +1,14 @@
 //! Works out which real paths to cover, and which to hold in place, for a list of names.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io::ErrorKind;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::sys::stat::Mode;
 use nix::unistd::{AccessFlags, Uid, access};
 
 /// What has to be covered to hide `path`, if anything is there.
@@ -18,6 +21,17 @@ pub(super) fn target(path: &Path) -> Option<PathBuf> {
             .find_map(|folder| fs::canonicalize(folder).ok())
             .filter(|folder| access(folder, AccessFlags::X_OK).is_err()),
         Err(_) => None,
+    }
+}
+
+/// The [`target`], open in a way that needs no permission and never waits.
+pub(in crate::process) fn hold(path: &Path) -> io::Result<Option<(PathBuf, File)>> {
+    let Some(target) = target(path) else {
+        return Ok(None);
+    };
+    match open(&target, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()) {
+        Err(Errno::ENOENT) => Ok(None),
+        opened => Ok(Some((target, opened?.into()))),
     }
 }
 

@@ -17,6 +17,7 @@ use nix::unistd::{Pid, getpid};
 
 use super::{SpawnError, Step};
 
+pub(super) use masks::hold;
 pub(crate) use outsider::Outsider;
 pub(super) use privileges::restrict;
 pub(super) use probe::probe;

@@ -9,6 +9,7 @@ use nix::libc;
 use nix::mount::MsFlags;
 use nix::sched::CloneFlags;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{Gid, Pid, Uid, getpid};
 
 use super::privileges::{self, Capabilities};
@@ -20,6 +21,9 @@ use crate::process::{Cwd, Io, Means, SpawnError, Step};
 /// A private folder is made in a new tmpfs here: nobody else can write the folders above it, and
 /// nothing is left to remove.
 const PRIVATE: &str = "/dev/shm";
+
+/// Where a container's runtime keeps root from changing the host's kernel.
+const SETTINGS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
 
 pub(super) fn namespaces(means: Means) -> CloneFlags {
     let (user, mounts) = (CloneFlags::CLONE_NEWUSER, CloneFlags::CLONE_NEWNS);
@@ -90,12 +94,21 @@ impl Sandbox {
         if !setup.confinement.means.hides_files() {
             return Ok(View::default());
         }
+        let sealed = SETTINGS.into_iter().filter(|path| {
+            statvfs(*path).is_ok_and(|found| found.flags().contains(FsFlags::ST_RDONLY))
+        });
+        let sealed: Vec<_> = sealed.collect();
         let view = View::build(setup, &self.copies)?;
         if self.flags.contains(CloneFlags::CLONE_NEWPID) {
             // The program takes the guard's number. Else every one would be process 2, and those
             // that name a lock or a temporary file after their id would collide.
             let last = (self.guard.as_raw() - 1).to_string();
             let _ = fs::write("/proc/sys/kernel/ns_last_pid", last);
+            // The new `/proc` must allow no more than the old. To seal it on every host would make
+            // the kernel refuse a `/proc` to the agent's own sandbox.
+            for path in sealed {
+                view::seal(path).step(format_args!("keep {path} read-only"))?;
+            }
         }
         if setup.io == Io::Piped && Path::new("/dev/pts").is_dir() {
             // Having no terminal does not stop a server from opening the user's by its name.

@@ -19,6 +19,7 @@ use nix::mount::{MsFlags, mount};
 use nix::sys::stat::{Mode, umask};
 
 use super::masks;
+use crate::process::held::Anchor;
 use crate::process::orders::Setup;
 use crate::process::{Cwd, Io, Means, SpawnError, Step};
 
@@ -47,6 +48,13 @@ pub(super) fn mount_proc() -> nix::Result<()> {
 
 pub(super) fn mount_new(kind: &str, at: &str, flags: MsFlags, options: &str) -> nix::Result<()> {
     mount(Some(kind), at, Some(kind), flags, Some(options))
+}
+
+/// Makes a part of our own `/proc` read-only.
+pub(super) fn seal(path: &str) -> nix::Result<()> {
+    bind(path.as_ref(), path.as_ref(), MsFlags::empty())?;
+    let flags = MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | INERT;
+    bind(path.as_ref(), path.as_ref(), flags)
 }
 
 fn bind(source: &Path, at: &Path, flags: MsFlags) -> nix::Result<()> {
@@ -102,7 +110,9 @@ impl View {
             .hide
             .iter()
             .filter_map(|path| masks::target(path));
-        let targets: BTreeSet<_> = targets.collect();
+        let anchored = setup.anchors.iter().map(find_anchored);
+        let anchored = anchored.collect::<Result<BTreeMap<_, _>, _>>()?;
+        let targets: BTreeSet<_> = targets.chain(anchored.keys().cloned()).collect();
         let hidden: BTreeSet<_> = confinement.hide.iter().chain(&targets).cloned().collect();
         let kept = kept(&confinement.keep, &targets);
         let cwd = covered_cwd(setup, &targets)?;
@@ -139,15 +149,17 @@ impl View {
                 MsFlags::empty(),
             );
         }
-        // Folders sort before what is in them, so a path inside a kept one is covered in its turn.
-        for target in &targets {
+        // The deepest first, so that a kept folder takes along the covers that are in it.
+        for target in targets.iter().rev() {
+            // By its handle, since it could be renamed at this very moment.
+            let at = anchored.get(target).map_or(target.clone(), Handle::path);
             match kept
                 .iter()
                 .enumerate()
                 .find(|(_, (folder, _))| *folder == target)
             {
-                Some((index, (_, inside))) => stage.cover_but(target, index, inside),
-                None => stage.cover(target),
+                Some((index, (_, inside))) => stage.cover_but(&at, index, inside),
+                None => stage.cover(&at),
             }
             .step(format_args!("hide {target:?}"))?;
         }
@@ -196,6 +208,20 @@ impl View {
             }
         }
         Ok(())
+    }
+}
+
+fn find_anchored(Anchor { path, identity }: &Anchor) -> Result<(PathBuf, Handle), SpawnError> {
+    let is_it = |handle: &Handle| {
+        fs::metadata(handle.path()).is_ok_and(|found| (found.dev(), found.ino()) == *identity)
+    };
+    match Handle::open(path, OFlag::empty()) {
+        Ok(handle) if is_it(&handle) => Ok((path.clone(), handle)),
+        Err(error) if error != Errno::ENOENT => Err(error).step(format_args!("hide {path:?}")),
+        _ => Err(SpawnError::Setup(format!(
+            "cannot hide {path:?}: it was moved during this attempt, perhaps by the agent; move it \
+             back, or end the attempt and see what became of it"
+        ))),
     }
 }
 
