@@ -37,11 +37,11 @@ class Runner:
         self.send(command)
         assert self.wait_for("applied")["op"] == command["op"]
 
-    def start(self, cli: Cli) -> subprocess.Popen:
+    def start(self, cli: Cli, *extra: str) -> subprocess.Popen:
         client = self.ready["clients"][cli.program]
         assert self.ready["bearer"] not in json.dumps(client)
         env = client["env"] | {self.ready["servers"][0]["bearer_token_env"]: self.ready["bearer"]}
-        return self.box.start(*cli.command(*client["args"]), env=env)
+        return self.box.start(*cli.command(*client["args"], *extra), env=env)
 
     def end(self) -> None:
         self.process.stdin.close()
@@ -89,7 +89,6 @@ def test_a_cli_survives_a_slow_approval_a_narrowed_grant_and_a_rotation(box):
         "grant_snapshot": snapshot(env="allow", get_item="allow", create_item="confirm"),
     }
     runner = Runner(box, attempt)
-    cli = Claude(box)
 
     def narrow() -> None:
         runner.apply(op="grants", grant_snapshot=snapshot(env="allow"))
@@ -104,7 +103,8 @@ def test_a_cli_survives_a_slow_approval_a_narrowed_grant_and_a_rotation(box):
         Call("tools", "get_item", before=narrow),
         Call("tools", "env", before=rotate),
     )
-    agent = runner.start(cli)
+    log = box.tmp / "claude.log"
+    agent = runner.start(Claude(box), "--debug-file", str(log))
     question = runner.wait_for("confirm")
     assert (question["tool"], question["arguments"]) == ("create_item", {"title": "worth the wait"})
     time.sleep(90)
@@ -112,12 +112,13 @@ def test_a_cli_survives_a_slow_approval_a_narrowed_grant_and_a_rotation(box):
     finish(agent)
     runner.end()
 
-    before, _, approved, _, after = box.model.results
+    before, _, approved, narrowed, after = box.model.results
     assert hashlib.sha256(SECRET.encode()).hexdigest() in before
     assert "create_item" in approved
     assert hashlib.sha256(rotated.encode()).hexdigest() in after
     assert not any(secret in turn.text for turn in box.model.turns for secret in (SECRET, rotated))
     ran = [call["tool"] for call in box.audit() if call["outcome"] == "ok"]
     assert ran == ["env", "get_item", "create_item", "env"]
-    assert cli.tool("tools", "get_item") in box.model.turns[0].tools
-    assert cli.tool("tools", "get_item") not in box.model.turns[-1].tools
+    assert "is not granted" in narrowed
+    # Claude Code keeps a removed tool in its requests, with or without us, so ask its log.
+    assert "Received tools/list_changed" in log.read_text()
