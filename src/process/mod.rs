@@ -193,7 +193,7 @@ impl SpawnError {
     }
 }
 
-/// Words a failed step of the set-up as "cannot <step>: <cause>".
+/// Words a failed step of the set-up as `cannot <step>: <cause>`.
 trait Step<T> {
     fn step(self, step: impl fmt::Display) -> Result<T, SpawnError>;
 }
