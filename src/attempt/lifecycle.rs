@@ -18,7 +18,7 @@ use super::secrets::{self, Values};
 use super::{Driver, Error, Event, Options, ready};
 use crate::audit::CallRecord;
 use crate::clients::{self, Offer, Scratch, Setup};
-use crate::config::{Config, Role, SecretSource};
+use crate::config::{Config, Isolation, Role, SecretSource};
 use crate::hosted::{Answer, Host, Owner, Question};
 use crate::plan::{Consent, Plan, plan};
 use crate::process::User;
@@ -96,6 +96,10 @@ impl Owner for Hooks {
 
 impl Core {
     pub(super) fn new(config: Config, options: Options) -> Arc<Self> {
+        if config.agent.isolation != Isolation::None {
+            // The host is probed while the logs open, by a thread that the health log needs next.
+            tokio::task::spawn_blocking(crate::process::support);
+        }
         let reporter = Reporter::new(&options, Some(config.limits.audit_bytes));
         Arc::new(Self {
             desk: Arc::new(Desk::new(&config, &options, reporter.clone())),
