@@ -29,7 +29,7 @@ struct State {
 }
 
 impl Notices {
-    /// For [`Options::log`](crate::Options::log).
+    /// For [`Options::log`](crate::attempt::Options::log).
     pub(super) fn log(&self) -> impl Fn(&str) + Send + Sync + 'static {
         let notices = self.clone();
         move |text| notices.push(&output::labelled(Style::Warn, "warning: ", text), false)

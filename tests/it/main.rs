@@ -8,6 +8,7 @@ mod confinement;
 mod docs;
 mod hiding;
 mod init;
+mod layout;
 mod plan;
 mod promises;
 mod prompt;
