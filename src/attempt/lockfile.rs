@@ -17,7 +17,7 @@ const VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Lock {
+pub(crate) struct Lock {
     version: u64,
     servers: BTreeMap<String, Pins>,
 }
@@ -49,7 +49,7 @@ pub(super) fn path(config: &Config) -> Option<PathBuf> {
 
 impl Lock {
     /// An absent lock pins nothing. One that cannot be understood is an error, never "no pins".
-    pub(super) fn read(config: &Config) -> Result<Self, Error> {
+    pub(crate) fn read(config: &Config) -> Result<Self, Error> {
         let Some(path) = path(config) else {
             return Ok(Self::default());
         };
@@ -92,7 +92,7 @@ impl Lock {
     }
 
     /// The attempt with every pinned server hosted, since only the gate can hold one to its pins.
-    pub(super) fn enforceable<'a>(&self, config: &'a Config) -> Cow<'a, Config> {
+    pub(crate) fn enforceable<'a>(&self, config: &'a Config) -> Cow<'a, Config> {
         let mut config = Cow::Borrowed(config);
         if !self.servers.is_empty() {
             for server in &mut config.to_mut().servers {

@@ -11,7 +11,7 @@ mod event;
 mod fleet;
 pub(crate) mod inspect;
 mod lifecycle;
-mod lockfile;
+pub(crate) mod lockfile;
 mod outbox;
 mod ready;
 mod reporter;

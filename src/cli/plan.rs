@@ -8,6 +8,7 @@ use super::Failure;
 use super::args::ConfigArg;
 use super::output::{self, Style};
 use super::table::{Cell, Table};
+use crate::attempt::lockfile::Lock;
 use crate::config::{Config, Granularity, Risk, Role, Server, Target};
 use crate::plan::{Granted, Hints, Pattern, ServerDecision, Verdict, plan};
 
@@ -34,6 +35,9 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         .warnings
         .iter()
         .for_each(|warning| output::warn(warning));
+    let config = Lock::read(&config)
+        .map_err(Failure::failed)?
+        .enforceable(&config);
     if !args.json {
         return print(&config);
     }

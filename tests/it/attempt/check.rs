@@ -204,7 +204,11 @@ fn a_pinned_server_is_hosted_even_if_it_would_go_straight_to_the_cli() {
             .get("notes")
             .is_some()
     };
-    assert!(!hosted());
+    let planned = || {
+        let plan = scratch.run(&["plan", "--json", "-c", "valet.json"]).json();
+        plan["evidence"]["granted"][0]["runner_hosted"] == true
+    };
+    assert!(!hosted() && !planned());
     assert_contains(
         &scratch.run(&["check", "-c", "valet.json"]).stdout,
         "none of its calls is checked",
@@ -212,7 +216,7 @@ fn a_pinned_server_is_hosted_even_if_it_would_go_straight_to_the_cli() {
     scratch
         .run(&["check", "-c", "valet.json", "--pin"])
         .expect_code(0);
-    assert!(hosted());
+    assert!(hosted() && planned());
 }
 
 #[test]
