@@ -2,26 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::caller::Latch;
 use super::dispatch::Service;
 use super::endpoint;
+use super::impatient::{Impatient, Turns};
 use super::site::Host;
 
 /// Connections that have not shown the bearer, over all servers. A new one ends the oldest.
@@ -100,14 +99,16 @@ async fn accept(socket: TcpListener, service: Arc<Service>, stop: Arc<Latch>) {
 async fn converse(stream: TcpStream, service: Arc<Service>, visitor: Visitor) {
     let host = &service.site.host;
     let _ = stream.set_nodelay(true);
-    let mut stream = Impatient {
-        stream,
-        limit: host.slow_sender(),
-        stalled: None,
-    };
+    let turns = Turns::default();
+    let mut stream = Impatient::new(stream, host.slow_sender(), &turns);
     let talk = async {
-        let handler = service_fn(|request| async {
-            Ok::<_, Infallible>(endpoint::handle(&service, &visitor, request).await)
+        let handler = service_fn(|request| {
+            turns.next();
+            async {
+                let response = endpoint::handle(&service, &visitor, request).await;
+                turns.next();
+                Ok::<_, Infallible>(response)
+            }
         });
         // Roomier than our own limit on headers, so that the refusal is ours and names it.
         let buffer = host.limits.header_bytes.saturating_mul(2).max(400 << 10);
@@ -193,63 +194,5 @@ impl Visitor {
 impl Drop for Visitor {
     fn drop(&mut self) {
         self.host.strangers.0.lock().1.remove(&self.number);
-    }
-}
-
-/// A socket whose writes fail once the peer has read nothing for `limit`.
-struct Impatient {
-    stream: TcpStream,
-    limit: Duration,
-    stalled: Option<Pin<Box<Sleep>>>,
-}
-
-impl AsyncRead for Impatient {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Impatient {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        if let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write_vectored(cx, slices) {
-            self.stalled = None;
-            return Poll::Ready(written);
-        }
-        let limit = self.limit;
-        ready!(
-            self.stalled
-                .get_or_insert_with(|| Box::pin(sleep(limit)))
-                .as_mut()
-                .poll(cx)
-        );
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

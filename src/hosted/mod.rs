@@ -16,6 +16,7 @@ mod exchange;
 mod failure;
 mod gate;
 mod handshake;
+mod impatient;
 mod in_process;
 mod inbox;
 mod link;

@@ -203,12 +203,23 @@ fn slow_sender_seconds() {
     let mut held = hold(&mut client, "k");
     let [mut silent, mut half_head, mut half_body] =
         [(); 3].map(|()| Connection::open(&client.address));
+    let ping = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
+    let ping = client.head("POST /mcp", ping.len()) + ping;
+    let used = |mut connection: Connection| {
+        connection.write(&ping);
+        let response = connection.response();
+        assert_eq!(response.status, 200);
+        response.into_connection()
+    };
+    let [idle, mut half_next_head] = [(); 2].map(|()| used(Connection::open(&client.address)));
+    half_next_head.write("POST /mcp HTTP/1.1\r\n");
     half_head.write("POST /mcp HTTP/1.1\r\n");
     half_body.write(client.head("POST /mcp", 100) + "{");
     let mut response = half_body.response();
     assert_eq!(response.status, 408);
     assert_contains(&response.text(), "slow_sender_seconds");
-    assert!(silent.is_closed() && half_head.is_closed());
+    assert!(silent.is_closed() && half_head.is_closed() && half_next_head.is_closed());
+    used(idle);
     // A client that is waiting for its answer is not a slow sender.
     release(&mut client, "k");
     assert_eq!(text_of(&held.answer()), "k");
