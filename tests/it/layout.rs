@@ -76,10 +76,8 @@ fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
             };
             assert!(target.exists(), "{name} links to {link}");
             if !heading.is_empty() {
-                let text = fs::read_to_string(target)
-                    .unwrap()
-                    .to_lowercase()
-                    .replace(['`', ',', '\''], "");
+                let mut text = fs::read_to_string(target).unwrap().to_lowercase();
+                text.retain(|c| c.is_alphanumeric() || "#-_ \n".contains(c));
                 let headings = text.lines().filter_map(|line| line.strip_prefix('#'));
                 let mut anchors =
                     headings.map(|line| line.trim_matches(['#', ' ']).replace(' ', "-"));
