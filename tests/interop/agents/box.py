@@ -158,6 +158,14 @@ class Terminal:
     def type(self, text: str) -> None:
         self.tmux("send-keys", "-l", text)
 
+    def type_until_shown(self, text: str) -> None:
+        """A CLI may drop what is typed while it takes the terminal back."""
+
+        def shown() -> bool:
+            return text in self.screen() or self.type(text)
+
+        until(f"the screen shows {text!r}", shown, self.screen, pause=1)
+
     def enter(self, line: str) -> None:
         self.type(line)
         self.press("Enter")

@@ -52,8 +52,7 @@ def test_an_interactive_session_works_as_without_us(box, kind):
 
     def ask(turn: int) -> None:
         box.model.play(*[Call("tools", "create_item")] * turn)
-        terminal.type(f"request-{turn}")
-        terminal.expect(f"request-{turn}")
+        terminal.type_until_shown(f"request-{turn}")
         terminal.press_until("Enter", "the CLI asks the model", lambda: box.model.turns)
         terminal.expect(f"{LAST_WORDS} Calls: {turn}")
         assert "create_item" in box.model.results[-1]
@@ -75,8 +74,7 @@ def test_an_interactive_session_works_as_without_us(box, kind):
     ask(2)
 
     # Ctrl-C is the CLI's to interpret: the first one only clears what was typed.
-    terminal.type("never-sent")
-    terminal.expect("never-sent")
+    terminal.type_until_shown("never-sent")
     terminal.press("C-c")
     until("the input is cleared", lambda: "never-sent" not in terminal.screen(), terminal.screen)
     assert not terminal.at_shell()
