@@ -186,7 +186,8 @@ impl Stage {
         command
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
-            .env("HOME", self.scratch.path())
+            // Outside the workspace, as a user's is.
+            .env("HOME", "/nonexistent")
             .current_dir(&self.scratch)
             .stdout(Stdio::piped());
         command
