@@ -112,41 +112,29 @@ fn calls(config: &Config, granted: &Granted) -> Vec<[Cell; 3]> {
     let registered: HashSet<&String> = granted.server().tools.iter().collect();
     let mut rows: Vec<(String, Verdict)> = Vec::new();
     for subject in subjects(config, granted.server()) {
-        match (Target::of(&subject), subject.split_once(':')) {
-            (Target::Group(name), _) => {
-                let Some(group) = config.groups.get(name) else {
-                    continue;
-                };
-                let title = group.title.as_deref().unwrap_or(name);
-                rows.extend(
-                    group
-                        .tools
-                        .iter()
-                        .map(|member| (format!("{member} ({title})"), tool(member))),
-                );
+        let verdict = match Target::of(&subject) {
+            Target::Group(name) => {
+                if let Some(group) = config.groups.get(name) {
+                    let title = group.title.as_deref().unwrap_or(name);
+                    let members = group.tools.iter();
+                    rows.extend(
+                        members.map(|member| (format!("{member} ({title})"), tool(member))),
+                    );
+                }
+                continue;
             }
-            (Target::Risk(class), _) => {
+            Target::Risk(class) => {
                 let hints = Risk::named(class).map(Hints::of).unwrap_or_default();
-                rows.push((subject, policy.tool(&sample("*"), hints)));
+                policy.tool(&sample("*"), hints)
             }
-            (Target::ResourceOrPrompt, Some((kind, name))) => {
-                let name = sample(name);
-                let verdict = if kind == "prompt" {
-                    policy.prompt(&name)
-                } else {
-                    policy.resource(&name)
-                };
-                rows.push((subject, verdict));
+            Target::Resource(uri) => policy.resource(&sample(uri)),
+            Target::Prompt(name) => policy.prompt(&sample(name)),
+            Target::Name if registered.contains(&subject) => {
+                policy.tool(&subject, Hints::default())
             }
-            _ if registered.contains(&subject) => {
-                let verdict = policy.tool(&subject, Hints::default());
-                rows.push((subject, verdict));
-            }
-            _ => {
-                let verdict = tool(&subject);
-                rows.push((subject, verdict));
-            }
-        }
+            Target::Name => tool(&subject),
+        };
+        rows.push((subject, verdict));
     }
     let rest = if rows.is_empty() {
         "(any tool)"

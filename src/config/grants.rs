@@ -91,7 +91,8 @@ impl Rules {
 pub(crate) enum Target<'a> {
     Group(&'a str),
     Risk(&'a str),
-    ResourceOrPrompt,
+    Resource(&'a str),
+    Prompt(&'a str),
     Name,
 }
 
@@ -100,7 +101,8 @@ impl<'a> Target<'a> {
         match rule.split_once(':') {
             Some(("group", name)) => Self::Group(name),
             Some(("risk", class)) => Self::Risk(class),
-            Some(("resource" | "prompt", _)) => Self::ResourceOrPrompt,
+            Some(("resource", uri)) => Self::Resource(uri),
+            Some(("prompt", name)) => Self::Prompt(name),
             _ => Self::Name,
         }
     }

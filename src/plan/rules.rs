@@ -65,7 +65,7 @@ impl RuleSet {
                         aimed.push((text.to_owned(), Matcher::Name(pattern), rule.clone()));
                     }
                 }
-                Target::ResourceOrPrompt => {}
+                Target::Resource(_) | Target::Prompt(_) => {}
             }
             if matches!(target, Target::Group(_) | Target::Risk(_)) {
                 continue;
@@ -73,11 +73,14 @@ impl RuleSet {
             if may_match(text, RESOURCE) {
                 selective |= !matches!(text.trim_end_matches('*'), "" | RESOURCE);
                 if !allows {
-                    let folded = match text.strip_prefix(RESOURCE) {
-                        Some(uri) => format!("{RESOURCE}{}", uri::fold(uri)),
-                        None => uri::fold(text),
+                    let (prefix, uri) = match target {
+                        Target::Resource(uri) => (RESOURCE, uri),
+                        _ => ("", text),
                     };
-                    restraints.push((Pattern::new(&folded), rule.clone()));
+                    for pattern in uri::patterns(uri) {
+                        restraints
+                            .push((Pattern::new(&format!("{prefix}{pattern}")), rule.clone()));
+                    }
                 }
             }
             if may_match(text, RESOURCE) || may_match(text, PROMPT) {

@@ -22,9 +22,24 @@ pub(super) fn readings(uri: &str) -> Option<Vec<String>> {
     Some(readings)
 }
 
+/// The patterns that between them match the [`readings`] of whatever a rule is about.
+pub(super) fn patterns(rule: &str) -> Vec<String> {
+    let folded = fold(rule);
+    // `a/` and `a/*` both match `a/`, which is also spelled `a`. But `*/*` is not about every `*`.
+    let unslashed = folded.trim_end_matches('*').strip_suffix('/');
+    let unslashed = unslashed.filter(|stem| !stem.ends_with('*'));
+    let mut patterns = Vec::new();
+    for text in unslashed.into_iter().chain([folded.as_str()]) {
+        // A `[` may be part of a name, and one that was percent-encoded always is.
+        patterns.extend([text.to_owned(), text.replace('[', "[[]")]);
+    }
+    patterns.dedup();
+    patterns
+}
+
 /// Removes the differences that some server ignores: encoding, case, the kind and number of
 /// slashes, a user name, a default port, `localhost` in a file URI. It also takes patterns.
-pub(super) fn fold(uri: &str) -> String {
+fn fold(uri: &str) -> String {
     let text = decode(uri).trim().to_lowercase().replace('\\', "/");
     let text = match text.split_once("://") {
         Some((scheme, rest)) => {

@@ -193,6 +193,29 @@ fn passes(client: &mut Client, method: &str, params: Value) -> bool {
 }
 
 #[test]
+fn a_denied_resource_stays_denied_without_its_slash_and_with_its_brackets_encoded() {
+    let cases = [
+        ("keys/", "keys", false),
+        ("vault/*", "vault", false),
+        ("a[1].txt", "a%5B1%5D.txt", false),
+        ("b%5B1%5D/*", "b[1]/x", false),
+        ("docs/*/*", "docs/readme", true),
+        ("pub/", "public", true),
+    ];
+    let denied = cases.map(|(rule, ..)| format!("resource:fixture://{rule}"));
+    let mut hosting = host(&[], &format!("default = 'allow'\ndeny = {denied:?}"));
+    let mut client = hosting.client();
+    for (_, path, allowed) in cases {
+        let params = json!({"uri": format!("fixture://{path}")});
+        assert_eq!(
+            passes(&mut client, "resources/subscribe", params),
+            allowed,
+            "{path}"
+        );
+    }
+}
+
+#[test]
 fn resources_prompts_completions_and_subscriptions_follow_their_rules() {
     let rules = "default = 'deny'\nallow = ['resource:fixture://pub*', 'prompt:public']";
     let mut hosting = host(&[], rules);
