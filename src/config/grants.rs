@@ -97,6 +97,8 @@ pub(crate) enum Target<'a> {
 }
 
 impl<'a> Target<'a> {
+    pub(super) const PREFIXES: [&'static str; 4] = ["group", "risk", "resource", "prompt"];
+
     pub(crate) fn of(rule: &'a str) -> Self {
         match rule.split_once(':') {
             Some(("group", name)) => Self::Group(name),

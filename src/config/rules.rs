@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::error::{Key, Problem, suggest};
+use super::error::{Key, Problem, nearest, suggest};
 use super::file::RuleKeys;
 use super::resolve::Scope;
 use super::shapes::Table;
-use super::{Decision, Risk, Rules, Server, Target};
+use super::{Decision, Risk, Rules, Server, Target, is_slug};
 
 impl Scope {
     pub(super) fn profiles(
@@ -92,11 +92,27 @@ impl Scope {
             _ if rule.is_empty() || rule.trim() != rule => {
                 key().refuse("a rule cannot be empty, or start or end with a space")
             }
+            Target::Resource(name) | Target::Prompt(name)
+                if name.is_empty() || name.trim() != name =>
+            {
+                key().refuse("write the name or pattern straight after the colon")
+            }
             Target::Name if rule.contains([',', '|', '{']) => {
                 self.warn(
                     &key(),
                     "a rule is one name or pattern, with no alternatives; list each apart",
                 );
+                Ok(())
+            }
+            Target::Name => {
+                let prefix = rule.split_once(':').map(|(prefix, _)| prefix);
+                let prefix = prefix.filter(|prefix| is_slug(prefix));
+                if let Some(meant) = prefix.and_then(|prefix| nearest(prefix, Target::PREFIXES)) {
+                    self.warn(
+                        &key(),
+                        format!("this is taken as a tool's name; did you mean `{meant}:`?"),
+                    );
+                }
                 Ok(())
             }
             _ => Ok(()),

@@ -273,6 +273,14 @@ fn a_server_that_would_expose_a_secret_or_misread_a_rule_is_refused() {
             "start or end with a space",
         ),
         (
+            "command = 'x'\ndeny = ['resource: file:///a']",
+            "straight after the colon",
+        ),
+        (
+            "command = 'x'\ndeny = ['prompt:']",
+            "straight after the colon",
+        ),
+        (
             "url = 'https://a.example/?k=${secret:github}'",
             "put it in `headers`",
         ),
@@ -393,6 +401,14 @@ fn what_is_legal_but_probably_not_meant_gets_a_warning() {
         (
             "servers.s = { command = 'x', deny = ['a,b'] }",
             "list each apart",
+        ),
+        (
+            "servers.s = { command = 'x', deny = ['resources:file:///a'] }",
+            "did you mean `resource:`?",
+        ),
+        (
+            "servers.s = { command = 'x', deny = ['Risk:destructive'] }",
+            "did you mean `risk:`?",
         ),
         ("servers.s.command = 'x'", "1:9: servers.s: it has no rules"),
         ("groups.g.tools = ['a, b']", "list each apart"),
