@@ -5,7 +5,7 @@ use std::borrow::Cow;
 /// Shows control, direction and invisible characters as escapes, so that others' text cannot
 /// redraw a terminal or pass for something else on it.
 pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
-    if !text.contains(|c| is_unsafe(c) || is_joiner(c)) {
+    if !text.contains(is_invisible) {
         return Cow::Borrowed(text);
     }
     let mut shown = String::with_capacity(text.len() + 16);
@@ -16,9 +16,33 @@ pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
         } else {
             shown.push(c);
         }
-        joinable = !c.is_ascii() && !is_unsafe(c) && !is_joiner(c);
+        joinable = !c.is_ascii() && !is_invisible(c);
     }
     Cow::Owned(shown)
+}
+
+/// Like [`harmless`], with JSON's own escapes, so that valid JSON keeps its meaning.
+pub(crate) fn harmless_json(json: &str) -> String {
+    let mut shown = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c {
+            // Unescaped, these three can only be space between values.
+            '\r' => {}
+            '\n' | '\t' => shown.push(c),
+            _ if is_invisible(c) => {
+                for unit in c.encode_utf16(&mut [0; 2]) {
+                    shown += &format!("\\u{unit:04x}");
+                }
+            }
+            _ => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// Whether it can act on a display, or be there, without showing.
+pub(crate) fn is_invisible(c: char) -> bool {
+    is_unsafe(c) || is_joiner(c)
 }
 
 /// Emoji and some scripts need one of these after a letter. A run of them can spell a message.

@@ -130,7 +130,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             if !args.json {
                 sheet.add(&record, &args.filter)?;
             } else if args.filter.passes(&record) {
-                output::print(line)?;
+                output::json_line(&String::from_utf8_lossy(line))?;
             }
         }
         if !live {

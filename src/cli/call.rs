@@ -56,7 +56,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     };
     let called = block_on(call(&args.server, &args.tool, &arguments))?;
     let printed = match args.json {
-        true => output::print(format!("{}\n", called.raw)),
+        true => output::json_line(called.raw.get()),
         false if io::IsTerminal::is_terminal(&io::stdout()) => output::say(&called.text),
         false if called.text.ends_with('\n') => output::print(&called.text),
         false => output::print(called.text + "\n"),

@@ -165,12 +165,11 @@ fn transcript(
     for message in messages {
         let message = message?;
         if channel.is_none_or(|channel| channel == message.channel_id) {
-            let line = || message.to_line().map_err(Failure::failed);
-            output::print(if as_json {
-                line()?
+            if as_json {
+                output::json_line(&message.to_line().map_err(Failure::failed)?)?;
             } else {
-                for_people(&message)
-            })?;
+                output::print(for_people(&message))?;
+            }
         }
     }
     if damaged_lines > 0 {

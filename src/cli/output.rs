@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use serde::Serialize;
 
 use super::Failure;
-use crate::text::harmless;
+use crate::text::{harmless, harmless_json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Style {
@@ -72,7 +72,17 @@ pub(super) fn json(value: &impl Serialize) -> Result<(), Failure> {
     } else {
         serde_json::to_string(value)
     };
-    print(text.map_err(Failure::failed)? + "\n")
+    json_line(&text.map_err(Failure::failed)?)
+}
+
+/// Writes JSON text and a line end. JSON leaves most of what could mislead a terminal unescaped.
+pub(super) fn json_line(json: &str) -> Result<(), Failure> {
+    let json = json.trim_ascii_end();
+    if io::stdout().is_terminal() {
+        print(harmless_json(json) + "\n")
+    } else {
+        print(format!("{json}\n"))
+    }
 }
 
 pub(super) fn error(text: &str) {

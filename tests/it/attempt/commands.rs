@@ -2,6 +2,8 @@
 
 use std::process::{Command, Stdio};
 
+use serde_json::json;
+
 use super::console::Console;
 use super::{example, one_server};
 use crate::support::{BINARY, Ran, Scratch, assert_contains};
@@ -161,6 +163,37 @@ fn colour_is_for_a_terminal_that_wants_it() {
         scratch.command(&["check"]).env("NO_COLOR", "1")
     ));
     assert!(!scratch.run(&["check"]).stdout.contains('\x1b'));
+}
+
+#[test]
+fn json_on_a_terminal_keeps_its_meaning_and_cannot_redraw_it() {
+    let (text, escaped) = (
+        "<\u{9b}2J\u{202e}\u{e0041}>",
+        r"<\u009b2J\u202e\udb40\udc41>",
+    );
+    let id = "00000000-0000-0000-0000-000000000001";
+    let top = format!(
+        "egress_allow_list = ['{text}']\n[messages]\nwork_record_id = '{id}'\n\
+         contract_id = '{id}'\nagent_id = '{id}'\nchannels = ['{id}']"
+    );
+    let scratch = one_server(&top, "default = 'allow'");
+    let call = ["run", "--", BINARY, "call", "--json"];
+    let note = json!({"channel_id": id, "body": text}).to_string();
+    scratch
+        .run(&[&call[..], &["valet-messages", "send_message", &note]].concat())
+        .expect_code(0);
+    let echo = json!({"text": text}).to_string();
+    for args in [
+        &["plan", "--json"][..],
+        &["audit", "--json"],
+        &["messages", "--json", "transcript", id, id],
+        &[&call[..], &["s", "echo", &echo]].concat(),
+    ] {
+        assert_contains(&scratch.run(args).expect_code(0).stdout, text);
+        let mut console = Console::on_terminal(&scratch.command(args));
+        console.wait_for("\"<");
+        assert_eq!(console.wait_for(">"), escaped[1..], "{args:?}");
+    }
 }
 
 #[test]
