@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use toml::Value;
+
 use super::convert::{Converter, Found};
 use super::find::{ClientFile, Entry};
 use super::secrets::{Secrets, unique};
 use crate::config::{Config, is_slug};
-use crate::text::harmless;
+use crate::text::{harmless, is_invisible};
 
 const HEAD: &str = "\
 # Which MCP servers an agent gets, and what it may call.
@@ -137,15 +139,10 @@ impl Server {
         text += &format!("[servers.{}]\n", self.slug);
         for (key, value) in &self.found.keys {
             match value.as_table().filter(|table| table.len() > 1) {
-                Some(table) => text.extend(table.iter().map(|(name, value)| {
-                    let name = if is_slug(name) {
-                        name.clone()
-                    } else {
-                        quoted(name)
-                    };
-                    format!("{key}.{name} = {value}\n")
-                })),
-                None => text += &format!("{key} = {value}\n"),
+                Some(table) => {
+                    text.extend(table.iter().map(|entry| format!("{key}.{}\n", pair(entry))))
+                }
+                None => text += &(pair((key, value)) + "\n"),
             }
         }
         text
@@ -180,8 +177,34 @@ fn fault(secrets: &Secrets, server: &Server) -> Option<String> {
     )
 }
 
+/// One line, whatever the value holds. The file is read by a person before it is trusted, and
+/// `toml` would write line breaks and direction marks as they are.
+fn pair((name, value): (&String, &Value)) -> String {
+    let name = if is_slug(name) {
+        name.clone()
+    } else {
+        quoted(name)
+    };
+    format!("{name} = {}", inline(value))
+}
+
+fn inline(value: &Value) -> String {
+    let list = |items: Vec<String>| items.join(", ");
+    match value {
+        Value::String(text) => quoted(text),
+        Value::Array(items) => format!("[{}]", list(items.iter().map(inline).collect())),
+        Value::Table(table) => format!("{{ {} }}", list(table.iter().map(pair).collect())),
+        other => other.to_string(),
+    }
+}
+
 fn quoted(text: &str) -> String {
-    toml::Value::from(text).to_string()
+    let escape = |c: char| match c {
+        '"' | '\\' | '\n' | '\t' => c.escape_default().to_string(),
+        _ if is_invisible(c) => format!("\\U{:08X}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
 /// A line break in a name must not end the comment.
