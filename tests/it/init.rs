@@ -314,6 +314,42 @@ fn several_files_merge_without_mixing_up_servers_or_secrets() {
     assert_contains(&ran.stderr, "foreign: TOKEN");
 }
 
+/// The file that `init` prints for these servers, with these variables set.
+fn printed(servers: Value, variables: &[(&str, &str)]) -> Value {
+    let scratch = Scratch::new();
+    scratch.write(".mcp.json", json!({"mcpServers": servers}).to_string());
+    let mut command = scratch.command(&["init", "-c", "-"]);
+    let ran = Ran::of(command.envs(variables.iter().copied()), "").expect_code(0);
+    assert!(!ran.stdout.contains("LEAK"), "{}", ran.stdout);
+    toml::from_str(&ran.stdout).unwrap()
+}
+
+#[test]
+fn no_server_is_given_the_variable_of_another_secret() {
+    let cases = [
+        ("a", "TOKEN", "LEAK-1", "TOKEN_2"),
+        ("b", "TOKEN", "${TOKEN}", "TOKEN"),
+        ("c", "API_KEY", "<your key>", "API_KEY"),
+        ("d", "API_KEY", "<your key>", "D_API_KEY"),
+        ("e", "API_KEY", "${input:api-key}", "E_API_KEY"),
+        ("f", "API_KEY", "${input:api-key}", "E_API_KEY"),
+        ("g", "OPENAI_API_KEY", "<your key>", "G_OPENAI_API_KEY"),
+        ("h", "OTHER_TOKEN", "LEAK-2", "H_OTHER_TOKEN"),
+        ("i", "SAME_TOKEN", "LEAK-3", "SAME_TOKEN"),
+    ];
+    let servers =
+        cases.map(|(slug, name, value, _)| (slug, json!({"command": "x", "env": {name: value}})));
+    let set = [("OTHER_TOKEN", "LEAK-other"), ("SAME_TOKEN", "LEAK-3")];
+    let file = printed(Value::from_iter(servers), &set);
+    for (slug, name, _, variable) in cases {
+        let reference = file["servers"][slug]["env"][name].as_str().unwrap();
+        let secret = reference
+            .trim_start_matches("${secret:")
+            .trim_end_matches('}');
+        assert_eq!(file["secrets"][secret]["env"], variable, "{slug}");
+    }
+}
+
 #[test]
 fn a_hostile_config_runs_nothing_and_adds_no_keys() {
     let scratch = Scratch::new();

@@ -6,7 +6,7 @@ use toml::Value;
 
 use super::convert::{Converter, Found};
 use super::find::{ClientFile, Entry};
-use super::secrets::{Secrets, unique};
+use super::secrets::{Secrets, Source, unique};
 use crate::config::{Config, is_slug};
 use crate::text::{harmless, is_invisible};
 
@@ -155,12 +155,11 @@ fn secrets_text(secrets: &Secrets) -> String {
     }
     let mut text = "\n# A source can also be { file = \"PATH\" } or { command = [\"gh\", \"auth\", \"token\"] }.\n[secrets]\n".to_owned();
     for wanted in &secrets.0 {
-        text += &format!(
-            "{} = {{ {} = {} }}\n",
-            wanted.name,
-            wanted.source.0,
-            quoted(&wanted.source.1)
-        );
+        let (key, value) = match &wanted.source {
+            Source::Variable(variable) | Source::Picked { variable, .. } => ("env", variable),
+            Source::File(path) => ("file", path),
+        };
+        text += &format!("{} = {{ {key} = {} }}\n", wanted.name, quoted(value));
     }
     text
 }

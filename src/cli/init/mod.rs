@@ -158,14 +158,16 @@ fn summary(draft: &Draft, target: &Path) -> String {
             .iter()
             .map(|server| format!("  {:width$}  from {}", server.slug, harmless(&server.from))),
     );
-    let sources = draft.secrets.0.iter().map(|wanted| &wanted.source);
-    let is_unset = |name: &str| std::env::var_os(name).is_none_or(|value| value.is_empty());
-    let unset: Vec<_> = sources
-        .filter(|(kind, name)| *kind == "env" && is_unset(name))
-        .collect();
+    let variables = draft
+        .secrets
+        .0
+        .iter()
+        .filter_map(|wanted| wanted.source.variable());
+    let is_unset = |name: &&str| std::env::var_os(name).is_none_or(|value| value.is_empty());
+    let unset: Vec<_> = variables.filter(is_unset).collect();
     if !unset.is_empty() {
         lines.push("\nSet these secrets, or give them another source under [secrets]:".into());
-        lines.extend(unset.iter().map(|(_, name)| format!("  export {name}=...")));
+        lines.extend(unset.iter().map(|name| format!("  export {name}=...")));
     }
     let flag = if target == Path::new("valet.toml") {
         String::new()

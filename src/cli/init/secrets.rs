@@ -13,67 +13,94 @@ const LOGINS: [&str; 4] = [
 #[derive(Clone)]
 pub(super) struct Wanted {
     pub name: String,
-    /// `env` or `file`, and its value.
-    pub source: (&'static str, String),
-    /// The literal that it stands for, kept only to tell whether two servers share one.
-    literal: Option<Secret>,
+    pub source: Source,
 }
 
+#[derive(Clone)]
+pub(super) enum Source {
+    /// A variable that a client's config names.
+    Variable(String),
+    /// A variable that we picked, for the user to put a value in.
+    Picked {
+        variable: String,
+        /// Kept only to tell whether two places stand for one value.
+        identity: Secret,
+    },
+    File(String),
+}
+
+impl Source {
+    pub(super) fn variable(&self) -> Option<&str> {
+        match self {
+            Self::Variable(variable) | Self::Picked { variable, .. } => Some(variable),
+            Self::File(_) => None,
+        }
+    }
+}
+
+/// Each method that adds one returns the reference to write. No variable stands for two values:
+/// that would send one service's key to another.
 #[derive(Clone, Default)]
 pub(super) struct Secrets(pub Vec<Wanted>);
 
 impl Secrets {
-    /// Each of these returns the reference to write.
-    pub(super) fn variable(&mut self, variable: &str) -> String {
-        self.add(variable, ("env", variable.to_owned()), None)
+    pub(super) fn variable(&mut self, name: &str) -> String {
+        let spare = unique(name, '_', |name| self.is_taken(name, None));
+        for wanted in &mut self.0 {
+            match &mut wanted.source {
+                Source::Variable(variable) if variable == name => return reference(&wanted.name),
+                Source::Picked { variable, .. } if variable == name => variable.clone_from(&spare),
+                _ => {}
+            }
+        }
+        self.add(name, Source::Variable(name.to_owned()))
     }
 
     pub(super) fn file(&mut self, hint: &str, path: String) -> String {
-        self.add(hint, ("file", path), None)
+        self.find(|source| matches!(source, Source::File(known) if *known == path))
+            .unwrap_or_else(|| self.add(hint, Source::File(path)))
     }
 
-    /// Picks a variable for the user to move the value to: `hint`, unless it means something else.
-    pub(super) fn literal(&mut self, slug: &str, hint: &str, value: &str) -> String {
-        let same = |wanted: &&Wanted| {
-            wanted
-                .literal
-                .as_ref()
-                .is_some_and(|known| known.matches(value.as_bytes()))
-        };
-        if let Some(wanted) = self.0.iter().find(same) {
-            return reference(&wanted.name);
+    /// Picks a variable: `hint`, unless it means something else. `identity` is the value, or where
+    /// that is not known, a text that only the places which share it have.
+    pub(super) fn pick(&mut self, slug: &str, hint: &str, identity: &str) -> String {
+        let same = |source: &Source| matches!(source, Source::Picked { identity: known, .. } if known.matches(identity.as_bytes()));
+        if let Some(reference) = self.find(same) {
+            return reference;
         }
-        let taken = |name: &str| {
-            LOGINS.contains(&name) || self.0.iter().any(|wanted| wanted.source.1 == name)
-        };
+        let taken = |name: &str| self.is_taken(name, Some(identity));
         let mut variable = variable_name(hint);
         if taken(&variable) {
             variable = unique(&variable_name(&format!("{slug}_{hint}")), '_', taken);
         }
-        self.add(
-            &variable,
-            ("env", variable.clone()),
-            Some(Secret::new(value.to_owned())),
-        )
+        let source = Source::Picked {
+            variable: variable.clone(),
+            identity: Secret::new(identity.to_owned()),
+        };
+        self.add(&variable, source)
     }
 
-    fn add(
-        &mut self,
-        hint: &str,
-        source: (&'static str, String),
-        literal: Option<Secret>,
-    ) -> String {
-        if let Some(wanted) = self.0.iter().find(|wanted| wanted.source == source) {
-            return reference(&wanted.name);
-        }
+    /// Whether the variable is in use, or is set now to anything but `value`.
+    fn is_taken(&self, variable: &str, value: Option<&str>) -> bool {
+        let now = std::env::var_os(variable).filter(|now| !now.is_empty());
+        LOGINS.contains(&variable)
+            || now.is_some_and(|now| value.is_none_or(|value| now != value))
+            || self
+                .0
+                .iter()
+                .any(|wanted| wanted.source.variable() == Some(variable))
+    }
+
+    fn find(&self, is_it: impl Fn(&Source) -> bool) -> Option<String> {
+        let found = self.0.iter().find(|wanted| is_it(&wanted.source));
+        found.map(|wanted| reference(&wanted.name))
+    }
+
+    fn add(&mut self, hint: &str, source: Source) -> String {
         let taken = |name: &str| self.0.iter().any(|wanted| wanted.name == name);
         let name = unique(&variable_name(hint).to_ascii_lowercase(), '_', taken);
         let reference = reference(&name);
-        self.0.push(Wanted {
-            name,
-            source,
-            literal,
-        });
+        self.0.push(Wanted { name, source });
         reference
     }
 }
@@ -83,7 +110,7 @@ fn reference(name: &str) -> String {
 }
 
 /// A name that a shell can export.
-pub(super) fn variable_name(hint: &str) -> String {
+fn variable_name(hint: &str) -> String {
     let words = hint
         .split(|c: char| !c.is_ascii_alphanumeric())
         .filter(|word| !word.is_empty());

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::convert::Converter;
 use super::reference::{Piece, pieces};
-use super::secrets::{Secrets, variable_name};
+use super::secrets::Secrets;
 use super::sensitive::{
     holds_secret, is_placeholder, is_secret_name, is_secret_value, is_setting_name,
 };
@@ -65,7 +65,10 @@ impl Converter<'_> {
             }
             template += &match piece {
                 Piece::Text(text) => text,
-                Piece::Input(id) => self.secrets.variable(&variable_name(&id)),
+                Piece::Input(id) => {
+                    let identity = format!("{}: input {id}", self.file.name);
+                    self.secrets.pick(self.slug, &id, &identity)
+                }
                 Piece::File(path) => {
                     let path = self.path(&self.file.workspace, &path);
                     self.secrets.file(place.variable, path)
@@ -83,10 +86,14 @@ impl Converter<'_> {
 
     fn literal(&mut self, text: &str, place: Place<'_>) -> String {
         if is_placeholder(text) {
-            return self.secrets.variable(&variable_name(place.variable));
+            let identity = format!(
+                "{}: {}: {} {text}",
+                self.file.name, self.slug, place.variable
+            );
+            return self.secrets.pick(self.slug, place.variable, &identity);
         }
         self.found.literals.push(place.label.to_owned());
-        self.secrets.literal(self.slug, place.variable, text)
+        self.secrets.pick(self.slug, place.variable, text)
     }
 
     /// What a variable stands for, if that is an ordinary setting: its default or its value now.
