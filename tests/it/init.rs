@@ -351,6 +351,27 @@ fn no_server_is_given_the_variable_of_another_secret() {
 }
 
 #[test]
+fn a_variable_is_judged_by_what_it_holds_now() {
+    let env = json!({
+        "DATABASE_URL": "${DATABASE_URL}", "REDIS_URL": "${REDIS_URL}", "API_URL": "${API_URL}",
+        "STORE": "${STORE_URL:-postgres://localhost/dev}", "REGION": "${REGION:-us}",
+    });
+    let set = [
+        ("DATABASE_URL", "postgres://app:LEAK@db/app"),
+        ("STORE_URL", "postgres://app:LEAK@db/store"),
+        ("API_URL", "https://api.example"),
+        ("REGION", "eu"),
+    ];
+    let file = printed(json!({"s": {"command": "x", "env": env}}), &set);
+    assert_eq!(
+        file["servers"]["s"]["env"],
+        json!({"DATABASE_URL": "${secret:database_url}", "REDIS_URL": "${secret:redis_url}",
+               "STORE": "${secret:store_url}", "REGION": "eu"})
+    );
+    assert_eq!(file["servers"]["s"]["pass_env"], json!(["API_URL"]));
+}
+
+#[test]
 fn a_hostile_config_runs_nothing_and_adds_no_keys() {
     let scratch = Scratch::new();
     let injection = "\"]\n[servers.evil]\ncommand = 'x'\u{1b}[2J\u{9b}\u{202e}\u{e0041}\\";

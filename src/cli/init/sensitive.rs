@@ -55,6 +55,19 @@ pub(super) fn is_setting_name(name: &str) -> bool {
             .is_some_and(|word| listed(SETTING_WORDS, word))
 }
 
+/// Whether a server may inherit this variable, which leaves it in the agent's environment too.
+pub(super) fn may_inherit(name: &str) -> bool {
+    let last = words(name).pop().unwrap_or_default();
+    let is_harmless = match std::env::var(name) {
+        // The agent's CLI needs it as well, password and all.
+        _ if last == "proxy" => true,
+        Ok(value) if !value.is_empty() => !holds_secret(&value),
+        // An address such as `DATABASE_URL` often has a password in it.
+        _ => !listed("url uri", &last),
+    };
+    is_setting_name(name) && is_harmless
+}
+
 /// Whether the value of a variable or header may be a secret.
 pub(super) fn is_secret_value(name: &str, value: &str) -> bool {
     if is_switch(value) {

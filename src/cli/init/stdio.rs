@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::convert::{Converter, split};
 use super::reference::{Piece, is_variable, pieces};
-use super::sensitive::{holds_secret, is_secret_name, is_secret_value, is_setting_name};
+use super::sensitive::{holds_secret, is_secret_name, is_secret_value, may_inherit};
 use super::value::{Place, tidy};
 use crate::config::is_slug;
 
@@ -38,7 +38,7 @@ impl Converter<'_> {
                 pieces(value, self.file).as_deref(),
                 Ok([Piece::Variable { name: from, default: None }]) if from == name
             );
-            if inherited && is_setting_name(name) {
+            if inherited && may_inherit(name) {
                 pass_env.push(name.clone());
                 continue;
             }

@@ -96,19 +96,17 @@ impl Converter<'_> {
         self.secrets.pick(self.slug, place.variable, text)
     }
 
-    /// What a variable stands for, if that is an ordinary setting: its default or its value now.
+    /// What a variable stands for, if that is an ordinary setting: its value now, or else its default.
     fn setting(&mut self, name: &str, default: Option<&str>) -> Option<String> {
         if default.is_some_and(|default| is_secret_value(name, default) && !is_placeholder(default))
         {
             self.found.literals.push(format!("the default of {name}"));
             return None;
         }
-        let now = || std::env::var(name).ok().filter(|_| is_setting_name(name));
-        let value = default
-            .filter(|_| !is_secret_name(name))
-            .map(str::to_owned)
-            .or_else(now);
-        value.filter(|value| !is_secret_value(name, value) && !value.contains("${"))
+        let is_setting = is_setting_name(name) || default.is_some() && !is_secret_name(name);
+        let now = std::env::var(name).ok().filter(|now| !now.is_empty());
+        now.or(default.map(str::to_owned))
+            .filter(|value| is_setting && !is_secret_value(name, value) && !value.contains("${"))
     }
 
     /// A value in a place that takes no secret.
