@@ -4,7 +4,7 @@ use std::env;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsFd;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use clap::{Args, ValueHint};
 use nix::unistd::dup2_stdin;
@@ -13,11 +13,14 @@ use zeroize::Zeroizing;
 use super::Failure;
 use crate::config::{Config, MAX_ATTEMPT_FILE_BYTES};
 
+pub(super) const USUAL_FILE: &str = "valet.toml";
+const STATE_VARIABLE: &str = "MCP_VALET_STATE_DIR";
+
 #[derive(Args)]
 pub(super) struct ConfigArg {
     /// The attempt file (.toml or .json), or - for one line of JSON on stdin
-    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = "valet.toml", value_hint = ValueHint::FilePath)]
-    pub path: PathBuf,
+    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = USUAL_FILE, value_hint = ValueHint::FilePath)]
+    path: PathBuf,
     /// Narrow the grants to one of the attempt file's profiles
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
@@ -81,7 +84,7 @@ impl ConfigArg {
 #[derive(Args)]
 pub(super) struct StateArg {
     /// Where logs and stores are kept [default: $XDG_STATE_HOME/mcp-valet]
-    #[arg(long, value_name = "DIR", env = "MCP_VALET_STATE_DIR", hide_env_values = true, value_hint = ValueHint::DirPath)]
+    #[arg(long, value_name = "DIR", env = STATE_VARIABLE, hide_env_values = true, value_hint = ValueHint::DirPath)]
     state_dir: Option<std::ffi::OsString>,
 }
 
@@ -103,4 +106,34 @@ fn default_state_dir() -> Option<PathBuf> {
     let home = || env::home_dir().map(|home| home.join(".local/state"));
     let base = xdg.filter(|dir| dir.is_absolute()).or_else(home)?;
     Some(base.join("mcp-valet"))
+}
+
+/// What a command that we suggest needs in order to use this attempt file, if anything.
+pub(super) fn config_flag(path: &Path) -> String {
+    flag("-c", path, Some(USUAL_FILE.into()))
+}
+
+/// The same for the state folder.
+pub(super) fn state_flag(dir: &Path) -> String {
+    let set = env::var_os(STATE_VARIABLE).filter(|dir| !dir.is_empty());
+    flag(
+        "--state-dir",
+        dir,
+        set.map(PathBuf::from).or_else(default_state_dir),
+    )
+}
+
+/// Quoted for a shell, since people paste it into one.
+fn flag(name: &str, path: &Path, usual: Option<PathBuf>) -> String {
+    let text = path.to_string_lossy();
+    if usual.is_some_and(|usual| path::absolute(usual).ok() == path::absolute(path).ok()) {
+        String::new()
+    } else if text
+        .chars()
+        .all(|c| c.is_alphanumeric() || "/._-".contains(c))
+    {
+        format!(" {name} {text}")
+    } else {
+        format!(" {name} '{}'", text.replace('\'', r"'\''"))
+    }
 }

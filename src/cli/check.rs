@@ -1,14 +1,13 @@
 //! `check`: the doctor.
 
-use super::Failure;
 use super::args::{ConfigArg, StateArg};
 use super::notices::Notices;
 use super::output::{self, Style};
-use super::run::{HOW_TO_ACCEPT, tampered};
 use super::runtime::{Signals, block_on, status_of};
 use super::table::Table;
+use super::{Failure, changes};
+use crate::attempt::Options;
 use crate::attempt::inspect::{Inspection, Report, ServerReport, Status};
-use crate::attempt::{Options, tamper};
 use crate::process::Keeper;
 use crate::text::harmless;
 
@@ -46,12 +45,10 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         ));
     }
     if args.accept {
-        tamper::accept(&config, &state_dir)
-            .map_err(|error| Failure::failed(format!("cannot record the acceptance: {error}")))?;
+        changes::accept(&config, &state_dir)?;
     }
     // Starting the servers of a file that an agent wrote would hand it the secrets.
-    tamper::ensure_readable(&state_dir).map_err(Failure::failed)?;
-    let changed = tamper::changed(&config, &state_dir);
+    let changed = changes::find(&config, &state_dir)?;
     let report = if changed.is_empty() {
         block_on(async {
             let (mut signals, notices) = (Signals::catch()?, Notices::default());
@@ -70,8 +67,9 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         })?
     } else {
         let problem = format!(
-            "{}. Nothing was started.\n{HOW_TO_ACCEPT}",
-            tampered(&changed)
+            "{}. Nothing was started.\n{}",
+            changes::describe(&changed),
+            changes::how_to_accept(&config, &state_dir)
         );
         Report {
             problems: vec![problem],

@@ -6,6 +6,7 @@ mod approve;
 mod args;
 mod audit;
 mod call;
+mod changes;
 mod check;
 mod demo;
 mod failure;

@@ -3,18 +3,18 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
-use super::Failure;
 use super::args::{ConfigArg, StateArg};
 use super::notices::Notices;
 use super::runtime::{Signals, block_on, status_of};
 use super::terminal::Terminal;
+use super::{Failure, changes};
 use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Stage, tamper};
 use crate::clients::Client;
 use crate::config::Config;
@@ -91,7 +91,8 @@ pub(super) async fn around(
     // Only now, since a server may still have been writing on the agent's behalf.
     let changed = run.watch.map(tamper::Watch::end).unwrap_or_default();
     if !changed.is_empty() {
-        run.notices.log()(&format!("{}.\n{HOW_TO_ACCEPT}", tampered(&changed)));
+        let how = changes::how_to_accept(&config, state_dir);
+        run.notices.log()(&format!("{}.\n{how}", changes::describe(&changed)));
     }
     run.notices.flush();
     status
@@ -106,41 +107,26 @@ struct Run<'a> {
     watch: Option<tamper::Watch>,
 }
 
-/// Says which files an agent may have edited.
-pub(super) fn tampered(paths: &[PathBuf]) -> String {
-    let names: Vec<_> = paths
-        .iter()
-        .map(|path| path.display().to_string())
-        .collect();
-    format!(
-        "{} changed while an agent was running, so the agent may have changed it",
-        names.join(" and ")
-    )
-}
-
-pub(super) const HOW_TO_ACCEPT: &str = "Review the change, then run `mcp-valet check --accept`.";
-
 impl Run<'_> {
     /// `Some` if a signal came first.
     async fn accept_changes(&mut self) -> Result<Option<Signal>, Failure> {
-        tamper::ensure_readable(self.state_dir).map_err(Failure::failed)?;
-        let changed = tamper::changed(self.config, self.state_dir);
+        let changed = changes::find(self.config, self.state_dir)?;
         if changed.is_empty() {
             return Ok(None);
         }
-        let what = tampered(&changed);
+        let what = changes::describe(&changed);
+        let how = changes::how_to_accept(self.config, self.state_dir);
         let Some(terminal) = &self.terminal else {
-            return Err(Failure::failed(format!("{what}.\n{HOW_TO_ACCEPT}")));
+            return Err(Failure::failed(format!("{what}.\n{how}")));
         };
         let question = format!("{what}.\nHave you reviewed the change, and do you accept it?");
         tokio::select! {
             signal = self.signals.next() => return Ok(Some(signal)),
             accepted = terminal.confirm(&question) => if !accepted {
-                return Err(Failure::failed(format!("the change was not accepted.\n{HOW_TO_ACCEPT}")));
+                return Err(Failure::failed(format!("the change was not accepted.\n{how}")));
             }
         }
-        tamper::accept(self.config, self.state_dir)
-            .map_err(|error| Failure::failed(format!("cannot record that: {error}")))?;
+        changes::accept(self.config, self.state_dir)?;
         Ok(None)
     }
 

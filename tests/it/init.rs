@@ -404,6 +404,8 @@ fn nothing_is_overwritten() {
         &scratch.run(&["init"]).expect_code(1).stderr,
         "already exists",
     );
+    let elsewhere = scratch.run(&["init", "-c", "my own.toml"]).expect_code(0);
+    assert_contains(&elsewhere.stdout, "mcp-valet check -c 'my own.toml'");
     std::os::unix::fs::symlink("target", scratch.path("link.toml")).unwrap();
     scratch.run(&["init", "-c", "link.toml"]).expect_code(1);
     assert!(!scratch.path("target").exists());

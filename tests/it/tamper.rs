@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::process::Command;
 
 use crate::support::scratch::{Reaped, spawn_piped};
-use crate::support::{Ran, Scratch, assert_contains};
+use crate::support::{BINARY, Ran, Scratch, assert_contains};
 
 const EDIT: &str = "echo '# edited' >> valet.toml";
 
@@ -62,6 +63,40 @@ fn an_edit_stops_every_later_run_until_it_is_accepted() {
             .count(),
         0
     );
+}
+
+#[test]
+fn the_command_that_it_suggests_accepts_that_file_when_pasted_into_a_shell() {
+    let scratch = scratch();
+    let name = "it's $mine.toml";
+    scratch.write(name, "");
+    let run = |script| {
+        scratch.run(&[
+            "run",
+            "-c",
+            name,
+            "--state-dir",
+            "../my state",
+            "--",
+            "sh",
+            "-c",
+            script,
+            name,
+        ])
+    };
+    run("echo >> \"$0\"").expect_code(0);
+    let refusal = run("true").expect_code(125).stderr;
+    let suggested = refusal
+        .split('`')
+        .nth(1)
+        .unwrap()
+        .replacen("mcp-valet", "\"$0\"", 1);
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", &suggested, BINARY])
+        .current_dir(scratch.work());
+    Ran::of(shell.env("MCP_VALET_STATE_DIR", scratch.state_dir()), "").expect_code(0);
+    run("true").expect_code(0);
 }
 
 #[test]

@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
 
+use super::args::{USUAL_FILE, config_flag};
 use super::{Failure, output};
 use crate::text::harmless;
 use draft::Draft;
@@ -33,7 +34,7 @@ pub(super) struct Args {
     #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
     files: Vec<PathBuf>,
     /// The attempt file to write, or - for stdout
-    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = "valet.toml", value_hint = ValueHint::FilePath)]
+    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = USUAL_FILE, value_hint = ValueHint::FilePath)]
     config: PathBuf,
 }
 
@@ -169,11 +170,7 @@ fn summary(draft: &Draft, target: &Path) -> String {
         lines.push("\nSet these secrets, or give them another source under [secrets]:".into());
         lines.extend(unset.iter().map(|name| format!("  export {name}=...")));
     }
-    let flag = if target == Path::new("valet.toml") {
-        String::new()
-    } else {
-        format!(" -c {}", target.display())
-    };
+    let flag = config_flag(target);
     lines.push(format!(
         "\nRead the file, then start its servers and see their tools: mcp-valet check{flag}"
     ));
