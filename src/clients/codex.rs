@@ -149,15 +149,10 @@ fn overrides(setup: &Setup, user: Args, ignores_user_config: bool) -> Result<Dra
     }
 
     draft.warn_of(user, UNLOCKING);
-    let overridden = user.values(&OVERRIDE);
-    if overridden.iter().any(|text| {
-        text.to_string_lossy()
-            .trim_start()
-            .starts_with("mcp_servers")
-    }) {
+    for key in user.values(&OVERRIDE).into_iter().filter_map(unlocked_by) {
         draft
             .warnings
-            .push(format!("with -c mcp_servers, {ADDS_SERVERS}"));
+            .push(format!("with -c {key}, {ADDS_SERVERS}"));
     }
     for feature in user
         .values(&["--enable"])
@@ -169,7 +164,21 @@ fn overrides(setup: &Setup, user: Args, ignores_user_config: bool) -> Result<Dra
             feature.display()
         ));
     }
+    draft.warnings.dedup();
     Ok(draft)
+}
+
+/// The key of an override that may undo one of ours and so bring servers back.
+fn unlocked_by(text: &OsStr) -> Option<&str> {
+    let (key, value) = text.to_str()?.split_once('=')?;
+    let key = key.trim();
+    match key.split_once('.').unwrap_or((key, "")) {
+        ("mcp_servers", _) => Some("mcp_servers"),
+        ("features", name) if name.is_empty() || FEATURES_OFF.contains(&name) => {
+            (value.trim() != "false").then_some(key)
+        }
+        _ => None,
+    }
 }
 
 fn server(setup: &Setup, offer: &Offer) -> Value {

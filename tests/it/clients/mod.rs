@@ -201,6 +201,11 @@ fn an_argument_that_undoes_the_lock_stays_and_earns_a_warning() {
             "--enable plugins, the agent may get servers",
         ),
         (
+            "codex",
+            "--config=features.plugins=true",
+            "-c features.plugins, the agent may get servers",
+        ),
+        (
             "gemini",
             "--allowed-mcp-server-names=x",
             "names, the agent may get servers",
