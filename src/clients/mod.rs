@@ -1,7 +1,7 @@
 //! Starts each agent CLI with exactly the granted servers, and words the prompt.
 //!
 //! A CLI's module turns a [`Setup`] and the user's arguments into a [`Draft`]. It may read the
-//! user's files but writes nothing: the files that a draft asks for go into a [`Scratch`] folder.
+//! user's files but changes none: the files that a draft asks for go into a [`Scratch`] folder.
 
 mod args;
 mod claude;
@@ -20,7 +20,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use self::args::Args;
-pub(crate) use self::names::dropped_names;
+pub(crate) use self::names::{dropped_names, suits_every_client};
 pub(crate) use self::prompt::prompt;
 use self::scratch::Contents;
 pub(crate) use self::scratch::Scratch;
@@ -92,7 +92,7 @@ struct Draft {
 }
 
 impl Client {
-    pub(crate) const ALL: [Self; 4] = [Self::Claude, Self::Codex, Self::Gemini, Self::Opencode];
+    const ALL: [Self; 4] = [Self::Claude, Self::Codex, Self::Gemini, Self::Opencode];
 
     pub(crate) fn recognise(program: &OsStr) -> Option<Self> {
         let file = Path::new(program).file_name()?.to_str()?;

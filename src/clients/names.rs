@@ -30,6 +30,10 @@ pub(super) fn assign<'a>(
     offers.iter().map(name).collect()
 }
 
+pub(crate) fn suits_every_client(slug: &str) -> bool {
+    Client::ALL.into_iter().all(|client| accepts(client, slug))
+}
+
 fn accepts(client: Client, slug: &str) -> bool {
     match client {
         // `__` ends the server's name in `mcp__<server>__<tool>`.

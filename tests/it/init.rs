@@ -372,6 +372,13 @@ fn a_variable_is_judged_by_what_it_holds_now() {
 }
 
 #[test]
+fn a_name_that_a_cli_would_drop_is_changed() {
+    let servers = ["claude-in-chrome", "mcp", "db_"].map(|name| (name, json!({"command": "x"})));
+    let file = printed(Value::from_iter(servers), &[]);
+    assert_eq!(slugs(&file), ["claude-in-chrome-mcp", "mcp-mcp", "db_-mcp"]);
+}
+
+#[test]
 fn a_hostile_config_runs_nothing_and_adds_no_keys() {
     let scratch = Scratch::new();
     let injection = "\"]\n[servers.evil]\ncommand = 'x'\u{1b}[2J\u{9b}\u{202e}\u{e0041}\\";

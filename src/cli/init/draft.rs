@@ -7,6 +7,7 @@ use toml::Value;
 use super::convert::{Converter, Found};
 use super::find::{ClientFile, Entry};
 use super::secrets::{Secrets, Source, unique};
+use crate::clients::suits_every_client;
 use crate::config::{Config, is_slug};
 use crate::text::{harmless, is_invisible};
 
@@ -15,9 +16,6 @@ const HEAD: &str = "\
 # Tools that a server marks read-only (\"risk:read\") are allowed; the rest need your yes.
 # Add names or patterns to `allow` and `deny`. `mcp-valet check` lists every tool.
 ";
-
-/// Names that one of the agent CLIs silently drops.
-const DROPPED: [&str; 3] = ["workspace", "computer-use", "codex_apps"];
 
 pub(super) struct Draft {
     base: PathBuf,
@@ -223,7 +221,7 @@ fn slug(name: &str) -> String {
     slug.truncate(56);
     match slug.as_str() {
         "" => "server".into(),
-        name if DROPPED.contains(&name) => format!("{name}-mcp"),
+        name if !suits_every_client(name) => format!("{name}-mcp"),
         _ => slug,
     }
 }
