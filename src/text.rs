@@ -75,6 +75,15 @@ fn is_unsafe(c: char) -> bool {
         )
 }
 
+/// The number of the line that has this byte, counted from 1.
+pub(crate) fn line_at(text: &[u8], offset: usize) -> usize {
+    text.iter()
+        .take(offset)
+        .filter(|&&byte| byte == b'\n')
+        .count()
+        + 1
+}
+
 /// Lower-case hexadecimal.
 pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes

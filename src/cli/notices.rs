@@ -17,7 +17,10 @@ const BACKLOG: usize = 1 << 20;
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 #[derive(Clone, Default)]
-pub(super) struct Notices(Arc<(Mutex<State>, Condvar)>);
+pub(super) struct Notices {
+    state: Arc<Mutex<State>>,
+    writer_done: Arc<Condvar>,
+}
 
 #[derive(Default)]
 struct State {
@@ -40,7 +43,7 @@ impl Notices {
     }
 
     fn push(&self, text: &str, is_progress: bool) {
-        let mut state = self.0.0.lock();
+        let mut state = self.state.lock();
         if state.unwritten.len() > BACKLOG {
             state.lost += 1;
             return;
@@ -63,7 +66,7 @@ impl Notices {
     }
 
     fn write(&self) {
-        let mut state = self.0.0.lock();
+        let mut state = self.state.lock();
         while !state.held && !state.unwritten.is_empty() {
             let mut text = std::mem::take(&mut state.unwritten);
             if let lost @ 1.. = std::mem::take(&mut state.lost) {
@@ -76,23 +79,22 @@ impl Notices {
             MutexGuard::unlocked(&mut state, || output::to_stderr(&text));
         }
         state.writing = false;
-        self.0.1.notify_all();
+        self.writer_done.notify_all();
     }
 
     /// Keeps notices back until the next [`flush`](Self::flush), while someone else owns the screen.
     pub(super) fn hold(&self) {
         self.flush();
-        self.0.0.lock().held = true;
+        self.state.lock().held = true;
     }
 
     /// Takes the progress line away and writes all that waits, unless stderr is stuck.
     pub(super) fn flush(&self) {
-        self.0.0.lock().held = false;
+        self.state.lock().held = false;
         self.push("", false);
-        let mut state = self.0.0.lock();
+        let mut state = self.state.lock();
         self.wake(&mut state);
-        self.0
-            .1
+        self.writer_done
             .wait_while_for(&mut state, |state| state.writing, Duration::from_secs(2));
     }
 

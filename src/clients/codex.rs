@@ -9,6 +9,7 @@ use toml::{Table, Value};
 
 use super::{ADDS_SERVERS, Args, Client, Draft, Offer, RUNS_ELSEWHERE, Reach, Setup};
 use super::{after, names, settings};
+use crate::text::line_at;
 
 pub(super) const HOUSEKEEPING: &[&str] = &[
     "completion",
@@ -280,8 +281,7 @@ impl Layer {
 fn parse(text: &str, path: &Path) -> Result<Table, String> {
     text.parse().map_err(|error: toml::de::Error| {
         // The error's own text quotes the file.
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let line = before.matches('\n').count() + 1;
+        let line = line_at(text.as_bytes(), error.span().map_or(0, |span| span.start));
         format!("{} is not valid TOML (line {line}), so its servers cannot be switched off. Mend or remove it", path.display())
     })
 }

@@ -8,6 +8,7 @@ use toml::de::{DeTable, DeValue};
 use zeroize::Zeroizing;
 
 use super::error::{Key, Problem, Step};
+use crate::text::line_at;
 
 const REPEATED: &str = "this key is given twice; remove or rename one";
 
@@ -43,8 +44,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, String> {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes)?,
         _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-            let before = bytes.iter().take(error.valid_up_to());
-            let line = before.filter(|&&byte| byte == b'\n').count() + 1;
+            let line = line_at(bytes, error.valid_up_to());
             format!("line {line} is not UTF-8; save the file as UTF-8")
         })?,
     };

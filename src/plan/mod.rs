@@ -30,8 +30,7 @@ use crate::config::{Config, Decision, Granularity, Role, Server, Transport};
 pub struct Plan {
     granted: Vec<Granted>,
     withheld: Vec<Withheld>,
-    to_confirm: Vec<ServerDecision>,
-    /// What each of `to_confirm` becomes on a yes.
+    /// The servers that are granted if the owner says yes.
     waiting: Vec<Granted>,
     egress_allow_list: Vec<String>,
 }
@@ -104,7 +103,6 @@ pub fn plan(config: &Config) -> Plan {
     let mut plan = Plan {
         granted: Vec::new(),
         withheld: Vec::new(),
-        to_confirm: Vec::new(),
         waiting: Vec::new(),
         egress_allow_list: config.egress_allow_list.clone(),
     };
@@ -139,10 +137,7 @@ pub fn plan(config: &Config) -> Plan {
             (Decision::Confirm, None) if whole && config.unattended => {
                 plan.settle(candidate, Consent::NobodyToAsk);
             }
-            (Decision::Confirm, None) if whole => {
-                plan.to_confirm.push(candidate.decided.clone());
-                plan.waiting.push(candidate);
-            }
+            (Decision::Confirm, None) if whole => plan.waiting.push(candidate),
             (_, earlier) => {
                 if let Some(consent) = earlier {
                     candidate.policy.set_answer(consent == Consent::Yes);
@@ -206,8 +201,8 @@ impl Plan {
     }
 
     /// The servers that wait for [`Plan::answer`].
-    pub(crate) fn to_confirm(&self) -> &[ServerDecision] {
-        &self.to_confirm
+    pub(crate) fn to_confirm(&self) -> Vec<&ServerDecision> {
+        self.waiting.iter().map(Granted::decided).collect()
     }
 
     /// The record of the decisions, as `plan --json` prints it under `evidence`.
@@ -222,12 +217,8 @@ impl Plan {
 
     /// Settles one of [`Plan::to_confirm`]. Any other slug is left as it is.
     pub(crate) fn answer(&mut self, slug: &str, consent: Consent) {
-        if let Some(index) = self
-            .to_confirm
-            .iter()
-            .position(|asked| asked.server == slug)
-        {
-            self.to_confirm.remove(index);
+        let is_it = |asked: &Granted| asked.server.slug == slug;
+        if let Some(index) = self.waiting.iter().position(is_it) {
             let candidate = self.waiting.remove(index);
             self.settle(candidate, consent);
         }

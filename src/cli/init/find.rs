@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use crate::config::{decode, syntax_hint};
+use crate::text::line_at;
 
 /// Claude Code's file also holds its history, which can be large.
 const MAX_BYTES: u64 = 128 << 20;
@@ -101,12 +102,7 @@ impl ClientFile {
                 .is_some_and(|extension| extension == "json" || extension == "jsonc");
         let root = if is_json { json(&text) } else { toml(&text) };
         let root = root.map_err(|(offset, why)| {
-            let line = text
-                .bytes()
-                .take(offset)
-                .filter(|&byte| byte == b'\n')
-                .count()
-                + 1;
+            let line = line_at(text.as_bytes(), offset);
             format!("{name}:{line}: {why}{}", syntax_hint(&text, offset))
         })?;
 
