@@ -9,6 +9,16 @@ use super::console::Console;
 use super::{TOKEN, is_running, one_server, wait_for_file};
 use crate::support::{BINARY, Ran, Scratch, assert_contains};
 
+const SHOW_SERVERS_THEN_READ: &[&str] = &[
+    "run",
+    "-c",
+    "valet.json",
+    "--",
+    "sh",
+    "-c",
+    "echo hosts $MCP_VALET_SERVERS; read line; echo read $line",
+];
+
 fn signal(console: &Console, signal: Signal) {
     kill(Pid::from_raw(console.child.0.id() as i32), signal).unwrap();
 }
@@ -161,16 +171,7 @@ fn a_slow_start_shows_a_progress_line_and_can_be_interrupted() {
 #[test]
 fn a_whole_server_is_asked_about_on_the_terminal_first() {
     let scratch = two_to_confirm(json!({}));
-    let args = [
-        "run",
-        "-c",
-        "valet.json",
-        "--",
-        "sh",
-        "-c",
-        "echo hosts $MCP_VALET_SERVERS; read line; echo read $line",
-    ];
-    let mut run = Console::on_terminal(&scratch.command(&args));
+    let mut run = Console::on_terminal(&scratch.command(SHOW_SERVERS_THEN_READ));
     for (slug, answer) in [("a: ", "yes\n"), ("b: ", "\n")] {
         assert_contains(&run.wait_for("[y/N] "), slug);
         assert!(!scratch.path("log").exists());
@@ -185,7 +186,7 @@ fn a_whole_server_is_asked_about_on_the_terminal_first() {
     run.send("mine\n");
     run.wait_for("read mine");
 
-    let ran = scratch.run(&args).expect_code(0);
+    let ran = scratch.run(SHOW_SERVERS_THEN_READ).expect_code(0);
     assert_contains(&ran.stdout, "hosts {}");
     assert_contains(&ran.stderr, "add \"mcp:a\" to `consented`");
 }
@@ -193,16 +194,7 @@ fn a_whole_server_is_asked_about_on_the_terminal_first() {
 #[test]
 fn a_question_that_timed_out_takes_none_of_the_agents_input() {
     let scratch = two_to_confirm(json!({"confirm_timeout_seconds": 1}));
-    let args = [
-        "run",
-        "-c",
-        "valet.json",
-        "--",
-        "sh",
-        "-c",
-        "echo hosts $MCP_VALET_SERVERS; read line; echo read $line",
-    ];
-    let mut run = Console::on_terminal(&scratch.command(&args));
+    let mut run = Console::on_terminal(&scratch.command(SHOW_SERVERS_THEN_READ));
     run.wait_for("hosts {}");
     run.send("y\n");
     run.wait_for("read y");
