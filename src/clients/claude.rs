@@ -1,7 +1,9 @@
 //! Claude Code. Flags are enough: `--strict-mcp-config` shuts out every other server.
 
 use std::collections::BTreeSet;
+use std::io;
 
+use nix::unistd::{AccessFlags, access};
 use serde_json::{Map, Value, json};
 
 use super::{ADDS_SERVERS, Args, Client, Draft, Offer, RUNS_ELSEWHERE, Reach, Setup};
@@ -110,7 +112,9 @@ fn own_addition(setup: &Setup, user: Args) -> Result<String, String> {
         return Ok(text.into_owned());
     };
     let path = setup.workspace.join(file);
-    std::fs::metadata(&path)
+    // A settings file that cannot be read counts as empty, but the user asked for this one.
+    access(&path, AccessFlags::R_OK)
+        .map_err(io::Error::from)
         .map_err(|error| format!("{APPEND_FILE} {}: {error}", path.display()))?;
     Ok(after(&text, &settings::read_for_agent(setup, &path)?))
 }

@@ -66,6 +66,20 @@ fn the_users_own_instructions_come_before_the_prompt() {
     );
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn instructions_that_cannot_be_read_stop_the_run() {
+    use crate::support::hosts::{Host, Site};
+    let Some(site) = Site::new(Host::User) else {
+        return;
+    };
+    site.attempt("context.facts = ['A fact.']");
+    let script = "echo Mine. > own.md; chmod 0 own.md; \
+                  $VALET run --client claude -- true --append-system-prompt-file own.md";
+    let ran = Ran::of(&mut site.shell(script), "").expect_code(125);
+    assert_contains(&ran.stderr, "own.md: Permission denied");
+}
+
 #[test]
 fn codex_has_the_servers_of_every_file_switched_off() {
     let scratch = machine(ATTEMPT);
