@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import runpy
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from mcp_valet import Attempt
 from runner import PATIENCE, SECRET, all_end, asynchronous, call, descendants, text, until
 from serving import PEERS
 from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
@@ -163,3 +165,22 @@ async def test_cancelling_ends_the_attempt(fleet):
             await workflow.result()
     assert isinstance(failure.value.cause, CancelledError)
     assert worker.poll() is None
+
+
+@pytest.mark.usefixtures("state")
+@asynchronous
+async def test_an_agent_starts_beside_a_direct_remote_server(repo, tmp_path):
+    scope = {"resource_type": "mcp:docs", "selector": "*"}
+    grant = {"entries": [scope | {"verbs": {"*": "allow"}}]}
+    snapshot = dict.fromkeys(["root_grant", "agent_grant", "persona_allow_list"], grant)
+    snapshot |= {"dispatchable": True, "resources": [scope | {"in_contract_scope": True}]}
+    worker = runpy.run_path(str(repo / "packaging/python/examples/temporal_worker.py"))
+    agent = ["sh", "-c", 'echo "$MCP_VALET_SERVERS" > "$0"', tmp_path / "servers"]
+    with socket.create_server(("127.0.0.1", 0)) as remote:
+        servers = {"docs": {"url": f"http://127.0.0.1:{remote.getsockname()[1]}/mcp"}}
+        config = {"servers": servers, "grant_snapshot": snapshot, "memory": {"attach": ["team"]}}
+        async with Attempt(config) as attempt:
+            ready = await attempt.ready()
+            assert ready["servers"][0]["url"] == servers["docs"]["url"]
+            assert await worker["Runner"](None, config, agent).run_agent(ready) == 0
+    assert list(json.loads((tmp_path / "servers").read_text())) == ["valet-memory"]

@@ -98,7 +98,7 @@ class Runner:
             raise RuntimeError(f"the agent exited with status {status}")
 
     async def run_agent(self, ready: Event) -> int:
-        hosted = [server for server in ready["servers"] if "url" in server]
+        hosted = [server for server in ready["servers"] if "bearer_token_env" in server]
         name = Path(self.agent[0]).name
         cli = ready["clients"].get(name, {})
         if "error" in cli:
