@@ -14,13 +14,15 @@ import pytest
 from runner import example
 
 PROGRAM = """
-import asyncio, importlib.resources, mcp_valet
+import asyncio, importlib.metadata, importlib.resources, mcp_valet
 
 async def main():
     async with mcp_valet.Attempt({"memory": {"attach": ["team"]}}) as attempt:
         print((await attempt.ready())["servers"][0]["slug"])
 
 assert importlib.resources.files(mcp_valet).joinpath("py.typed").is_file()
+description = importlib.metadata.metadata("mcp-valet")["Description"]
+assert "path of an attempt file" in description and "](" not in description
 asyncio.run(main())
 """
 
