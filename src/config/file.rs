@@ -214,7 +214,7 @@ pub(super) struct RunnerLimit {
 pub(super) struct AgentKeys {
     /// The user that the agent runs as.
     pub user: Option<String>,
-    /// `auto` takes the best that the host allows; `require` fails without all of it.
+    /// `auto` takes the best that the host allows; `require` fails unless files can be hidden.
     pub isolation: Option<Isolation>,
     /// More paths that the agent must not read.
     pub hide: Vec<String>,
@@ -228,7 +228,7 @@ pub(super) struct LimitKeys {
     pub request_bytes: Option<u64>,
     /// One message from a server.
     pub reply_bytes: Option<u64>,
-    /// The depth of a request's JSON.
+    /// The depth of a message's JSON, from the agent or from a server.
     pub nesting: Option<u64>,
     /// One request's headers.
     pub header_bytes: Option<u64>,
