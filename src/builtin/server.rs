@@ -8,9 +8,6 @@ use serde_json::{Value, json};
 
 use crate::hosted::Responder;
 
-/// Newest first. Nothing that is used here differs between them.
-const VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
-
 pub(super) trait Tools: Send + Sync {
     const NAME: &str;
 
@@ -72,6 +69,11 @@ pub(super) enum Effect {
     Overwrites,
 }
 
+/// The schema of a string of at most `most` characters.
+pub(super) fn text(most: usize) -> Value {
+    json!({ "type": "string", "maxLength": most })
+}
+
 pub(super) fn definition(
     name: &str,
     effect: Effect,
@@ -127,17 +129,13 @@ impl<T: Tools> Responder for Server<T> {
 impl<T: Tools> Server<T> {
     fn answer(&self, method: &str, mut params: Value) -> Result<Value, RpcError> {
         match method {
-            "initialize" => {
-                let asked = VERSIONS
-                    .iter()
-                    .find(|known| params["protocolVersion"] == **known);
-                Ok(json!({
-                    "protocolVersion": asked.unwrap_or(&VERSIONS[0]),
-                    "capabilities": { "tools": {} },
-                    "serverInfo": { "name": T::NAME, "version": env!("CARGO_PKG_VERSION") },
-                    "instructions": self.0.instructions(),
-                }))
-            }
+            // Only mcp-valet itself asks. It agrees on a version with each client.
+            "initialize" => Ok(json!({
+                "protocolVersion": params["protocolVersion"],
+                "capabilities": { "tools": {} },
+                "serverInfo": { "name": T::NAME, "version": env!("CARGO_PKG_VERSION") },
+                "instructions": self.0.instructions(),
+            })),
             "ping" => Ok(json!({})),
             "tools/list" => Ok(json!({ "tools": self.0.definitions() })),
             "tools/call" => {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::store::Stored;
-use super::server::{Effect, Refusal, Server, Tools, definition, run};
+use super::server::{Effect, Refusal, Server, Tools, definition, run, text};
 use crate::config;
 use crate::hosted::Responder;
 
@@ -85,7 +85,6 @@ impl Tools for Memories {
         if self.0.is_empty() {
             return Vec::new();
         }
-        let text = |most: usize| json!({ "type": "string", "maxLength": most });
         let tool = |name, effect, description, more: &[(&'static str, usize)]| {
             let names: Vec<_> = self.0.keys().collect();
             let mut properties = json!({ "memory": { "type": "string", "enum": names } });

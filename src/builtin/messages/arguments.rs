@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::message::{Kind, Reference, Verdict};
-use crate::builtin::server::{Effect, Refusal, definition};
+use crate::builtin::server::{Effect, Refusal, definition, text};
 
 const BODY_CHARS: usize = 65_536;
 const MOST_REFERENCES: usize = 32;
@@ -108,7 +108,6 @@ pub(super) fn page_size(limit: Option<usize>) -> usize {
 
 pub(super) fn definitions() -> Vec<Value> {
     let id = |about: &str| json!({ "type": "string", "description": format!("A UUID. {about}") });
-    let text = |most: usize| json!({ "type": "string", "maxLength": most });
     let one_of = |names: &[&str]| json!({ "type": "string", "enum": names });
     let channel = id("Without it, all channels that you may read.");
     let limit = json!({ "type": "integer", "minimum": 1, "maximum": LARGEST_PAGE });

@@ -18,7 +18,6 @@ use uuid::Uuid;
 use self::arguments::{List, MarkConsumed, Pending, page_size};
 pub(crate) use self::contract::{Contract, StoreError};
 pub(crate) use self::message::Message;
-use self::store::Page;
 pub(crate) use self::store::Store;
 use super::server::{Refusal, Server, Tools, run};
 use crate::config::{self, GrantSnapshot};
@@ -119,7 +118,7 @@ impl Messages {
             .store
             .lock()
             .list(&channels, call.after, page_size(call.limit))?;
-        let mut result = shown(page.ok_or_else(no_message)?);
+        let mut result = json!(page.ok_or_else(no_message)?);
         result["channels"] =
             json!({ "read": self.allowed("read"), "write": self.allowed("write") });
         Ok(result)
@@ -128,12 +127,9 @@ impl Messages {
     fn pending(&self, call: Pending) -> Result<Value, Refusal> {
         let (channels, own) = (self.channels(call.channel_id, "read")?, &self.own);
         let limit = page_size(call.limit);
-        Ok(shown(self.store.lock().pending(
-            &channels,
-            own.agent_id,
-            &own.roles,
-            limit,
-        )?))
+        let mut store = self.store.lock();
+        let page = store.pending(&channels, own.agent_id, &own.roles, limit)?;
+        Ok(json!(page))
     }
 
     fn mark_consumed(&self, call: MarkConsumed) -> Result<Value, Refusal> {
@@ -147,15 +143,14 @@ impl Messages {
 
     /// The channel that was asked for, or else all that `verb` is allowed on.
     fn channels(&self, asked: Option<Uuid>, verb: &str) -> Result<Vec<Uuid>, Refusal> {
+        let allowed = self.allowed(verb);
         let Some(channel) = asked else {
-            return Ok(self.allowed(verb));
+            return Ok(allowed);
         };
-        let snapshot = self.snapshot.lock().clone();
-        let listed = self.own.channels.contains(&channel);
-        if snapshot.map_or(listed, |snapshot| channel_allows(&snapshot, channel, verb)) {
+        if allowed.contains(&channel) {
             return Ok(vec![channel]);
         }
-        let others = json!(self.allowed(verb));
+        let others = json!(allowed);
         let why = format!("you may not {verb} channel {channel}; you may {verb} {others}");
         Err(Refusal::new("channel_denied", why))
     }
@@ -178,15 +173,6 @@ impl Messages {
         channels.dedup();
         channels
     }
-}
-
-fn shown(
-    Page {
-        messages,
-        remaining,
-    }: Page,
-) -> Value {
-    json!({ "messages": messages, "remaining": remaining })
 }
 
 /// The signal's receiver has strings for all of these, and takes no null.
@@ -215,7 +201,7 @@ fn wake(message: &Message, depth: usize) -> Value {
 fn no_message() -> Refusal {
     Refusal::new(
         "message_not_found",
-        "no channel that you may read, or named, has that message",
+        "that message is in no channel that you may read, or not in the one that you named",
     )
 }
 

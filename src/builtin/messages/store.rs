@@ -2,6 +2,7 @@
 
 use std::fs::File;
 
+use serde::Serialize;
 use uuid::Uuid;
 
 use super::contract::{Access, Contract, StoreError};
@@ -19,9 +20,10 @@ pub(crate) struct Store {
 }
 
 /// The oldest of the messages that were asked for.
+#[derive(Serialize)]
 pub(super) struct Page {
-    pub messages: Vec<Message>,
-    pub remaining: usize,
+    messages: Vec<Message>,
+    remaining: usize,
 }
 
 impl Store {
