@@ -49,7 +49,8 @@ mod secret;
 mod text;
 mod wire;
 
-pub use attempt::{Attempt, Call, Confirm, Endpoint, Error, Event, Options, Ready, Remember};
+pub use attempt::{Attempt, Confirm, Endpoint, Error, Event, Options, Ready, Remember};
+pub use audit::Call;
 #[doc(hidden)]
 pub use cli::main as cli_main;
 pub use config::{Config, ConfigError};

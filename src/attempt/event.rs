@@ -7,6 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Error;
+use crate::audit::Call;
 use crate::health::HealthEntry;
 
 /// Something that happened in an attempt. No event holds a secret.
@@ -106,30 +107,4 @@ pub struct Confirm {
     pub rule: String,
     /// The tool's class: `read`, `write`, `destructive` or `external`.
     pub risk: Option<String>,
-}
-
-/// A call's audit record. It has no arguments and no result.
-#[derive(Debug, Serialize)]
-#[non_exhaustive]
-pub struct Call {
-    /// The server's slug.
-    pub server: String,
-    /// The JSON-RPC method, such as `tools/call`.
-    pub method: String,
-    /// The tool, prompt or resource.
-    pub tool: String,
-    /// `allow`, `confirm` or `deny`.
-    pub decision: &'static str,
-    /// The rule that decided.
-    pub rule: String,
-    /// Who answered, if anyone was asked.
-    pub approver: Option<String>,
-    /// How it ended, such as `ok` or `refused`.
-    pub outcome: &'static str,
-    /// The size of the request.
-    pub request_bytes: usize,
-    /// The size of the reply.
-    pub reply_bytes: usize,
-    /// From request to reply, any wait for approval included.
-    pub duration_ms: f64,
 }

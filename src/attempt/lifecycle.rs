@@ -16,7 +16,7 @@ use super::lockfile::Lock;
 use super::reporter::Reporter;
 use super::secrets::{self, Values};
 use super::{Driver, Error, Event, Options, ready};
-use crate::audit::CallRecord;
+use crate::audit::Call;
 use crate::clients::{self, Offer, Scratch, Setup};
 use crate::config::{Config, Isolation, Role, SecretSource};
 use crate::hosted::{Answer, Host, Owner, Question};
@@ -80,8 +80,8 @@ impl Owner for Hooks {
         self.0.started(slug, answered);
     }
 
-    fn called(&self, record: &CallRecord) {
-        self.0.called(record);
+    fn called(&self, call: Call) {
+        self.0.called(call);
     }
 
     fn notice(&self, slug: &str, text: &str) {

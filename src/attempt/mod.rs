@@ -26,7 +26,7 @@ use serde_json::Value;
 
 pub use approvals::Remember;
 pub use error::Error;
-pub use event::{Call, Confirm, Endpoint, Event, Ready};
+pub use event::{Confirm, Endpoint, Event, Ready};
 pub(crate) use lifecycle::Stage;
 use lifecycle::{Core, Phase};
 

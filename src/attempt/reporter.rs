@@ -11,8 +11,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::outbox::Outbox;
-use super::{Call, Driver, Error, Event, Log, Options};
-use crate::audit::{AuditLog, CallRecord};
+use super::{Driver, Error, Event, Log, Options};
+use crate::audit::{AuditLog, Call};
 use crate::health::{HealthEntry, HealthLog};
 use crate::secret::{Scrubber, Secret};
 
@@ -122,23 +122,12 @@ impl Reporter {
         });
     }
 
-    pub(super) fn called(&self, record: &CallRecord) {
+    pub(super) fn called(&self, call: Call) {
         if let Some(audit) = &self.audit {
-            audit.call(record);
+            audit.call(&call);
         }
         if self.call_events {
-            self.outbox.push(Event::Call(Call {
-                server: record.server.to_owned(),
-                method: record.method.to_owned(),
-                tool: record.tool.to_owned(),
-                decision: record.decision,
-                rule: record.rule.to_owned(),
-                approver: record.approver.map(str::to_owned),
-                outcome: record.outcome.as_str(),
-                request_bytes: record.request_bytes,
-                reply_bytes: record.reply_bytes,
-                duration_ms: record.duration_ms,
-            }));
+            self.outbox.push(Event::Call(call));
         }
     }
 

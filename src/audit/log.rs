@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 
 use serde_json::{Value, json};
 
-use super::record::{CallRecord, Fields, Stamper};
+use super::record::{Call, Fields, Stamper};
 use super::writer::Writer;
 
 /// How long records gather before they are written: the most that a kill can lose.
@@ -78,7 +78,7 @@ impl AuditLog {
             .push("start", &json!({ "server": slug, "started": started }));
     }
 
-    pub(crate) fn call(&self, record: &CallRecord) {
+    pub(crate) fn call(&self, record: &Call) {
         self.0.queue.push("call", record);
     }
 

@@ -11,4 +11,5 @@ mod writer;
 pub(crate) use folder::{Logged, attempts};
 pub(crate) use log::AuditLog;
 pub(crate) use reader::Reader;
-pub(crate) use record::{CallRecord, Outcome, VERSION};
+pub use record::Call;
+pub(crate) use record::{Outcome, VERSION};

@@ -1,5 +1,7 @@
 //! The lines of the log.
 
+use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, SecondsFormat};
@@ -9,21 +11,29 @@ use serde_json::Value;
 /// Raised only if a field changes its meaning. New events and fields need no new version.
 pub(crate) const VERSION: u64 = 1;
 
-/// The agent chooses a call's names, and must not fill the log with one of them.
-const LONGEST_NAME: usize = 1024;
-
-/// One call. Its texts must be scrubbed already.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct CallRecord<'a> {
-    pub server: &'a str,
-    pub method: &'a str,
-    pub tool: &'a str,
+/// A call's audit record. It has no arguments and no result.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Call {
+    /// The server's slug.
+    pub server: Arc<str>,
+    /// The JSON-RPC method, such as `tools/call`.
+    pub method: Cow<'static, str>,
+    /// The tool, prompt or resource.
+    pub tool: String,
+    /// `allow`, `confirm` or `deny`.
     pub decision: &'static str,
-    pub rule: &'a str,
-    pub approver: Option<&'a str>,
-    pub outcome: Outcome,
+    /// The rule that decided.
+    pub rule: Arc<str>,
+    /// Who answered, if anyone was asked.
+    pub approver: Option<String>,
+    /// How it ended, such as `ok` or `refused`.
+    pub outcome: &'static str,
+    /// The size of the request.
     pub request_bytes: usize,
+    /// The size of the reply.
     pub reply_bytes: usize,
+    /// From request to reply, any wait for approval included.
     pub duration_ms: f64,
 }
 
@@ -33,15 +43,15 @@ pub(super) trait Fields {
 }
 
 /// By hand, because serde spends as long escaping the keys as a call spends in the gate.
-impl Fields for CallRecord<'_> {
+impl Fields for Call {
     fn write(&self, out: &mut Vec<u8>) {
-        member(out, r#","server":"#, self.server);
-        member(out, r#","method":"#, clipped(self.method));
-        member(out, r#","tool":"#, clipped(self.tool));
+        member(out, r#","server":"#, &self.server);
+        member(out, r#","method":"#, &self.method);
+        member(out, r#","tool":"#, &self.tool);
         member(out, r#","decision":"#, self.decision);
-        member(out, r#","rule":"#, self.rule);
-        member(out, r#","approver":"#, self.approver);
-        member(out, r#","outcome":"#, self.outcome.as_str());
+        member(out, r#","rule":"#, &self.rule);
+        member(out, r#","approver":"#, &self.approver);
+        member(out, r#","outcome":"#, self.outcome);
         member(out, r#","request_bytes":"#, self.request_bytes);
         member(out, r#","reply_bytes":"#, self.reply_bytes);
         member(out, r#","duration_ms":"#, self.duration_ms);
@@ -61,10 +71,6 @@ fn member(out: &mut Vec<u8>, before: &str, value: impl Serialize) {
     out.extend_from_slice(before.as_bytes());
     // Writing to memory cannot fail.
     let _ = serde_json::to_writer(out, &value);
-}
-
-fn clipped(name: &str) -> &str {
-    &name[..name.floor_char_boundary(LONGEST_NAME)]
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

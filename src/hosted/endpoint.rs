@@ -348,7 +348,7 @@ fn accept(
         }
         (method, _) if method.starts_with("notifications/") => {
             crate::wire::folded(method) != "notifications/cancelled"
-                && site.policy.borrow().other(method).decision == Decision::Allow
+                && site.policy.borrow().other_method().decision == Decision::Allow
         }
         _ => {
             return refusal(

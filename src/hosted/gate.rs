@@ -13,7 +13,7 @@ use super::failure::code;
 use super::owner::{Answer, Question};
 use super::reply::Reply;
 use super::site::Site;
-use crate::audit::{CallRecord, Outcome};
+use crate::audit::{Call, Outcome};
 use crate::config::Decision;
 use crate::plan::{Hints, Policy, Verdict};
 use crate::text::sha256;
@@ -64,7 +64,7 @@ impl<'a> Subject<'a> {
             (Self::Tool(name), None) => policy.tool(name, Hints::default()),
             (Self::Resource(uri), _) => policy.resource(uri),
             (Self::Prompt(name), _) => policy.prompt(name),
-            (Self::Method(method), _) => policy.other(method),
+            (Self::Method(_), _) => policy.other_method(),
         }
     }
 
@@ -188,7 +188,7 @@ impl<'a> Passage<'a> {
         };
         let tool = site.scrub(&self.subject.label());
         let question = Question {
-            server: site.slug.clone(),
+            server: site.slug.to_string(),
             tool,
             arguments,
             rule: rule.clone(),
@@ -279,23 +279,23 @@ impl Drop for Passage<'_> {
             .take()
             .unwrap_or_else(|| self.subject.verdict(site, None));
         let tool = site.excerpt(self.subject.label().as_bytes());
-        let method = caller.request.method();
-        site.host.owner.called(&CallRecord {
-            server: &site.slug,
-            method: if matches!(self.subject, Subject::Method(_)) {
-                &tool
-            } else {
-                &method
-            },
-            tool: &tool,
+        let method = match self.subject {
+            Subject::Tool(_) => "tools/call".into(),
+            Subject::Method(_) => tool.clone().into(),
+            _ => caller.request.method().into_owned().into(),
+        };
+        site.host.owner.called(Call {
+            server: site.slug.clone(),
+            method,
+            tool,
             decision: match verdict.decision {
                 Decision::Allow => "allow",
                 Decision::Confirm => "confirm",
                 Decision::Deny => "deny",
             },
-            rule: &verdict.rule,
-            approver: self.approver,
-            outcome: self.outcome,
+            rule: verdict.rule,
+            approver: self.approver.map(String::from),
+            outcome: self.outcome.as_str(),
             request_bytes: caller.request.bytes().len(),
             reply_bytes: self.reply_bytes,
             duration_ms: self.began.elapsed().as_micros() as f64 / 1000.0,
@@ -316,9 +316,8 @@ impl Continuations {
     }
 
     fn take(&self, request: &Message) -> Option<&'static str> {
-        let params = request.params();
-        let state = params.get("requestState");
-        if !state.exists() && !params.get("inputResponses").exists() {
+        let state = request.params().get("requestState");
+        if !state.exists() && !request.field(Field::InputResponses).exists() {
             return None;
         }
         let digest = Self::digest(request, state);

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 
 use super::link::BoxFuture;
-use crate::audit::CallRecord;
+use crate::audit::Call;
 use crate::config::Risk;
 
 /// None of these may block. Every text is scrubbed.
 pub(crate) trait Owner: Send + Sync {
     fn started(&self, slug: &str, answered: bool);
 
-    fn called(&self, record: &CallRecord<'_>);
+    fn called(&self, call: Call);
 
     /// For the operator. `text` completes "The server …" and may have several lines.
     fn notice(&self, slug: &str, text: &str);

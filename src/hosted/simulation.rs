@@ -20,7 +20,7 @@ use super::inbox::Inbox;
 use super::link::{BoxFuture, Connector, Era, Link, Outgoing, Withdrawn};
 use super::session::Session;
 use super::{Answer, Host, Owner, Question};
-use crate::audit::CallRecord;
+use crate::audit;
 use crate::config::Config;
 use crate::process::Keeper;
 use crate::secret::{Scrubber, Secret};
@@ -114,7 +114,7 @@ impl Link for Process {
 impl Owner for World {
     fn started(&self, _: &str, _: bool) {}
 
-    fn called(&self, _: &CallRecord<'_>) {
+    fn called(&self, _: audit::Call) {
         self.0.lock().records += 1;
     }
 

@@ -56,7 +56,7 @@ impl Host {
 
 pub(super) struct Site {
     pub host: Arc<Host>,
-    pub slug: String,
+    pub slug: Arc<str>,
     pub features: ClientFeatures,
     pub startup_timeout: Duration,
     pub call_timeout: Duration,
@@ -79,7 +79,7 @@ impl Site {
         let first_id = (1 << 28) + u64::from(uuid::Uuid::new_v4().as_fields().0 >> 4);
         Arc::new(Self {
             host: host.clone(),
-            slug: server.slug.clone(),
+            slug: server.slug.as_str().into(),
             features: server.client_features,
             startup_timeout: server.startup_timeout,
             call_timeout: server.call_timeout,

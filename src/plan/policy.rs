@@ -174,7 +174,7 @@ impl Policy {
     }
 
     /// A method that no rule can name. It follows `default`, whichever it is.
-    pub(crate) fn other(&self, _method: &str) -> Verdict {
+    pub(crate) fn other_method(&self) -> Verdict {
         self.verdict(Risk::Write, |file, grants| {
             file.other(grants, |set| set.others.fallback())
         })

@@ -15,13 +15,13 @@ use super::dial::{Address, Dialer};
 use super::pool::Pool;
 use crate::config::Limits;
 use crate::hosted::budget::{Budget, Lease};
+use crate::hosted::exchange::SESSION;
 use crate::hosted::failure::{Cause, Failure};
 use crate::hosted::inbox::Inbox;
 use crate::hosted::link::{Era, Remote, Withdrawn};
+use crate::hosted::mirror::VERSION;
 use crate::hosted::site::Host;
 
-const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
-const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 const AGENT: &str = concat!("mcp-valet/", env!("CARGO_PKG_VERSION"));
 
 pub(super) struct Session {
@@ -110,7 +110,7 @@ impl Session {
         }
         headers.extend(state.credentials.clone());
         if let Some(id) = &state.id {
-            headers.insert(SESSION_ID, id.clone());
+            headers.insert(SESSION, id.clone());
         }
         headers.insert(header::ACCEPT_ENCODING, fixed("identity"));
         headers.insert(header::ACCEPT, fixed("application/json, text/event-stream"));
@@ -138,7 +138,7 @@ impl Session {
     pub(super) fn adopt(&self, reply: &HeaderMap) {
         let mut state = self.state.lock();
         if state.era.is_none() {
-            state.id = reply.get(SESSION_ID).cloned();
+            state.id = reply.get(SESSION).cloned();
         }
     }
 

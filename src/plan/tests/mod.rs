@@ -186,7 +186,7 @@ fn what_is_not_a_tool_follows_the_server_or_the_rules() {
         [
             policy.resource("a://b"),
             policy.prompt("p"),
-            policy.other("x/y"),
+            policy.other_method(),
         ]
         .map(|v| v.decision)
     };
