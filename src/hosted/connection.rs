@@ -1,14 +1,15 @@
 //! One open link to a server, and the requests that wait on it under ids of our own.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::header::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::Instant;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
 
 use super::caller::Caller;
 use super::catalog::Cache;
@@ -26,6 +27,7 @@ pub(super) struct Connection {
     pub catalog: Cache,
     table: Mutex<Table>,
     changed: Notify,
+    itself: Weak<Self>,
 }
 
 #[derive(Default)]
@@ -34,6 +36,8 @@ struct Table {
     waiting: BTreeMap<u64, Waiter>,
     /// A client's request has had its result, so this was no start in a crash loop.
     has_served: bool,
+    /// The task that times requests out, while any may need it. One timer for all is cheaper.
+    watchdog: Option<JoinSet<()>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -49,6 +53,32 @@ pub(super) enum Status {
 struct Waiter {
     caller: Option<Arc<Caller>>,
     reply: oneshot::Sender<Result<Message, Failure>>,
+    /// `None` if it may take any time.
+    sent: Option<Instant>,
+    /// The specification forbids cancelling the handshake.
+    may_cancel: bool,
+}
+
+impl Waiter {
+    /// How much longer it is waited for, or words for why it is not.
+    fn time_left(&self, site: &Site) -> Option<Result<Duration, String>> {
+        let (sent, quiet) = (self.sent?, site.call_timeout);
+        let most = Duration::from_secs(site.host.limits.call_max_seconds).max(quiet);
+        let progressed = self.caller.as_ref().and_then(|c| *c.progressed.lock());
+        let heard = progressed.map_or(sent, |at| at.max(sent));
+        let left = |limit: Duration, since: Instant| limit.saturating_sub(since.elapsed());
+        Some(match (left(quiet, heard), left(most, sent)) {
+            (Duration::ZERO, _) => Err(format!(
+                "gave no answer within {} s (call_timeout_seconds)",
+                quiet.as_secs_f64()
+            )),
+            (_, Duration::ZERO) => Err(format!(
+                "did not finish within {} s (limits.call_max_seconds)",
+                most.as_secs()
+            )),
+            (quiet, most) => Ok(quiet.min(most)),
+        })
+    }
 }
 
 /// How long a request is waited for.
@@ -61,13 +91,14 @@ pub(super) enum Patience {
 
 impl Connection {
     pub(super) fn new(site: &Arc<Site>) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new_cyclic(|itself| Self {
             site: site.clone(),
             link: OnceLock::new(),
             handshake: OnceLock::new(),
             catalog: Cache::default(),
             table: Mutex::default(),
             changed: Notify::new(),
+            itself: itself.clone(),
         })
     }
 
@@ -81,82 +112,94 @@ impl Connection {
         patience: Patience,
     ) -> Result<Message, Failure> {
         let id = self.site.next_id();
-        let (reply, mut answer) = oneshot::channel();
-        {
-            let mut table = self.table.lock();
-            match &table.status {
-                Status::Open => table.waiting.insert(
-                    id,
-                    Waiter {
-                        caller: caller.cloned(),
-                        reply,
-                    },
-                ),
-                Status::Retired => return Err(Failure::moved()),
-                Status::Closed(what) => return Err(Failure::before_running(Cause::Down, what)),
-            };
-        }
-        let in_flight = InFlight {
-            connection: self,
-            id,
-            request,
+        let (reply, answer) = oneshot::channel();
+        let waiter = Waiter {
+            caller: caller.cloned(),
+            reply,
+            sent: matches!(patience, Patience::Call).then(Instant::now),
+            may_cancel: !request.is("initialize"),
         };
-        let own = id.to_string();
+        self.enter(id, waiter)?;
+        let in_flight = InFlight(self, id);
+        let mut digits = itoa::Buffer::new();
+        let own = digits.format(id).as_bytes();
         let token = Some(request.field(Field::Meta).get("progressToken")).filter(|t| t.exists());
-        let ids = [request.id(), token.unwrap_or_default()].map(|part| (part, own.as_bytes()));
+        let ids = [request.id(), token.unwrap_or_default()].map(|part| (part, own));
         self.send(Outgoing {
             id: Some(id),
             bytes: request.replacing(ids),
             headers,
         });
-
-        let what = tokio::select! {
-            biased;
-            answer = &mut answer => return answer.unwrap_or_else(|_| Err(Failure::moved())),
-            what = self.time_out(caller, patience) => what,
-        };
-        let may_have_run = in_flight.withdraw(br#""it timed out""#) != Some(Withdrawn::Unsent);
-        let what = if may_have_run {
-            what
-        } else {
-            format!("does not read its input, and {what}")
-        };
-        Err(Failure {
-            cause: Cause::Timeout,
-            may_have_run,
-            what,
-        })
+        let answer = answer.await;
+        // Whoever answered has taken it out of the table.
+        std::mem::forget(in_flight);
+        answer.unwrap_or_else(|_| Err(Failure::moved()))
     }
 
-    async fn time_out(&self, caller: Option<&Arc<Caller>>, patience: Patience) -> String {
-        if let Patience::Unlimited = patience {
-            std::future::pending::<()>().await;
+    fn enter(&self, id: u64, waiter: Waiter) -> Result<(), Failure> {
+        let mut table = self.table.lock();
+        match &table.status {
+            Status::Open => {}
+            Status::Retired => return Err(Failure::moved()),
+            Status::Closed(what) => return Err(Failure::before_running(Cause::Down, what)),
         }
-        let quiet = self.site.call_timeout;
-        let most = Duration::from_secs(self.site.host.limits.call_max_seconds).max(quiet);
-        let sent = Instant::now();
-        let mut wait = quiet;
-        loop {
-            tokio::time::sleep(wait).await;
-            let heard = caller
-                .and_then(|caller| *caller.progressed.lock())
-                .map_or(sent, |at| at.max(sent));
-            if heard.elapsed() >= quiet {
-                return format!(
-                    "gave no answer within {} s (call_timeout_seconds)",
-                    quiet.as_secs_f64()
-                );
-            }
-            if sent.elapsed() >= most {
-                return format!(
-                    "did not finish within {} s (limits.call_max_seconds)",
-                    most.as_secs()
-                );
-            }
-            wait = quiet
-                .saturating_sub(heard.elapsed())
-                .min(most.saturating_sub(sent.elapsed()));
+        if waiter.sent.is_some() && table.watchdog.is_none() {
+            let (itself, mut wait) = (self.itself.clone(), Some(self.site.call_timeout));
+            // No wait is longer than `call_timeout`, so no later request falls due during one.
+            table.watchdog.insert(JoinSet::new()).spawn(async move {
+                while let Some(left) = wait {
+                    sleep(left).await;
+                    wait = itself.upgrade().and_then(|itself| itself.time_out());
+                }
+            });
         }
+        table.waiting.insert(id, waiter);
+        Ok(())
+    }
+
+    /// Fails the requests that are overdue. Says how soon the next may be.
+    fn time_out(&self) -> Option<Duration> {
+        let (mut overdue, mut soonest) = (Vec::new(), None);
+        let mut table = self.table.lock();
+        for (id, waiter) in &table.waiting {
+            match waiter.time_left(&self.site) {
+                Some(Ok(left)) => soonest = Some(left.min(soonest.unwrap_or(left))),
+                Some(Err(what)) => overdue.push((*id, what)),
+                None => {}
+            }
+        }
+        table.watchdog.take_if(|_| soonest.is_none());
+        drop(table);
+        for (id, what) in overdue {
+            let Some(waiter) = self.take(id) else {
+                continue;
+            };
+            let failure = match self.withdraw(id, &waiter, br#""it timed out""#) {
+                Withdrawn::Unsent => Failure::before_running(
+                    Cause::Timeout,
+                    format!("does not read its input, and {what}"),
+                ),
+                _ => Failure::after_sending(Cause::Timeout, what),
+            };
+            let _ = waiter.reply.send(Err(failure));
+        }
+        soonest
+    }
+
+    /// Gives up a request. `reason` is a JSON string, used unless the client gave one.
+    fn withdraw(&self, id: u64, waiter: &Waiter, reason: &[u8]) -> Withdrawn {
+        let withdrawn = self
+            .link
+            .get()
+            .map_or(Withdrawn::Unsent, |link| link.withdraw(id));
+        if withdrawn == Withdrawn::Sent && waiter.may_cancel {
+            let given = waiter.caller.as_ref().and_then(|c| c.cancel_reason());
+            self.tell(reply::cancelled(id, given.as_deref().unwrap_or(reason)));
+        }
+        if let Some(caller) = &waiter.caller {
+            route::withdraw_asks_during(&self.site, caller);
+        }
+        withdrawn
     }
 
     /// Sends a notification or a response.
@@ -285,39 +328,13 @@ impl Connection {
 }
 
 /// Cancels a request that is given up while it is still in the table.
-struct InFlight<'a> {
-    connection: &'a Connection,
-    id: u64,
-    request: &'a Message,
-}
-
-impl InFlight<'_> {
-    /// `reason` is a JSON string, used unless the client gave one.
-    fn withdraw(&self, reason: &[u8]) -> Option<Withdrawn> {
-        let Self {
-            connection,
-            id,
-            request,
-        } = *self;
-        let waiter = connection.take(id)?;
-        let withdrawn = connection.link.get()?.withdraw(id);
-        // The specification forbids cancelling the handshake.
-        if withdrawn == Withdrawn::Sent && !request.is("initialize") {
-            let given = waiter
-                .caller
-                .as_ref()
-                .and_then(|caller| caller.cancel_reason());
-            connection.tell(reply::cancelled(id, given.as_deref().unwrap_or(reason)));
-        }
-        if let Some(caller) = waiter.caller {
-            route::withdraw_asks_during(&connection.site, &caller);
-        }
-        Some(withdrawn)
-    }
-}
+struct InFlight<'a>(&'a Connection, u64);
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        self.withdraw(br#""nobody waits for it any more""#);
+        let Self(connection, id) = *self;
+        if let Some(waiter) = connection.take(id) {
+            connection.withdraw(id, &waiter, br#""nobody waits for it any more""#);
+        }
     }
 }
