@@ -40,6 +40,21 @@ fn over_limit<T>(status: StatusCode, text: String) -> Result<T, Refusal> {
     ))
 }
 
+impl Refusal {
+    fn response(self, visitor: &Visitor) -> Response<Body> {
+        let Self(status, code, text) = self;
+        let mut headers = HeaderMap::new();
+        if status == StatusCode::METHOD_NOT_ALLOWED {
+            headers.insert(ALLOW, HeaderValue::from_static("POST"));
+        }
+        if !visitor.is_known() {
+            headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        let reply = Reply::new(reply::error(Json::default(), code, &text));
+        exchange::json(Reply { status, ..reply }, headers)
+    }
+}
+
 impl From<Invalid> for Refusal {
     fn from(invalid: Invalid) -> Self {
         let code = match invalid {
@@ -54,40 +69,61 @@ impl From<Invalid> for Refusal {
     }
 }
 
-pub(super) async fn handle(
-    service: &Arc<Service>,
-    visitor: &Visitor,
-    request: Request<Incoming>,
-) -> Response<Body> {
-    serve(service, visitor, request)
-        .await
-        .unwrap_or_else(|Refusal(status, code, text)| {
-            let mut response = exchange::json(
-                Reply {
-                    status,
-                    ..Reply::new(reply::error(Json::default(), code, &text))
-                },
-                HeaderMap::new(),
-            );
-            if status == StatusCode::METHOD_NOT_ALLOWED {
-                response
-                    .headers_mut()
-                    .insert(ALLOW, HeaderValue::from_static("POST"));
-            }
-            if !visitor.is_known() {
-                response
-                    .headers_mut()
-                    .insert(CONNECTION, HeaderValue::from_static("close"));
-            }
-            response
-        })
+/// What the head of a request leads to.
+enum Opened {
+    Answered(Response<Body>),
+    Post(Post),
 }
 
-async fn serve(
-    service: &Arc<Service>,
+struct Post {
+    headers: HeaderMap,
+    /// `Some(None)` if it names one that does not exist.
+    session: Option<Option<Arc<Session>>>,
+    body: Incoming,
+}
+
+/// Only waiting is asynchronous, which keeps the future small: hyper moves it for each request.
+pub(super) fn handle<'a>(
+    service: &'a Arc<Service>,
+    visitor: &'a Visitor,
+    request: Request<Incoming>,
+) -> impl Future<Output = Response<Body>> + 'a {
+    let opened = open(service, visitor, request);
+    async move {
+        let mut post = match opened {
+            Ok(Opened::Post(post)) => post,
+            Ok(Opened::Answered(response)) => return response,
+            Err(refusal) => return refusal.response(visitor),
+        };
+        let body = read(&service.site.host, &mut post.body).await;
+        match body.and_then(|body| begin(service, &mut post, body)) {
+            Ok(Some((exchange, may_stream))) => {
+                // hyper reads the next request into the response's map, so its room is passed on.
+                post.headers.clear();
+                exchange.respond(may_stream, post.headers).await
+            }
+            Ok(None) => {
+                let mut accepted = Response::default();
+                *accepted.status_mut() = StatusCode::ACCEPTED;
+                accepted
+            }
+            Err(refusal) => refusal.response(visitor),
+        }
+    }
+}
+
+fn no_such_session<T>() -> Result<T, Refusal> {
+    refusal(
+        StatusCode::NOT_FOUND,
+        "No such MCP session. Send `initialize` again.",
+    )
+}
+
+fn open(
+    service: &Service,
     visitor: &Visitor,
     request: Request<Incoming>,
-) -> Result<Response<Body>, Refusal> {
+) -> Result<Opened, Refusal> {
     let (site, host) = (&service.site, &*service.site.host);
     let (head, body) = request.into_parts();
     admit(host, visitor, &head)?;
@@ -105,21 +141,12 @@ async fn serve(
         );
     }
     check_sizes(host, &head, &body)?;
-    let unknown = || {
-        refusal(
-            StatusCode::NOT_FOUND,
-            "No such MCP session. Send `initialize` again.",
-        )
-    };
     match (&head.method, session) {
-        (&Method::POST, session) => {
-            let message = Message::from_client(read(host, body).await?, host.limits.nesting)?;
-            match session {
-                _ if message.is("initialize") => post(service, head.headers, None, message).await,
-                Some(None) => unknown(),
-                session => post(service, head.headers, session.flatten(), message).await,
-            }
-        }
+        (&Method::POST, session) => Ok(Opened::Post(Post {
+            headers: head.headers,
+            session,
+            body,
+        })),
         (&Method::GET, Some(Some(session))) => {
             let has_roots = session.has_roots;
             let stream = Exchange::standing(site, session);
@@ -134,13 +161,13 @@ async fn serve(
                     b"{}",
                 ));
             }
-            Ok(stream)
+            Ok(Opened::Answered(stream))
         }
         (_, Some(Some(session))) => {
             service.end_session(&session);
-            Ok(Response::default())
+            Ok(Opened::Answered(Response::default()))
         }
-        _ => unknown(),
+        _ => no_such_session(),
     }
 }
 
@@ -236,7 +263,7 @@ fn check_sizes(host: &Host, head: &Parts, body: &Incoming) -> Result<(), Refusal
     Ok(())
 }
 
-async fn read(host: &Host, mut body: Incoming) -> Result<Bytes, Refusal> {
+async fn read(host: &Host, body: &mut Incoming) -> Result<Bytes, Refusal> {
     let reading = async {
         let mut lease = host.budget.lease();
         let mut whole = Vec::new();
@@ -275,17 +302,21 @@ async fn read(host: &Host, mut body: Incoming) -> Result<Bytes, Refusal> {
         })
 }
 
-async fn post(
+/// A request's exchange, and whether its response may be a stream. Any other message is done with.
+fn begin(
     service: &Arc<Service>,
-    mut headers: HeaderMap,
-    session: Option<Arc<Session>>,
-    mut message: Message,
-) -> Result<Response<Body>, Refusal> {
+    post: &mut Post,
+    body: Bytes,
+) -> Result<Option<(Exchange, bool)>, Refusal> {
+    let mut message = Message::from_client(body, service.site.host.limits.nesting)?;
+    let (headers, opening) = (&post.headers, message.is("initialize"));
+    let session = match post.session.take() {
+        _ if opening => None,
+        Some(None) => return no_such_session(),
+        session => session.flatten(),
+    };
     if message.kind() != Kind::Request {
-        accept(service, session.as_ref(), &message)?;
-        let mut accepted = Response::default();
-        *accepted.status_mut() = StatusCode::ACCEPTED;
-        return Ok(accepted);
+        return accept(service, session.as_ref(), &message).map(|()| None);
     }
     let accepts_sse = headers.get_all(ACCEPT).iter().any(|value| {
         let mut kinds = value.as_bytes().split(|byte| *byte == b',');
@@ -294,8 +325,7 @@ async fn post(
             kind.is_some_and(|kind| kind.eq_ignore_ascii_case(b"text/event-stream"))
         })
     });
-    let opening = message.is("initialize");
-    let mut era = modern::era_of(&message, &headers);
+    let mut era = modern::era_of(&message, headers);
     let bare =
         era == Era::Legacy && !accepts_sse && !opening && !headers.contains_key(mirror::VERSION);
     if bare && service.supervisor.era() == Some(Era::Modern) {
@@ -317,11 +347,7 @@ async fn post(
         caller,
         headers: checked.then(|| Box::new(headers.clone())),
     };
-    // hyper reads the next request into the response's map, so this one's room is passed on.
-    headers.clear();
-    Ok(Exchange::call(service, call)
-        .respond(may_stream, headers)
-        .await)
+    Ok(Some((Exchange::call(service, call), may_stream)))
 }
 
 /// A client's notification, or its response to a server's request.

@@ -137,13 +137,13 @@ impl Drop for Exchange {
     }
 }
 
-pub(super) fn json(reply: Reply, empty: HeaderMap) -> Response<Body> {
+pub(super) fn json(reply: Reply, headers: HeaderMap) -> Response<Body> {
     let mut response = Response::new(Body {
         parts: reply.parts.into(),
         live: None,
     });
     *response.status_mut() = reply.status;
-    *response.headers_mut() = empty;
+    *response.headers_mut() = headers;
     response
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

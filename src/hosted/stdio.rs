@@ -185,11 +185,12 @@ async fn write(mut stdin: ChildStdin, shared: Arc<Shared>) {
         // The queue is locked for each attempt and no longer, so what waits can be withdrawn.
         let written = std::future::poll_fn(|cx| {
             let mut queue = shared.queue.lock();
-            let lines = queue.messages.iter().take(64);
-            let slices: Vec<_> = lines
-                .flat_map(|(_, bytes)| [IoSlice::new(bytes), IoSlice::new(b"\n")])
-                .collect();
-            let polled = std::pin::pin!(stdin.write_vectored(&slices)).poll(cx);
+            let mut lines = [[IoSlice::new(b"\n"); 2]; 64];
+            for (line, (_, bytes)) in lines.iter_mut().zip(&queue.messages) {
+                line[0] = IoSlice::new(bytes);
+            }
+            let slices = lines[..queue.messages.len().min(64)].as_flattened();
+            let polled = std::pin::pin!(stdin.write_vectored(slices)).poll(cx);
             polled.map_ok(|count| queue.advance(count))
         });
         if written.await.is_err() {

@@ -20,7 +20,15 @@ impl Secret {
 
     /// Compares in a time that depends only on the lengths.
     pub(crate) fn matches(&self, candidate: &[u8]) -> bool {
-        self.0.as_bytes().ct_eq(candidate).into()
+        if self.0.len() != candidate.len() {
+            return false;
+        }
+        let ((ours, our_rest), (theirs, their_rest)) =
+            (self.0.as_bytes().as_chunks(), candidate.as_chunks());
+        let words = ours.iter().zip(theirs);
+        let same = words.map(|(a, b)| u64::from_ne_bytes(*a).ct_eq(&u64::from_ne_bytes(*b)));
+        same.fold(our_rest.ct_eq(their_rest), |all, one| all & one)
+            .into()
     }
 }
 
@@ -33,5 +41,26 @@ impl fmt::Debug for Secret {
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer).map(Self::new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_counts_in_a_match() {
+        let text = "0123456789abcdefghi";
+        let secret = Secret::new(text.into());
+        assert!(secret.matches(text.as_bytes()));
+        assert!(!secret.matches(format!("{text}j").as_bytes()));
+        for at in 0..text.len() {
+            let mut other = text.as_bytes().to_vec();
+            other[at] ^= 1;
+            assert!(
+                !secret.matches(&other) && !secret.matches(&other[..at]),
+                "{at}"
+            );
+        }
     }
 }

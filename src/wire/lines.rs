@@ -9,7 +9,9 @@ use super::envelope::{Invalid, Kind, Message};
 use super::scan::{Problem, Rules, scan};
 use super::skim::{self, Skim};
 
-const READ_AT_LEAST: usize = 4 << 10;
+const READ_AT_LEAST: usize = 2 << 10;
+/// Messages share the buffer that they came in, so it cannot be reused, and must serve many reads.
+const FRESH: usize = 16 << 10;
 /// A buffer that has grown past this is let go with its line.
 const KEEP: usize = 64 << 10;
 /// Up to this size, a message that spans lines is checked again at each of them.
@@ -54,8 +56,10 @@ impl Lines {
 
     /// Append input to this, then call `next` until it gives nothing.
     pub(crate) fn buffer(&mut self) -> &mut BytesMut {
-        self.buffer
-            .reserve(READ_AT_LEAST.max(self.buffer.len().min(KEEP)));
+        let wanted = self.buffer.len().clamp(READ_AT_LEAST, KEEP);
+        if self.buffer.capacity() - self.buffer.len() < wanted {
+            self.buffer.reserve(wanted.max(FRESH));
+        }
         &mut self.buffer
     }
 

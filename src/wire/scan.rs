@@ -5,6 +5,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Problem {
     /// The text ends between two tokens of the value.
@@ -55,8 +57,8 @@ pub(super) fn scan<'a>(
         at: 0,
         has_line_breaks: false,
     };
-    let mut path: Vec<Level> = Vec::with_capacity(8);
-    let mut keys = Vec::with_capacity(if rules.unique_keys { 16 } else { 0 });
+    let mut path = SmallVec::<[Level; 8]>::new();
+    let mut keys = SmallVec::<[Cow<[u8]>; 16]>::new();
     cursor.token()?;
     cursor.has_line_breaks = false;
     let start = cursor.at;
