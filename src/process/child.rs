@@ -27,7 +27,7 @@ pub(crate) struct Child {
     pub stdin: Option<ChildStdin>,
     pub stdout: Option<ChildStdout>,
     pub stderr: Option<ChildStderr>,
-    guard: tokio::process::Child,
+    pub(super) guard: tokio::process::Child,
     socket: BufReader<UnixStream>,
     /// The part of a report that a cancelled `wait` had read.
     line: Vec<u8>,
@@ -38,10 +38,14 @@ pub(crate) struct Child {
 /// Returns once the program has been executed, confined as asked.
 pub(crate) async fn spawn(keeper: &Keeper, spawn: &Spawn) -> Result<Child, SpawnError> {
     let orders = orders(spawn)?;
-    let mut child = Child::start_guard(keeper, spawn.io)
-        .step(format_args!("start the keeper {:?}", keeper.0))?;
+    let mut child = keeper
+        .take_spare(spawn.io)
+        .map_or_else(|| Child::start_guard(keeper, spawn.io), Ok)
+        .step(format_args!("start the keeper {:?}", keeper.binary))?;
+    // At once, since Tokio would first run all other tasks to learn that there is room.
+    let sent = child.send(&orders);
     // A keeper that fails early stops reading, and its report says more than our error would.
-    let _ = child.socket.write_all(&orders).await;
+    let _ = child.socket.write_all(&orders[sent..]).await;
     match child.report().await {
         Some(Report::Started) => Ok(child),
         Some(Report::Failed(error)) => {
@@ -50,7 +54,7 @@ pub(crate) async fn spawn(keeper: &Keeper, spawn: &Spawn) -> Result<Child, Spawn
         }
         _ => Err(SpawnError::Setup(format!(
             "the keeper {:?} ended before it started {:?}; it must be mcp-valet {}",
-            keeper.0,
+            keeper.binary,
             spawn.program,
             env!("CARGO_PKG_VERSION"),
         ))),
@@ -84,9 +88,9 @@ fn orders(spawn: &Spawn) -> Result<Zeroizing<Vec<u8>>, SpawnError> {
 impl Child {
     /// The socket is the guard's stdin and the program's stdin goes over it. That needs no code
     /// between fork and exec, so a large runner's memory is never copied.
-    fn start_guard(keeper: &Keeper, io: Io) -> io::Result<Self> {
+    pub(super) fn start_guard(keeper: &Keeper, io: Io) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let mut command = Command::new(&keeper.0);
+        let mut command = Command::new(&keeper.binary);
         command.arg0("valet-keeper").arg(orders::ARGUMENT);
         command.env_clear().stdin(OwnedFd::from(theirs));
         let stdin = if io == Io::Inherit {
@@ -141,9 +145,14 @@ impl Child {
 
     /// Passes a signal on, unless the program has just had it as a member of our process group.
     pub(crate) fn signal(&self, signal: Signal) {
-        let socket = self.socket.get_ref().as_raw_fd();
         // This fails only when the keeper, and so the program, is gone.
-        let _ = send(socket, &[signal as u8], MsgFlags::empty());
+        self.send(&[signal as u8]);
+    }
+
+    /// How many bytes went without waiting.
+    fn send(&self, bytes: &[u8]) -> usize {
+        let socket = self.socket.get_ref().as_raw_fd();
+        send(socket, bytes, MsgFlags::empty()).unwrap_or(0)
     }
 
     /// Kills the program and all its descendants.

@@ -14,6 +14,7 @@ mod held;
 mod job;
 mod keeper;
 mod orders;
+mod spare;
 mod user;
 
 // The one seam between systems. Both modules offer the same names.
@@ -39,16 +40,20 @@ pub(crate) use user::User;
 
 /// The `mcp-valet` binary that parents each child.
 #[derive(Debug, Clone)]
-pub(crate) struct Keeper(PathBuf);
+pub(crate) struct Keeper {
+    binary: PathBuf,
+    spare: spare::Spare,
+}
 
 impl Keeper {
     /// The running binary, whose `main` must begin with [`keeper_main`].
     pub(crate) fn current() -> Self {
-        Self(system::own_binary())
+        Self::at(system::own_binary())
     }
 
     pub(crate) fn at(binary: PathBuf) -> Self {
-        Self(binary)
+        let spare = spare::Spare::default();
+        Self { binary, spare }
     }
 }
 

@@ -20,6 +20,10 @@ pub(crate) fn protect_self() {
     let _ = forbid_core_dumps();
 }
 
+pub(super) fn while_protected<T>(wait: impl FnOnce() -> T) -> T {
+    wait()
+}
+
 pub(crate) fn limit_name_lookups() {}
 
 pub(super) fn forbid_core_dumps() -> Result<(), SpawnError> {

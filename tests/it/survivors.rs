@@ -284,6 +284,38 @@ fn no_process_that_holds_a_secret_can_dump_core(site: Site) {
     assert_eq!(fs::read_dir(site.scratch.work()).unwrap().count(), 1);
 }
 
+on_hosts!(a_guard_that_waits_for_its_server_is_protected_and_dispensable: as_a_user = User);
+fn a_guard_that_waits_for_its_server_is_protected_and_dispensable(site: Site) {
+    let grant =
+        "{ entries = [{ resource_type = 'mcp:s', selector = '*', verbs.'*' = 'confirm' }] }";
+    site.attempt(&format!(
+        "secrets.t.value = 'a-made-up-token-0123456789'\n\
+         servers.s = {{ command = '$FIXTURE', env.T = '${{secret:t}}', default = 'allow' }}\n\
+         [grant_snapshot]\ndispatchable = true\nroot_grant = {grant}\nagent_grant = {grant}\n\
+         persona_allow_list = {grant}\n\
+         resources = [{{ resource_type = 'mcp:s', selector = '*', in_contract_scope = true }}]"
+    ));
+    for allow in [false, true] {
+        let mut serve = Serve::start(&mut site.shell("exec $VALET serve"));
+        let question = serve.event("confirm");
+        let [_, guard] = family(serve.pid())[..] else {
+            panic!("{:?}", family(serve.pid()))
+        };
+        let owner = |path| std::os::unix::fs::MetadataExt::uid(&fs::metadata(path).unwrap());
+        wait_until("its user cannot read it", || {
+            owner(format!("/proc/{guard}/environ").into()) != owner(site.scratch.work())
+        });
+        if allow {
+            kill(pid(guard), Signal::SIGKILL).unwrap();
+            wait_until("it has died", || !is_alive(guard));
+        }
+        serve.op(json!({"op": "answer", "id": question["id"], "allow": allow}));
+        serve.ready();
+        assert_eq!(family(serve.pid()).len(), if allow { 4 } else { 1 });
+        assert!(!serve.finish().expect_code(0).stderr.contains("keeper"));
+    }
+}
+
 on_hosts!(the_exit_status_is_what_a_shell_would_give: as_a_user = User, with_namespaces_refused = Refusing);
 fn the_exit_status_is_what_a_shell_would_give(site: Site) {
     site.attempt("");

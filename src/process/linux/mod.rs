@@ -38,6 +38,15 @@ pub(crate) fn protect_self() {
     let _ = prctl::set_dumpable(false);
 }
 
+/// Not for good, since the files in `/proc` through which a keeper is set up would become root's.
+pub(super) fn while_protected<T>(wait: impl FnOnce() -> T) -> T {
+    let was_dumpable = prctl::get_dumpable() == Ok(true);
+    protect_self();
+    let result = wait();
+    let _ = prctl::set_dumpable(was_dumpable);
+    result
+}
+
 /// Keeps a static binary to the lookups of users and hosts that are built into it. Otherwise glibc
 /// loads the plugins that `nsswitch.conf` names, which can crash unless they are of its own version.
 pub(crate) fn limit_name_lookups() {
