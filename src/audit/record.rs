@@ -45,13 +45,13 @@ pub(super) trait Fields {
 /// By hand, because serde spends as long escaping the keys as a call spends in the gate.
 impl Fields for Call {
     fn write(&self, out: &mut Vec<u8>) {
-        member(out, r#","server":"#, &self.server);
-        member(out, r#","method":"#, &self.method);
-        member(out, r#","tool":"#, &self.tool);
-        member(out, r#","decision":"#, self.decision);
-        member(out, r#","rule":"#, &self.rule);
+        text(out, r#","server":"#, &self.server);
+        text(out, r#","method":"#, &self.method);
+        text(out, r#","tool":"#, &self.tool);
+        text(out, r#","decision":"#, self.decision);
+        text(out, r#","rule":"#, &self.rule);
         member(out, r#","approver":"#, &self.approver);
-        member(out, r#","outcome":"#, self.outcome);
+        text(out, r#","outcome":"#, self.outcome);
         member(out, r#","request_bytes":"#, self.request_bytes);
         member(out, r#","reply_bytes":"#, self.reply_bytes);
         member(out, r#","duration_ms":"#, self.duration_ms);
@@ -65,6 +65,19 @@ impl Fields for Value {
             member(out, ":", value);
         }
     }
+}
+
+/// As [`member`], and quicker where nothing needs an escape.
+#[inline(always)]
+fn text(out: &mut Vec<u8>, before: &str, value: &str) {
+    let special = |byte| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+    if value.bytes().fold(false, |any, byte| any | special(byte)) {
+        return member(out, before, value);
+    }
+    out.extend_from_slice(before.as_bytes());
+    out.push(b'"');
+    out.extend_from_slice(value.as_bytes());
+    out.push(b'"');
 }
 
 fn member(out: &mut Vec<u8>, before: &str, value: impl Serialize) {
@@ -135,7 +148,7 @@ impl Stamper {
         for piece in [br#"{"at":""#, self.date.as_bytes(), &millis] {
             out.extend_from_slice(piece);
         }
-        member(out, r#"Z","event":"#, event);
+        text(out, r#"Z","event":"#, event);
         fields.write(out);
         out.push(b'}');
         out.push(b'\n');
