@@ -15,10 +15,10 @@ use super::fleet::Fleet;
 use super::lockfile::Lock;
 use super::reporter::Reporter;
 use super::secrets::{self, Values};
-use super::{Driver, Error, Event, Options, ready};
+use super::{Driver, Error, Options, ready};
 use crate::audit::Call;
 use crate::clients::{self, Offer, Scratch, Setup};
-use crate::config::{Config, Isolation, Role, SecretSource};
+use crate::config::{Config, Role, SecretSource, Server, Transport};
 use crate::hosted::{Answer, Host, Owner, Question};
 use crate::plan::{Consent, Plan, plan};
 use crate::process::User;
@@ -95,10 +95,10 @@ impl Owner for Hooks {
 }
 
 impl Core {
-    pub(super) fn new(config: Config, options: Options) -> Arc<Self> {
-        if config.agent.isolation != Isolation::None {
-            // The host is probed while the logs open, by a thread that the health log needs next.
-            tokio::task::spawn_blocking(crate::process::support);
+    pub(super) fn new(config: Config, mut options: Options) -> Arc<Self> {
+        let is_local = |server: &Server| matches!(server.transport, Transport::Stdio { .. });
+        if config.servers.iter().any(is_local) {
+            options.keeper.start_spare();
         }
         let reporter = Reporter::new(&options, Some(config.limits.audit_bytes));
         Arc::new(Self {
@@ -127,6 +127,7 @@ impl Core {
             }
         };
         self.stopping.send_replace(true);
+        self.options.keeper.end_spare().await;
         self.fleet.stop().await;
         // This drops the stage, and its files must be gone before the runner hears of the end.
         self.phase.send_replace(Phase::Ending);
@@ -199,6 +200,7 @@ impl Core {
                 .enlist(&host, granted, &values, &confiner, &lock)?;
         }
         let down = self.start_servers(&confiner).await?;
+        self.options.keeper.end_spare().await;
 
         let offers = ready::offers(config, &plan, &self.fleet.members());
         let mut stage = Stage {
@@ -220,10 +222,8 @@ impl Core {
             let (clients, files) = clients::describe(&stage.setup(), &bearer);
             (ready.clients, stage.client_files) = (reporter.scrub_value(&clients), files);
         }
-        reporter.flush_health().await;
         self.phase.send_replace(Phase::Running(Arc::new(stage)));
-        reporter.outbox.push(Event::Ready(ready));
-        reporter.release_health();
+        reporter.ready(ready).await;
         Ok(values)
     }
 

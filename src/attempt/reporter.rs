@@ -7,16 +7,16 @@ use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::spawn_blocking;
+use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::timeout;
 
 use super::outbox::Outbox;
-use super::{Driver, Error, Event, Log, Options};
+use super::{Driver, Error, Event, Log, Options, Ready};
 use crate::audit::{AuditLog, Call};
 use crate::health::{HealthEntry, HealthLog};
 use crate::secret::{Scrubber, Secret};
 
-/// How long a health log that is locked or slow may hold up the start or the end.
+/// How long a health log that is locked or slow may hold up the events, or the end.
 const HEALTH_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Reporter {
@@ -146,6 +146,8 @@ impl Reporter {
         let recorded = match job {
             HealthJob::Flush(done) => return done.send(()).unwrap_or(()),
             HealthJob::Record { slug, started, at } => {
+                // `ready` may be due, and should not wait for a thread.
+                yield_now().await;
                 spawn_blocking(move || log.record(&slug, started, at)).await
             }
         };
@@ -161,25 +163,27 @@ impl Reporter {
         }
     }
 
-    /// Returns once every start so far is in the health log.
-    pub(super) async fn flush_health(&self) {
+    /// The agent need not wait for the disk, but the first `health` is still the next event.
+    pub(super) async fn ready(&self, ready: Ready) {
+        self.outbox.push(Event::Ready(ready));
+        self.outbox.keep_place();
+        self.release_health().await;
+    }
+
+    /// Reports the starts so far once they are in the log, and from then on each by itself.
+    async fn release_health(&self) {
         let (done, flushed) = oneshot::channel();
         let _ = self.health_jobs.send(HealthJob::Flush(done));
         let _ = timeout(HEALTH_PATIENCE, flushed).await;
-    }
-
-    pub(super) fn release_health(&self) {
-        let mut health = self.health.lock();
-        if let Health::HeldBack(Some(tool_servers)) =
-            std::mem::replace(&mut *health, Health::Flowing)
-        {
-            self.outbox.push(Event::Health { tool_servers });
+        let before = std::mem::replace(&mut *self.health.lock(), Health::Flowing);
+        if let Health::HeldBack(latest) = before {
+            let event = latest.map(|tool_servers| Event::Health { tool_servers });
+            self.outbox.fill_place(event);
         }
     }
 
     pub(super) async fn close(&self, failure: Option<Error>) {
-        self.flush_health().await;
-        self.release_health();
+        self.release_health().await;
         if let Some(error) = failure {
             self.error(error.fatal());
         }

@@ -48,6 +48,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Show a whole attempt, with nothing to install or configure
     #[command(after_help = "Examples:\n  mcp-valet demo")]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
-use tokio::task::spawn_blocking;
+use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::{sleep, timeout};
 
 use super::args::{ConfigArg, StateArg};
@@ -136,6 +136,9 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     async fn pass_on(&mut self, attempt: &Attempt, mut replies: mpsc::UnboundedReceiver<Value>) {
+        // The thread that will write `ready` starts while the servers do.
+        yield_now().await;
+        spawn_blocking(|| ());
         let mut backlog = false;
         loop {
             tokio::select! {

@@ -40,6 +40,8 @@ pub(super) async fn follow_stdin(
     longest: usize,
     replies: mpsc::UnboundedSender<Value>,
 ) -> JoinHandle<()> {
+    // A thread takes a while to start, so the servers go first.
+    tokio::task::yield_now().await;
     let (sender, mut lines) = mpsc::channel(16);
     tokio::task::spawn_blocking(move || {
         while let Some(line) = read_line(&mut io::stdin().lock(), longest)

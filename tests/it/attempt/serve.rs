@@ -63,8 +63,9 @@ fn ready_comes_first_and_has_all_that_a_runner_needs() {
     let ran = serve.finish().expect_code(0);
     let all = events(&ran.stdout);
     assert_eq!(all[0]["event"], "ready");
+    let next = all[1..].iter().find(|line| line["event"] != "applied");
     assert_eq!(
-        all[1]["tool_servers"],
+        next.unwrap()["tool_servers"],
         scratch.run(&["health", "--json"]).json()
     );
     assert!(!ran.stdout.contains(TOKEN));

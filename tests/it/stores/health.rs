@@ -86,6 +86,23 @@ fn attempts_at_once_lose_none_of_each_others_starts() {
 }
 
 #[test]
+fn a_locked_log_holds_up_no_call_and_its_event_still_follows_ready() {
+    let scratch = with_state("state-v1");
+    let lock = fs::File::create(scratch.state_dir().join("health.lock")).unwrap();
+    lock.lock().unwrap();
+    let mut attempt = serve(&scratch, &servers("a", 1));
+    assert_eq!(
+        attempt.client("a0").text("echo", json!({"text": "on"})),
+        "on"
+    );
+    lock.unlock().unwrap();
+    let stdout = attempt.finish().expect_code(0).stdout;
+    let kind = |line| serde_json::from_str::<Value>(line).unwrap()["event"].take();
+    let kinds: Vec<_> = stdout.lines().map(kind).collect();
+    assert_eq!(kinds, ["ready", "health", "call"]);
+}
+
+#[test]
 fn a_kill_among_the_writes_leaves_the_log_whole() {
     let scratch = Scratch::new();
     for round in 0..4 {
