@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::client::Client;
-use crate::peers::Stage;
+use crate::peers::{Peer, Stage};
 use crate::process::Process;
 use crate::text::Filler;
 
@@ -21,6 +21,8 @@ pub enum Dimension {
     Secrets,
     Messages,
     Attempts,
+    /// The control for `attempts`: what sharing the cores does to any program.
+    Relays,
 }
 
 pub struct Cost {
@@ -37,12 +39,13 @@ impl Dimension {
             Self::Secrets => "secrets",
             Self::Messages => "stored messages",
             Self::Attempts => "attempts at once",
+            Self::Relays => "bare relays at once, as a control",
         }
     }
 
     pub fn sizes(self) -> [usize; 2] {
         let usual = match self {
-            Self::Attempts => 5,
+            Self::Attempts | Self::Relays => 5,
             Self::Servers | Self::Secrets => 10,
             Self::Tools | Self::Grants => 100,
             Self::Messages => 10_000,
@@ -56,13 +59,22 @@ impl Dimension {
         let state = folder.path();
         let attempt = self.prepare(stage, size, state)?;
         let run = || {
-            let (process, endpoints) = stage.serve(&attempt, state)?;
+            let (process, endpoints) = match self {
+                Self::Relays => stage
+                    .start(Peer::Relay)
+                    .map(|(relay, at)| (relay, vec![at]))?,
+                _ => stage.serve(&attempt, state)?,
+            };
             for endpoint in &endpoints {
                 self.work(&mut Client::open(endpoint)?, size)?;
             }
             anyhow::Ok(process)
         };
-        let at_once = if let Self::Attempts = self { size } else { 1 };
+        let at_once = if let Self::Attempts | Self::Relays = self {
+            size
+        } else {
+            1
+        };
         let start = Instant::now();
         let processes: Vec<Process> = std::thread::scope(|scope| {
             let threads: Vec<_> = (0..at_once).map(|_| scope.spawn(run)).collect();
@@ -96,14 +108,14 @@ impl Dimension {
                     "channels": [uuid(CHANNEL)],
                 }});
             }
-            Self::Servers | Self::Secrets | Self::Attempts => {}
+            Self::Servers | Self::Secrets | Self::Attempts | Self::Relays => {}
         }
         Ok(attempt)
     }
 
     fn work(self, client: &mut Client, size: usize) -> Result<()> {
         match self {
-            Self::Servers | Self::Attempts => client.echo(10),
+            Self::Servers | Self::Attempts | Self::Relays => client.echo(10),
             Self::Tools => call_each_tool(client, size),
             Self::Grants => call_each_tool(client, 100),
             Self::Secrets => {
