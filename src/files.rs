@@ -45,7 +45,7 @@ pub(crate) fn wait_for(try_lock: impl Fn() -> Result<(), TryLockError>) -> io::R
             }
             result => return result.map_err(io::Error::from),
         }
-        pause = (pause * 2).min(Duration::from_millis(2));
+        pause = (pause * 2).min(Duration::from_millis(16));
     }
 }
 
