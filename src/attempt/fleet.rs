@@ -83,12 +83,13 @@ impl Fleet {
             .filter_map(|name| Some((name.to_owned(), all.get(name)?.clone())));
         let values: Values = own.collect();
         let source = self.source(server, &values, confiner);
-        let hosted = Hosted::bind(host, granted, source, lock.digests(&server.slug)).map_err(|error| {
-            let message = match server.port {
-                Some(port) => format!("{}: cannot host it on port {port}: {error}; free the port or change `port`", server.slug),
-                None => format!("{}: cannot host it: {error}", server.slug),
+        let slug = &server.slug;
+        let hosted = Hosted::bind(host, granted, source, lock.digests(slug)).map_err(|error| {
+            let why = match server.port {
+                Some(port) => format!(" on port {port}: {error}; free the port or change `port`"),
+                None => format!(": {error}"),
             };
-            Error::new("bind_failed", message).of_server(&server.slug)
+            Error::new("bind_failed", format!("{slug}: cannot host it{why}")).of_server(slug)
         })?;
         let mut roster = self.roster.lock();
         if let Some(snapshot) = &roster.regranted {

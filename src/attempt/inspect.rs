@@ -11,14 +11,14 @@ use tokio::task::JoinSet;
 use super::approvals::Desk;
 use super::confinement::Confiner;
 use super::fleet::Fleet;
-use super::lifecycle::Hooks;
+use super::hooks;
 use super::lockfile::{self, Change, Lock, Pins};
 use super::reporter::Reporter;
 use super::secrets::{self, Values};
 use super::{Error, Options, command};
 use crate::clients;
 use crate::config::{Config, Decision, Risk, Role};
-use crate::hosted::{Host, Tool};
+use crate::hosted::Tool;
 use crate::plan::{Consent, Granted, Pattern, Plan, plan};
 
 /// The shape of `check --json`.
@@ -258,18 +258,15 @@ impl Inspection {
         report: &mut Report,
     ) -> Result<BTreeMap<String, Vec<Tool>>, Error> {
         let (reporter, keeper) = (&self.reporter, &self.options.keeper);
-        let hooks = Hooks(
-            reporter.clone(),
-            Arc::new(Desk::new(&self.config, &self.options, reporter.clone())),
-        );
+        let desk = Arc::new(Desk::new(&self.config, &self.options, reporter.clone()));
         // Nobody is given this bearer, so the endpoints stay shut.
         let bearer = secrets::bearer(None, keeper, reporter).await?;
-        let host = Host::new(
+        let host = hooks::host(
             bearer,
-            reporter.scrubber.clone(),
             self.config.limits,
             keeper.clone(),
-            Arc::new(hooks),
+            reporter.clone(),
+            desk,
         );
         for granted in plan.granted() {
             if granted
@@ -329,9 +326,10 @@ fn judge(
     report: &mut Report,
 ) -> Vec<ToolReport> {
     let (slug, policy) = (&granted.server().slug, granted.policy());
-    let judged: Vec<_> = tools.iter().map(|tool| {
+    let mut judged = Vec::new();
+    for tool in tools {
         let verdict = policy.tool(&tool.name, tool.hints);
-        let mut judged = ToolReport {
+        let mut row = ToolReport {
             name: tool.name.clone(),
             decision: verdict.decision,
             risk: verdict.risk,
@@ -345,17 +343,19 @@ fn judge(
             _ => None,
         };
         if let Some((state, before)) = drift {
-            judged.changes = lockfile::changes(before, &tool.definition);
+            row.changes = lockfile::changes(before, &tool.definition);
             if !repinning {
-                (judged.pin, judged.decision, judged.rule) = (Some(state), Decision::Deny, format!("valet.lock: {state} since it was pinned"));
+                (row.pin, row.decision) = (Some(state), Decision::Deny);
+                row.rule = format!("valet.lock: {state} since it was pinned");
                 report.problems.push(format!(
-                    "{slug}: the tool {} is {state} since it was pinned, and stays hidden until you review it and run `mcp-valet check --pin`",
+                    "{slug}: the tool {} is {state} since it was pinned, and stays hidden until \
+                     you review it and run `mcp-valet check --pin`",
                     tool.name
                 ));
             }
         }
-        judged
-    }).collect();
+        judged.push(row);
+    }
 
     let names: BTreeSet<_> = tools.iter().map(|tool| &tool.name).collect();
     let gone = pins

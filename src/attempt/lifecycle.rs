@@ -1,7 +1,6 @@
 //! The order of start-up and tear-down: plan, ask, fetch, bind, start, announce; then stop and flush.
 
 use std::collections::BTreeSet;
-use std::pin::Pin;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -15,11 +14,10 @@ use super::fleet::Fleet;
 use super::lockfile::Lock;
 use super::reporter::Reporter;
 use super::secrets::{self, Values};
-use super::{Driver, Error, Options, ready};
-use crate::audit::Call;
+use super::{Driver, Error, Options, hooks, ready};
 use crate::clients::{self, Offer, Scratch, Setup};
 use crate::config::{Config, Role, SecretSource, Server, Transport};
-use crate::hosted::{Answer, Host, Owner, Question};
+use crate::hosted::Answer;
 use crate::plan::{Consent, Plan, plan};
 use crate::process::User;
 use crate::secret::Secret;
@@ -69,28 +67,6 @@ impl Stage {
             user: self.user.as_deref(),
             hidden: self.confiner.hidden(),
         }
-    }
-}
-
-/// The attempt, as the hosted servers see it.
-pub(super) struct Hooks(pub Arc<Reporter>, pub Arc<Desk>);
-
-impl Owner for Hooks {
-    fn started(&self, slug: &str, answered: bool) {
-        self.0.started(slug, answered);
-    }
-
-    fn called(&self, call: Call) {
-        self.0.called(call);
-    }
-
-    fn notice(&self, slug: &str, text: &str) {
-        self.0.notice(&format!("the server {slug} {text}"));
-    }
-
-    fn ask(&self, question: Question) -> Pin<Box<dyn Future<Output = Answer> + Send>> {
-        let desk = self.1.clone();
-        Box::pin(async move { desk.ask_about_call(question).await })
     }
 }
 
@@ -181,13 +157,12 @@ impl Core {
             agent_confined,
         });
 
-        let hooks = Arc::new(Hooks(reporter.clone(), self.desk.clone()));
-        let host = Host::new(
+        let host = hooks::host(
             bearer.clone(),
-            reporter.scrubber.clone(),
             config.limits,
             self.options.keeper.clone(),
-            hooks,
+            reporter.clone(),
+            self.desk.clone(),
         );
         let (hosted, direct): (Vec<_>, Vec<_>) = plan
             .granted()

@@ -9,6 +9,7 @@ pub(crate) mod environment;
 mod error;
 mod event;
 mod fleet;
+mod hooks;
 pub(crate) mod inspect;
 mod lifecycle;
 pub(crate) mod lockfile;

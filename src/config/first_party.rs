@@ -11,7 +11,7 @@ use super::{GrantSnapshot, Memory, Messages, Role, Server, Transport, values};
 
 const MESSAGES: &str = "valet-messages";
 const MEMORY: &str = "valet-memory";
-const ROLE_CHARS: usize = 32;
+pub(crate) const ROLE_CHARS: usize = 32;
 
 impl Scope {
     pub(super) fn attachments(

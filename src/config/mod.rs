@@ -28,6 +28,7 @@ use std::path::{Path, PathBuf};
 
 pub use error::ConfigError;
 use error::{Key, Problem};
+pub(crate) use first_party::ROLE_CHARS;
 pub(crate) use grants::*;
 pub use model::Config;
 pub(crate) use model::*;

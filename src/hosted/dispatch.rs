@@ -230,18 +230,14 @@ impl Service {
         };
         let mut passage = Passage::new(site, caller, subject);
         let (outcome, reply) = match self.pass(call, &mut passage).await {
-            Ok(response) => match modern::needs_input(&response)
-                .then(|| modern::forbidden_question(site, id, &response))
-            {
-                Some(Some(refusal)) => (Outcome::Error, refusal),
-                interrupted => {
-                    if interrupted.is_some() {
+            Ok(response) => match modern::forbidden_question(site, id, &response) {
+                Some(refusal) => (Outcome::Error, refusal),
+                None => {
+                    if modern::needs_input(&response) {
                         passage.expect_continuation(&response);
                     }
-                    (
-                        outcome_of(&response),
-                        Reply::relay(&response, id, caller.era),
-                    )
+                    let reply = Reply::relay(&response, id, caller.era);
+                    (outcome_of(&response), reply)
                 }
             },
             Err(Early::Reply(reply)) => return Ok((reply, false)),

@@ -1,73 +1,22 @@
-//! The HTTP endpoint: who may speak, and what counts as one message.
+//! The HTTP endpoint: from a request to its session, its message and its exchange.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
-use hyper::header::{ACCEPT, ALLOW, AUTHORIZATION, CONNECTION, HOST, HeaderValue, ORIGIN};
-use hyper::http::request::Parts;
+use hyper::body::Incoming;
+use hyper::header::ACCEPT;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 
+use super::admission::{Refusal, admit, check_sizes, read, refusal};
 use super::caller::Caller;
 use super::dispatch::{Call, Service};
-use super::exchange::{self, Body, Exchange, SESSION};
-use super::failure::code;
+use super::exchange::{Body, Exchange, SESSION};
 use super::link::Era;
 use super::listener::Visitor;
-use super::reply::{self, Reply};
 use super::session::Session;
-use super::site::Host;
-use super::{mirror, modern};
+use super::{mirror, modern, reply};
 use crate::config::Decision;
-use crate::wire::{Invalid, Json, Kind, Message};
-
-pub(super) const PATH: &str = "/mcp";
-
-/// A request that is turned away before it means anything.
-struct Refusal(StatusCode, i32, String);
-
-fn refusal<T>(status: StatusCode, text: impl Into<String>) -> Result<T, Refusal> {
-    Err(Refusal(status, code::INVALID_REQUEST, text.into()))
-}
-
-fn over_limit<T>(status: StatusCode, text: String) -> Result<T, Refusal> {
-    Err(Refusal(
-        status,
-        code::LIMIT,
-        format!("{text}. The call did not run."),
-    ))
-}
-
-impl Refusal {
-    fn response(self, visitor: &Visitor) -> Response<Body> {
-        let Self(status, code, text) = self;
-        let mut headers = HeaderMap::new();
-        if status == StatusCode::METHOD_NOT_ALLOWED {
-            headers.insert(ALLOW, HeaderValue::from_static("POST"));
-        }
-        if !visitor.is_known() {
-            headers.insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        let reply = Reply::new(reply::error(Json::default(), code, &text));
-        exchange::json(Reply { status, ..reply }, headers)
-    }
-}
-
-impl From<Invalid> for Refusal {
-    fn from(invalid: Invalid) -> Self {
-        let code = match invalid {
-            Invalid::Syntax(_) | Invalid::Unfinished => code::PARSE,
-            _ => code::INVALID_REQUEST,
-        };
-        Self(
-            StatusCode::BAD_REQUEST,
-            code,
-            format!("The request was refused: {invalid}."),
-        )
-    }
-}
+use crate::wire::{Kind, Message};
 
 /// What the head of a request leads to.
 enum Opened {
@@ -169,137 +118,6 @@ fn open(
         }
         _ => no_such_session(),
     }
-}
-
-/// Nothing is read from a caller who fails these.
-fn admit(host: &Host, visitor: &Visitor, head: &Parts) -> Result<(), Refusal> {
-    let headers = &head.headers;
-    let local_host = headers.contains_key(HOST)
-        && headers
-            .get_all(HOST)
-            .iter()
-            .all(|value| value.to_str().is_ok_and(is_loopback))
-        && head
-            .uri
-            .authority()
-            .is_none_or(|authority| is_loopback(authority.as_str()));
-    let local_origin = headers.get_all(ORIGIN).iter().all(|origin| {
-        origin
-            .to_str()
-            .unwrap_or_default()
-            .split_once("://")
-            .is_some_and(|(scheme, rest)| matches!(scheme, "http" | "https") && is_loopback(rest))
-    });
-    if !local_host || !local_origin {
-        return refusal(
-            StatusCode::FORBIDDEN,
-            "The Host and Origin must be loopback.",
-        );
-    }
-    if head.uri.path() != PATH {
-        return refusal(
-            StatusCode::NOT_FOUND,
-            format!("The only path here is {PATH}."),
-        );
-    }
-    let credentials = headers
-        .get(AUTHORIZATION)
-        .and_then(|value| value.as_bytes().split_at_checked(7));
-    if !credentials.is_some_and(|(scheme, token)| {
-        scheme.eq_ignore_ascii_case(b"bearer ") && host.bearer.matches(token.trim_ascii())
-    }) {
-        return refusal(
-            StatusCode::UNAUTHORIZED,
-            "Send this attempt's bearer in the Authorization header.",
-        );
-    }
-    if !visitor.recognise() {
-        let text = format!(
-            "There are already {} connections (limits.connections)",
-            host.limits.connections
-        );
-        return over_limit(StatusCode::SERVICE_UNAVAILABLE, text);
-    }
-    Ok(())
-}
-
-fn is_loopback(authority: &str) -> bool {
-    let name = match authority.rsplit_once(':') {
-        Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
-        _ => authority,
-    };
-    let address = name
-        .strip_prefix('[')
-        .and_then(|name| name.strip_suffix(']'))
-        .unwrap_or(name);
-    name == "127.0.0.1"
-        || name.eq_ignore_ascii_case("localhost")
-        || address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-}
-
-fn too_large<T>(host: &Host) -> Result<T, Refusal> {
-    let text = format!(
-        "The request is over the limit of {} bytes (limits.request_bytes)",
-        host.limits.request_bytes
-    );
-    over_limit(StatusCode::PAYLOAD_TOO_LARGE, text)
-}
-
-fn check_sizes(host: &Host, head: &Parts, body: &Incoming) -> Result<(), Refusal> {
-    if body.size_hint().lower() > host.limits.request_bytes as u64 {
-        return too_large(host);
-    }
-    let limit = host.limits.header_bytes;
-    if head
-        .headers
-        .iter()
-        .map(|(name, value)| name.as_str().len() + value.len() + 4)
-        .sum::<usize>()
-        > limit
-    {
-        let text = format!("The headers are over the limit of {limit} bytes (limits.header_bytes)");
-        return over_limit(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, text);
-    }
-    Ok(())
-}
-
-async fn read(host: &Host, body: &mut Incoming) -> Result<Bytes, Refusal> {
-    let reading = async {
-        let mut lease = host.budget.lease();
-        let mut whole = Vec::new();
-        while let Some(frame) = body.frame().await {
-            let Ok(frame) = frame else {
-                return refusal(StatusCode::BAD_REQUEST, "The body was cut off.");
-            };
-            let Ok(data) = frame.into_data() else {
-                continue;
-            };
-            let size = whole.len() + data.len();
-            if size > host.limits.request_bytes {
-                return too_large(host);
-            }
-            if !lease.grow_to(size) {
-                return over_limit(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    format!("The request does not fit in {}", host.budget),
-                );
-            }
-            if whole.is_empty() && body.is_end_stream() {
-                return Ok(lease.attach(data));
-            }
-            whole.extend_from_slice(&data);
-        }
-        Ok(lease.attach(whole.into()))
-    };
-    tokio::time::timeout(host.slow_sender(), reading)
-        .await
-        .unwrap_or_else(|_| {
-            let seconds = host.limits.slow_sender_seconds;
-            over_limit(
-                StatusCode::REQUEST_TIMEOUT,
-                format!("The body did not arrive within {seconds} s (limits.slow_sender_seconds)"),
-            )
-        })
 }
 
 /// A request's exchange, and whether its response may be a stream. Any other message is done with.

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod admission;
 mod budget;
 mod caller;
 mod catalog;
@@ -73,7 +74,7 @@ impl Hosted {
     }
 
     pub(crate) fn url(&self) -> String {
-        format!("http://{}{}", self.listener.address, endpoint::PATH)
+        format!("http://{}{}", self.listener.address, admission::PATH)
     }
 
     pub(crate) fn slug(&self) -> &str {

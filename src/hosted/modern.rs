@@ -161,6 +161,9 @@ pub(super) fn needs_input(response: &Message) -> bool {
 
 /// The error for a result that asks the client for something that it was not offered.
 pub(super) fn forbidden_question(site: &Site, id: Json<'_>, response: &Message) -> Option<Reply> {
+    if !needs_input(response) {
+        return None;
+    }
     let questions = response.result().get("inputRequests").members();
     let asks = |method: &str| {
         questions

@@ -7,11 +7,11 @@ use uuid::Uuid;
 
 use super::message::{Kind, Reference, Verdict};
 use crate::builtin::server::{Effect, Refusal, definition, text};
+use crate::config::ROLE_CHARS;
 
 const BODY_CHARS: usize = 65_536;
 const MOST_REFERENCES: usize = 32;
 const REFERENCE_CHARS: usize = 512;
-const ROLE_CHARS: usize = 32;
 const HEAD_CHARS: usize = 64;
 const USUAL_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;

@@ -1,0 +1,53 @@
+//! The attempt, as the hosted servers see it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use super::approvals::Desk;
+use super::reporter::Reporter;
+use crate::audit::Call;
+use crate::config::Limits;
+use crate::hosted::{Answer, Host, Owner, Question};
+use crate::process::Keeper;
+use crate::secret::Secret;
+
+struct Hooks {
+    reporter: Arc<Reporter>,
+    desk: Arc<Desk>,
+}
+
+pub(super) fn host(
+    bearer: Secret,
+    limits: Limits,
+    keeper: Keeper,
+    reporter: Arc<Reporter>,
+    desk: Arc<Desk>,
+) -> Arc<Host> {
+    let scrubber = reporter.scrubber.clone();
+    Host::new(
+        bearer,
+        scrubber,
+        limits,
+        keeper,
+        Arc::new(Hooks { reporter, desk }),
+    )
+}
+
+impl Owner for Hooks {
+    fn started(&self, slug: &str, answered: bool) {
+        self.reporter.started(slug, answered);
+    }
+
+    fn called(&self, call: Call) {
+        self.reporter.called(call);
+    }
+
+    fn notice(&self, slug: &str, text: &str) {
+        self.reporter.notice(&format!("the server {slug} {text}"));
+    }
+
+    fn ask(&self, question: Question) -> Pin<Box<dyn Future<Output = Answer> + Send>> {
+        let desk = self.desk.clone();
+        Box::pin(async move { desk.ask_about_call(question).await })
+    }
+}
