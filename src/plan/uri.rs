@@ -24,15 +24,21 @@ pub(super) fn readings(uri: &str) -> Option<Vec<String>> {
 
 /// The patterns that between them match the [`readings`] of whatever a rule is about.
 pub(super) fn patterns(rule: &str) -> Vec<String> {
-    let folded = fold(rule);
-    // `a/` and `a/*` both match `a/`, which is also spelled `a`. But `*/*` is not about every `*`.
-    let unslashed = folded.trim_end_matches('*').strip_suffix('/');
-    let unslashed = unslashed.filter(|stem| !stem.ends_with('*'));
+    // A `[` may be part of a name, and one that was percent-encoded always is.
+    let encoded = rule.replace("%5B", "[[]").replace("%5b", "[[]");
     let mut patterns = Vec::new();
-    for text in unslashed.into_iter().chain([folded.as_str()]) {
-        // A `[` may be part of a name, and one that was percent-encoded always is.
-        patterns.extend([text.to_owned(), text.replace('[', "[[]")]);
+    for text in [fold(rule), fold(&encoded), fold(rule).replace('[', "[[]")] {
+        // `a/` and `a/*` both match `a/`, which is also spelled `a`. But `*/*` is not about every `*`.
+        if !text.ends_with("*/*") {
+            patterns.extend(
+                text.trim_end_matches('*')
+                    .strip_suffix('/')
+                    .map(String::from),
+            );
+        }
+        patterns.push(text);
     }
+    patterns.sort();
     patterns.dedup();
     patterns
 }

@@ -199,6 +199,8 @@ fn a_denied_resource_stays_denied_without_its_slash_and_with_its_brackets_encode
         ("vault/*", "vault", false),
         ("a[1].txt", "a%5B1%5D.txt", false),
         ("b%5B1%5D/*", "b[1]/x", false),
+        ("logs[0-9]/a%5B1%5D", "logs3/a[1]", false),
+        ("home/*/", "home/bob", false),
         ("docs/*/*", "docs/readme", true),
         ("pub/", "public", true),
     ];
