@@ -351,6 +351,26 @@ fn no_server_is_given_the_variable_of_another_secret() {
 }
 
 #[test]
+fn servers_whose_names_give_one_slug_share_no_secret() {
+    let server = |command| json!({"command": command, "env": {"API_KEY": "<your key>"}});
+    let file = printed(
+        json!({"地图": server("maps"), "天气": server("weather")}),
+        &[],
+    );
+    let key = |slug: &str| file["servers"][slug]["env"]["API_KEY"].as_str().unwrap();
+    assert_ne!(key("server"), key("server-2"));
+}
+
+#[test]
+fn a_search_path_with_a_hash_in_it_is_no_secret() {
+    let path = "/gone/8b3775030ed1a69b13e4f4c628c612102e30a681/bin:/usr/bin:";
+    let env = json!({"PATH": "${PATH}", "LD_LIBRARY_PATH": "${LD_LIBRARY_PATH}"});
+    let set = [("PATH", path), ("LD_LIBRARY_PATH", path)];
+    let file = printed(json!({"s": {"command": "x", "env": env}}), &set);
+    assert_eq!(file["secrets"], Value::Null, "{file}");
+}
+
+#[test]
 fn a_variable_is_judged_by_what_it_holds_now() {
     let env = json!({
         "DATABASE_URL": "${DATABASE_URL}", "REDIS_URL": "${REDIS_URL}", "API_URL": "${API_URL}",

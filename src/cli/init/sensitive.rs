@@ -59,8 +59,8 @@ pub(super) fn is_setting_name(name: &str) -> bool {
 pub(super) fn may_inherit(name: &str) -> bool {
     let last = words(name).pop().unwrap_or_default();
     let is_harmless = match std::env::var(name) {
-        // The agent's CLI needs it as well, password and all.
-        _ if last == "proxy" => true,
+        // The agent's CLI needs it as well, whatever is in it.
+        _ if last == "proxy" || name == "PATH" => true,
         Ok(value) if !value.is_empty() => !holds_secret(&value),
         // An address such as `DATABASE_URL` often has a password in it.
         _ => !listed("url uri", &last),
@@ -86,8 +86,10 @@ pub(super) fn is_secret_value(name: &str, value: &str) -> bool {
 
 /// Whether a text, whatever it is called, shows signs of a secret in it.
 pub(super) fn holds_secret(text: &str) -> bool {
-    // Store paths and temporary folders look random too.
-    if is_path(text) && std::path::Path::new(text).exists() {
+    // Store paths and temporary folders look random too, alone or in a search path.
+    let mut paths = text.split(':').filter(|path| !path.is_empty());
+    let exists = |path: &str| is_path(path) && std::path::Path::new(path).exists();
+    if exists(text) || paths.clone().all(is_path) && paths.any(exists) {
         return false;
     }
     let mut runs =

@@ -86,10 +86,9 @@ impl Converter<'_> {
 
     fn literal(&mut self, text: &str, place: Place<'_>) -> String {
         if is_placeholder(text) {
-            let identity = format!(
-                "{}: {}: {} {text}",
-                self.file.name, self.slug, place.variable
-            );
+            // Two entries of one file can have one slug, and even one name.
+            let (file, entry) = (&self.file.name, serde_json::json!(self.from));
+            let identity = format!("{file}: {}: {entry}: {} {text}", self.slug, place.variable);
             return self.secrets.pick(self.slug, place.variable, &identity);
         }
         self.found.literals.push(place.label.to_owned());
