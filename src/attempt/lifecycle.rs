@@ -14,7 +14,7 @@ use super::fleet::Fleet;
 use super::lockfile::Lock;
 use super::reporter::Reporter;
 use super::secrets::{self, Values};
-use super::{Driver, Error, Options, hooks, ready};
+use super::{Driver, Error, Event, Options, hooks, ready};
 use crate::clients::{self, Offer, Scratch, Setup};
 use crate::config::{Config, Role, SecretSource, Server, Transport};
 use crate::hosted::Answer;
@@ -198,7 +198,8 @@ impl Core {
             (ready.clients, stage.client_files) = (reporter.scrub_value(&clients), files);
         }
         self.phase.send_replace(Phase::Running(Arc::new(stage)));
-        reporter.ready(ready).await;
+        reporter.outbox.push(Event::Ready(ready));
+        reporter.release_health().await;
         Ok(values)
     }
 

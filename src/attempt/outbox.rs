@@ -25,8 +25,6 @@ struct Queue {
     bytes: usize,
     dropped: u64,
     closed: bool,
-    /// While a place is kept, how many events stand before it.
-    ahead: Option<usize>,
 }
 
 impl Outbox {
@@ -44,23 +42,6 @@ impl Outbox {
         if queue.events.len() == 1 {
             self.changed.notify_waiters();
         }
-    }
-
-    /// Later events wait until [`Self::fill_place`].
-    pub(super) fn keep_place(&self) {
-        let mut queue = self.queue.lock();
-        queue.ahead = Some(queue.events.len());
-    }
-
-    /// If no place was kept, the event goes last.
-    pub(super) fn fill_place(&self, event: Option<Event>) {
-        let mut queue = self.queue.lock();
-        let place = queue.ahead.take().unwrap_or(queue.events.len());
-        if let Some(event) = event {
-            queue.bytes += weight(&event);
-            queue.events.insert(place, event);
-        }
-        self.changed.notify_waiters();
     }
 
     pub(super) fn is_jammed(&self) -> bool {
@@ -94,9 +75,7 @@ impl Outbox {
 
 impl Queue {
     fn pop(&mut self) -> Option<Event> {
-        if let Some(ahead) = &mut self.ahead {
-            *ahead = ahead.checked_sub(1)?;
-        } else if self.dropped > 0 {
+        if self.dropped > 0 {
             return Some(Event::Dropped {
                 calls: std::mem::take(&mut self.dropped),
             });

@@ -11,12 +11,12 @@ use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::timeout;
 
 use super::outbox::Outbox;
-use super::{Driver, Error, Event, Log, Options, Ready};
+use super::{Driver, Error, Event, Log, Options};
 use crate::audit::{AuditLog, Call};
 use crate::health::{HealthEntry, HealthLog};
 use crate::secret::{Scrubber, Secret};
 
-/// How long a health log that is locked or slow may hold up the events, or the end.
+/// How long a health log that is locked or slow is waited for.
 const HEALTH_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Reporter {
@@ -163,22 +163,16 @@ impl Reporter {
         }
     }
 
-    /// The agent need not wait for the disk, but the first `health` is still the next event.
-    pub(super) async fn ready(&self, ready: Ready) {
-        self.outbox.push(Event::Ready(ready));
-        self.outbox.keep_place();
-        self.release_health().await;
-    }
-
     /// Reports the starts so far once they are in the log, and from then on each by itself.
-    async fn release_health(&self) {
+    pub(super) async fn release_health(&self) {
         let (done, flushed) = oneshot::channel();
         let _ = self.health_jobs.send(HealthJob::Flush(done));
         let _ = timeout(HEALTH_PATIENCE, flushed).await;
-        let before = std::mem::replace(&mut *self.health.lock(), Health::Flowing);
-        if let Health::HeldBack(latest) = before {
-            let event = latest.map(|tool_servers| Event::Health { tool_servers });
-            self.outbox.fill_place(event);
+        let mut health = self.health.lock();
+        if let Health::HeldBack(Some(tool_servers)) =
+            std::mem::replace(&mut *health, Health::Flowing)
+        {
+            self.outbox.push(Event::Health { tool_servers });
         }
     }
 

@@ -318,6 +318,20 @@ async fn run(events: Vec<Event>) {
     assert!(clients_of.take_asks(|_, _| true).is_empty());
 }
 
+#[tokio::test(start_paused = true)]
+async fn each_call_times_out_at_its_own_deadline() {
+    let service = service(&World::default());
+    // The second overlaps the first, and the third comes when nothing has waited for a while.
+    let time = async |after: u64| {
+        tokio::time::sleep(Duration::from_secs(after)).await;
+        let sent = tokio::time::Instant::now();
+        let received = call(&service, None, 0, 0).received.await.unwrap();
+        assert!(received[0].to_string().contains("call_timeout_seconds"));
+        sent.elapsed().as_secs()
+    };
+    assert_eq!(tokio::join!(time(0), time(3), time(40)), (10, 10, 10));
+}
+
 proptest! {
     #![proptest_config(Cases { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Cases::default() })]
 

@@ -40,8 +40,13 @@ async def next_event(attempt: Attempt, kind: str) -> dict:
 @asynchronous
 async def test_events_arrive_in_order_and_stop_with_the_block(config, tmp_path):
     async with Attempt(config, state_dir=tmp_path / "other") as attempt:
+        first = [(await anext(attempt.events()))["event"] for _ in range(2)]
         assert text(await call(*await endpoint(attempt), "env", name="TOKEN")) == "[redacted:token]"
-    assert [event["event"] async for event in attempt.events()] == ["ready", "health", "call"]
+    assert first + [event["event"] async for event in attempt.events()] == [
+        "ready",
+        "health",
+        "call",
+    ]
     assert [event async for event in attempt.events()] == []
     assert (tmp_path / "other").is_dir()
     with pytest.raises(AttemptError) as error:

@@ -50,6 +50,7 @@ fn ready_comes_first_and_has_all_that_a_runner_needs() {
         "denied: it is not granted",
     );
     assert_eq!(serve.event("applied")["op"], "secret");
+    let health = serve.event("health");
 
     assert_eq!(
         serve.client("hosted").text("env", json!({"name": "KEY"})),
@@ -63,9 +64,8 @@ fn ready_comes_first_and_has_all_that_a_runner_needs() {
     let ran = serve.finish().expect_code(0);
     let all = events(&ran.stdout);
     assert_eq!(all[0]["event"], "ready");
-    let next = all[1..].iter().find(|line| line["event"] != "applied");
     assert_eq!(
-        next.unwrap()["tool_servers"],
+        health["tool_servers"],
         scratch.run(&["health", "--json"]).json()
     );
     assert!(!ran.stdout.contains(TOKEN));
@@ -354,7 +354,7 @@ fn the_manuals_sidecar_needs_no_stdin_and_prints_no_bearer() {
         .stdin(std::process::Stdio::null())
         .stdout(std::fs::File::create(scratch.path("out")).unwrap());
     let mut child = crate::support::scratch::Reaped(command.spawn().unwrap());
-    crate::support::wait_until("it is ready", || !scratch.json_lines("out").is_empty());
+    crate::support::wait_until("it has started", || scratch.json_lines("out").len() == 2);
     let mut client = Client::new(
         &format!("http://127.0.0.1:{port}/mcp"),
         "a-bearer-from-a-file",

@@ -176,20 +176,6 @@ fn a_server_that_stops_reading_times_out_and_holds_nobody_else_up() {
 }
 
 #[test]
-fn each_call_gets_its_own_time_whatever_came_before() {
-    let mut hosting = host(&[], "call_timeout_seconds = 1");
-    let mut client = hosting.client();
-    assert_works(&mut client);
-    hosting.serve.event("call");
-    for key in ["after a result", "after a time-out"] {
-        let answer = client.error("hold", json!({"key": key}));
-        assert_contains(&answer, "call_timeout_seconds");
-        let call = hosting.serve.event("call");
-        assert!(call["duration_ms"].as_f64().unwrap() >= 1000.0, "{call}");
-    }
-}
-
-#[test]
 fn calls_that_wait_for_a_listing_do_not_time_out_one_after_another() {
     let mut hosting = host(&[], "call_timeout_seconds = 1");
     let mut client = hosting.client();

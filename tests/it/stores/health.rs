@@ -86,7 +86,7 @@ fn attempts_at_once_lose_none_of_each_others_starts() {
 }
 
 #[test]
-fn a_locked_log_holds_up_no_call_and_its_event_still_follows_ready() {
+fn a_locked_log_holds_up_neither_calls_nor_their_events() {
     let scratch = with_state("state-v1");
     let lock = fs::File::create(scratch.state_dir().join("health.lock")).unwrap();
     lock.lock().unwrap();
@@ -95,11 +95,11 @@ fn a_locked_log_holds_up_no_call_and_its_event_still_follows_ready() {
         attempt.client("a0").text("echo", json!({"text": "on"})),
         "on"
     );
+    attempt.event("call");
+    assert!(!starts(&scratch).contains(&("a0".into(), true)));
     lock.unlock().unwrap();
-    let stdout = attempt.finish().expect_code(0).stdout;
-    let kind = |line| serde_json::from_str::<Value>(line).unwrap()["event"].take();
-    let kinds: Vec<_> = stdout.lines().map(kind).collect();
-    assert_eq!(kinds, ["ready", "health", "call"]);
+    attempt.event("health");
+    assert!(starts(&scratch).contains(&("a0".into(), true)));
 }
 
 #[test]
