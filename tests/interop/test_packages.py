@@ -92,6 +92,14 @@ def test_the_static_binary_does_without_the_hosts_lookup_plugins(home):
     assert int(uid) == pwd.getpwnam("nobody").pw_uid
 
 
+def test_a_dynamic_binary_is_not_packed(repo, tmp_path):
+    command = [sys.executable, repo / "packaging/build", "wheel", "--out", tmp_path]
+    built = subprocess.run([*command, "--binary", sys.executable], capture_output=True, text=True)
+    assert built.returncode == 2
+    assert "is linked dynamically" in built.stderr
+    assert not os.listdir(tmp_path)
+
+
 def test_the_deb(home):
     root = home / "root"
     dpkg = f"dpkg --root={root} --log={home}/dpkg.log --force-not-root"
