@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -14,6 +15,9 @@ use crate::files;
 /// The share of the limit that one file may take.
 const PARTS_IN_LIMIT: u64 = 16;
 const SMALLEST_PART: u64 = 1024;
+/// A disk that is almost full takes a small batch and refuses the next, so it counts as mended
+/// only when it takes one this long after its last failure.
+const MENDED_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Writer {
     dir: PathBuf,
@@ -24,8 +28,8 @@ pub(super) struct Writer {
     part: Option<Part>,
     /// Records that were not written, and that the log does not yet own up to.
     lost: u64,
-    /// One warning for a run of failures.
-    failing: bool,
+    /// The latest of a run of failures, which gets one warning.
+    failed: Option<Instant>,
     prune_due: bool,
 }
 
@@ -50,7 +54,7 @@ impl Writer {
             stamper: Stamper::default(),
             part: None,
             lost: 0,
-            failing: false,
+            failed: None,
             prune_due: false,
         }
     }
@@ -63,16 +67,17 @@ impl Writer {
             Err(error) => Some(error.to_string()),
             Ok(()) => (dropped > 0).then(|| "the disk is too slow".into()),
         };
-        if let Some(fault) = &fault
-            && !self.failing
-        {
+        let Some(fault) = fault else {
+            self.failed.take_if(|at| at.elapsed() >= MENDED_AFTER);
+            return;
+        };
+        if self.failed.replace(Instant::now()).is_none() {
             (self.warn)(format!(
                 "cannot write the audit log in {}: {fault}; calls go on, but records are lost \
                  until that is mended",
                 self.dir.display()
             ));
         }
-        self.failing = fault.is_some();
     }
 
     pub(super) fn end(mut self) {
@@ -149,5 +154,28 @@ impl Part {
         written.inspect_err(|_| drop(self.file.set_len(self.bytes)))?;
         self.bytes += lines.len() as u64;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_disk_that_fails_off_and_on_gets_one_warning_until_it_is_mended() {
+        let (dir, (sender, warnings)) = (tempfile::tempdir().unwrap(), mpsc::channel());
+        let warn = Arc::new(move |warning| sender.send(warning).unwrap());
+        let mut writer = Writer::new(dir.path(), 1 << 20, warn);
+        for dropped in [1, 0, 1, 0, 1] {
+            writer.write(&[], dropped);
+        }
+        assert_eq!(warnings.try_iter().count(), 1);
+
+        writer.failed = writer.failed.map(|at| at - MENDED_AFTER);
+        writer.write(&[], 0);
+        writer.write(&[], 1);
+        assert_eq!(warnings.try_iter().count(), 1);
     }
 }
