@@ -165,6 +165,12 @@ impl Supervisor<'_> {
         let _ = poll(&mut ready, timeout.unwrap_or(PollTimeout::NONE));
         let [ordered, orphaned, _] = ready.map(|descriptor| descriptor.any() == Some(true));
 
+        let mut bytes = [0; 16];
+        let count = match ordered {
+            true => self.socket.read(&mut bytes).unwrap_or(0),
+            false => 0,
+        };
+        // After the orders, so that we have heard each signal to the group that one of them repeats.
         let signals = self.signals.take();
         if patience.is_some() || signals.contains(&Signal::SIGIO) {
             self.view.refresh().map_err(io::Error::other)?;
@@ -175,11 +181,6 @@ impl Supervisor<'_> {
         self.heard
             .extend(heard.map(|signal| (signal, Instant::now())));
 
-        let mut bytes = [0; 16];
-        let count = match ordered {
-            true => self.socket.read(&mut bytes).unwrap_or(0),
-            false => 0,
-        };
         let orders = bytes.into_iter().take(count);
         let orders: Vec<_> = orders.filter_map(signals::from_byte).collect();
         let over = orphaned || (ordered && count == 0) || orders.contains(&Signal::SIGKILL);
