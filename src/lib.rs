@@ -34,11 +34,11 @@
 
 #![warn(missing_docs)]
 
+mod agents;
 mod attempt;
 mod audit;
 mod builtin;
 mod cli;
-mod clients;
 mod config;
 mod files;
 mod health;

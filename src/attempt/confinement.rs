@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{Config, Isolation, SecretSource, Server, Transport};
 use crate::files;
-use crate::process::{self, Confinement, Cwd, Held, Means, User};
+use crate::process::{self, Confinement, Cwd, Held, IsolationLevel, User};
 
 /// The most files that the warning names one by one.
 const NAMED: usize = 12;
 
 pub(crate) struct Confiner {
-    means: Means,
+    level: IsolationLevel,
     /// Why `means` is no better.
     lack: &'static str,
     isolation: Isolation,
@@ -36,11 +36,11 @@ impl Confiner {
     /// Fails if the host cannot give what the file insists on.
     pub(crate) fn new(config: &Config, state_dir: &Path) -> Result<Self, String> {
         let isolation = config.agent.isolation;
-        let (means, lack) = match isolation {
-            Isolation::None => (Means::Nothing, ""),
-            _ => (process::support().means, process::support().lack.as_str()),
+        let (level, lack) = match isolation {
+            Isolation::None => (IsolationLevel::Nothing, ""),
+            _ => (process::support().level, process::support().lack.as_str()),
         };
-        if isolation == Isolation::Require && !means.hides_files() {
+        if isolation == Isolation::Require && !level.hides_files() {
             return Err(format!(
                 "agent.isolation is \"require\", but files cannot be hidden: {lack}. Use a host \
                  that allows user namespaces, or \"auto\" to go on without"
@@ -53,13 +53,13 @@ impl Confiner {
         let _ = files::private_dir(state_dir);
         let hidden = hidden(config, state_dir);
         let is_root = |path: &&PathBuf| real(path).parent().is_none();
-        if let Some(path) = hidden.iter().find(is_root).filter(|_| means.hides_files()) {
+        if let Some(path) = hidden.iter().find(is_root).filter(|_| level.hides_files()) {
             return Err(format!(
                 "cannot hide {path:?}, the root folder; name the folders that hold secrets"
             ));
         }
         let mut held = BTreeMap::new();
-        for path in hidden.iter().filter(|_| means.hides_files()) {
+        for path in hidden.iter().filter(|_| level.hides_files()) {
             let found = Held::open(path).map_err(|error| format!("cannot hide {path:?}: {error}"));
             held.extend(found?.map(|found| (path.clone(), found)));
         }
@@ -68,7 +68,7 @@ impl Confiner {
         let holds_home = home.zip(workspace.as_ref());
         let holds_home = holds_home.is_some_and(|(home, workspace)| home.starts_with(workspace));
         let mut confiner = Self {
-            means,
+            level,
             lack,
             isolation,
             hidden,
@@ -92,7 +92,7 @@ impl Confiner {
     }
 
     fn hides_files(&self) -> bool {
-        self.means.hides_files()
+        self.level.hides_files()
     }
 
     /// Whether the agent is kept out of the state folder, where questions are answered.
@@ -110,7 +110,7 @@ impl Confiner {
 
     fn revealing(&self, reveal: &[PathBuf]) -> Confinement {
         let mut confinement = Confinement {
-            means: self.means,
+            level: self.level,
             ..Confinement::default()
         };
         if self.hides_files() {
@@ -223,8 +223,8 @@ impl Confiner {
         if self.hidden.len() > NAMED {
             files.push(format!("and {} more", self.hidden.len() - NAMED));
         }
-        let processes = match self.means {
-            Means::Nothing => "other processes are not protected, and",
+        let processes = match self.level {
+            IsolationLevel::Nothing => "other processes are not protected, and",
             _ => "other processes are protected, but",
         };
         let (lack, files) = (self.lack, files.join(", "));
@@ -269,12 +269,16 @@ impl Confiner {
     /// The isolation that this attempt gets, for `check`.
     pub(crate) fn describe(&self) -> String {
         let lack = self.lack;
-        let isolation = match self.means {
-            Means::Namespaces => "processes and files (pid and mount namespaces)".into(),
-            Means::Mounts => format!("processes and files (user and mount namespaces; {lack})"),
-            Means::Landlock => format!("processes only (Landlock; {lack})"),
-            Means::Nothing if lack.is_empty() => "none (agent.isolation is \"none\")".into(),
-            Means::Nothing => format!("none ({lack})"),
+        let isolation = match self.level {
+            IsolationLevel::Namespaces => "processes and files (pid and mount namespaces)".into(),
+            IsolationLevel::Mounts => {
+                format!("processes and files (user and mount namespaces; {lack})")
+            }
+            IsolationLevel::Landlock => format!("processes only (Landlock; {lack})"),
+            IsolationLevel::Nothing if lack.is_empty() => {
+                "none (agent.isolation is \"none\")".into()
+            }
+            IsolationLevel::Nothing => format!("none ({lack})"),
         };
         match &self.agent_user {
             Some(user) => format!("{isolation}; the agent runs as {user}"),

@@ -6,7 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::secrets::Values;
-use crate::clients::{Offer, Reach};
+use crate::agents::{Offer, Reach};
 use crate::config::{Config, SecretSource};
 use crate::secret::{Scrubber, Secret};
 

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use super::approvals::Desk;
+use super::approvals::Approvals;
 use super::reporter::Reporter;
 use crate::audit::Call;
 use crate::config::Limits;
@@ -13,7 +13,7 @@ use crate::secret::Secret;
 
 struct Hooks {
     reporter: Arc<Reporter>,
-    desk: Arc<Desk>,
+    approvals: Arc<Approvals>,
 }
 
 pub(super) fn host(
@@ -21,7 +21,7 @@ pub(super) fn host(
     limits: Limits,
     keeper: Keeper,
     reporter: Arc<Reporter>,
-    desk: Arc<Desk>,
+    approvals: Arc<Approvals>,
 ) -> Arc<Host> {
     let scrubber = reporter.scrubber.clone();
     Host::new(
@@ -29,7 +29,10 @@ pub(super) fn host(
         scrubber,
         limits,
         keeper,
-        Arc::new(Hooks { reporter, desk }),
+        Arc::new(Hooks {
+            reporter,
+            approvals,
+        }),
     )
 }
 
@@ -47,7 +50,7 @@ impl Owner for Hooks {
     }
 
     fn ask(&self, question: Question) -> Pin<Box<dyn Future<Output = Answer> + Send>> {
-        let desk = self.desk.clone();
-        Box::pin(async move { desk.ask_about_call(question).await })
+        let approvals = self.approvals.clone();
+        Box::pin(async move { approvals.ask_about_call(question).await })
     }
 }

@@ -8,15 +8,15 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use super::approvals::Desk;
+use super::approvals::Approvals;
 use super::confinement::Confiner;
-use super::fleet::Fleet;
 use super::hooks;
 use super::lockfile::{self, Change, Lock, Pins};
 use super::reporter::Reporter;
 use super::secrets::{self, Values};
+use super::servers::Servers;
 use super::{Error, Options, command};
-use crate::clients;
+use crate::agents;
 use crate::config::{Config, Decision, Risk, Role};
 use crate::hosted::Tool;
 use crate::plan::{Consent, Granted, Pattern, Plan, plan};
@@ -74,7 +74,7 @@ pub(crate) struct Inspection {
     config: Config,
     options: Options,
     reporter: Arc<Reporter>,
-    fleet: Fleet,
+    servers: Servers,
 }
 
 impl Inspection {
@@ -87,7 +87,7 @@ impl Inspection {
             .for_each(|server| server.port = None);
         let reporter = Reporter::new(&options, None);
         Self {
-            fleet: Fleet::new(&config, &options, reporter.clone()),
+            servers: Servers::new(&config, &options, reporter.clone()),
             config,
             options,
             reporter,
@@ -95,11 +95,11 @@ impl Inspection {
     }
 
     pub(crate) fn awaited(&self) -> Vec<String> {
-        self.fleet.awaited()
+        self.servers.awaited()
     }
 
     pub(crate) async fn stop(&self) {
-        self.fleet.stop().await;
+        self.servers.stop().await;
         self.reporter.close(None).await;
     }
 
@@ -212,7 +212,7 @@ impl Inspection {
             .iter()
             .flat_map(|granted| granted.server().secrets())
             .collect();
-        self.fleet.set_awaited(
+        self.servers.set_awaited(
             names
                 .iter()
                 .map(|name| format!("the secret {name}"))
@@ -258,7 +258,11 @@ impl Inspection {
         report: &mut Report,
     ) -> Result<BTreeMap<String, Vec<Tool>>, Error> {
         let (reporter, keeper) = (&self.reporter, &self.options.keeper);
-        let desk = Arc::new(Desk::new(&self.config, &self.options, reporter.clone()));
+        let approvals = Arc::new(Approvals::new(
+            &self.config,
+            &self.options,
+            reporter.clone(),
+        ));
         // Nobody is given this bearer, so the endpoints stay shut.
         let bearer = secrets::bearer(None, keeper, reporter).await?;
         let host = hooks::host(
@@ -266,7 +270,7 @@ impl Inspection {
             self.config.limits,
             keeper.clone(),
             reporter.clone(),
-            desk,
+            approvals,
         );
         for granted in plan.granted() {
             if granted
@@ -274,14 +278,14 @@ impl Inspection {
                 .secrets()
                 .all(|name| values.contains_key(name))
                 && let Err(error) =
-                    self.fleet
+                    self.servers
                         .enlist(&host, granted, values, confiner, &Lock::default())
             {
                 report.problems.push(error.message);
             }
         }
-        let (mut starts, mut listings) = (self.fleet.start_all(), JoinSet::new());
-        while let Some((member, started)) = self.fleet.next_started(&mut starts, confiner).await {
+        let (mut starts, mut listings) = (self.servers.start_all(), JoinSet::new());
+        while let Some((member, started)) = self.servers.next_started(&mut starts, confiner).await {
             listings.spawn(async move {
                 let tools = async {
                     started?;
@@ -374,7 +378,7 @@ fn judge(
         unmatched.map(|rule| format!("{slug}: {rule} matches no tool; correct it or remove it")),
     );
     let usable = judged.iter().filter(|tool| tool.decision != Decision::Deny);
-    report.warnings.extend(clients::dropped_names(
+    report.warnings.extend(agents::dropped_names(
         slug,
         &usable.map(|tool| tool.name.clone()).collect::<Vec<_>>(),
     ));

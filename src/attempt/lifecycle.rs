@@ -7,15 +7,15 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::approvals::{Desk, Setting};
+use super::approvals::{Approvals, Setting};
 use super::confinement::Confiner;
 use super::environment::{self, Env};
-use super::fleet::Fleet;
 use super::lockfile::Lock;
 use super::reporter::Reporter;
 use super::secrets::{self, Values};
+use super::servers::Servers;
 use super::{Driver, Error, Event, Options, hooks, ready};
-use crate::clients::{self, Offer, Scratch, Setup};
+use crate::agents::{self, Offer, Scratch, Setup};
 use crate::config::{Config, Role, SecretSource, Server, Transport};
 use crate::hosted::Answer;
 use crate::plan::{Consent, Plan, plan};
@@ -26,8 +26,8 @@ pub(super) struct Core {
     pub config: Config,
     pub options: Options,
     pub reporter: Arc<Reporter>,
-    pub desk: Arc<Desk>,
-    pub fleet: Fleet,
+    pub approvals: Arc<Approvals>,
+    pub servers: Servers,
     pub phase: watch::Sender<Phase>,
     pub stopping: watch::Sender<bool>,
     /// Rotations take turns, in the order in which they came.
@@ -78,8 +78,8 @@ impl Core {
         }
         let reporter = Reporter::new(&options, Some(config.limits.audit_bytes));
         Arc::new(Self {
-            desk: Arc::new(Desk::new(&config, &options, reporter.clone())),
-            fleet: Fleet::new(&config, &options, reporter.clone()),
+            approvals: Arc::new(Approvals::new(&config, &options, reporter.clone())),
+            servers: Servers::new(&config, &options, reporter.clone()),
             phase: watch::Sender::new(Phase::Starting),
             stopping: watch::Sender::new(false),
             rotating: tokio::sync::Mutex::default(),
@@ -104,7 +104,7 @@ impl Core {
         };
         self.stopping.send_replace(true);
         self.options.keeper.end_spare().await;
-        self.fleet.stop().await;
+        self.servers.stop().await;
         // This drops the stage, and its files must be gone before the runner hears of the end.
         self.phase.send_replace(Phase::Ending);
         self.reporter.close(failure).await;
@@ -152,7 +152,7 @@ impl Core {
         let (values, bearer) = self.fetch(&plan).await?;
         let clean_env = environment::without_secrets(config, &values, &reporter.scrubber);
         let agent_confined = self.options.driver == Driver::Run && confiner.agent_confined();
-        self.desk.setting.get_or_init(|| Setting {
+        self.approvals.setting.get_or_init(|| Setting {
             approver_env: clean_env.clone(),
             agent_confined,
         });
@@ -162,22 +162,22 @@ impl Core {
             config.limits,
             self.options.keeper.clone(),
             reporter.clone(),
-            self.desk.clone(),
+            self.approvals.clone(),
         );
         let (hosted, direct): (Vec<_>, Vec<_>) = plan
             .granted()
             .iter()
             .cloned()
             .partition(|granted| granted.hosted());
-        self.fleet.direct.get_or_init(|| direct);
+        self.servers.direct.get_or_init(|| direct);
         for granted in &hosted {
-            self.fleet
+            self.servers
                 .enlist(&host, granted, &values, &confiner, &lock)?;
         }
         let down = self.start_servers(&confiner).await?;
         self.options.keeper.end_spare().await;
 
-        let offers = ready::offers(config, &plan, &self.fleet.members());
+        let offers = ready::offers(config, &plan, &self.servers.members());
         let mut stage = Stage {
             env: environment::for_agent(clean_env, &config.bearer_token_env, &bearer, &offers),
             prompt: reporter.scrub(&ready::prompt(config, &plan, &offers, &down)),
@@ -194,7 +194,7 @@ impl Core {
         }
         let mut ready = ready::event(&stage.setup(), &bearer, &plan, reporter);
         if self.options.driver == Driver::Runner {
-            let (clients, files) = clients::describe(&stage.setup(), &bearer);
+            let (clients, files) = agents::describe(&stage.setup(), &bearer);
             (ready.clients, stage.client_files) = (reporter.scrub_value(&clients), files);
         }
         self.phase.send_replace(Phase::Running(Arc::new(stage)));
@@ -208,12 +208,13 @@ impl Core {
         let mut plan = plan(&lock.enforceable(&self.config));
         let mut questions = JoinSet::new();
         for decision in plan.to_confirm() {
-            let (desk, slug, reason) = (
-                self.desk.clone(),
+            let (approvals, slug, reason) = (
+                self.approvals.clone(),
                 decision.server.clone(),
                 decision.reason.clone(),
             );
-            questions.spawn(async move { (desk.ask_about_server(&slug, &reason).await, slug) });
+            questions
+                .spawn(async move { (approvals.ask_about_server(&slug, &reason).await, slug) });
         }
         for (answer, slug) in questions.join_all().await {
             let (consent, by) = match answer {
@@ -254,7 +255,7 @@ impl Core {
             .partition(|(_, source)| matches!(source, SecretSource::Command(_)));
         let (keeper, mut values) = (&self.options.keeper, Values::new());
         for sources in [plain, commands] {
-            self.fleet.set_awaited(
+            self.servers.set_awaited(
                 sources
                     .iter()
                     .map(|(name, _)| format!("the secret {name}"))
@@ -271,8 +272,8 @@ impl Core {
     /// Returns the slugs of the optional servers that did not come up.
     async fn start_servers(&self, confiner: &Confiner) -> Result<BTreeSet<String>, Error> {
         let mut down = BTreeSet::new();
-        let mut starts = self.fleet.start_all();
-        while let Some((member, result)) = self.fleet.next_started(&mut starts, confiner).await {
+        let mut starts = self.servers.start_all();
+        while let Some((member, result)) = self.servers.next_started(&mut starts, confiner).await {
             let Err(why) = result else { continue };
             let server = member.granted.server();
             let slug = &server.slug;
@@ -286,7 +287,7 @@ impl Core {
                 self.reporter.notice(&format!(
                     "the attachment {slug} {why}\nThe attempt goes on without it."
                 ));
-                self.fleet.dismiss(&member).await;
+                self.servers.dismiss(&member).await;
             } else {
                 self.reporter.notice(&format!(
                     "the server {slug} {why}\nIt is tried again when it is called."

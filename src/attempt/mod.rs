@@ -8,7 +8,6 @@ mod confinement;
 pub(crate) mod environment;
 mod error;
 mod event;
-mod fleet;
 mod hooks;
 pub(crate) mod inspect;
 mod lifecycle;
@@ -18,6 +17,7 @@ mod ready;
 mod reporter;
 mod rotation;
 mod secrets;
+mod servers;
 pub(crate) mod tamper;
 
 use std::path::PathBuf;
@@ -113,7 +113,7 @@ impl Attempt {
 
     /// Answers an [`Event::Confirm`].
     pub fn answer(&self, id: u64, allow: bool, remember: Option<Remember>) -> Result<(), Error> {
-        self.0.desk.answer(id, allow, remember)
+        self.0.approvals.answer(id, allow, remember)
     }
 
     /// Replaces the `grant_snapshot` with this JSON text, which decides every later hosted call.
@@ -122,7 +122,7 @@ impl Attempt {
             let message = format!("the grants stay as they were: {error}");
             self.scrubbed(Error::new("bad_op", message))
         })?;
-        self.0.fleet.set_grants(Arc::new(snapshot));
+        self.0.servers.set_grants(Arc::new(snapshot));
         Ok(())
     }
 
@@ -159,7 +159,7 @@ impl Attempt {
 
     /// What the start is still waiting for, in words.
     pub(crate) fn awaited(&self) -> Vec<String> {
-        self.0.fleet.awaited()
+        self.0.servers.awaited()
     }
 
     /// `Some` from [`Event::Ready`] until the attempt ends.

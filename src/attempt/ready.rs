@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::fleet::Member;
 use super::reporter::Reporter;
 use super::secrets::Values;
+use super::servers::Member;
 use super::{Endpoint, Ready};
-use crate::clients::{self, Offer, Reach, Setup};
+use crate::agents::{self, Offer, Reach, Setup};
 use crate::config::{Config, Transport};
 use crate::plan::Plan;
 use crate::secret::Secret;
@@ -82,7 +82,7 @@ pub(super) fn prompt(
     let failed = down
         .iter()
         .map(|slug| (slug.clone(), "it failed to start".to_owned()));
-    clients::prompt(config, &up, &withheld.chain(failed).collect::<Vec<_>>())
+    agents::prompt(config, &up, &withheld.chain(failed).collect::<Vec<_>>())
 }
 
 pub(super) fn event(setup: &Setup, bearer: &Secret, plan: &Plan, reporter: &Reporter) -> Ready {

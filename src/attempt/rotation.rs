@@ -47,7 +47,7 @@ impl Core {
                 Ok(Phase::Running(stage)) => stage.clone(),
                 _ => return Err(ended()),
             };
-            self.fleet.rotate(name, value, &stage.confiner).await
+            self.servers.rotate(name, value, &stage.confiner).await
         };
         let mut stopping = self.stopping.subscribe();
         tokio::select! {

@@ -15,8 +15,8 @@ use super::notices::Notices;
 use super::runtime::{Signals, block_on, status_of};
 use super::terminal::Terminal;
 use super::{Failure, changes};
+use crate::agents::Client;
 use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Stage, tamper};
-use crate::clients::Client;
 use crate::config::Config;
 use crate::process::{self, Child, Cwd, Exit, Io, Keeper, Signal, Spawn};
 

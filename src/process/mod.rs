@@ -94,7 +94,7 @@ pub(crate) enum Io {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Confinement {
     /// The program does not start if this cannot be had.
-    pub means: Means,
+    pub level: IsolationLevel,
     /// Absolute paths that appear empty, if `means` hides files.
     #[serde(with = "orders::paths")]
     pub hide: Vec<PathBuf>,
@@ -108,7 +108,7 @@ pub(crate) struct Confinement {
 
 /// The ways to confine, weakest first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Means {
+pub(crate) enum IsolationLevel {
     #[default]
     Nothing,
     /// Other processes cannot be read.
@@ -119,7 +119,7 @@ pub(crate) enum Means {
     Namespaces,
 }
 
-impl Means {
+impl IsolationLevel {
     pub(crate) fn hides_files(self) -> bool {
         matches!(self, Self::Mounts | Self::Namespaces)
     }
@@ -128,7 +128,7 @@ impl Means {
 /// The best confinement that this host gives.
 #[derive(Debug)]
 pub(crate) struct Support {
-    pub means: Means,
+    pub level: IsolationLevel,
     /// Why it is no better; empty when it is the best there is.
     pub lack: String,
 }

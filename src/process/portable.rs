@@ -7,7 +7,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{self, ForkResult, Pid};
 
 use super::orders::Setup;
-use super::{Means, SpawnError, Step, Support, User};
+use super::{IsolationLevel, SpawnError, Step, Support, User};
 
 pub(super) const OWN_DESCRIPTORS: &str = "/dev/fd";
 
@@ -44,7 +44,7 @@ pub(super) fn hold(_: &Path) -> std::io::Result<Option<(PathBuf, std::fs::File)>
 
 pub(super) fn probe() -> Support {
     Support {
-        means: Means::Nothing,
+        level: IsolationLevel::Nothing,
         lack: format!("{} has no namespaces or Landlock", std::env::consts::OS),
     }
 }
@@ -69,8 +69,8 @@ impl Sandbox {
     }
 
     pub(super) fn enter(&self, setup: &Setup) -> Result<View, SpawnError> {
-        match setup.confinement.means {
-            Means::Nothing => Ok(View),
+        match setup.confinement.level {
+            IsolationLevel::Nothing => Ok(View),
             _ => Err(SpawnError::Setup(probe().lack)),
         }
     }

@@ -1,6 +1,6 @@
 //! Secret values, and the scrubber that keeps them out of everything that leaves the process.
 //!
-//! A secret has `parts` worth hiding, and each part becomes a few `needle`s. The `sieve` passes
+//! A secret has `parts` worth hiding, and each part becomes a few `needle`s. The `prefilter` passes
 //! over a text quickly and marks the rare places where a needle could be. There `search` reads
 //! the text through every `spelling` of each character, and `rewrite` replaces what it finds.
 //!
@@ -10,10 +10,10 @@
 
 mod needle;
 mod parts;
+mod prefilter;
 mod rewrite;
 mod scrubber;
 mod search;
-mod sieve;
 mod spelling;
 #[cfg(test)]
 mod tests;

@@ -1,10 +1,10 @@
-//! The thorough pass: follows the needles from each place that the sieve could not rule out.
+//! The thorough pass: follows the needles from each place that the prefilter could not rule out.
 
 use std::sync::Arc;
 
 use super::needle::{self, Needle};
 use super::parts::{Part, is_base64};
-use super::sieve::Sieve;
+use super::prefilter::Prefilter;
 use super::spelling::{self, Reading, fold, is_plain};
 
 /// How much white space may lie between two lines of base64. A blank counts as one.
@@ -28,7 +28,7 @@ pub(super) struct Index {
     first_wrapping: usize,
     /// A bit for the first two bytes of each needle.
     openings: Vec<u64>,
-    sieve: Option<Sieve>,
+    prefilter: Option<Prefilter>,
 }
 
 /// A match under way: the needles whose first `depth` bytes are the text before `at`.
@@ -56,7 +56,7 @@ impl Index {
         }
         Self {
             first_wrapping: needles.partition_point(|needle| !needle.wraps),
-            sieve: Sieve::new(&needles),
+            prefilter: Prefilter::new(&needles),
             openings,
             needles,
         }
@@ -69,9 +69,9 @@ impl Index {
 
     /// Every secret in `text`, in order and without overlaps.
     pub(super) fn find(&self, text: &[u8]) -> Vec<Span<'_>> {
-        let suspects = match &self.sieve {
+        let suspects = match &self.prefilter {
             _ if self.needles.is_empty() => return Vec::new(),
-            Some(sieve) => sieve.suspects(text),
+            Some(prefilter) => prefilter.suspects(text),
             None => std::iter::once(0..text.len()).collect(),
         };
         let mut search = Search {

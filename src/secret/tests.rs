@@ -237,7 +237,7 @@ fn no_cut_shows_the_end_of_a_secret() {
 #[test]
 fn long_runs_of_escapes_are_searched_to_the_end() {
     let scrubber = hiding(TOKEN);
-    // With no anchor the sieve rules nothing out.
+    // With no anchor the prefilter rules nothing out.
     scrubber
         .add("s", &Secret::new("n n n \"n\" %".into()))
         .unwrap();

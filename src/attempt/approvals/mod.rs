@@ -91,7 +91,7 @@ impl Subject {
     }
 }
 
-pub(super) struct Desk {
+pub(super) struct Approvals {
     about_servers: Asker,
     about_calls: Asker,
     /// What the audit log calls whoever reads the events.
@@ -114,7 +114,7 @@ pub(super) struct Setting {
     pub agent_confined: bool,
 }
 
-impl Desk {
+impl Approvals {
     pub(super) fn new(config: &Config, options: &Options, reporter: Arc<Reporter>) -> Self {
         let asker = |runner_answers| match &config.approver {
             _ if config.unattended => Asker::Nobody,
@@ -212,7 +212,7 @@ impl Desk {
 
     async fn ask_runner(&self, question: Confirm) -> Answer {
         /// Takes the question back if it ends unanswered.
-        struct Open<'a>(&'a Desk, u64);
+        struct Open<'a>(&'a Approvals, u64);
         impl Drop for Open<'_> {
             fn drop(&mut self) {
                 if self.0.with_runner.lock().remove(&self.1).is_some() {

@@ -7,7 +7,7 @@ use toml::Value;
 use super::convert::{Converter, Found};
 use super::find::{ClientFile, Entry};
 use super::secrets::{Secrets, Source, unique};
-use crate::clients::suits_every_client;
+use crate::agents::suits_every_client;
 use crate::config::{Config, is_slug};
 use crate::text::{harmless, is_invisible};
 

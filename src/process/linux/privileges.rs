@@ -10,7 +10,7 @@ use nix::sys::prctl;
 use nix::unistd::Uid;
 
 use crate::process::orders::Setup;
-use crate::process::{Io, Means, SpawnError, Step, User};
+use crate::process::{Io, IsolationLevel, SpawnError, Step, User};
 
 pub(super) const SETGID: u32 = 6;
 pub(super) const SETUID: u32 = 7;
@@ -23,8 +23,8 @@ pub(super) const SETFCAP: u32 = 31;
 const ROOT_KEEPS: [u32; 12] = [0, 1, 3, 4, 5, SETGID, SETUID, 8, 10, 18, 29, SETFCAP];
 
 pub(in crate::process) fn restrict(setup: &Setup) -> Result<(), SpawnError> {
-    let means = setup.confinement.means;
-    if means == Means::Nothing && setup.user.is_none() {
+    let level = setup.confinement.level;
+    if level == IsolationLevel::Nothing && setup.user.is_none() {
         return Ok(());
     }
     let own = Capabilities::own();
@@ -37,15 +37,15 @@ pub(in crate::process) fn restrict(setup: &Setup) -> Result<(), SpawnError> {
     kept.apply().step("drop capabilities")?;
     prctl::set_no_new_privs().step("forbid new privileges")?;
 
-    let domain = match means {
-        Means::Nothing => return Ok(()),
-        Means::Landlock => Some(
+    let domain = match level {
+        IsolationLevel::Nothing => return Ok(()),
+        IsolationLevel::Landlock => Some(
             landlock_domain()
                 .ok_or(Errno::ENOSYS)
                 .step("use Landlock")?,
         ),
         // A bonus here: it keeps `kill 0` from reaching mcp-valet.
-        Means::Mounts | Means::Namespaces => scoped_domain(),
+        IsolationLevel::Mounts | IsolationLevel::Namespaces => scoped_domain(),
     };
     if let Some(domain) = domain {
         let entered = domain.restrict_self().map_err(std::io::Error::other);

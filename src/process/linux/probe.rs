@@ -11,28 +11,31 @@ use nix::unistd::Uid;
 
 use super::privileges::{self, Capabilities};
 use super::{sandbox, view};
-use crate::process::{Means, Support};
+use crate::process::{IsolationLevel, Support};
 
 pub(in crate::process) fn probe() -> Support {
-    let (means, lack) = match attempt(Means::Namespaces) {
-        Ok(()) => (Means::Namespaces, String::new()),
-        Err(error) if attempt(Means::Mounts).is_ok() => (
-            Means::Mounts,
+    let (level, lack) = match attempt(IsolationLevel::Namespaces) {
+        Ok(()) => (IsolationLevel::Namespaces, String::new()),
+        Err(error) if attempt(IsolationLevel::Mounts).is_ok() => (
+            IsolationLevel::Mounts,
             format!("this host refuses a pid namespace ({})", error.desc()),
         ),
         Err(error) => {
             let lack = format!("this host refuses user namespaces ({})", error.desc());
             match privileges::landlock_domain() {
-                Some(_) => (Means::Landlock, lack),
-                None => (Means::Nothing, format!("{lack} and has no Landlock")),
+                Some(_) => (IsolationLevel::Landlock, lack),
+                None => (
+                    IsolationLevel::Nothing,
+                    format!("{lack} and has no Landlock"),
+                ),
             }
         }
     };
-    Support { means, lack }
+    Support { level, lack }
 }
 
-fn attempt(means: Means) -> nix::Result<()> {
-    let flags = sandbox::namespaces(means);
+fn attempt(level: IsolationLevel) -> nix::Result<()> {
+    let flags = sandbox::namespaces(level);
     if flags.contains(CloneFlags::CLONE_NEWUSER)
         && Uid::effective().is_root()
         && !Capabilities::own().has(privileges::SETFCAP)
@@ -42,8 +45,8 @@ fn attempt(means: Means) -> nix::Result<()> {
     }
     let outcome = AtomicI32::new(Errno::ECHILD as i32);
     let trial = Box::new(|| {
-        let tried = view::open_stage(means).and_then(|()| match means {
-            Means::Namespaces => view::mount_proc(),
+        let tried = view::open_stage(level).and_then(|()| match level {
+            IsolationLevel::Namespaces => view::mount_proc(),
             _ => Ok(()),
         });
         outcome.store(

@@ -16,7 +16,7 @@ use super::privileges::{self, Capabilities};
 use super::ssh;
 use super::view::{self, View};
 use crate::process::orders::Setup;
-use crate::process::{Cwd, Io, Means, SpawnError, Step};
+use crate::process::{Cwd, Io, IsolationLevel, SpawnError, Step};
 
 /// A private folder is made in a new tmpfs here: nobody else can write the folders above it, and
 /// nothing is left to remove.
@@ -25,15 +25,15 @@ const PRIVATE: &str = "/dev/shm";
 /// Where a container's runtime keeps root from changing the host's kernel.
 const SETTINGS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
 
-pub(super) fn namespaces(means: Means) -> CloneFlags {
+pub(super) fn namespaces(level: IsolationLevel) -> CloneFlags {
     let (user, mounts) = (CloneFlags::CLONE_NEWUSER, CloneFlags::CLONE_NEWNS);
-    match means {
-        Means::Nothing | Means::Landlock => CloneFlags::empty(),
-        Means::Mounts => user | mounts,
-        Means::Namespaces if Capabilities::own().has(privileges::SYS_ADMIN) => {
+    match level {
+        IsolationLevel::Nothing | IsolationLevel::Landlock => CloneFlags::empty(),
+        IsolationLevel::Mounts => user | mounts,
+        IsolationLevel::Namespaces if Capabilities::own().has(privileges::SYS_ADMIN) => {
             mounts | CloneFlags::CLONE_NEWPID
         }
-        Means::Namespaces => user | mounts | CloneFlags::CLONE_NEWPID,
+        IsolationLevel::Namespaces => user | mounts | CloneFlags::CLONE_NEWPID,
     }
 }
 
@@ -49,9 +49,9 @@ impl Sandbox {
     /// In the guard, which still sees the host as it is. Takes on a private folder if it can.
     pub(in crate::process) fn prepare(setup: &mut Setup) -> Self {
         let confinement = &setup.confinement;
-        let flags = namespaces(confinement.means);
+        let flags = namespaces(confinement.level);
         let private_folder = (setup.cwd == Cwd::PrivateEmpty
-            && confinement.means.hides_files()
+            && confinement.level.hides_files()
             && Path::new(PRIVATE).is_dir()
             && !confinement
                 .keep
@@ -91,7 +91,7 @@ impl Sandbox {
 
     /// In the keeper, before it forks the program.
     pub(in crate::process) fn enter(&self, setup: &Setup) -> Result<View, SpawnError> {
-        if !setup.confinement.means.hides_files() {
+        if !setup.confinement.level.hides_files() {
             return Ok(View::default());
         }
         let sealed = SETTINGS.into_iter().filter(|path| {

@@ -21,7 +21,7 @@ use nix::sys::stat::{Mode, umask};
 use super::masks;
 use crate::process::held::Anchor;
 use crate::process::orders::Setup;
-use crate::process::{Cwd, Io, Means, SpawnError, Step};
+use crate::process::{Cwd, Io, IsolationLevel, SpawnError, Step};
 
 const NONE: Option<&str> = None;
 const INERT: MsFlags = MsFlags::MS_NOSUID
@@ -29,17 +29,17 @@ const INERT: MsFlags = MsFlags::MS_NOSUID
     .union(MsFlags::MS_NOEXEC);
 
 /// Where there is no new `/proc` to cover the stage, it takes a corner of the old one.
-fn stage_path(means: Means) -> &'static str {
-    match means {
-        Means::Namespaces => "/proc",
+fn stage_path(level: IsolationLevel) -> &'static str {
+    match level {
+        IsolationLevel::Namespaces => "/proc",
         _ => "/proc/tty",
     }
 }
 
 /// Stops our mounts from reaching the host, and mounts the stage.
-pub(super) fn open_stage(means: Means) -> nix::Result<()> {
+pub(super) fn open_stage(level: IsolationLevel) -> nix::Result<()> {
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
-    mount_new("tmpfs", stage_path(means), INERT, "mode=755")
+    mount_new("tmpfs", stage_path(level), INERT, "mode=755")
 }
 
 pub(super) fn mount_proc() -> nix::Result<()> {
@@ -105,7 +105,7 @@ pub(in crate::process) struct View {
 impl View {
     pub(super) fn build(setup: &Setup, copies: &[(PathBuf, Vec<u8>)]) -> Result<Self, SpawnError> {
         let confinement = &setup.confinement;
-        let means = confinement.means;
+        let level = confinement.level;
         let targets = confinement
             .hide
             .iter()
@@ -117,8 +117,8 @@ impl View {
         let kept = kept(&confinement.keep, &targets);
         let cwd = covered_cwd(setup, &targets)?;
 
-        open_stage(means).step("mount in a new namespace")?;
-        let path = Path::new(stage_path(means));
+        open_stage(level).step("mount in a new namespace")?;
+        let path = Path::new(stage_path(level));
         let stage = Stage::furnish(path, &kept, copies).step("prepare the empty files")?;
         let ways = masks::ways(hidden.iter());
         let (links, folders): (Vec<_>, Vec<_>) = ways.iter().partition(|way| way.is_symlink());
@@ -129,8 +129,8 @@ impl View {
                 .or_else(|_| bind(folder, path, MsFlags::MS_REC))
                 .step(format_args!("hold {folder:?} in place"))?;
         }
-        match means {
-            Means::Namespaces => mount_proc(),
+        match level {
+            IsolationLevel::Namespaces => mount_proc(),
             _ => bind(&stage.item("folder"), path, MsFlags::empty()),
         }
         .step("mount /proc")?;

@@ -25,7 +25,7 @@ static ANY_UNICODE: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\u"));
 static LOW_UNICODE: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\u00"));
 static SLASH: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\/"));
 
-pub(super) struct Sieve {
+pub(super) struct Prefilter {
     anchors: Vec<Zeroizing<Vec<u8>>>,
     /// Sorted: each sample that can be drawn from an anchor, the anchor, and the offset in it.
     samples: Zeroizing<Vec<(u32, usize, usize)>>,
@@ -39,7 +39,7 @@ pub(super) struct Sieve {
     reach: usize,
 }
 
-impl Sieve {
+impl Prefilter {
     /// `None` if some needle has no anchor, so that nothing can be ruled out.
     pub(super) fn new(needles: &[Needle]) -> Option<Self> {
         let mut anchors: Vec<Zeroizing<Vec<u8>>> = Vec::new();

@@ -19,7 +19,7 @@ use crate::plan::Granted;
 use crate::process::{Io, Spawn};
 use crate::secret::Secret;
 
-pub(super) struct Fleet {
+pub(super) struct Servers {
     options: Options,
     reporter: Arc<Reporter>,
     caller: BTreeMap<String, String>,
@@ -44,7 +44,7 @@ pub(super) struct Member {
     values: Mutex<Values>,
 }
 
-impl Fleet {
+impl Servers {
     pub(super) fn new(config: &Config, options: &Options, reporter: Arc<Reporter>) -> Self {
         Self {
             options: options.clone(),
