@@ -47,6 +47,7 @@ mod plan;
 mod process;
 mod secret;
 mod text;
+mod vault;
 mod wire;
 
 pub use attempt::{Attempt, Confirm, Endpoint, Error, Event, Options, Ready, Remember};
