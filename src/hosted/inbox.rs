@@ -40,7 +40,7 @@ impl Inbox {
         let answers = (message.kind() == Kind::Response)
             .then(|| message.id().integer())
             .flatten();
-        let scrubbed = host.scrubber.json(message.bytes().clone()).into_bytes();
+        let scrubbed = host.scrubber.json(message.bytes().clone()).into_inner();
         let Some(held) = host.budget.hold(scrubbed.clone()) else {
             if let Some(id) = answers {
                 let what = format!("sent a reply that does not fit in {}", host.budget);

@@ -12,6 +12,7 @@ mod needle;
 mod parts;
 mod prefilter;
 mod rewrite;
+mod scrubbed;
 mod scrubber;
 mod search;
 mod spelling;
@@ -19,5 +20,6 @@ mod spelling;
 mod tests;
 mod value;
 
-pub(crate) use scrubber::Scrubber;
+pub(crate) use scrubbed::Scrubbed;
+pub(crate) use scrubber::{Scrub, Scrubber};
 pub(crate) use value::Secret;

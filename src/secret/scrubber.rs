@@ -1,12 +1,18 @@
-use std::ops::Deref;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::parts::{self, Part, SHORTEST};
+use super::rewrite;
+use super::scrubbed::Scrubbed;
 use super::search::Index;
-use super::{Secret, rewrite};
+use super::value::Secret;
+
+/// How many bytes of a text an error or a notice shows.
+const EXCERPT: usize = 300;
 
 /// Replaces secrets with `[redacted:<name>]`. Clones share one set of secrets, which only grows:
 /// a value that was rotated away stays hidden.
@@ -20,10 +26,6 @@ struct Known {
     /// Built when it is first needed, so that adding many secrets builds it once.
     index: Option<Arc<Index>>,
 }
-
-/// A message that has been through the scrubber.
-#[derive(Debug, Clone)]
-pub(crate) struct Scrubbed(Bytes);
 
 /// The warning for a value that cannot be told from ordinary text.
 #[derive(Debug, thiserror::Error)]
@@ -55,9 +57,13 @@ impl Scrubber {
             .map_or(Ok(()), |what| Err(TooShort { what, name }))
     }
 
+    pub(crate) fn scrub<T: Scrub>(&self, value: T) -> Scrubbed<T> {
+        Scrubbed(value.scrub(self))
+    }
+
     /// Valid JSON stays valid, and all that is not a secret stays as it is, byte for byte.
     /// A message without secrets is not copied.
-    pub(crate) fn json(&self, message: Bytes) -> Scrubbed {
+    pub(crate) fn json(&self, message: Bytes) -> Scrubbed<Bytes> {
         let index = self.index();
         let spans = index.find(&message);
         if spans.is_empty() {
@@ -66,9 +72,26 @@ impl Scrubber {
         Scrubbed(rewrite::json(&message, &spans).into())
     }
 
+    /// Like [`Self::json`], but `None` if the message holds a secret and would then be longer
+    /// than `most` bytes.
+    pub(crate) fn json_within(&self, message: Bytes, most: usize) -> Option<Scrubbed<Bytes>> {
+        let scrubbed = self.json(message.clone());
+        (scrubbed.len() <= most || *scrubbed == message).then_some(scrubbed)
+    }
+
     /// Scrubs any bytes. Those that are not UTF-8 become U+FFFD.
     pub(crate) fn text(&self, text: &[u8]) -> String {
         rewrite::text(text, 0, &self.index().find(text))
+    }
+
+    /// The start of a text. It is scrubbed first, since the cut must not split a secret.
+    pub(crate) fn excerpt(&self, text: &[u8]) -> String {
+        let mut text = self.text(text);
+        if text.len() > EXCERPT {
+            text.truncate(text.floor_char_boundary(EXCERPT));
+            text.push('…');
+        }
+        text
     }
 
     /// How many bytes more than it wants to show a caller of [`Self::tail`] must keep.
@@ -91,16 +114,46 @@ impl Scrubber {
     }
 }
 
-impl Scrubbed {
-    pub(crate) fn into_bytes(self) -> Bytes {
-        self.0
+/// A type whose every text from outside can be scrubbed.
+pub(crate) trait Scrub {
+    fn scrub(self, scrubber: &Scrubber) -> Self;
+}
+
+impl Scrub for String {
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        scrubber.text(self.as_bytes())
     }
 }
 
-impl Deref for Scrubbed {
-    type Target = [u8];
+impl Scrub for Value {
+    /// Scrubbed as JSON text, since a secret can itself be JSON and span several members.
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        let written = Bytes::from(self.to_string());
+        let scrubbed = scrubber.json(written.clone());
+        if *scrubbed == written {
+            return self;
+        }
+        // A value too deep for the parser is kept as a string.
+        serde_json::from_slice(&scrubbed)
+            .unwrap_or_else(|_| String::from_utf8_lossy(&scrubbed).into())
+    }
+}
 
-    fn deref(&self) -> &[u8] {
-        &self.0
+impl Scrub for Box<RawValue> {
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        let scrubbed = scrubber.json(String::from(Box::<str>::from(self)).into());
+        serde_json::from_slice(&scrubbed).unwrap_or_default()
+    }
+}
+
+impl<T: Scrub> Scrub for Option<T> {
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        self.map(|value| value.scrub(scrubber))
+    }
+}
+
+impl<T: Scrub> Scrub for Vec<T> {
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        self.into_iter().map(|item| item.scrub(scrubber)).collect()
     }
 }

@@ -47,7 +47,7 @@ fn all_but_the_secret_stays_byte_for_byte() {
 fn a_message_without_secrets_is_not_copied() {
     let near_misses = [&TOKEN[1..], &TOKEN[..19], &TOKEN.to_uppercase(), "a\n\"%41"];
     let message = Bytes::from(json!(near_misses).to_string());
-    let scrubbed = hiding(TOKEN).json(message.clone()).into_bytes();
+    let scrubbed = hiding(TOKEN).json(message.clone()).into_inner();
     assert_eq!(
         (scrubbed.as_ptr(), scrubbed.len()),
         (message.as_ptr(), message.len())

@@ -20,15 +20,7 @@ impl Secret {
 
     /// Compares in a time that depends only on the lengths.
     pub(crate) fn matches(&self, candidate: &[u8]) -> bool {
-        if self.0.len() != candidate.len() {
-            return false;
-        }
-        let ((ours, our_rest), (theirs, their_rest)) =
-            (self.0.as_bytes().as_chunks(), candidate.as_chunks());
-        let words = ours.iter().zip(theirs);
-        let same = words.map(|(a, b)| u64::from_ne_bytes(*a).ct_eq(&u64::from_ne_bytes(*b)));
-        same.fold(our_rest.ct_eq(their_rest), |all, one| all & one)
-            .into()
+        self.0.as_bytes().ct_eq(candidate).into()
     }
 }
 
