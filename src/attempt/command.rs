@@ -8,7 +8,7 @@ use nix::unistd::{AccessFlags, access};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use zeroize::Zeroizing;
 
-use crate::process::{self, Confinement, Cwd, Exit, Io, Keeper, Spawn};
+use crate::process::{self, Confinement, Cwd, Exit, Io, Keeper, Spawn, Value};
 use crate::secret::Scrubber;
 
 /// How much of the end of a helper's stderr is kept, and how much of that is shown.
@@ -49,8 +49,8 @@ pub(super) async fn run(
     let (program, args) = command.split_first().ok_or("the command is empty")?;
     let spawn = Spawn {
         program: program.into(),
-        args: args.iter().map(OsString::from).collect(),
-        env,
+        args: Value::plain_args(args),
+        env: Value::plain_env(env),
         cwd: Cwd::Inherit,
         user: None,
         confinement: Confinement::default(),

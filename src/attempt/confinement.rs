@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{Config, Isolation, SecretSource, Server, Transport};
 use crate::files;
-use crate::process::{self, Confinement, Cwd, Held, IsolationLevel, User};
+use crate::process::{self, Confinement, Cwd, HiddenFile, IsolationLevel, User};
 
 /// The most files that the warning names one by one.
 const NAMED: usize = 12;
@@ -21,7 +21,7 @@ pub(crate) struct Confiner {
     isolation: Isolation,
     hidden: Vec<PathBuf>,
     /// What each hidden path named at the start.
-    held: BTreeMap<PathBuf, Held>,
+    held: BTreeMap<PathBuf, HiddenFile>,
     workspace: Option<PathBuf>,
     /// The workspace holds `HOME`, and so the user's own programs.
     holds_home: bool,
@@ -60,7 +60,8 @@ impl Confiner {
         }
         let mut held = BTreeMap::new();
         for path in hidden.iter().filter(|_| level.hides_files()) {
-            let found = Held::open(path).map_err(|error| format!("cannot hide {path:?}: {error}"));
+            let found =
+                HiddenFile::open(path).map_err(|error| format!("cannot hide {path:?}: {error}"));
             held.extend(found?.map(|found| (path.clone(), found)));
         }
         let workspace = env::current_dir().ok();

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::secrets::Values;
 use crate::agents::{Offer, Reach};
 use crate::config::{Config, SecretSource};
+use crate::process::Value;
 use crate::secret::{Scrubber, Secret};
 
 pub(super) type Env = Vec<(OsString, OsString)>;
@@ -24,17 +25,17 @@ pub(super) fn for_server<'a>(
     pass_env: &[String],
     path: Option<OsString>,
     own: impl Iterator<Item = (&'a String, Option<Secret>)>,
-) -> Env {
+) -> Vec<(OsString, Value)> {
     let names = SERVERS_INHERIT
         .into_iter()
         .chain(pass_env.iter().map(String::as_str));
-    let mut all: BTreeMap<OsString, OsString> = names
-        .filter_map(|name| Some((name.into(), env::var_os(name)?)))
+    let mut all: BTreeMap<OsString, Value> = names
+        .filter_map(|name| Some((name.into(), Value::Plain(env::var_os(name)?))))
         .collect();
-    all.extend(path.map(|path| ("PATH".into(), path)));
+    all.extend(path.map(|path| ("PATH".into(), Value::Plain(path))));
     for (name, value) in own {
         match value {
-            Some(value) => all.insert(name.into(), value.expose().into()),
+            Some(value) => all.insert(name.into(), Value::Secret(value)),
             None => all.remove(OsStr::new(name)),
         };
     }

@@ -16,7 +16,7 @@ use super::secrets::{self, Values};
 use super::servers::Servers;
 use super::{Driver, Error, Event, Options, hooks, ready};
 use crate::agents::{self, Offer, Scratch, Setup};
-use crate::config::{Config, Role, SecretSource, Server, Transport};
+use crate::config::{Config, Role, SecretSource};
 use crate::hosted::Answer;
 use crate::plan::{Consent, Plan, plan};
 use crate::process::User;
@@ -71,11 +71,7 @@ impl Stage {
 }
 
 impl Core {
-    pub(super) fn new(config: Config, mut options: Options) -> Arc<Self> {
-        let is_local = |server: &Server| matches!(server.transport, Transport::Stdio { .. });
-        if config.servers.iter().any(is_local) {
-            options.keeper.start_spare();
-        }
+    pub(super) fn new(config: Config, options: Options) -> Arc<Self> {
         let reporter = Reporter::new(&options, Some(config.limits.audit_bytes));
         Arc::new(Self {
             approvals: Arc::new(Approvals::new(&config, &options, reporter.clone())),
@@ -103,7 +99,6 @@ impl Core {
             }
         };
         self.stopping.send_replace(true);
-        self.options.keeper.end_spare().await;
         self.servers.stop().await;
         // This drops the stage, and its files must be gone before the runner hears of the end.
         self.phase.send_replace(Phase::Ending);
@@ -175,7 +170,6 @@ impl Core {
                 .enlist(&host, granted, &values, &confiner, &lock)?;
         }
         let down = self.start_servers(&confiner).await?;
-        self.options.keeper.end_spare().await;
 
         let offers = ready::offers(config, &plan, &self.servers.members());
         let mut stage = Stage {

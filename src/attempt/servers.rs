@@ -16,7 +16,7 @@ use crate::builtin;
 use crate::config::{Config, GrantSnapshot, Server, Template, Transport};
 use crate::hosted::{Host, Hosted, Remote, Source};
 use crate::plan::Granted;
-use crate::process::{Io, Spawn};
+use crate::process::{Io, Spawn, Value};
 use crate::secret::Secret;
 
 pub(super) struct Servers {
@@ -114,11 +114,7 @@ impl Servers {
                 ..
             } => Source::Stdio(Spawn {
                 program: command.into(),
-                args: args
-                    .iter()
-                    .filter_map(render)
-                    .map(|arg| arg.expose().into())
-                    .collect(),
+                args: args.iter().filter_map(render).map(Value::Secret).collect(),
                 env: environment::for_server(
                     pass_env,
                     confiner.server_path(server),

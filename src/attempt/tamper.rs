@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::confinement::Confiner;
 use super::lockfile;
 use crate::config::Config;
-use crate::process::Held;
+use crate::process::HiddenFile;
 use crate::{files, text};
 
 const FOLDER: &str = "watched";
@@ -91,7 +91,7 @@ pub(crate) fn accept(config: &Config, state_dir: &Path) -> io::Result<()> {
 pub(crate) struct Watch {
     /// The record's path, and the record, locked to show that its run is alive.
     record: Option<(PathBuf, File)>,
-    hidden: Vec<Held>,
+    hidden: Vec<HiddenFile>,
 }
 
 impl Watch {

@@ -18,7 +18,7 @@ use super::{Failure, changes};
 use crate::agents::Client;
 use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Stage, tamper};
 use crate::config::Config;
-use crate::process::{self, Child, Cwd, Exit, Io, Keeper, Signal, Spawn};
+use crate::process::{self, Child, Cwd, Exit, Io, Keeper, Signal, Spawn, Value};
 
 /// The status of every failure that is ours and not the agent's, as with `env` and `timeout`.
 pub(super) const OWN_FAILURE: u8 = 125;
@@ -193,11 +193,11 @@ impl Run<'_> {
             .map_err(Failure::failed)?;
         if let Some(launch) = &launch {
             launch.warnings.iter().for_each(|warning| warn(warning));
-            spawn.args.clone_from(&launch.args);
+            spawn.args = Value::plain_args(&launch.args);
             spawn
                 .env
                 .retain(|(name, _)| launch.env.iter().all(|(set, _)| set != name));
-            spawn.env.extend(launch.env.iter().cloned());
+            spawn.env.extend(Value::plain_env(launch.env.clone()));
         }
         self.watch = tamper::Watch::begin(self.config, self.state_dir, &stage.confiner)
             .inspect_err(|error| {
@@ -228,8 +228,8 @@ impl Run<'_> {
     fn spawn_of(&self, stage: &Stage, program: &OsString, args: &[OsString]) -> Spawn {
         Spawn {
             program: program.clone(),
-            args: args.to_vec(),
-            env: stage.env.clone(),
+            args: Value::plain_args(args),
+            env: Value::plain_env(stage.env.clone()),
             cwd: Cwd::Inherit,
             user: self.config.agent.user.clone(),
             confinement: stage.confiner.agent(),

@@ -15,7 +15,7 @@ use zeroize::Zeroizing;
 
 use super::job::Job;
 use super::orders::{self, Program, Report, Setup};
-use super::{Exit, Held, Io, Keeper, Signal, Spawn, SpawnError, Step, User};
+use super::{Exit, HiddenFile, Io, Keeper, Signal, Spawn, SpawnError, Step, User};
 
 /// How long a program gets to end by itself once its stdin is closed.
 const AFTER_STDIN: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ pub(crate) struct Child {
     pub stdin: Option<ChildStdin>,
     pub stdout: Option<ChildStdout>,
     pub stderr: Option<ChildStderr>,
-    pub(super) guard: tokio::process::Child,
+    guard: tokio::process::Child,
     socket: BufReader<UnixStream>,
     /// The part of a report that a cancelled `wait` had read.
     line: Vec<u8>,
@@ -38,14 +38,10 @@ pub(crate) struct Child {
 /// Returns once the program has been executed, confined as asked.
 pub(crate) async fn spawn(keeper: &Keeper, spawn: &Spawn) -> Result<Child, SpawnError> {
     let orders = orders(spawn)?;
-    let mut child = keeper
-        .take_spare(spawn.io)
-        .map_or_else(|| Child::start_guard(keeper, spawn.io), Ok)
+    let mut child = Child::start_guard(keeper, spawn.io)
         .step(format_args!("start the keeper {:?}", keeper.binary))?;
-    // At once, since Tokio would first run all other tasks to learn that there is room.
-    let sent = child.send(&orders);
     // A keeper that fails early stops reading, and its report says more than our error would.
-    let _ = child.socket.write_all(&orders[sent..]).await;
+    let _ = child.socket.write_all(&orders).await;
     match child.report().await {
         Some(Report::Started) => Ok(child),
         Some(Report::Failed(error)) => {
@@ -67,14 +63,10 @@ fn orders(spawn: &Spawn) -> Result<Zeroizing<Vec<u8>>, SpawnError> {
         cwd: spawn.cwd.clone(),
         user: spawn.user.as_deref().map(User::find).transpose()?,
         confinement: spawn.confinement.clone(),
-        anchors: held.filter_map(Held::anchor).collect(),
+        anchors: held.filter_map(HiddenFile::anchor).collect(),
         io: spawn.io,
     };
-    let mut program = Program {
-        name: spawn.program.clone(),
-        args: spawn.args.clone(),
-        env: spawn.env.clone(),
-    };
+    let mut program = Program::expose(spawn);
     if let Some(user) = &setup.user {
         user.adopt(&mut program.env);
     }
@@ -88,7 +80,7 @@ fn orders(spawn: &Spawn) -> Result<Zeroizing<Vec<u8>>, SpawnError> {
 impl Child {
     /// The socket is the guard's stdin and the program's stdin goes over it. That needs no code
     /// between fork and exec, so a large runner's memory is never copied.
-    pub(super) fn start_guard(keeper: &Keeper, io: Io) -> io::Result<Self> {
+    fn start_guard(keeper: &Keeper, io: Io) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let mut command = Command::new(&keeper.binary);
         command.arg0("valet-keeper").arg(orders::ARGUMENT);
@@ -106,7 +98,7 @@ impl Child {
             command.process_group(0);
         }
         ours.set_nonblocking(true)?;
-        let socket = BufReader::with_capacity(256, UnixStream::from_std(ours)?);
+        let socket = BufReader::new(UnixStream::from_std(ours)?);
         let mut guard = command.spawn()?;
         Ok(Self {
             stdin,
@@ -146,13 +138,8 @@ impl Child {
     /// Passes a signal on, unless the program has just had it as a member of our process group.
     pub(crate) fn signal(&self, signal: Signal) {
         // This fails only when the keeper, and so the program, is gone.
-        self.send(&[signal as u8]);
-    }
-
-    /// How many bytes went without waiting.
-    fn send(&self, bytes: &[u8]) -> usize {
         let socket = self.socket.get_ref().as_raw_fd();
-        send(socket, bytes, MsgFlags::empty()).unwrap_or(0)
+        let _ = send(socket, &[signal as u8], MsgFlags::empty());
     }
 
     /// Kills the program and all its descendants.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{orders, system};
 
 #[derive(Debug, Clone)]
-pub(crate) struct Held {
+pub(crate) struct HiddenFile {
     /// Where it was, with no link on the way.
     path: PathBuf,
     file: Arc<File>,
@@ -26,7 +26,7 @@ pub(super) struct Anchor {
     pub identity: (u64, u64),
 }
 
-impl Held {
+impl HiddenFile {
     /// What has to be covered to hide `path`, if anything is there.
     pub(crate) fn open(path: &Path) -> io::Result<Option<Self>> {
         Ok(system::hold(path)?.map(|(path, file)| Self {

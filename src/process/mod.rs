@@ -14,7 +14,6 @@ mod held;
 mod job;
 mod keeper;
 mod orders;
-mod spare;
 mod user;
 
 // The one seam between systems. Both modules offer the same names.
@@ -22,7 +21,7 @@ mod user;
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -31,18 +30,19 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use crate::secret::Secret;
+
 pub(crate) use child::{Child, spawn};
-pub(crate) use held::Held;
+pub(crate) use held::HiddenFile;
 pub(crate) use keeper::keeper_main;
 pub(crate) use nix::sys::signal::Signal;
-pub(crate) use system::{Outsider, limit_name_lookups, protect_self};
+pub(crate) use system::{TrustedPeer, limit_name_lookups, protect_self};
 pub(crate) use user::User;
 
 /// The `mcp-valet` binary that parents each child.
 #[derive(Debug, Clone)]
 pub(crate) struct Keeper {
     binary: PathBuf,
-    spare: spare::Spare,
 }
 
 impl Keeper {
@@ -52,19 +52,36 @@ impl Keeper {
     }
 
     pub(crate) fn at(binary: PathBuf) -> Self {
-        let spare = spare::Spare::default();
-        Self { binary, spare }
+        Self { binary }
     }
 }
 
-/// What to start. It has no `Debug`, since `args` and `env` may hold secrets.
+/// An argument, or the value of a variable. Only the frame for the keeper exposes a secret one.
+#[derive(Clone)]
+pub(crate) enum Value {
+    Plain(OsString),
+    Secret(Secret),
+}
+
+impl Value {
+    pub(crate) fn plain_args(args: &[impl AsRef<OsStr>]) -> Vec<Self> {
+        args.iter().map(|arg| Self::Plain(arg.into())).collect()
+    }
+
+    pub(crate) fn plain_env(env: Vec<(OsString, OsString)>) -> Vec<(OsString, Self)> {
+        let plain = |(name, value)| (name, Self::Plain(value));
+        env.into_iter().map(plain).collect()
+    }
+}
+
+/// What to start.
 #[derive(Clone)]
 pub(crate) struct Spawn {
     /// A path, or a name to find in the `PATH` of `env`.
     pub program: OsString,
-    pub args: Vec<OsString>,
+    pub args: Vec<Value>,
     /// The whole environment.
-    pub env: Vec<(OsString, OsString)>,
+    pub env: Vec<(OsString, Value)>,
     pub cwd: Cwd,
     /// A name, a uid or `uid:gid`.
     pub user: Option<String>,
@@ -100,7 +117,7 @@ pub(crate) struct Confinement {
     pub hide: Vec<PathBuf>,
     /// What `hide` named at the start. The program does not start if one of them has moved.
     #[serde(skip)]
-    pub held: Vec<Held>,
+    pub held: Vec<HiddenFile>,
     /// Paths that stay visible although a folder above them is hidden.
     #[serde(with = "orders::paths")]
     pub keep: Vec<PathBuf>,

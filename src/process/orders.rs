@@ -3,7 +3,8 @@
 //! Down go one byte that carries the program's stdin, a [`Setup`], a [`Program`], and then signal
 //! numbers, a byte each. Up come [`Report`]s, a line each. The end of the stream ends the tree.
 
-use std::ffi::OsString;
+use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use zeroize::Zeroizing;
 
 use super::held::Anchor;
-use super::{Confinement, Cwd, Io, SpawnError, User};
+use super::{Confinement, Cwd, Io, Spawn, SpawnError, User, Value};
 
 /// The keeper's one argument. A library may meet a binary of another release, which must refuse.
 pub(super) const ARGUMENT: &str = concat!("--keeper-", env!("CARGO_PKG_VERSION"));
@@ -31,10 +32,26 @@ pub(super) struct Setup {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Program {
+pub(super) struct Program<'a> {
     pub name: OsString,
-    pub args: Vec<OsString>,
-    pub env: Vec<(OsString, OsString)>,
+    pub args: Vec<Cow<'a, OsStr>>,
+    pub env: Vec<(OsString, Cow<'a, OsStr>)>,
+}
+
+impl<'a> Program<'a> {
+    /// Borrows each secret, so that the frame, which is zeroed, holds the only copy.
+    pub(super) fn expose(spawn: &'a Spawn) -> Self {
+        let expose = |value: &'a Value| match value {
+            Value::Plain(text) => Cow::from(text),
+            Value::Secret(secret) => Cow::from(OsStr::new(secret.expose())),
+        };
+        let variable = |(name, value): &'a (OsString, Value)| (name.clone(), expose(value));
+        Self {
+            name: spawn.program.clone(),
+            args: spawn.args.iter().map(expose).collect(),
+            env: spawn.env.iter().map(variable).collect(),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -20,10 +20,6 @@ pub(crate) fn protect_self() {
     let _ = forbid_core_dumps();
 }
 
-pub(super) fn while_protected<T>(wait: impl FnOnce() -> T) -> T {
-    wait()
-}
-
 pub(crate) fn limit_name_lookups() {}
 
 pub(super) fn forbid_core_dumps() -> Result<(), SpawnError> {
@@ -89,9 +85,9 @@ impl View {
 }
 
 /// A process of our own user. No agent is confined here, so none can be told apart.
-pub(crate) struct Outsider;
+pub(crate) struct TrustedPeer;
 
-impl Outsider {
+impl TrustedPeer {
     pub(crate) fn behind(stream: &tokio::net::UnixStream) -> Result<Self, String> {
         let peer = stream.peer_cred().map_err(|error| error.to_string())?;
         let ours = peer.uid() == unistd::geteuid().as_raw();

@@ -1,6 +1,6 @@
 //! The user that a program runs as.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -61,18 +61,18 @@ impl User {
     }
 
     /// Points the variables that describe us at this user. One that was set on purpose stays.
-    pub(crate) fn adopt(&self, env: &mut [(OsString, OsString)]) {
+    pub(crate) fn adopt(&self, env: &mut [(OsString, impl AsRef<OsStr> + From<OsString>)]) {
         for (name, value) in env {
-            if !self.is_other() || std::env::var_os(&name).as_ref() != Some(value) {
+            if !self.is_other() || std::env::var_os(&name).as_deref() != Some(value.as_ref()) {
                 continue;
             }
             if name == "USER" || name == "LOGNAME" {
-                *value = self.name.clone().into();
+                *value = OsString::from(&self.name).into();
             } else if name == "HOME"
                 && let Some(home) = &self.home
-                && !std::fs::metadata(&value).is_ok_and(|folder| folder.uid() == self.uid)
+                && !std::fs::metadata(value.as_ref()).is_ok_and(|folder| folder.uid() == self.uid)
             {
-                *value = home.clone().into();
+                *value = OsString::from(home).into();
             }
         }
     }

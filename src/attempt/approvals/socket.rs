@@ -19,7 +19,7 @@ use super::Remember;
 use crate::attempt::Confirm;
 use crate::attempt::reporter::Reporter;
 use crate::files;
-use crate::process::Outsider;
+use crate::process::TrustedPeer;
 
 const FOLDER: &str = "approve";
 const MOST_TERMINALS: usize = 16;
@@ -59,7 +59,7 @@ pub(super) async fn ask(
         let Ok(stream) = connect(&path).await else {
             continue;
         };
-        match Outsider::behind(&stream) {
+        match TrustedPeer::behind(&stream) {
             Ok(peer) => {
                 let request = Request {
                     nonce: Uuid::new_v4(),
@@ -86,7 +86,7 @@ pub(super) async fn ask(
     None
 }
 
-async fn exchange(mut stream: UnixStream, peer: Outsider, request: Request) -> Option<Reply> {
+async fn exchange(mut stream: UnixStream, peer: TrustedPeer, request: Request) -> Option<Reply> {
     let (nonce, line) = (request.nonce, serde_json::to_string(&request).ok()? + "\n");
     stream.write_all(line.as_bytes()).await.ok()?;
     drop((request, line));

@@ -1,5 +1,6 @@
 //! The last steps, in the process that becomes the program.
 
+use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
@@ -91,5 +92,5 @@ fn execute(program: &Program) -> SpawnError {
 
 fn search_path(program: &Program) -> impl Iterator<Item = PathBuf> {
     let path = program.env.iter().rfind(|(name, _)| name == "PATH");
-    std::env::split_paths(path.map_or("/bin:/usr/bin".as_ref(), |(_, path)| path.as_os_str()))
+    std::env::split_paths(path.map_or(OsStr::new("/bin:/usr/bin"), |(_, path)| path))
 }

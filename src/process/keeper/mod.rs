@@ -51,9 +51,7 @@ fn guard(socket: &UnixStream) -> Result<(), SpawnError> {
     orders::receive_descriptor(socket)
         .and_then(|stdin| Ok(unistd::dup2_stdin(stdin)?))
         .step("receive stdin")?;
-    // A spare may wait for as long as a person takes to answer.
-    let setup = system::while_protected(|| orders::read_frame(socket));
-    let mut setup: Setup = setup.step("read the keeper's orders")?;
+    let mut setup: Setup = orders::read_frame(socket).step("read the keeper's orders")?;
     system::become_keeper()?;
     if setup.io == Io::Piped {
         system::forbid_core_dumps()?;

@@ -18,7 +18,7 @@ use nix::unistd::{Pid, getpid};
 use super::{SpawnError, Step};
 
 pub(super) use masks::hold;
-pub(crate) use outsider::Outsider;
+pub(crate) use outsider::TrustedPeer;
 pub(super) use privileges::restrict;
 pub(super) use probe::probe;
 pub(super) use sandbox::Sandbox;
@@ -36,15 +36,6 @@ pub(super) fn own_binary() -> PathBuf {
 pub(crate) fn protect_self() {
     // The kernel refuses only an invalid argument.
     let _ = prctl::set_dumpable(false);
-}
-
-/// Not for good, since the files in `/proc` through which a keeper is set up would become root's.
-pub(super) fn while_protected<T>(wait: impl FnOnce() -> T) -> T {
-    let was_dumpable = prctl::get_dumpable() == Ok(true);
-    protect_self();
-    let result = wait();
-    let _ = prctl::set_dumpable(was_dumpable);
-    result
 }
 
 /// Keeps a static binary to the lookups of users and hosts that are built into it. Otherwise glibc

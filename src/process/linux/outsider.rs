@@ -15,7 +15,7 @@ use tokio::io::Interest;
 use tokio::net::UnixStream;
 
 /// A process of our own user that no keeper watches, other than those that watch us too.
-pub(crate) struct Outsider(Process);
+pub(crate) struct TrustedPeer(Process);
 
 /// A pid may be used again, but not with the same start time.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ struct Process {
     is_keeper: bool,
 }
 
-impl Outsider {
+impl TrustedPeer {
     /// The process that made `stream`'s other end, or why it may be an agent.
     pub(crate) fn behind(stream: &UnixStream) -> Result<Self, String> {
         let peer = stream.peer_cred().map_err(|error| error.to_string())?;
