@@ -97,6 +97,9 @@ pub struct Endpoint {
 pub struct Confirm {
     /// Unique within the attempt.
     pub id: u64,
+    /// The [`Call::call`] of the call that waits. `None` for a whole server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<u64>,
     /// The server's slug.
     pub server: String,
     /// `None` for a whole server.

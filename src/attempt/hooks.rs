@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::approvals::Approvals;
 use super::reporter::Reporter;
-use crate::audit::Call;
+use crate::audit::{Call, Sent};
 use crate::config::Limits;
 use crate::hosted::{Answer, Host, Owner, Question};
 use crate::process::Keeper;
@@ -39,6 +39,15 @@ pub(super) fn host(
 impl Owner for Hooks {
     fn started(&self, slug: &str, answered: bool) {
         self.reporter.started(slug, answered);
+    }
+
+    fn sent(&self, sent: Sent) {
+        self.reporter.sent(sent);
+    }
+
+    fn flushed(&self) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        let reporter = self.reporter.clone();
+        Box::pin(async move { reporter.flushed().await })
     }
 
     fn called(&self, call: Call) {

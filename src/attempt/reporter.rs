@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::outbox::Outbox;
 use super::{Driver, Error, Event, Log, Options};
-use crate::audit::{AuditLog, Call};
+use crate::audit::{AuditLog, Call, Sent};
 use crate::health::{HealthEntry, HealthLog};
 use crate::secret::{Scrubber, Secret};
 
@@ -94,14 +94,12 @@ impl Reporter {
 
     pub(super) fn note(&self, event: &str, fields: &Value) {
         if let Some(audit) = &self.audit {
-            audit.note(event, self.scrub_value(fields));
+            audit.note(event, &self.scrubber.scrub(fields.clone()));
         }
     }
 
     pub(super) fn planned(&self, evidence: &Value) {
-        if let Some(audit) = &self.audit {
-            audit.plan(&self.scrub_value(evidence));
-        }
+        self.note("plan", &serde_json::json!({ "evidence": evidence }));
     }
 
     pub(super) fn error(&self, error: Error) {
@@ -122,18 +120,31 @@ impl Reporter {
         });
     }
 
+    pub(super) fn sent(&self, sent: Sent) {
+        if let Some(audit) = &self.audit {
+            audit.sent(&self.scrubber.scrub(sent));
+        }
+    }
+
+    pub(super) async fn flushed(&self) {
+        if let Some(audit) = &self.audit {
+            audit.flushed().await;
+        }
+    }
+
     pub(super) fn called(&self, call: Call) {
+        let call = self.scrubber.scrub(call);
         if let Some(audit) = &self.audit {
             audit.call(&call);
         }
         if self.call_events {
-            self.outbox.push(Event::Call(call));
+            self.outbox.push(Event::Call(call.into_inner()));
         }
     }
 
     pub(super) fn started(&self, slug: &str, started: bool) {
         if let Some(audit) = &self.audit {
-            audit.start(slug, started);
+            audit.start(&self.scrubber.scrub(slug.to_owned()), started);
         }
         let _ = self.health_jobs.send(HealthJob::Record {
             slug: slug.to_owned(),

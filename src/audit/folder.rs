@@ -5,7 +5,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use chrono::{Datelike, Timelike, Utc};
+use chrono::Utc;
 
 use crate::files;
 
@@ -31,18 +31,8 @@ pub(super) fn part_path(dir: &Path, attempt: &str, part: u32) -> PathBuf {
 
 /// Ids sort by the time at which the attempts began.
 pub(super) fn new_id() -> String {
-    let now = Utc::now();
-    format!(
-        "{:04}{:02}{:02}T{:02}{:02}{:02}Z-{:06}{:04x}",
-        now.year(),
-        now.month(),
-        now.day(),
-        now.hour(),
-        now.minute(),
-        now.second(),
-        now.timestamp_subsec_micros(),
-        uuid::Uuid::new_v4().as_u128() as u16
-    )
+    let time = Utc::now().format("%Y%m%dT%H%M%SZ-%6f");
+    format!("{time}{:04x}", uuid::Uuid::new_v4().as_u128() as u16)
 }
 
 /// Oldest first.

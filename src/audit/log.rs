@@ -1,16 +1,20 @@
 //! Takes records without ever waiting for the disk. A thread of its own writes them out.
 
+use std::mem::take;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-
 use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use super::record::{Call, Fields, Stamper};
+use super::record::{Call, Sent, line};
+use super::unlisted::Unlisted;
 use super::writer::Writer;
+use crate::secret::Scrubbed;
 
 /// How long records gather before they are written: the most that a kill can lose.
 const MOMENT: Duration = Duration::from_millis(50);
@@ -18,6 +22,7 @@ const MOMENT: Duration = Duration::from_millis(50);
 const BATCH: usize = 128 << 10;
 /// From this many bytes the disk is not keeping up, and records are only counted.
 const BACKLOG: usize = 8 << 20;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One attempt's log. It is closed when the last clone is dropped, if not before.
 #[derive(Clone)]
@@ -28,18 +33,17 @@ struct Open {
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
-#[derive(Default)]
 struct Queue {
     waiting: Mutex<Waiting>,
     changed: Condvar,
 }
 
-#[derive(Default)]
 struct Waiting {
-    lines: Vec<u8>,
+    lines: String,
     dropped: u64,
     closed: bool,
-    stamper: Stamper,
+    flushes: Vec<oneshot::Sender<()>>,
+    unlisted: Unlisted,
 }
 
 impl AuditLog {
@@ -50,7 +54,7 @@ impl AuditLog {
         max_bytes: u64,
         warn: impl Fn(String) + Send + Sync + 'static,
     ) -> Self {
-        let (queue, warn) = (Arc::<Queue>::default(), Arc::new(warn));
+        let (queue, warn) = (Arc::new(Queue::new(max_bytes)), Arc::new(warn));
         let writer = Writer::new(state_dir, max_bytes, warn.clone());
         let thread = thread::Builder::new().name("audit".into()).spawn({
             let queue = queue.clone();
@@ -68,23 +72,33 @@ impl AuditLog {
         }))
     }
 
-    pub(crate) fn plan(&self, evidence: &Value) {
-        self.0.queue.push("plan", &json!({ "evidence": evidence }));
-    }
-
-    pub(crate) fn start(&self, slug: &str, started: bool) {
+    pub(crate) fn start(&self, slug: &Scrubbed<String>, started: bool) {
+        let line = line("start", json!({ "server": slug, "started": started }));
         self.0
             .queue
-            .push("start", &json!({ "server": slug, "started": started }));
+            .push(|unlisted| unlisted.start(slug, started, line));
     }
 
-    pub(crate) fn call(&self, record: &Call) {
-        self.0.queue.push("call", record);
+    pub(crate) fn sent(&self, record: &Scrubbed<Sent>) {
+        let line = line("sent", record);
+        self.0.queue.push(|unlisted| unlisted.sent(record, line));
     }
 
-    /// Any other event. `fields` is an object, scrubbed already.
-    pub(crate) fn note(&self, event: &str, fields: Value) {
-        self.0.queue.push(event, &fields);
+    pub(crate) fn call(&self, record: &Scrubbed<Call>) {
+        let line = line("call", record);
+        self.0.queue.push(|unlisted| unlisted.call(record, line));
+    }
+
+    /// Any event that the agent cannot cause at will. `fields` is an object.
+    pub(crate) fn note(&self, event: &str, fields: &Scrubbed<Value>) {
+        let line = line(event, fields);
+        self.0.queue.push(|_| Some(line));
+    }
+
+    /// Returns once the records so far are in the file, where they outlast a kill. A disk that
+    /// has stalled is waited for only so long.
+    pub(crate) async fn flushed(&self) {
+        let _ = timeout(FLUSH_TIMEOUT, self.0.queue.flush()).await;
     }
 
     /// Returns once all is written. Later records are ignored.
@@ -110,44 +124,74 @@ impl Drop for Open {
 }
 
 impl Queue {
-    fn push(&self, event: &str, fields: &impl Fields) {
-        let Waiting {
-            lines,
-            dropped,
-            closed,
-            stamper,
-        } = &mut *self.waiting.lock();
-        let before = lines.len();
-        if *closed || before >= BACKLOG {
-            *dropped += 1;
+    fn new(max_bytes: u64) -> Self {
+        Self {
+            waiting: Mutex::new(Waiting {
+                lines: String::new(),
+                dropped: 0,
+                closed: false,
+                flushes: Vec::new(),
+                unlisted: Unlisted::new(max_bytes),
+            }),
+            changed: Condvar::new(),
+        }
+    }
+
+    fn push(&self, choose: impl FnOnce(&mut Unlisted) -> Option<String>) {
+        let waiting = &mut *self.waiting.lock();
+        let Some(line) = choose(&mut waiting.unlisted) else {
+            return;
+        };
+        let first = waiting.lines.is_empty();
+        if waiting.closed || waiting.lines.len() >= BACKLOG {
+            waiting.dropped += 1;
             return;
         }
-        stamper.line(lines, event, fields);
-        if before == 0 || (before < BATCH && lines.len() >= BATCH) {
+        waiting.lines += &line;
+        if first || waiting.is_due() {
             self.changed.notify_one();
         }
     }
 
+    /// The sender is dropped once the lines so far are written.
+    fn flush(&self) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        let mut waiting = self.waiting.lock();
+        if !waiting.closed {
+            waiting.flushes.retain(|earlier| !earlier.is_closed());
+            waiting.flushes.push(sender);
+            self.changed.notify_one();
+        }
+        receiver
+    }
+
     fn drain_into(&self, mut writer: Writer) {
         writer.write(&[], 0);
-        let mut batch = Vec::new();
         loop {
             let mut waiting = self.waiting.lock();
             self.changed
-                .wait_while(&mut waiting, |w| w.lines.is_empty() && !w.closed);
-            let gathering = |w: &mut Waiting| w.lines.len() < BATCH && !w.closed;
-            self.changed.wait_while_for(&mut waiting, gathering, MOMENT);
-            std::mem::swap(&mut batch, &mut waiting.lines);
-            let (dropped, closed) = (std::mem::take(&mut waiting.dropped), waiting.closed);
+                .wait_while(&mut waiting, |w| w.lines.is_empty() && !w.is_due());
+            self.changed
+                .wait_while_for(&mut waiting, |w| !w.is_due(), MOMENT);
+            let (mut lines, flushes) = (take(&mut waiting.lines), take(&mut waiting.flushes));
+            let (dropped, closed) = (take(&mut waiting.dropped), waiting.closed);
+            if closed {
+                lines.extend(waiting.unlisted.last_count());
+            }
             drop(waiting);
 
-            writer.write(&batch, dropped);
+            writer.write(lines.as_bytes(), dropped);
+            drop(flushes);
             if closed {
                 return writer.end();
             }
-            batch.clear();
-            batch.shrink_to(2 * BATCH);
         }
+    }
+}
+
+impl Waiting {
+    fn is_due(&self) -> bool {
+        self.closed || self.lines.len() >= BATCH || !self.flushes.is_empty()
     }
 }
 
@@ -155,11 +199,22 @@ impl Queue {
 mod tests {
     use super::*;
 
+    #[tokio::test(start_paused = true)]
+    async fn a_flush_gives_up_on_a_stalled_disk() {
+        let (queue, thread) = (Arc::new(Queue::new(1 << 20)), Mutex::default());
+        let (log, began) = (
+            AuditLog(Arc::new(Open { queue, thread })),
+            tokio::time::Instant::now(),
+        );
+        log.flushed().await;
+        assert!(began.elapsed() >= FLUSH_TIMEOUT);
+    }
+
     #[test]
     fn a_stalled_disk_costs_bounded_memory_and_every_record_is_accounted_for() {
-        let (queue, padding) = (Queue::default(), "x".repeat(10_000));
+        let (queue, padding) = (Queue::new(256 << 20), "x".repeat(10_000));
         for _ in 0..1000 {
-            queue.push("note", &json!({ "padding": padding }));
+            queue.push(|_| Some(line("note", json!({ "padding": padding }))));
         }
         assert!(queue.waiting.lock().lines.len() < BACKLOG + 11_000);
 

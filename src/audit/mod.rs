@@ -6,10 +6,11 @@ mod folder;
 mod log;
 mod reader;
 mod record;
+mod unlisted;
 mod writer;
 
 pub(crate) use folder::{Logged, attempts};
 pub(crate) use log::AuditLog;
 pub(crate) use reader::Reader;
 pub use record::Call;
-pub(crate) use record::{Outcome, VERSION};
+pub(crate) use record::{Outcome, Sent, VERSION};

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use chrono::{DateTime, SecondsFormat};
+use chrono::{SecondsFormat, Utc};
 use serde::Serialize;
-use serde_json::Value;
+
+use crate::secret::{Scrub, Scrubber};
+use crate::text::harmless_json;
 
 /// Raised only if a field changes its meaning. New events and fields need no new version.
 pub(crate) const VERSION: u64 = 1;
@@ -15,6 +16,8 @@ pub(crate) const VERSION: u64 = 1;
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Call {
+    /// The call's id, unique within the attempt.
+    pub call: u64,
     /// The server's slug.
     pub server: Arc<str>,
     /// The JSON-RPC method, such as `tools/call`.
@@ -37,53 +40,38 @@ pub struct Call {
     pub duration_ms: f64,
 }
 
-/// The members of a line, each written with a comma before it.
-pub(super) trait Fields {
-    fn write(&self, out: &mut Vec<u8>);
+/// A call that goes to its server. Its fields are those of the [`Call`] that will close it.
+#[derive(Debug, Serialize)]
+pub(crate) struct Sent {
+    pub call: u64,
+    pub server: Arc<str>,
+    pub method: Cow<'static, str>,
+    pub tool: String,
+    pub decision: &'static str,
+    pub rule: Arc<str>,
+    pub approver: Option<String>,
 }
 
-/// By hand, because serde spends as long escaping the keys as a call spends in the gate.
-impl Fields for Call {
-    fn write(&self, out: &mut Vec<u8>) {
-        text(out, r#","server":"#, &self.server);
-        text(out, r#","method":"#, &self.method);
-        text(out, r#","tool":"#, &self.tool);
-        text(out, r#","decision":"#, self.decision);
-        text(out, r#","rule":"#, &self.rule);
-        member(out, r#","approver":"#, &self.approver);
-        text(out, r#","outcome":"#, self.outcome);
-        member(out, r#","request_bytes":"#, self.request_bytes);
-        member(out, r#","reply_bytes":"#, self.reply_bytes);
-        member(out, r#","duration_ms":"#, self.duration_ms);
+impl Scrub for Call {
+    fn scrub(mut self, scrubber: &Scrubber) -> Self {
+        scrub_names(&mut self.method, &mut self.tool, scrubber);
+        self
     }
 }
 
-impl Fields for Value {
-    fn write(&self, out: &mut Vec<u8>) {
-        for (key, value) in self.as_object().into_iter().flatten() {
-            member(out, ",", key);
-            member(out, ":", value);
-        }
+impl Scrub for Sent {
+    fn scrub(mut self, scrubber: &Scrubber) -> Self {
+        scrub_names(&mut self.method, &mut self.tool, scrubber);
+        self
     }
 }
 
-/// As [`member`], and quicker where nothing needs an escape.
-#[inline(always)]
-fn text(out: &mut Vec<u8>, before: &str, value: &str) {
-    let special = |byte| (byte < b' ') | (byte == b'"') | (byte == b'\\');
-    if value.bytes().fold(false, |any, byte| any | special(byte)) {
-        return member(out, before, value);
+/// The two texts that the agent chooses. A borrowed method is a constant of this program.
+fn scrub_names(method: &mut Cow<'static, str>, tool: &mut String, scrubber: &Scrubber) {
+    *tool = scrubber.excerpt(tool.as_bytes());
+    if let Cow::Owned(method) = method {
+        *method = scrubber.excerpt(method.as_bytes());
     }
-    out.extend_from_slice(before.as_bytes());
-    out.push(b'"');
-    out.extend_from_slice(value.as_bytes());
-    out.push(b'"');
-}
-
-fn member(out: &mut Vec<u8>, before: &str, value: impl Serialize) {
-    out.extend_from_slice(before.as_bytes());
-    // Writing to memory cannot fail.
-    let _ = serde_json::to_writer(out, &value);
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -124,33 +112,16 @@ impl Outcome {
     }
 }
 
-/// Makes lines. The date is formatted once a second, since that would cost as much as the rest.
-#[derive(Default)]
-pub(super) struct Stamper {
-    second: u64,
-    date: String,
-}
-
-impl Stamper {
-    /// Appends `{"at":…,"event":…}` with the members of `fields`.
-    pub(super) fn line(&mut self, out: &mut Vec<u8>, event: &str, fields: &impl Fields) {
-        let now = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default();
-        if now.as_secs() != self.second || self.date.is_empty() {
-            self.second = now.as_secs();
-            let time = DateTime::from_timestamp(self.second as i64, 0).unwrap_or_default();
-            self.date = time
-                .to_rfc3339_opts(SecondsFormat::Secs, true)
-                .replace('Z', ".");
-        }
-        let millis = [100, 10, 1].map(|unit| b'0' + (now.subsec_millis() / unit % 10) as u8);
-        for piece in [br#"{"at":""#, self.date.as_bytes(), &millis] {
-            out.extend_from_slice(piece);
-        }
-        text(out, r#"Z","event":"#, event);
-        fields.write(out);
-        out.push(b'}');
-        out.push(b'\n');
+/// One line of the log: `at`, `event` and the members of `fields`, which is an object.
+pub(super) fn line(event: &str, fields: impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Line<'a, T> {
+        at: String,
+        event: &'a str,
+        #[serde(flatten)]
+        fields: T,
     }
+    let at = Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true);
+    let json = serde_json::to_string(&Line { at, event, fields }).unwrap_or_default();
+    harmless_json(&json) + "\n"
 }

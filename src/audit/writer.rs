@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::folder;
-use super::record::{Stamper, VERSION};
+use super::record::{VERSION, line};
 use crate::files;
 
 /// The share of the limit that one file may take.
@@ -24,7 +24,6 @@ pub(super) struct Writer {
     attempt: String,
     max_bytes: u64,
     warn: Arc<dyn Fn(String) + Send + Sync>,
-    stamper: Stamper,
     part: Option<Part>,
     /// Records that were not written, and that the log does not yet own up to.
     lost: u64,
@@ -51,7 +50,6 @@ impl Writer {
             attempt: folder::new_id(),
             max_bytes,
             warn,
-            stamper: Stamper::default(),
             part: None,
             lost: 0,
             failed: None,
@@ -81,8 +79,7 @@ impl Writer {
     }
 
     pub(super) fn end(mut self) {
-        let line = self.line("end", json!({}));
-        self.write(&line, 0);
+        self.write(line("end", json!({})).as_bytes(), 0);
         if self.lost > 0 {
             (self.warn)(format!(
                 "the audit log lacks its last {} records",
@@ -97,8 +94,7 @@ impl Writer {
             self.next_part()?;
         }
         if self.lost > 0 {
-            let line = self.line("lost", json!({ "records": self.lost }));
-            self.append(&mut &line[..])?;
+            self.append(&mut line("lost", json!({ "records": self.lost })).as_bytes())?;
             self.lost = 0;
         }
         self.append(lines)
@@ -133,17 +129,11 @@ impl Writer {
             bytes: 0,
         };
         let fields = json!({ "version": VERSION, "attempt": self.attempt, "part": number });
-        part.append(&self.line("log", fields))?;
+        part.append(line("log", fields).as_bytes())?;
         // The old file is unlocked only now, so the attempt never looks as if it had ended.
         self.part = Some(part);
         self.prune_due = true;
         Ok(())
-    }
-
-    fn line(&mut self, event: &str, fields: Value) -> Vec<u8> {
-        let mut line = Vec::new();
-        self.stamper.line(&mut line, event, &fields);
-        line
     }
 }
 

@@ -1,5 +1,6 @@
 //! `mcp-valet audit`
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::thread::sleep;
@@ -15,7 +16,7 @@ use super::output::{self, Style};
 use super::table::{Cell, Table};
 use crate::audit::{self, Logged, Outcome, Reader};
 use crate::plan::Pattern;
-use crate::text::harmless;
+use crate::text::{harmless, harmless_json};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,6 +37,9 @@ const HEADINGS: [&str; 7] = [
 ];
 /// A longer log is shown as several tables, so that memory stays bounded.
 const TABLE_ROWS: usize = 10_000;
+/// The outcomes of a call that was sent and has no closing record.
+const RUNNING: &str = "running";
+const UNKNOWN: &str = "unknown";
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -70,8 +74,13 @@ struct Filter {
     #[arg(long, value_delimiter = ',', value_parser = ["allow", "confirm", "deny"])]
     decision: Vec<String>,
     /// Only calls with one of these outcomes
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Outcome::ALL.map(Outcome::as_str)))]
+    #[arg(long, value_delimiter = ',', value_parser = outcomes())]
     outcome: Vec<String>,
+}
+
+fn outcomes() -> PossibleValuesParser {
+    let stored = Outcome::ALL.map(Outcome::as_str).into_iter();
+    PossibleValuesParser::new(stored.chain([RUNNING, UNKNOWN]))
 }
 
 fn pattern(source: &str) -> Result<Pattern, std::convert::Infallible> {
@@ -113,19 +122,29 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     }
     let (mut reader, mut sheet) = (Reader::new(attempt), Sheet::new(args.follow));
     let (mut damaged, mut lost) = (0, 0);
-    loop {
-        let live = args.follow && reader.is_live().map_err(unreadable)?;
+    let (mut unfinished, mut unlisted) = (BTreeMap::new(), Value::Null);
+    let live = loop {
+        let live = reader.is_live().map_err(unreadable)?;
         while let Some(line) = reader.next_line().map_err(unreadable)? {
             let Ok(record @ Value::Object(_)) = serde_json::from_slice(line) else {
                 damaged += 1;
                 continue;
             };
-            if record["event"] == "log" && record["version"].as_u64() > Some(audit::VERSION) {
-                return Err(Failure::failed(
-                    "only a newer mcp-valet can read this attempt's log",
-                ));
-            } else if record["event"] == "lost" {
-                lost += record["records"].as_u64().unwrap_or(0);
+            match record["event"].as_str().unwrap_or_default() {
+                "log" if record["version"].as_u64() > Some(audit::VERSION) => {
+                    return Err(Failure::failed(
+                        "only a newer mcp-valet can read this attempt's log",
+                    ));
+                }
+                "lost" => lost += record["records"].as_u64().unwrap_or(0),
+                // Each call is shown once, so `sent` waits to see whether a `call` closes it.
+                "sent" => {
+                    unfinished.insert(record["call"].as_u64(), record);
+                    continue;
+                }
+                "call" => drop(unfinished.remove(&record["call"].as_u64())),
+                "unlisted" => unlisted = record.clone(),
+                _ => {}
             }
             if !args.json {
                 sheet.add(&record, &args.filter)?;
@@ -133,16 +152,28 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
                 output::json_line(&String::from_utf8_lossy(line))?;
             }
         }
-        if !live {
-            break;
+        if !(live && args.follow) {
+            break live;
         }
         sleep(POLL);
+    };
+    for mut record in unfinished.into_values() {
+        record["outcome"] = if live { RUNNING } else { UNKNOWN }.into();
+        if !args.json {
+            sheet.add(&record, &args.filter)?;
+        } else if args.filter.passes(&record) {
+            output::json_line(&harmless_json(&record.to_string()))?;
+        }
     }
     sheet.flush()?;
     for (count, what) in [
         (
             reader.dropped_parts().into(),
             "files dropped to stay within limits.audit_bytes",
+        ),
+        (
+            unlisted["total"].as_u64().unwrap_or(0),
+            "records of a flood, such as refused calls, that were only counted",
         ),
         (lost, "records that could not be written"),
         (damaged, "damaged lines"),
@@ -214,6 +245,13 @@ impl Sheet {
     }
 
     fn add(&mut self, record: &Value, filter: &Filter) -> Result<(), Failure> {
+        // A count replaces the one before it.
+        if let Self::Table(rows) = self
+            && record["event"] == "unlisted"
+            && filter.passes(record)
+        {
+            rows.retain(|[_, server, what, ..]| !(server.is_empty() && what == "(unlisted)"));
+        }
         if record["event"] != "plan" {
             let shown = record["event"] != "log" && filter.passes(record);
             return if shown {
@@ -289,7 +327,7 @@ fn style(column: usize, text: &str) -> Style {
     match (HEADINGS[column], text) {
         (heading, _) if heading == text => Style::Bold,
         ("DECISION" | "OUTCOME", "allow" | "ok" | "granted") => Style::Good,
-        ("DECISION", "confirm") => Style::Warn,
+        ("DECISION", "confirm") | ("OUTCOME", RUNNING) => Style::Warn,
         ("DECISION" | "OUTCOME", _) => Style::Bad,
         _ => Style::Plain,
     }
@@ -299,7 +337,7 @@ fn row(record: &Value) -> Row {
     let field = |name: &str| record[name].as_str().unwrap_or_default().to_owned();
     let (mut what, mut outcome) = (format!("({})", field("event")), field("outcome"));
     let detail = match field("event").as_str() {
-        "call" => {
+        "call" | "sent" => {
             what = match (field("method"), field("tool")) {
                 (method, tool) if method == "tools/call" => tool,
                 (method, tool) => format!("{method} {tool}").trim_end().to_owned(),

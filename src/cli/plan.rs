@@ -108,7 +108,8 @@ pub(super) fn print(config: &Config) -> Result<(), Failure> {
 fn calls(config: &Config, granted: &Granted) -> Vec<[Cell; 3]> {
     let policy = granted.policy();
     let sample = |pattern: &str| Pattern::new(pattern).example(ANY);
-    let tool = |pattern: &str| policy.tool(&sample(pattern), Hints::default());
+    let writes = Hints::of_class(Risk::Write);
+    let tool = |pattern: &str| policy.tool(&sample(pattern), writes);
     let registered: HashSet<&String> = granted.server().tools.iter().collect();
     let mut rows: Vec<(String, Verdict)> = Vec::new();
     for subject in subjects(config, granted.server()) {
@@ -124,17 +125,19 @@ fn calls(config: &Config, granted: &Granted) -> Vec<[Cell; 3]> {
                 continue;
             }
             Target::Risk(class) => {
-                let hints = Risk::named(class).map(Hints::of).unwrap_or_default();
+                let hints = Risk::named(class).map(Hints::of_class).unwrap_or_default();
                 policy.tool(&sample("*"), hints)
             }
             Target::Resource(uri) => policy.resource(&sample(uri)),
             Target::Prompt(name) => policy.prompt(&sample(name)),
-            Target::Name if registered.contains(&subject) => {
-                policy.tool(&subject, Hints::default())
-            }
+            Target::Name if registered.contains(&subject) => policy.tool(&subject, writes),
             Target::Name => tool(&subject),
         };
         rows.push((subject, verdict));
+    }
+    let unannotated = policy.tool(&sample("*"), Hints::default());
+    if unannotated.decision != tool("*").decision {
+        rows.push(("(no annotations)".into(), unannotated));
     }
     let rest = if rows.is_empty() {
         "(any tool)"

@@ -60,12 +60,7 @@ impl Catalog {
         if self.by_name.contains_key(&*name) {
             return;
         }
-        let annotations = tool.get("annotations");
-        let hints = Hints {
-            read_only: annotations.get("readOnlyHint").is_true(),
-            destructive: annotations.get("destructiveHint").is_true(),
-            open_world: annotations.get("openWorldHint").is_true(),
-        };
+        let hints = Hints::of(tool.get("annotations"));
         self.by_name.insert(name.to_string(), self.entries.len());
         self.by_folded_name
             .insert(folded(&name), self.entries.len());

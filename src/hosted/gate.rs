@@ -13,7 +13,7 @@ use super::failure::code;
 use super::owner::{Answer, Question};
 use super::reply::Reply;
 use super::site::Site;
-use crate::audit::{Call, Outcome};
+use crate::audit::{Call, Outcome, Sent};
 use crate::config::Decision;
 use crate::plan::{Hints, Policy, Verdict};
 use crate::text::sha256;
@@ -113,6 +113,8 @@ pub(super) struct Passage<'a> {
     site: &'a Site,
     caller: &'a Caller,
     pub subject: Subject<'a>,
+    id: u64,
+    recorded: bool,
     began: Instant,
     verdict: Option<Verdict>,
     approver: Option<&'static str>,
@@ -134,6 +136,8 @@ impl<'a> Passage<'a> {
             site,
             caller,
             subject,
+            id: site.host.next_call(),
+            recorded: false,
             began,
             verdict: None,
             approver: None,
@@ -148,8 +152,8 @@ impl<'a> Passage<'a> {
             .verdict
             .insert(self.subject.verdict(self.site, catalog));
         match verdict.decision {
-            Decision::Allow => Step::Go,
-            Decision::Confirm if self.approver.is_some() => Step::Go,
+            Decision::Allow => self.record_sent().await,
+            Decision::Confirm if self.approver.is_some() => self.record_sent().await,
             Decision::Confirm => Box::pin(self.confirm(catalog)).await,
             Decision::Deny => {
                 let why = format!("is not granted ({})", verdict.rule);
@@ -162,11 +166,41 @@ impl<'a> Passage<'a> {
         }
     }
 
+    /// A call that someone approved is in the log before its server has it.
+    async fn record_sent(&mut self) -> Step {
+        if std::mem::replace(&mut self.recorded, true) {
+            return Step::Go;
+        }
+        self.site.host.owner.sent(self.record());
+        if self.approver.is_none() {
+            return Step::Go;
+        }
+        self.site.host.owner.flushed().await;
+        Step::Again
+    }
+
+    fn record(&self) -> Sent {
+        let Self { site, caller, .. } = *self;
+        let verdict = (self.verdict.clone()).unwrap_or_else(|| self.subject.verdict(site, None));
+        Sent {
+            call: self.id,
+            server: site.slug.clone(),
+            method: match self.subject {
+                Subject::Tool(_) => "tools/call".into(),
+                _ => caller.request.method().into_owned().into(),
+            },
+            tool: self.subject.label().into_owned(),
+            decision: verdict.decision.as_str(),
+            rule: verdict.rule,
+            approver: self.approver.map(String::from),
+        }
+    }
+
     async fn confirm(&mut self, catalog: Option<&Catalog>) -> Step {
         let Self { site, caller, .. } = *self;
         if let Some(by) = site.continuations.take(&caller.request) {
             self.approver = Some(by);
-            return Step::Go;
+            return Step::Again;
         }
         let mut policy = site.policy.subscribe();
         let Verdict { rule, risk, .. } = self.subject.verdict(site, catalog);
@@ -188,6 +222,7 @@ impl<'a> Passage<'a> {
         };
         let tool = site.scrub(&self.subject.label());
         let question = Question {
+            call: self.id,
             server: site.slug.to_string(),
             tool,
             arguments,
@@ -274,27 +309,15 @@ impl<'a> Passage<'a> {
 impl Drop for Passage<'_> {
     fn drop(&mut self) {
         let Self { site, caller, .. } = *self;
-        let verdict = self
-            .verdict
-            .take()
-            .unwrap_or_else(|| self.subject.verdict(site, None));
-        let tool = site.excerpt(self.subject.label().as_bytes());
-        let method = match self.subject {
-            Subject::Tool(_) => "tools/call".into(),
-            Subject::Method(_) => tool.clone().into(),
-            _ => caller.request.method().into_owned().into(),
-        };
+        let sent = self.record();
         site.host.owner.called(Call {
-            server: site.slug.clone(),
-            method,
-            tool,
-            decision: match verdict.decision {
-                Decision::Allow => "allow",
-                Decision::Confirm => "confirm",
-                Decision::Deny => "deny",
-            },
-            rule: verdict.rule,
-            approver: self.approver.map(String::from),
+            call: sent.call,
+            server: sent.server,
+            method: sent.method,
+            tool: sent.tool,
+            decision: sent.decision,
+            rule: sent.rule,
+            approver: sent.approver,
             outcome: self.outcome.as_str(),
             request_bytes: caller.request.bytes().len(),
             reply_bytes: self.reply_bytes,

@@ -5,13 +5,20 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 
 use super::link::BoxFuture;
-use crate::audit::Call;
+use crate::audit::{Call, Sent};
 use crate::config::Risk;
 
-/// None of these may block. Every text is scrubbed.
+/// None of these may block. Every text is scrubbed, but for records: the owner scrubs those.
 pub(crate) trait Owner: Send + Sync {
     fn started(&self, slug: &str, answered: bool);
 
+    /// A call goes to its server.
+    fn sent(&self, sent: Sent);
+
+    /// Ready once the records so far are in the audit log's file, or the disk has stalled.
+    fn flushed(&self) -> BoxFuture<'static, ()>;
+
+    /// A call has ended, sent or not.
     fn called(&self, call: Call);
 
     /// For the operator. `text` completes "The server …" and may have several lines.
@@ -22,6 +29,7 @@ pub(crate) trait Owner: Send + Sync {
 }
 
 pub(crate) struct Question {
+    pub call: u64,
     pub server: String,
     /// A tool's name, `resource:<uri>`, `prompt:<name>` or another method.
     pub tool: String,

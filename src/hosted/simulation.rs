@@ -114,6 +114,12 @@ impl Link for Process {
 impl Owner for World {
     fn started(&self, _: &str, _: bool) {}
 
+    fn sent(&self, _: audit::Sent) {}
+
+    fn flushed(&self) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
+
     fn called(&self, _: audit::Call) {
         self.0.lock().records += 1;
     }

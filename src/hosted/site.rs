@@ -26,6 +26,7 @@ pub(crate) struct Host {
     pub(super) owner: Arc<dyn Owner>,
     pub(super) budget: Budget,
     pub(super) strangers: Strangers,
+    last_call: AtomicU64,
 }
 
 impl Host {
@@ -46,7 +47,13 @@ impl Host {
             owner,
             budget,
             strangers,
+            last_call: AtomicU64::new(0),
         })
+    }
+
+    /// The id by which events and audit records name a call.
+    pub(super) fn next_call(&self) -> u64 {
+        self.last_call.fetch_add(1, Relaxed) + 1
     }
 
     pub(super) fn slow_sender(&self) -> Duration {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::link::{Link, Rule, Subject};
+use super::link::{Link, Rule, Scope};
 use super::pattern::Pattern;
 use crate::config::{Decision, Entry, Grant, GrantSnapshot};
 
@@ -26,7 +26,7 @@ impl Chain {
             };
             let rules = rules(link, grant, &kind, slug);
             Link::new(
-                rules.map(|(verb, rule)| (Subject::Verb(verb), rule)),
+                rules.map(|(verb, rule)| (Scope::Verb(verb), rule)),
                 fallback,
             )
         });

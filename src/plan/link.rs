@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::groups::Members;
+use super::hints::Hints;
 use super::pattern::Pattern;
 use crate::config::{Decision, Risk};
 
@@ -46,14 +47,17 @@ pub(super) enum Matcher {
     Name(Pattern),
     Group(Arc<Members>),
     Risk(Risk),
+    /// The tools that leave out the hint for this class.
+    DefaultRisk(Risk),
 }
 
 impl Matcher {
-    pub(super) fn matches(&self, name: &str, risk: Risk) -> bool {
+    pub(super) fn matches(&self, name: &str, hints: Hints) -> bool {
         match self {
             Self::Name(pattern) => pattern.matches(name),
             Self::Group(members) => members.contains(name),
-            Self::Risk(class) => *class == risk,
+            Self::Risk(class) => *class == hints.class(),
+            Self::DefaultRisk(class) => hints.defaults_to(*class),
         }
     }
 
@@ -72,7 +76,7 @@ pub(super) struct Link {
 }
 
 /// What a rule is written about.
-pub(super) enum Subject<'a> {
+pub(super) enum Scope<'a> {
     /// A name, which is also a pattern if it has wildcards.
     Verb(&'a str),
     Class(Matcher),
@@ -81,21 +85,21 @@ pub(super) enum Subject<'a> {
 impl Link {
     /// `rules` come in the order of their entries.
     pub(super) fn new<'a>(
-        rules: impl IntoIterator<Item = (Subject<'a>, Rule)>,
+        rules: impl IntoIterator<Item = (Scope<'a>, Rule)>,
         fallback: Rule,
     ) -> Self {
         let mut exact: HashMap<String, Vec<Rule>> = HashMap::new();
         let mut patterns = Vec::new();
-        for (subject, rule) in rules {
-            match subject {
-                Subject::Verb(verb) => {
+        for (scope, rule) in rules {
+            match scope {
+                Scope::Verb(verb) => {
                     let pattern = Pattern::new(verb);
                     if !pattern.is_literal() {
                         patterns.push((Matcher::Name(pattern), rule.clone()));
                     }
                     exact.entry(verb.to_owned()).or_default().push(rule);
                 }
-                Subject::Class(matcher) => patterns.push((matcher, rule)),
+                Scope::Class(matcher) => patterns.push((matcher, rule)),
             }
         }
         patterns.sort_by_key(|(_, rule)| rule.rank());
@@ -106,14 +110,14 @@ impl Link {
         }
     }
 
-    pub(super) fn decide(&self, name: &str, risk: Risk) -> &Rule {
+    pub(super) fn decide(&self, name: &str, hints: Hints) -> &Rule {
         let exact = self.naming(name);
         // An exact verb silences the patterns of its own entry, and no others.
         let silenced = |rule: &Rule| exact.binary_search_by_key(&rule.entry, |r| r.entry).is_ok();
         let pattern = self
             .patterns
             .iter()
-            .find(|(matcher, rule)| matcher.matches(name, risk) && !silenced(rule));
+            .find(|(matcher, rule)| matcher.matches(name, hints) && !silenced(rule));
         exact
             .iter()
             .chain(pattern.map(|(_, rule)| rule))

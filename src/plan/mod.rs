@@ -4,6 +4,7 @@
 
 mod chain;
 mod groups;
+mod hints;
 mod link;
 mod pattern;
 mod policy;
@@ -20,8 +21,9 @@ use serde_json::{Value, json};
 
 pub(crate) use chain::channel_allows;
 use groups::Groups;
+pub(crate) use hints::Hints;
 pub(crate) use pattern::Pattern;
-pub(crate) use policy::{Hints, Policy, Verdict};
+pub(crate) use policy::{Policy, Verdict};
 
 use crate::config::{Config, Decision, Granularity, Role, Server, Transport};
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::chain::{Chain, Limit};
 use super::groups::Groups;
+use super::hints::Hints;
 use super::link::{Link, Rule, lowest};
 use super::rules::RuleSet;
 use crate::config::{Config, Decision, GrantSnapshot, Granularity, Risk, Role, Server};
@@ -24,40 +25,6 @@ static CONSENTED: LazyLock<Rule> =
 static DECLINED: LazyLock<Rule> =
     LazyLock::new(|| Rule::fixed(Decision::Deny, "the owner declined the server"));
 
-/// The annotations of a tool that are `true`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Hints {
-    pub read_only: bool,
-    pub destructive: bool,
-    pub open_world: bool,
-}
-
-impl Hints {
-    fn class(self) -> Risk {
-        match self {
-            Self {
-                read_only: true, ..
-            } => Risk::Read,
-            Self {
-                destructive: true, ..
-            } => Risk::Destructive,
-            Self {
-                open_world: true, ..
-            } => Risk::External,
-            Self { .. } => Risk::Write,
-        }
-    }
-
-    /// The annotations that put a tool in this class.
-    pub(crate) fn of(class: Risk) -> Self {
-        Self {
-            read_only: class == Risk::Read,
-            destructive: class == Risk::Destructive,
-            open_world: class == Risk::External,
-        }
-    }
-}
-
 #[derive(Debug, Clone)]
 pub(crate) struct Verdict {
     pub decision: Decision,
@@ -70,7 +37,7 @@ pub(crate) struct Verdict {
 pub(crate) struct Policy {
     file: Arc<FromFile>,
     grants: Arc<Grants>,
-    answer: Answer,
+    answer: Consented,
 }
 
 /// What holds for the whole attempt.
@@ -98,8 +65,8 @@ struct Grants {
 
 /// What the owner said of the whole server.
 #[derive(Debug, Clone)]
-enum Answer {
-    None,
+enum Consented {
+    Unasked,
     /// It covers what needed confirming under these grants, and not what later ones add to that.
     Yes(Arc<Grants>),
     No,
@@ -137,7 +104,7 @@ impl Policy {
         Self {
             grants: Arc::new(file.grants(config.grant_snapshot.as_ref())),
             file: Arc::new(file),
-            answer: Answer::None,
+            answer: Consented::Unasked,
         }
     }
 
@@ -150,15 +117,15 @@ impl Policy {
 
     pub(super) fn set_answer(&mut self, yes: bool) {
         self.answer = if yes {
-            Answer::Yes(self.grants.clone())
+            Consented::Yes(self.grants.clone())
         } else {
-            Answer::No
+            Consented::No
         };
     }
 
     pub(crate) fn tool(&self, name: &str, hints: Hints) -> Verdict {
-        let risk = self.file.class(name, hints);
-        self.verdict(risk, |file, grants| file.tool(grants, name, hints, risk))
+        let risk = self.file.classed(name, hints).class();
+        self.verdict(risk, |file, grants| file.tool(grants, name, hints))
     }
 
     pub(crate) fn resource(&self, uri: &str) -> Verdict {
@@ -187,8 +154,8 @@ impl Policy {
     ) -> Verdict {
         let rule = decide(&self.file, &self.grants);
         let rule = match (rule.decision, &self.answer) {
-            (Decision::Confirm, Answer::No) => &DECLINED,
-            (Decision::Confirm, Answer::Yes(then))
+            (Decision::Confirm, Consented::No) => &DECLINED,
+            (Decision::Confirm, Consented::Yes(then))
                 if decide(&self.file, then).decision == Decision::Confirm =>
             {
                 &CONSENTED
@@ -205,8 +172,8 @@ impl Policy {
     /// False only when nothing of the server could be used.
     pub(crate) fn usable(&self) -> bool {
         self.reaches(match self.answer {
-            Answer::No => Decision::Allow,
-            Answer::None | Answer::Yes(_) => Decision::Confirm,
+            Consented::No => Decision::Allow,
+            Consented::Unasked | Consented::Yes(_) => Decision::Confirm,
         })
     }
 
@@ -233,7 +200,7 @@ impl Policy {
         // A tool for operators is hidden from the agent, and costs it the server only if it is all there is.
         let nothing_else = file.registered.iter().all(|tool| reserved(tool).is_some());
         let decided = file.verbs().map(|tool| {
-            let linked = file.linked(&self.grants, tool, file.class(tool, Hints::default()));
+            let linked = file.linked(&self.grants, tool, Hints::of_class(Risk::Write));
             (
                 tool,
                 reserved(tool).filter(|_| nothing_else).unwrap_or(linked),
@@ -282,12 +249,11 @@ impl Policy {
                 && file.rule_sets().all(|set| set.offers_others(floor))
     }
 
-    /// What a tool of this name gets in each risk class.
+    /// What a tool of this name gets in each risk class, and without annotations.
     fn outcomes<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Rule> {
-        Risk::ALL.map(Hints::of).into_iter().map(move |hints| {
-            self.file
-                .tool(&self.grants, name, hints, self.file.class(name, hints))
-        })
+        let classes = Risk::ALL.map(Hints::of_class).into_iter();
+        (classes.chain([Hints::default()]))
+            .map(move |hints| self.file.tool(&self.grants, name, hints))
     }
 
     fn links(&self) -> impl Iterator<Item = &Link> {
@@ -318,8 +284,9 @@ impl FromFile {
         self.rules.iter().chain(&self.profile)
     }
 
-    fn class(&self, tool: &str, hints: Hints) -> Risk {
-        self.groups.class(tool).unwrap_or(hints.class())
+    /// A group's class replaces the server's annotations.
+    fn classed(&self, tool: &str, hints: Hints) -> Hints {
+        self.groups.class(tool).map_or(hints, Hints::of_class)
     }
 
     /// A refusal of everything.
@@ -345,26 +312,27 @@ impl FromFile {
     ) -> impl Iterator<Item = &'a Rule> {
         let links = chain.into_iter().flat_map(|chain| &chain.links);
         links
-            .map(move |link| link.decide(tool, Risk::Write))
+            .map(move |link| link.decide(tool, Hints::default()))
             .chain(self.limit.denies(tool))
     }
 
-    fn linked<'a>(&'a self, grants: &'a Grants, tool: &str, risk: Risk) -> &'a Rule {
+    fn linked<'a>(&'a self, grants: &'a Grants, tool: &str, hints: Hints) -> &'a Rule {
+        let hints = self.classed(tool, hints);
         self.ungranted(grants).unwrap_or_else(|| {
-            let written = self.rule_sets().map(|set| set.tools.decide(tool, risk));
+            let written = self.rule_sets().map(|set| set.tools.decide(tool, hints));
             let all = self.imposed(grants.chain.as_ref(), tool).chain(written);
             lowest(all.chain(&self.left_out)).unwrap_or(&FIRST_PARTY)
         })
     }
 
-    fn tool<'a>(&'a self, grants: &'a Grants, name: &str, hints: Hints, risk: Risk) -> &'a Rule {
+    fn tool<'a>(&'a self, grants: &'a Grants, name: &str, hints: Hints) -> &'a Rule {
         if let Some(refusal) = self.groups.reserved(name) {
             return refusal;
         }
-        let rule = self.linked(grants, name, risk);
+        let rule = self.linked(grants, name, hints);
         let needs_naming = rule.decision == Decision::Allow
             && self.heeds_destructive
-            && hints.destructive
+            && hints.destructive == Some(true)
             && self
                 .groups
                 .class(name)

@@ -1,7 +1,8 @@
 //! The links that a person writes: a server's own rules, and the chosen profile's.
 
 use super::groups::Groups;
-use super::link::{Link, Matcher, Rule, Subject, lowest};
+use super::hints::Hints;
+use super::link::{Link, Matcher, Rule, Scope, lowest};
 use super::pattern::Pattern;
 use super::uri;
 use crate::config::{Decision, Risk, Rules, Target};
@@ -40,6 +41,8 @@ impl RuleSet {
         let (mut restraints, mut aimed) = (Vec::new(), Vec::new());
         let (mut selective, mut mentions_risk, mut allows_destructive) = (false, false, false);
         let mut allows_unnamed = rules.default == Decision::Allow;
+        let allows_write =
+            (rules.written()).any(|written| written == (Decision::Allow, "risk:write"));
         for (decision, text) in rules.written() {
             let rule = rule(decision, format!("{decision} {text:?}"));
             let allows = decision == Decision::Allow;
@@ -47,20 +50,31 @@ impl RuleSet {
             match target {
                 Target::Group(name) => {
                     let group = || Matcher::Group(groups.members(name));
-                    tools.push((Subject::Class(group()), rule.clone()));
+                    tools.push((Scope::Class(group()), rule.clone()));
                     aimed.push((text.to_owned(), group(), rule.clone()));
                     allows_unnamed |= allows;
                 }
                 Target::Risk(class) => {
                     let class = Risk::named(class);
-                    tools.extend(class.map(|c| (Subject::Class(Matcher::Risk(c)), rule.clone())));
+                    tools.extend(class.map(|c| (Scope::Class(Matcher::Risk(c)), rule.clone())));
+                    if let Some(class @ (Risk::Destructive | Risk::External)) = class
+                        && !allows
+                        && !allows_write
+                    {
+                        let words = format!("{}, as the tool leaves out that hint", rule.words);
+                        let rule = Rule {
+                            words: words.into(),
+                            ..rule.clone()
+                        };
+                        tools.push((Scope::Class(Matcher::DefaultRisk(class)), rule));
+                    }
                     mentions_risk = true;
                     allows_destructive |= allows && class == Some(Risk::Destructive);
                 }
                 Target::Name => {
                     let pattern = Pattern::new(text);
                     allows_unnamed |= allows && !pattern.is_literal();
-                    tools.push((Subject::Verb(text), rule.clone()));
+                    tools.push((Scope::Verb(text), rule.clone()));
                     if !pattern.matches_everything() {
                         aimed.push((text.to_owned(), Matcher::Name(pattern), rule.clone()));
                     }
@@ -84,7 +98,7 @@ impl RuleSet {
                 }
             }
             if may_match(text, RESOURCE) || may_match(text, PROMPT) {
-                others.push((Subject::Verb(text), rule));
+                others.push((Scope::Verb(text), rule));
             }
         }
         let default = rule(rules.default, format!("default {}", rules.default));
@@ -102,12 +116,13 @@ impl RuleSet {
     }
 
     pub(super) fn prompt(&self, name: &str) -> &Rule {
-        self.others.decide(&format!("{PROMPT}{name}"), Risk::Read)
+        self.others
+            .decide(&format!("{PROMPT}{name}"), Hints::default())
     }
 
     pub(super) fn resource(&self, uri: &str) -> &Rule {
         let name = format!("{RESOURCE}{uri}");
-        let as_written = self.others.decide(&name, Risk::Read);
+        let as_written = self.others.decide(&name, Hints::default());
         let settled =
             as_written.decision == Decision::Deny || !self.others.naming(&name).is_empty();
         let Some(evasive) = self.evasive_uri.as_ref().filter(|_| !settled) else {
@@ -131,7 +146,7 @@ impl RuleSet {
     pub(super) fn offers_others(&self, floor: Decision) -> bool {
         self.others.is_open(floor)
             || self.others.verbs().any(|name| {
-                !name.contains('*') && self.others.decide(name, Risk::Read).decision >= floor
+                !name.contains('*') && self.others.decide(name, Hints::default()).decision >= floor
             })
     }
 
@@ -142,7 +157,7 @@ impl RuleSet {
             .filter(|(text, matcher, _)| {
                 !tools
                     .iter()
-                    .any(|tool| tool == text || matcher.matches(tool, Risk::Write))
+                    .any(|tool| tool == text || matcher.matches(tool, Hints::default()))
             })
             .map(|(_, _, rule)| rule.words.to_string())
     }

@@ -152,6 +152,7 @@ impl Approvals {
     pub(super) async fn ask_about_server(&self, slug: &str, reason: &str) -> Answer {
         let question = Confirm {
             id: self.next_id(),
+            call: None,
             server: slug.to_owned(),
             tool: None,
             arguments: None,
@@ -169,6 +170,7 @@ impl Approvals {
         };
         let question = Confirm {
             id: self.next_id(),
+            call: Some(question.call),
             server: question.server,
             tool: Some(question.tool),
             arguments: Some(arguments),

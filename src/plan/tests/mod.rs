@@ -41,7 +41,7 @@ fn issued(snapshot: &Value) -> Arc<GrantSnapshot> {
 }
 
 fn tool(policy: &Policy, name: &str, class: Risk) -> Decision {
-    policy.tool(name, Hints::of(class)).decision
+    policy.tool(name, Hints::of_class(class)).decision
 }
 
 #[test]

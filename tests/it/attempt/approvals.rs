@@ -23,7 +23,7 @@ fn a_call_waits_for_the_runners_answer_while_others_go_on() {
     let mut client = serve.client("s");
     let call = client.begin_call("echo", json!({"text": format!("say {TOKEN}")}));
     let question = serve.event("confirm");
-    let expected = json!({"event": "confirm", "id": 1, "server": "s", "tool": "echo",
+    let expected = json!({"event": "confirm", "id": 1, "call": 1, "server": "s", "tool": "echo",
         "arguments": {"text": "say [redacted:token]"}, "rule": "rules: default confirm", "risk": "read"});
     assert_eq!(question, expected);
     client.text("pid", json!({}));
@@ -37,6 +37,7 @@ fn a_call_waits_for_the_runners_answer_while_others_go_on() {
         (&record["decision"], &record["approver"]),
         (&json!("confirm"), &json!("runner"))
     );
+    assert_eq!(record["call"], question["call"]);
     assert_eq!(
         serve.op(json!({"op": "answer", "id": 1, "allow": true}))["code"],
         "unknown_question"
