@@ -11,36 +11,36 @@ use hyper::{HeaderMap, Response, StatusCode};
 
 use super::exchange::{self, Body};
 use super::failure::code;
-use super::listener::Visitor;
+use super::peer::Peer;
 use super::reply::{self, Reply};
 use super::site::Host;
 use crate::wire::{Invalid, Json};
 
 pub(super) const PATH: &str = "/mcp";
 
-/// A request that is turned away before it means anything.
-pub(super) struct Refusal(StatusCode, i32, String);
+/// An HTTP request that is refused before its message is acted on.
+pub(super) struct Rejection(StatusCode, i32, String);
 
-pub(super) fn refusal<T>(status: StatusCode, text: impl Into<String>) -> Result<T, Refusal> {
-    Err(Refusal(status, code::INVALID_REQUEST, text.into()))
+pub(super) fn reject<T>(status: StatusCode, text: impl Into<String>) -> Result<T, Rejection> {
+    Err(Rejection(status, code::INVALID_REQUEST, text.into()))
 }
 
-fn over_limit<T>(status: StatusCode, text: String) -> Result<T, Refusal> {
-    Err(Refusal(
+fn over_limit<T>(status: StatusCode, text: String) -> Result<T, Rejection> {
+    Err(Rejection(
         status,
         code::LIMIT,
         format!("{text}. The call did not run."),
     ))
 }
 
-impl Refusal {
-    pub(super) fn response(self, visitor: &Visitor) -> Response<Body> {
+impl Rejection {
+    pub(super) fn response(self, peer: &Peer) -> Response<Body> {
         let Self(status, code, text) = self;
         let mut headers = HeaderMap::new();
         if status == StatusCode::METHOD_NOT_ALLOWED {
             headers.insert(ALLOW, HeaderValue::from_static("POST"));
         }
-        if !visitor.is_known() {
+        if !peer.is_admitted() {
             headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         let reply = Reply::new(reply::error(Json::default(), code, &text));
@@ -48,7 +48,20 @@ impl Refusal {
     }
 }
 
-impl From<Invalid> for Refusal {
+/// A whole HTTP response, for a connection that cannot be kept for long enough to parse a request.
+pub(super) fn out_of_descriptors() -> Vec<u8> {
+    let text = "mcp-valet is out of file descriptors for new connections. Close some connections, \
+        or raise the hard limit (ulimit -Hn). The call did not run.";
+    let body = reply::error(Json::default(), code::LIMIT, text);
+    let head = format!(
+        "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\n\
+        connection: close\r\ncontent-length: {}\r\n\r\n",
+        body.len()
+    );
+    [head.as_bytes(), &body].concat()
+}
+
+impl From<Invalid> for Rejection {
     fn from(invalid: Invalid) -> Self {
         let code = match invalid {
             Invalid::Syntax(_) | Invalid::Unfinished => code::PARSE,
@@ -63,7 +76,7 @@ impl From<Invalid> for Refusal {
 }
 
 /// Nothing is read from a caller who fails these.
-pub(super) fn admit(host: &Host, visitor: &Visitor, head: &Parts) -> Result<(), Refusal> {
+pub(super) fn admit(host: &Host, peer: &Peer, head: &Parts) -> Result<(), Rejection> {
     let headers = &head.headers;
     let local_host = headers.contains_key(HOST)
         && headers
@@ -81,14 +94,15 @@ pub(super) fn admit(host: &Host, visitor: &Visitor, head: &Parts) -> Result<(), 
             .split_once("://")
             .is_some_and(|(scheme, rest)| matches!(scheme, "http" | "https") && is_loopback(rest))
     });
+    // Against DNS rebinding, and requests from web pages.
     if !local_host || !local_origin {
-        return refusal(
+        return reject(
             StatusCode::FORBIDDEN,
             "The Host and Origin must be loopback.",
         );
     }
     if head.uri.path() != PATH {
-        return refusal(
+        return reject(
             StatusCode::NOT_FOUND,
             format!("The only path here is {PATH}."),
         );
@@ -99,12 +113,12 @@ pub(super) fn admit(host: &Host, visitor: &Visitor, head: &Parts) -> Result<(), 
     if !credentials.is_some_and(|(scheme, token)| {
         scheme.eq_ignore_ascii_case(b"bearer ") && host.bearer.matches(token.trim_ascii())
     }) {
-        return refusal(
+        return reject(
             StatusCode::UNAUTHORIZED,
             "Send this attempt's bearer in the Authorization header.",
         );
     }
-    if !visitor.recognise() {
+    if !peer.try_admit() {
         let text = format!(
             "There are already {} connections (limits.connections)",
             host.limits.connections
@@ -128,7 +142,7 @@ fn is_loopback(authority: &str) -> bool {
         || address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-fn too_large<T>(host: &Host) -> Result<T, Refusal> {
+fn too_large<T>(host: &Host) -> Result<T, Rejection> {
     let text = format!(
         "The request is over the limit of {} bytes (limits.request_bytes)",
         host.limits.request_bytes
@@ -136,7 +150,7 @@ fn too_large<T>(host: &Host) -> Result<T, Refusal> {
     over_limit(StatusCode::PAYLOAD_TOO_LARGE, text)
 }
 
-pub(super) fn check_sizes(host: &Host, head: &Parts, body: &Incoming) -> Result<(), Refusal> {
+pub(super) fn check_sizes(host: &Host, head: &Parts, body: &Incoming) -> Result<(), Rejection> {
     if body.size_hint().lower() > host.limits.request_bytes as u64 {
         return too_large(host);
     }
@@ -154,13 +168,13 @@ pub(super) fn check_sizes(host: &Host, head: &Parts, body: &Incoming) -> Result<
     Ok(())
 }
 
-pub(super) async fn read(host: &Host, body: &mut Incoming) -> Result<Bytes, Refusal> {
+pub(super) async fn read(host: &Host, body: &mut Incoming) -> Result<Bytes, Rejection> {
     let reading = async {
         let mut lease = host.budget.lease();
         let mut whole = Vec::new();
         while let Some(frame) = body.frame().await {
             let Ok(frame) = frame else {
-                return refusal(StatusCode::BAD_REQUEST, "The body was cut off.");
+                return reject(StatusCode::BAD_REQUEST, "The body was cut off.");
             };
             let Ok(data) = frame.into_data() else {
                 continue;

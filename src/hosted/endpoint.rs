@@ -7,12 +7,12 @@ use hyper::body::Incoming;
 use hyper::header::ACCEPT;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 
-use super::admission::{Refusal, admit, check_sizes, read, refusal};
+use super::admission::{Rejection, admit, check_sizes, read, reject};
 use super::caller::Caller;
 use super::dispatch::{Call, Service};
 use super::exchange::{Body, Exchange, SESSION};
 use super::link::Era;
-use super::listener::Visitor;
+use super::peer::Peer;
 use super::session::Session;
 use super::{mirror, modern, reply};
 use crate::config::Decision;
@@ -34,15 +34,15 @@ struct Post {
 /// Only waiting is asynchronous, which keeps the future small: hyper moves it for each request.
 pub(super) fn handle<'a>(
     service: &'a Arc<Service>,
-    visitor: &'a Visitor,
+    peer: &'a Peer,
     request: Request<Incoming>,
 ) -> impl Future<Output = Response<Body>> + 'a {
-    let opened = open(service, visitor, request);
+    let opened = open(service, peer, request);
     async move {
         let mut post = match opened {
             Ok(Opened::Post(post)) => post,
             Ok(Opened::Answered(response)) => return response,
-            Err(refusal) => return refusal.response(visitor),
+            Err(rejection) => return rejection.response(peer),
         };
         let body = read(&service.site.host, &mut post.body).await;
         match body.and_then(|body| begin(service, &mut post, body)) {
@@ -56,26 +56,22 @@ pub(super) fn handle<'a>(
                 *accepted.status_mut() = StatusCode::ACCEPTED;
                 accepted
             }
-            Err(refusal) => refusal.response(visitor),
+            Err(rejection) => rejection.response(peer),
         }
     }
 }
 
-fn no_such_session<T>() -> Result<T, Refusal> {
-    refusal(
+fn no_such_session<T>() -> Result<T, Rejection> {
+    reject(
         StatusCode::NOT_FOUND,
         "No such MCP session. Send `initialize` again.",
     )
 }
 
-fn open(
-    service: &Service,
-    visitor: &Visitor,
-    request: Request<Incoming>,
-) -> Result<Opened, Refusal> {
+fn open(service: &Service, peer: &Peer, request: Request<Incoming>) -> Result<Opened, Rejection> {
     let (site, host) = (&service.site, &*service.site.host);
     let (head, body) = request.into_parts();
-    admit(host, visitor, &head)?;
+    admit(host, peer, &head)?;
     let session = match head.headers.get(SESSION) {
         // The 2026 transport has no sessions, and ignores the header.
         Some(_) if service.supervisor.era() == Some(Era::Modern) => None,
@@ -84,7 +80,7 @@ fn open(
     if head.method != Method::POST
         && !(session.is_some() && [Method::GET, Method::DELETE].contains(&head.method))
     {
-        return refusal(
+        return reject(
             StatusCode::METHOD_NOT_ALLOWED,
             "Use POST. GET and DELETE need an MCP session.",
         );
@@ -125,7 +121,7 @@ fn begin(
     service: &Arc<Service>,
     post: &mut Post,
     body: Bytes,
-) -> Result<Option<(Exchange, bool)>, Refusal> {
+) -> Result<Option<(Exchange, bool)>, Rejection> {
     let mut message = Message::from_client(body, service.site.host.limits.nesting)?;
     let (headers, opening) = (&post.headers, message.is("initialize"));
     let session = match post.session.take() {
@@ -173,7 +169,7 @@ fn accept(
     service: &Service,
     session: Option<&Arc<Session>>,
     message: &Message,
-) -> Result<(), Refusal> {
+) -> Result<(), Rejection> {
     let site = &service.site;
     let forward = match (&*message.method(), session) {
         (_, Some(session)) if message.kind() == Kind::Response => {
@@ -195,7 +191,7 @@ fn accept(
                 && site.policy.borrow().other_method().decision == Decision::Allow
         }
         _ => {
-            return refusal(
+            return reject(
                 StatusCode::BAD_REQUEST,
                 "The request was refused: it needs an \"id\". The call did not run.",
             );

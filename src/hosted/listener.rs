@@ -1,36 +1,43 @@
 //! Accepts connections, and keeps those without the bearer from crowding out the agent.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use nix::libc::{EMFILE, ENFILE};
 use parking_lot::Mutex;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
-use super::caller::Latch;
 use super::dispatch::Service;
-use super::endpoint;
-use super::impatient::{Impatient, Turns};
-use super::site::Host;
+use super::peer::Peer;
+use super::timeout_stream::{RequestPhase, TimeoutStream};
+use super::{admission, endpoint};
 
-/// Connections that have not shown the bearer, over all servers. A new one ends the oldest.
-const MOST_STRANGERS: usize = 128;
 /// Closing with input unread resets the connection, and the client may lose our refusal.
 const LINGER: Duration = Duration::from_secs(2);
+/// The same while descriptors are short, when the next connection waits for this one's.
+const SHORT_LINGER: Duration = Duration::from_millis(10);
+const ACCEPT_RETRY: Duration = Duration::from_millis(5);
+
+/// Given up when the process has no other descriptor, so that a connection can still be accepted
+/// and told so. Otherwise it would hang in the backlog.
+static SPARE_DESCRIPTOR: Mutex<Option<TcpSocket>> = Mutex::new(None);
 
 pub(super) struct Listener {
     pub address: SocketAddr,
-    stop: Arc<Latch>,
+    stop: CancellationToken,
     task: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -40,7 +47,7 @@ impl Listener {
         socket.set_reuseaddr(true)?;
         socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
         let socket = socket.listen(1024)?;
-        let stop = Arc::<Latch>::default();
+        let stop = CancellationToken::new();
         let address = socket.local_addr()?;
         let task = Mutex::new(Some(tokio::spawn(accept(socket, service, stop.clone()))));
         Ok(Self {
@@ -51,7 +58,7 @@ impl Listener {
     }
 
     pub(super) async fn close(&self) {
-        self.stop.set();
+        self.stop.cancel();
         let task = self.task.lock().take();
         if let Some(task) = task {
             let _ = task.await;
@@ -61,138 +68,118 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.stop.set();
+        self.stop.cancel();
     }
 }
 
-async fn accept(socket: TcpListener, service: Arc<Service>, stop: Arc<Latch>) {
+async fn accept(socket: TcpListener, service: Arc<Service>, stop: CancellationToken) {
     let host = &service.site.host;
-    let seats = Arc::new(Semaphore::new(
+    let slots = Arc::new(Semaphore::new(
         host.limits.connections.min(Semaphore::MAX_PERMITS),
     ));
     let mut connections = JoinSet::new();
     loop {
         let accepted = tokio::select! {
             biased;
-            () = stop.wait() => break,
+            () = stop.cancelled() => break,
             Some(_) = connections.join_next() => continue,
-            accepted = socket.accept() => accepted,
+            accepted = poll_fn(|cx| poll_accept(&socket, cx)) => accepted,
         };
-        if let Ok((stream, _)) = accepted {
-            connections.spawn(converse(
-                stream,
-                service.clone(),
-                Visitor::new(host, &seats),
-            ));
-            // The agent's request is read before a flood behind it can push it out.
-            tokio::task::yield_now().await;
-        } else {
-            // Out of descriptors, most likely.
-            host.strangers.evict_oldest();
-            sleep(Duration::from_millis(2)).await;
+        match accepted {
+            Ok(Accepted { stream, took_spare }) => {
+                if took_spare && !host.unauthenticated.evict_one() {
+                    refuse(stream).await;
+                    continue;
+                }
+                let peer = Peer::new(&host.unauthenticated, &slots);
+                connections.spawn(serve_connection(stream, service.clone(), peer));
+                // The agent's request is read before a flood behind it can push it out.
+                tokio::task::yield_now().await;
+            }
+            Err(_) => sleep(ACCEPT_RETRY).await,
         }
     }
     drop(socket);
     connections.shutdown().await;
 }
 
-async fn converse(stream: TcpStream, service: Arc<Service>, visitor: Visitor) {
-    let host = &service.site.host;
-    let _ = stream.set_nodelay(true);
-    let turns = Turns::default();
-    let mut stream = Impatient::new(stream, host.slow_sender(), &turns);
-    let talk = async {
-        let handler = service_fn(|request| {
-            turns.next();
-            async {
-                let response = endpoint::handle(&service, &visitor, request).await;
-                turns.next();
-                Ok::<_, Infallible>(response)
-            }
-        });
-        // Roomier than our own limit on headers, so that the refusal is ours and names it.
-        let buffer = host.limits.header_bytes.saturating_mul(2).max(400 << 10);
-        let mut builder = http1::Builder::new();
-        builder.max_buf_size(buffer).auto_date_header(false);
-        let _ = builder
-            .serve_connection(TokioIo::new(&mut stream), handler)
-            .await;
-        let _ = stream.shutdown().await;
-        let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+struct Accepted {
+    stream: TcpStream,
+    took_spare: bool,
+}
+
+fn poll_accept(socket: &TcpListener, cx: &mut Context<'_>) -> Poll<io::Result<Accepted>> {
+    let mut spare = SPARE_DESCRIPTOR.lock();
+    if spare.is_none() {
+        *spare = TcpSocket::new_v4().ok();
+    }
+    let mut accepted = socket.poll_accept(cx);
+    let took_spare = matches!(&accepted, Poll::Ready(Err(error))
+        if matches!(error.raw_os_error(), Some(EMFILE | ENFILE)));
+    if took_spare {
+        *spare = None;
+        accepted = socket.poll_accept(cx);
+        // Linux gives EMFILE even when no connection waits, and then the spare is free again.
+        *spare = TcpSocket::new_v4().ok();
+    }
+    accepted.map_ok(|(stream, _)| Accepted { stream, took_spare })
+}
+
+/// Answers 503 without parsing the request, and frees the descriptor.
+async fn refuse(mut stream: TcpStream) {
+    let refusing = async {
+        // A client may drop a response that comes before its request.
+        let _ = timeout(SHORT_LINGER, stream.read(&mut vec![0; 64 << 10])).await;
+        stream.write_all(&admission::out_of_descriptors()).await?;
+        stream.shutdown().await
     };
-    let mut talk = std::pin::pin!(talk);
-    // One that has shown the bearer may idle for as long as it likes.
+    let _ = timeout(LINGER, refusing).await;
+}
+
+async fn serve_connection(stream: TcpStream, service: Arc<Service>, peer: Peer) {
+    let mut too_slow = std::pin::pin!(sleep(service.site.host.slow_sender()));
+    // `readable` can return before any byte has come.
+    let mut first_byte = [0];
     tokio::select! {
         biased;
-        () = &mut talk => return,
-        _ = timeout(host.slow_sender(), visitor.settled.wait()) => {}
+        () = peer.evicted() => return refuse(stream).await,
+        _ = stream.peek(&mut first_byte) => {}
+        () = &mut too_slow => return,
     }
-    if visitor.is_known() {
-        talk.await;
+    peer.mark_sending();
+    let mut serving = std::pin::pin!(serve_http(stream, &service, &peer));
+    tokio::select! {
+        biased;
+        () = &mut serving => return,
+        () = peer.evicted() => {}
+        () = too_slow => {}
     }
-}
-
-#[derive(Default)]
-pub(super) struct Strangers(Mutex<(u64, BTreeMap<u64, Arc<Latch>>)>);
-
-impl Strangers {
-    fn evict_oldest(&self) {
-        if let Some((_, oldest)) = self.0.lock().1.pop_first() {
-            oldest.set();
-        }
-    }
-}
-
-/// One connection's standing.
-pub(super) struct Visitor {
-    host: Arc<Host>,
-    number: u64,
-    /// Set when it is recognised or evicted.
-    settled: Arc<Latch>,
-    seats: Arc<Semaphore>,
-    seat: OnceLock<OwnedSemaphorePermit>,
-}
-
-impl Visitor {
-    fn new(host: &Arc<Host>, seats: &Arc<Semaphore>) -> Self {
-        let settled = Arc::<Latch>::default();
-        let (number, waiting) = {
-            let (count, strangers) = &mut *host.strangers.0.lock();
-            *count += 1;
-            strangers.insert(*count, settled.clone());
-            (*count, strangers.len())
-        };
-        if waiting > MOST_STRANGERS {
-            host.strangers.evict_oldest();
-        }
-        Self {
-            host: host.clone(),
-            number,
-            settled,
-            seats: seats.clone(),
-            seat: OnceLock::new(),
-        }
-    }
-
-    pub(super) fn is_known(&self) -> bool {
-        self.seat.get().is_some()
-    }
-
-    /// It has shown the bearer. `false` if `limits.connections` others already have.
-    pub(super) fn recognise(&self) -> bool {
-        if !self.is_known()
-            && let Ok(seat) = self.seats.clone().try_acquire_owned()
-        {
-            let _ = self.seat.set(seat);
-            self.host.strangers.0.lock().1.remove(&self.number);
-            self.settled.set();
-        }
-        self.is_known()
+    // A peer that has shown the bearer may idle for as long as it likes.
+    if peer.is_admitted() {
+        serving.await;
     }
 }
 
-impl Drop for Visitor {
-    fn drop(&mut self) {
-        self.host.strangers.0.lock().1.remove(&self.number);
-    }
+async fn serve_http(stream: TcpStream, service: &Arc<Service>, peer: &Peer) {
+    let host = &service.site.host;
+    let _ = stream.set_nodelay(true);
+    let phase = RequestPhase::default();
+    let mut stream = TimeoutStream::new(stream, host.slow_sender(), &phase);
+    let handler = service_fn(|request| {
+        phase.advance();
+        async {
+            let response = endpoint::handle(service, peer, request).await;
+            phase.advance();
+            Ok::<_, Infallible>(response)
+        }
+    });
+    // Roomier than our own limit on headers, so that the refusal is ours and names it.
+    let buffer = host.limits.header_bytes.saturating_mul(2).max(400 << 10);
+    let mut builder = http1::Builder::new();
+    builder.max_buf_size(buffer).auto_date_header(false);
+    let _ = builder
+        .serve_connection(TokioIo::new(&mut stream), handler)
+        .await;
+    let _ = stream.shutdown().await;
+    let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
 }

@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use super::budget::Budget;
 use super::clients::Clients;
 use super::gate::Continuations;
-use super::listener::Strangers;
 use super::owner::Owner;
+use super::peer::Unauthenticated;
 use crate::config::{ClientFeatures, Limits};
 use crate::plan::{Granted, Policy};
 use crate::process::Keeper;
@@ -25,7 +25,7 @@ pub(crate) struct Host {
     pub(super) keeper: Keeper,
     pub(super) owner: Arc<dyn Owner>,
     pub(super) budget: Budget,
-    pub(super) strangers: Strangers,
+    pub(super) unauthenticated: Arc<Unauthenticated>,
     last_call: AtomicU64,
 }
 
@@ -38,7 +38,6 @@ impl Host {
         owner: Arc<dyn Owner>,
     ) -> Arc<Self> {
         let budget = Budget::new(limits.buffered_bytes);
-        let strangers = Strangers::default();
         Arc::new(Self {
             bearer,
             scrubber,
@@ -46,7 +45,7 @@ impl Host {
             keeper,
             owner,
             budget,
-            strangers,
+            unauthenticated: Arc::default(),
             last_call: AtomicU64::new(0),
         })
     }

@@ -1,10 +1,12 @@
 //! Each key of `limits` that bounds an endpoint: past it the refusal names it, and the next call works.
 
+use std::process::Command;
+
 use serde_json::json;
 
 use super::{Hosting, assert_works, hold, host, raw_call, release};
 use crate::support::http::Connection;
-use crate::support::{assert_contains, text_of, wait_until};
+use crate::support::{BINARY, Client, Scratch, Serve, assert_contains, text_of, wait_until};
 
 fn limited(limit: &str) -> Hosting {
     host(&[], &format!("[limits]\n{limit}"))
@@ -109,6 +111,88 @@ fn callers_without_the_bearer_cannot_crowd_out_the_agent() {
     assert_eq!(text_of(&held.answer()), "k");
 }
 
+fn ping(client: &Client) -> String {
+    let body = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
+    client.head("POST /mcp", body.len()) + body
+}
+
+/// As Node's `fetch` makes them.
+#[test]
+fn parallel_connections_that_all_open_before_any_sends_are_served() {
+    let mut hosting = limited("connections = 201");
+    let mut client = hosting.bare_client();
+    let mut connections = Vec::from_iter((0..200).map(|_| Connection::open(&client.address)));
+    // Once a later connection is answered, all of them have been accepted.
+    assert_works(&mut client);
+    for connection in &mut connections {
+        connection.write(ping(&client));
+    }
+    let responses = Vec::from_iter(connections.into_iter().filter_map(Connection::try_response));
+    assert_eq!(responses.iter().filter(|r| r.status == 200).count(), 200);
+}
+
+/// An attempt under a hard limit of 128 descriptors.
+fn short_of_descriptors() -> Hosting {
+    let scratch = Scratch::new();
+    scratch.attempt("unattended = true\n[servers.s]\ncommand = '$FIXTURE'\ndefault = 'allow'");
+    let plain = scratch.command(&[]);
+    let mut command = Command::new("/bin/sh");
+    command
+        .args(["-c", r#"ulimit -n 128 && exec "$0" serve"#, BINARY])
+        .current_dir(scratch.work())
+        .env_clear()
+        .envs(plain.get_envs().filter_map(|(k, v)| Some((k, v?))));
+    let serve = Serve::start(&mut command);
+    Hosting { serve, scratch }
+}
+
+#[test]
+fn running_out_of_descriptors_is_a_refusal_that_says_so() {
+    let mut hosting = short_of_descriptors();
+    let mut client = hosting.bare_client();
+    assert_works(&mut client);
+    let (served, refused): (Vec<_>, Vec<_>) = (0..140)
+        .map(|_| {
+            let mut connection = Connection::open(&client.address);
+            connection.write(ping(&client));
+            connection.response()
+        })
+        .partition(|response| response.status == 200);
+    assert!(served.len() > 64 && refused.len() > 12, "{}", served.len());
+    for mut response in refused {
+        assert_eq!(response.status, 503);
+        let answer = response.answer();
+        assert_eq!(answer["error"]["code"], -31004);
+        assert_contains(text_of(&answer), "out of file descriptors");
+    }
+    assert_works(&mut client);
+    drop(served);
+    wait_until("there is room again", || {
+        client
+            .clone()
+            .begin_call("echo", json!({}))
+            .response()
+            .status
+            == 200
+    });
+}
+
+#[test]
+fn callers_without_the_bearer_cannot_use_up_the_descriptors() {
+    let mut hosting = short_of_descriptors();
+    let mut client = hosting.bare_client();
+    let _crowd = Vec::from_iter((0..200).map(|number| {
+        let mut connection = Connection::open(&client.address);
+        if number % 2 == 0 {
+            connection.write("POST /mcp HTTP/1.1\r\nhost: loc");
+        }
+        connection
+    }));
+    // More than the crowd has left free.
+    let _held = Vec::from_iter((0..70).map(|_| hold(&mut client, "k")));
+    assert_works(&mut client);
+}
+
 #[test]
 fn calls_in_flight() {
     let mut hosting = limited("calls_in_flight = 2");
@@ -203,8 +287,7 @@ fn slow_sender_seconds() {
     let mut held = hold(&mut client, "k");
     let [mut silent, mut half_head, mut half_body] =
         [(); 3].map(|()| Connection::open(&client.address));
-    let ping = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
-    let ping = client.head("POST /mcp", ping.len()) + ping;
+    let ping = ping(&client);
     let used = |mut connection: Connection| {
         connection.write(&ping);
         let response = connection.response();

@@ -1,4 +1,4 @@
-//! A socket that gives up on a peer that stops reading, or stops in the middle of its headers.
+//! A socket that times out when the peer stops reading, or stalls in its headers (slowloris).
 //!
 //! hyper's own time-out for headers would also close a connection that is merely idle.
 
@@ -14,22 +14,22 @@ use tokio::time::{Sleep, sleep};
 
 /// Counts the starts and ends of a connection's requests, so it is even between two of them.
 #[derive(Default)]
-pub(super) struct Turns(AtomicU64);
+pub(super) struct RequestPhase(AtomicU64);
 
-impl Turns {
-    pub(super) fn next(&self) {
+impl RequestPhase {
+    pub(super) fn advance(&self) {
         self.0.fetch_add(1, Relaxed);
     }
 }
 
-pub(super) struct Impatient<'a> {
+pub(super) struct TimeoutStream<'a> {
     stream: TcpStream,
     limit: Duration,
-    turns: &'a Turns,
-    /// The turn in which bytes last came.
-    heard: Option<u64>,
+    phase: &'a RequestPhase,
+    /// The phase in which bytes last came.
+    last_read: Option<u64>,
     slow_headers: Timer,
-    stalled: Timer,
+    stalled_write: Timer,
 }
 
 #[derive(Default)]
@@ -48,40 +48,40 @@ impl Timer {
     }
 }
 
-impl<'a> Impatient<'a> {
-    pub(super) fn new(stream: TcpStream, limit: Duration, turns: &'a Turns) -> Self {
+impl<'a> TimeoutStream<'a> {
+    pub(super) fn new(stream: TcpStream, limit: Duration, phase: &'a RequestPhase) -> Self {
         Self {
             stream,
             limit,
-            turns,
-            heard: None,
+            phase,
+            last_read: None,
             slow_headers: Timer::default(),
-            stalled: Timer::default(),
+            stalled_write: Timer::default(),
         }
     }
 }
 
-impl AsyncRead for Impatient<'_> {
+impl AsyncRead for TimeoutStream<'_> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let (turn, limit) = (self.turns.0.load(Relaxed), self.limit);
+        let (phase, limit) = (self.phase.0.load(Relaxed), self.limit);
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
-        if self.heard != Some(turn) {
+        if self.last_read != Some(phase) {
             self.slow_headers = Timer::default();
-        } else if read.is_pending() && turn.is_multiple_of(2) {
+        } else if read.is_pending() && phase.is_multiple_of(2) {
             return self.slow_headers.poll(limit, cx);
         }
         if read.is_ready() {
-            self.heard = Some(turn);
+            self.last_read = Some(phase);
         }
         read
     }
 }
 
-impl AsyncWrite for Impatient<'_> {
+impl AsyncWrite for TimeoutStream<'_> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -96,11 +96,11 @@ impl AsyncWrite for Impatient<'_> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         if let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write_vectored(cx, slices) {
-            self.stalled = Timer::default();
+            self.stalled_write = Timer::default();
             return Poll::Ready(written);
         }
         let limit = self.limit;
-        self.stalled.poll(limit, cx)
+        self.stalled_write.poll(limit, cx)
     }
 
     fn is_write_vectored(&self) -> bool {
