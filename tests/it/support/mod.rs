@@ -14,6 +14,7 @@ pub mod hosts;
 pub mod http;
 pub mod scratch;
 pub mod serve;
+mod signals;
 pub mod upstream;
 
 use std::io::Write;

@@ -9,7 +9,7 @@ use std::thread;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{BINARY, Serve, fixture, wait_until};
+use super::{BINARY, Serve, fixture, signals, wait_until};
 
 /// Holds `work/` (the binary's working folder, with `valet.toml`), `home/`, `tmp/` and `state/`.
 pub struct Scratch {
@@ -28,6 +28,7 @@ pub struct Ran {
 
 impl Scratch {
     pub fn new() -> Self {
+        signals::reset_for_children();
         let guard = TempDir::with_prefix("valet-test-").unwrap();
         let root = guard.path().canonicalize().unwrap();
         for folder in ["work", "home", "tmp"] {
