@@ -95,6 +95,8 @@ pub fn main() -> ExitCode {
     }
     process::protect_self();
     process::limit_name_lookups();
+    process::raise_descriptor_limit();
+    process::prepare_signals();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return bad_usage(&error),

@@ -3,9 +3,11 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use nix::sys::socket::{MsgFlags, send};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
@@ -13,14 +15,36 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 use zeroize::Zeroizing;
 
+use super::error::{Context, SpawnError};
+use super::exit::Exit;
+use super::hidden_file::HiddenFile;
 use super::job::Job;
-use super::orders::{self, Program, Report, Setup};
-use super::{Exit, HiddenFile, Io, Keeper, Signal, Spawn, SpawnError, Step, User};
+use super::protocol::{self, Program, Report, Setup};
+use super::spec::{Io, Spawn};
+use super::user::User;
+use super::{limits, system};
 
 /// How long a program gets to end by itself once its stdin is closed.
 const AFTER_STDIN: Duration = Duration::from_secs(1);
 /// How long it then gets after SIGTERM.
 const AFTER_TERM: Duration = Duration::from_secs(2);
+
+/// The `mcp-valet` binary that parents each child.
+#[derive(Debug, Clone)]
+pub(crate) struct Keeper {
+    binary: PathBuf,
+}
+
+impl Keeper {
+    /// The running binary, whose `main` must begin with `keeper_main`.
+    pub(crate) fn current() -> Self {
+        Self::at(system::own_binary())
+    }
+
+    pub(crate) fn at(binary: PathBuf) -> Self {
+        Self { binary }
+    }
+}
 
 /// A running program and all that it starts. Dropping it kills them.
 pub(crate) struct Child {
@@ -37,43 +61,42 @@ pub(crate) struct Child {
 
 /// Returns once the program has been executed, confined as asked.
 pub(crate) async fn spawn(keeper: &Keeper, spawn: &Spawn) -> Result<Child, SpawnError> {
-    let orders = orders(spawn)?;
+    let frames = frames(spawn)?;
     let mut child = Child::start_guard(keeper, spawn.io)
-        .step(format_args!("start the keeper {:?}", keeper.binary))?;
+        .context(format_args!("start the keeper {:?}", keeper.binary))?;
     // A keeper that fails early stops reading, and its report says more than our error would.
-    let _ = child.socket.write_all(&orders).await;
+    let _ = child.socket.write_all(&frames).await;
     match child.report().await {
         Some(Report::Started) => Ok(child),
         Some(Report::Failed(error)) => {
             child.wait().await;
             Err(error)
         }
-        _ => Err(SpawnError::Setup(format!(
-            "the keeper {:?} ended before it started {:?}; it must be mcp-valet {}",
-            keeper.binary,
-            spawn.program,
-            env!("CARGO_PKG_VERSION"),
-        ))),
+        _ => Err(SpawnError::KeeperEnded {
+            keeper: keeper.binary.clone().into(),
+            program: spawn.program.clone(),
+        }),
     }
 }
 
-fn orders(spawn: &Spawn) -> Result<Zeroizing<Vec<u8>>, SpawnError> {
-    let held = spawn.confinement.held.iter();
+fn frames(spawn: &Spawn) -> Result<Zeroizing<Vec<u8>>, SpawnError> {
+    let hidden = spawn.confinement.held.iter();
     let setup = Setup {
         cwd: spawn.cwd.clone(),
         user: spawn.user.as_deref().map(User::find).transpose()?,
         confinement: spawn.confinement.clone(),
-        anchors: held.filter_map(HiddenFile::anchor).collect(),
+        anchors: hidden.filter_map(HiddenFile::anchor).collect(),
         io: spawn.io,
+        descriptor_limit: limits::inherited(),
     };
     let mut program = Program::expose(spawn);
     if let Some(user) = &setup.user {
         user.adopt(&mut program.env);
     }
     let mut bytes = Zeroizing::new(Vec::new());
-    orders::frame(&setup, &mut bytes)
-        .and_then(|()| orders::frame(&program, &mut bytes))
-        .step("instruct the keeper")?;
+    protocol::frame(&setup, &mut bytes)
+        .and_then(|()| protocol::frame(&program, &mut bytes))
+        .context("instruct the keeper")?;
     Ok(bytes)
 }
 
@@ -83,14 +106,14 @@ impl Child {
     fn start_guard(keeper: &Keeper, io: Io) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let mut command = Command::new(&keeper.binary);
-        command.arg0("valet-keeper").arg(orders::ARGUMENT);
+        command.arg0("valet-keeper").arg(protocol::ARGUMENT);
         command.env_clear().stdin(OwnedFd::from(theirs));
         let stdin = if io == Io::Inherit {
-            orders::send_descriptor(&ours, io::stdin().as_fd())?;
+            protocol::send_descriptor(&ours, io::stdin().as_fd())?;
             None
         } else {
             let (reader, writer) = io::pipe()?;
-            orders::send_descriptor(&ours, reader.as_fd())?;
+            protocol::send_descriptor(&ours, reader.as_fd())?;
             command.stdout(Stdio::piped()).stderr(Stdio::piped());
             Some(ChildStdin::from_std(OwnedFd::from(writer).into())?)
         };

@@ -1,13 +1,16 @@
 //! The seam on systems other than Linux: no confinement, and no way to adopt orphans.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{self, ForkResult, Pid};
 
-use super::orders::Setup;
-use super::{IsolationLevel, SpawnError, Step, Support, User};
+use super::error::{Context, PeerError, SpawnError};
+use super::protocol::Setup;
+use super::spec::{IsolationLevel, Support};
+use super::user::User;
 
 pub(super) const OWN_DESCRIPTORS: &str = "/dev/fd";
 
@@ -23,7 +26,7 @@ pub(crate) fn protect_self() {
 pub(crate) fn limit_name_lookups() {}
 
 pub(super) fn forbid_core_dumps() -> Result<(), SpawnError> {
-    setrlimit(Resource::RLIMIT_CORE, 0, 0).step("turn core dumps off")
+    setrlimit(Resource::RLIMIT_CORE, 0, 0).context("turn core dumps off")
 }
 
 pub(super) fn become_keeper() -> Result<(), SpawnError> {
@@ -34,15 +37,12 @@ pub(super) fn children() -> Vec<Pid> {
     Vec::new()
 }
 
-pub(super) fn hold(_: &Path) -> std::io::Result<Option<(PathBuf, std::fs::File)>> {
-    Ok(None)
-}
-
-pub(super) fn probe() -> Support {
-    Support {
+pub(crate) fn support() -> &'static Support {
+    static SUPPORT: LazyLock<Support> = LazyLock::new(|| Support {
         level: IsolationLevel::Nothing,
         lack: format!("{} has no namespaces or Landlock", std::env::consts::OS),
-    }
+    });
+    &SUPPORT
 }
 
 pub(super) fn restrict(setup: &Setup) -> Result<(), SpawnError> {
@@ -58,7 +58,7 @@ impl Sandbox {
 
     pub(super) fn fork(&self) -> Result<Option<Pid>, SpawnError> {
         // SAFETY: the guard has one thread.
-        Ok(match unsafe { unistd::fork() }.step("fork")? {
+        Ok(match unsafe { unistd::fork() }.context("fork")? {
             ForkResult::Parent { child } => Some(child),
             ForkResult::Child => None,
         })
@@ -67,7 +67,7 @@ impl Sandbox {
     pub(super) fn enter(&self, setup: &Setup) -> Result<View, SpawnError> {
         match setup.confinement.level {
             IsolationLevel::Nothing => Ok(View),
-            _ => Err(SpawnError::Setup(probe().lack)),
+            _ => Err(nix::Error::ENOSYS).context("confine a program"),
         }
     }
 }
@@ -75,7 +75,7 @@ impl Sandbox {
 pub(super) struct View;
 
 impl View {
-    pub(super) fn patience(&self) -> Option<Duration> {
+    pub(super) fn poll_interval(&self) -> Option<Duration> {
         None
     }
 
@@ -88,11 +88,10 @@ impl View {
 pub(crate) struct TrustedPeer;
 
 impl TrustedPeer {
-    pub(crate) fn behind(stream: &tokio::net::UnixStream) -> Result<Self, String> {
-        let peer = stream.peer_cred().map_err(|error| error.to_string())?;
+    pub(crate) fn behind(stream: &tokio::net::UnixStream) -> Result<Self, PeerError> {
+        let peer = stream.peer_cred()?;
         let ours = peer.uid() == unistd::geteuid().as_raw();
-        ours.then_some(Self)
-            .ok_or_else(|| "it belongs to another user".into())
+        ours.then_some(Self).ok_or(PeerError::OtherUser)
     }
 
     /// One short message.

@@ -9,7 +9,7 @@ use nix::libc;
 use nix::unistd::{self, Gid, Uid};
 use serde::{Deserialize, Serialize};
 
-use super::{SpawnError, Step};
+use super::error::{Context, SpawnError};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct User {
@@ -31,7 +31,7 @@ impl User {
         };
         let account = match uid {
             Some(uid) => unistd::User::from_uid(uid.into()).unwrap_or(None),
-            None => unistd::User::from_name(text).step(format_args!("look up user {text:?}"))?,
+            None => unistd::User::from_name(text).context(format_args!("look up user {text:?}"))?,
         };
         let user = match (account, uid) {
             (Some(account), _) => Self {
@@ -46,11 +46,7 @@ impl User {
                 name: uid.to_string(),
                 home: None,
             },
-            (None, None) => {
-                return Err(SpawnError::Setup(format!(
-                    "there is no user {text:?} on this host; give a name, a uid or uid:gid"
-                )));
-            }
+            (None, None) => return Err(SpawnError::NoSuchUser(text.into())),
         };
         Ok(user)
     }
@@ -86,7 +82,7 @@ impl User {
         Errno::result(unsafe { libc::setgroups(0, std::ptr::null()) })
             .and_then(|_| unistd::setgid(self.gid.into()))
             .and_then(|()| unistd::setuid(self.uid.into()))
-            .step(format_args!(
+            .context(format_args!(
                 "become user {:?} (`user` needs mcp-valet to run as root)",
                 self.name
             ))

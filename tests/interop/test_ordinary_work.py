@@ -29,8 +29,8 @@ class Site:
     def work(self) -> Path:
         return self.root / "work"
 
-    def command(self, script: str, isolation: str = "require") -> list[str]:
-        attempt = f'agent = {{ isolation = "{isolation}", hide = ["work/config/token"] }}'
+    def command(self, script: str, isolation: str = "require", more: str = "") -> list[str]:
+        attempt = f'[agent]\nisolation = "{isolation}"\nhide = ["work/config/token"]\n{more}'
         (self.root / "valet.toml").write_text(attempt)
         valet = [str(self.root / "mcp-valet"), "run", "-c", str(self.root / "valet.toml")]
         command = [*valet, "--", "/bin/sh", "-ec", script]
@@ -132,9 +132,13 @@ def test_the_agent_cannot_type_on_the_terminal(site: Site) -> None:
     )
     master, terminal = pty.openpty()
     try:
-        for isolation, outcome in [("require", "refused\n"), ("none", "typed\n")]:
+        for isolation, user, outcome in [
+            ("require", "", "refused\n"),
+            ("none", f'user = "{PLAIN}"', "refused\n"),
+            ("none", "", "typed\n"),
+        ]:
             done = site.run(
-                site.command(f'{sys.executable} -c "{typist}"', isolation),
+                site.command(f'{sys.executable} -c "{typist}"', isolation, user),
                 stdin=terminal,
                 start_new_session=True,
                 preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),

@@ -7,6 +7,7 @@ mod config;
 mod confinement;
 mod docs;
 mod hiding;
+mod inherited;
 mod init;
 mod layout;
 mod plan;

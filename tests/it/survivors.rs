@@ -284,8 +284,8 @@ fn no_process_that_holds_a_secret_can_dump_core(site: Site) {
     assert_eq!(fs::read_dir(site.scratch.work()).unwrap().count(), 1);
 }
 
-on_hosts!(a_guard_that_waits_for_its_server_is_protected_and_dispensable: as_a_user = User);
-fn a_guard_that_waits_for_its_server_is_protected_and_dispensable(site: Site) {
+on_hosts!(no_process_starts_for_a_server_that_awaits_consent: as_a_user = User);
+fn no_process_starts_for_a_server_that_awaits_consent(site: Site) {
     let grant =
         "{ entries = [{ resource_type = 'mcp:s', selector = '*', verbs.'*' = 'confirm' }] }";
     site.attempt(&format!(
@@ -298,17 +298,7 @@ fn a_guard_that_waits_for_its_server_is_protected_and_dispensable(site: Site) {
     for allow in [false, true] {
         let mut serve = Serve::start(&mut site.shell("exec $VALET serve"));
         let question = serve.event("confirm");
-        let [_, guard] = family(serve.pid())[..] else {
-            panic!("{:?}", family(serve.pid()))
-        };
-        let owner = |path| std::os::unix::fs::MetadataExt::uid(&fs::metadata(path).unwrap());
-        wait_until("its user cannot read it", || {
-            owner(format!("/proc/{guard}/environ").into()) != owner(site.scratch.work())
-        });
-        if allow {
-            kill(pid(guard), Signal::SIGKILL).unwrap();
-            wait_until("it has died", || !is_alive(guard));
-        }
+        assert_eq!(family(serve.pid()).len(), 1);
         serve.op(json!({"op": "answer", "id": question["id"], "allow": allow}));
         serve.ready();
         assert_eq!(family(serve.pid()).len(), if allow { 4 } else { 1 });

@@ -8,17 +8,20 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::libc;
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::unistd::{self, ForkResult, Pid};
 
-use crate::process::orders::{Program, Report, Setup};
-use crate::process::{Cwd, Io, SpawnError, Step, system};
+use crate::process::error::{Context, SpawnError};
+use crate::process::protocol::{Program, Report, Setup};
+use crate::process::spec::{Cwd, Io};
+use crate::process::system;
 
 /// Forks and executes the program, and returns once that has worked.
 pub(super) fn start(program: Program, setup: &Setup) -> Result<Pid, SpawnError> {
-    let (mut reader, writer) = io::pipe().step("make a pipe")?;
+    let (mut reader, writer) = io::pipe().context("make a pipe")?;
     // SAFETY: this process has one thread.
-    match unsafe { unistd::fork() }.step("fork")? {
+    match unsafe { unistd::fork() }.context("fork")? {
         ForkResult::Child => {
             let error = prepare(setup).err().unwrap_or_else(|| execute(&program));
             Report::Failed(error).send(writer);
@@ -28,7 +31,9 @@ pub(super) fn start(program: Program, setup: &Setup) -> Result<Pid, SpawnError> 
         ForkResult::Parent { child } => {
             drop(writer);
             let mut failure = Vec::new();
-            reader.read_to_end(&mut failure).step("hear from a fork")?;
+            reader
+                .read_to_end(&mut failure)
+                .context("hear from a fork")?;
             match serde_json::from_slice(&failure) {
                 Ok(Report::Failed(error)) => Err(error),
                 _ => Ok(child),
@@ -39,10 +44,11 @@ pub(super) fn start(program: Program, setup: &Setup) -> Result<Pid, SpawnError> 
 
 fn prepare(setup: &Setup) -> Result<(), SpawnError> {
     if setup.io == Io::Piped {
-        unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0)).step("make a process group")?;
+        unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("make a process group")?;
     }
     if let Cwd::At(folder) = &setup.cwd {
-        std::env::set_current_dir(folder).step(format_args!("start in the folder {folder:?}"))?;
+        std::env::set_current_dir(folder)
+            .context(format_args!("start in the folder {folder:?}"))?;
     }
     if let Some(user) = setup.user.as_ref().filter(|_| setup.io != Io::Inherit) {
         // Otherwise the program could not open its own pipes as `/dev/stderr`.
@@ -55,7 +61,11 @@ fn prepare(setup: &Setup) -> Result<(), SpawnError> {
         }
     }
     system::restrict(setup)?;
-    SigSet::empty().thread_set_mask().step("unblock signals")
+    if let Some((soft, hard)) = setup.descriptor_limit {
+        setrlimit(Resource::RLIMIT_NOFILE, soft, hard)
+            .context("restore the limit on open files")?;
+    }
+    SigSet::empty().thread_set_mask().context("unblock signals")
 }
 
 /// Returns only if it fails.
@@ -70,23 +80,19 @@ fn execute(program: &Program) -> SpawnError {
         true => search_path(program).any(|folder| folder.join(name).is_file()),
         false => Path::new(name).exists(),
     };
+    let program = name.clone();
     match error.kind() {
-        io::ErrorKind::NotFound if exists => SpawnError::NotFound(format!(
-            "cannot run {name:?}: its interpreter was not found; check its #! line"
-        )),
+        io::ErrorKind::NotFound if exists => SpawnError::NoInterpreter(program),
         // A folder in PATH that cannot be entered turns "not found" into "denied".
         io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied if searched && !exists => {
-            SpawnError::NotFound(format!(
-                "cannot run {name:?}: not found in PATH; install it or give its path"
-            ))
+            SpawnError::NotInPath(program)
         }
-        io::ErrorKind::NotFound => {
-            SpawnError::NotFound(format!("cannot run {name:?}: file not found"))
-        }
-        io::ErrorKind::InvalidInput => SpawnError::Setup(format!(
-            "cannot run {name:?}: an argument or a variable holds a NUL byte"
-        )),
-        _ => SpawnError::NotExecutable(format!("cannot run {name:?}: {error}")),
+        io::ErrorKind::NotFound => SpawnError::NotFound(program),
+        io::ErrorKind::InvalidInput => SpawnError::NulByte(program),
+        _ => SpawnError::NotExecutable {
+            program,
+            cause: error.to_string(),
+        },
     }
 }
 

@@ -1,4 +1,4 @@
-//! Signals as bytes on a socket, so that one `poll` waits for everything.
+//! The self-pipe trick: signals as bytes on a socket, so that one `poll` waits for everything.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
@@ -29,7 +29,7 @@ const CAUGHT: [Signal; 11] = [
 pub(super) struct Signals(UnixStream);
 
 impl Signals {
-    /// Call it after forking the program, which so inherits what we did (as under `nohup`).
+    /// Call it after forking the program, so that a signal ignored by `nohup` stays ignored there.
     pub(super) fn catch() -> io::Result<Self> {
         let (reader, writer) = UnixStream::pair()?;
         reader.set_nonblocking(true)?;

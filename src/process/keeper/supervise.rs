@@ -10,14 +10,16 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigHandler, Signal, kill, killpg, signal};
 use nix::unistd::{self, Pid};
 
+use super::descriptors::release_stdio;
 use super::signals::{self, Signals};
-use super::{exec, release_stdio, tree};
-use crate::process::orders::{self, Report, Setup};
+use super::{exec, tree};
+use crate::process::error::{Context, SpawnError};
+use crate::process::protocol::{self, Report, Setup};
+use crate::process::spec::Io;
 use crate::process::system::{self, Sandbox, View};
-use crate::process::{Io, SpawnError, Step};
 
 /// How long what a program leaves behind gets between SIGTERM and SIGKILL.
-const LEFTOVERS: Duration = Duration::from_millis(500);
+const ORPHAN_GRACE: Duration = Duration::from_millis(500);
 /// A signal that mcp-valet passes on this soon after we had it too went to the whole group.
 const SAME_SIGNAL: Duration = Duration::from_secs(1);
 
@@ -35,12 +37,12 @@ pub(super) fn run(
     system::protect_self();
     system::become_keeper()?;
     if setup.io == Io::Piped {
-        unistd::setsid().step("leave the terminal")?;
+        unistd::setsid().context("leave the terminal")?;
     }
     // SAFETY: this installs no handler. If SIGCHLD were ignored, exit statuses would be lost.
-    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.step("reset SIGCHLD")?;
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.context("reset SIGCHLD")?;
     let view = sandbox.enter(setup)?;
-    let program = orders::read_frame(socket).step("read the keeper's orders")?;
+    let program = protocol::read_frame(socket).context("read the keeper's instructions")?;
     let program = exec::start(program, setup)?;
 
     let ended = release_stdio().and_then(|()| {
@@ -51,7 +53,7 @@ pub(super) fn run(
             view,
             program,
             own_group: setup.io == Io::Piped,
-            heard: Vec::new(),
+            received: Vec::new(),
             terminated: false,
             suspension: None,
         };
@@ -64,12 +66,12 @@ pub(super) fn run(
             let _ = killpg(program, Signal::SIGKILL);
         }
         if !matches!(ended, Ok(true)) {
-            // Only now may it be unreaped; on some systems it is the one child that we can name.
+            // The program is unreaped, so its pid is still its own. macOS lists no other child.
             let _ = kill(program, Signal::SIGKILL);
         }
         tree::kill_all();
     }
-    ended.map(drop).step("supervise the program")
+    ended.map(drop).context("supervise the program")
 }
 
 struct Supervisor<'a> {
@@ -80,17 +82,17 @@ struct Supervisor<'a> {
     program: Pid,
     /// The program leads a process group; otherwise it is in mcp-valet's, as we are.
     own_group: bool,
-    /// The signals that we had lately.
-    heard: Vec<(Signal, Instant)>,
+    /// The signals that the keeper itself got lately, as a member of the process group.
+    received: Vec<(Signal, Instant)>,
     /// The program's group has been sent SIGTERM.
     terminated: bool,
     /// From our report of a stop until mcp-valet, running again, answers with SIGCONT.
-    suspension: Option<Since>,
+    suspension: Option<SinceStop>,
 }
 
 /// What the program has done since we reported that it had stopped.
 #[derive(Clone, Copy)]
-enum Since {
+enum SinceStop {
     Nothing,
     Continued,
     StoppedAgain,
@@ -99,16 +101,18 @@ enum Since {
 impl Supervisor<'_> {
     /// Returns when it is time to kill whatever is left, and says whether the program had ended.
     fn supervise(&mut self) -> io::Result<bool> {
-        let mut orders = Vec::new();
+        let mut forwarded = Vec::new();
         let status = loop {
             if let Some(status) = self.reap() {
                 break status;
             }
-            orders.into_iter().for_each(|signal| self.pass_on(signal));
-            let Some(next) = self.wait(self.view.patience())? else {
+            forwarded
+                .into_iter()
+                .for_each(|signal| self.forward(signal));
+            let Some(next) = self.wait(self.view.poll_interval())? else {
                 return Ok(false);
             };
-            orders = next;
+            forwarded = next;
         };
         Report::Ended(status).send(self.socket);
 
@@ -116,7 +120,7 @@ impl Supervisor<'_> {
         if tree::any_left() {
             let spared = |pid| self.terminated && unistd::getpgid(Some(pid)) == Ok(self.program);
             tree::signal_children(Signal::SIGTERM, |pid| !spared(pid));
-            let deadline = Instant::now() + LEFTOVERS;
+            let deadline = Instant::now() + ORPHAN_GRACE;
             while tree::any_left()
                 && let Some(left) = deadline.checked_duration_since(Instant::now())
                 && self.wait(Some(left))?.is_some()
@@ -130,7 +134,7 @@ impl Supervisor<'_> {
         let program = self.program;
         for (_, status) in tree::reap(true).filter(|(pid, _)| *pid == program) {
             if libc::WIFCONTINUED(status) {
-                self.suspension = self.suspension.and(Some(Since::Continued));
+                self.suspension = self.suspension.and(Some(SinceStop::Continued));
             } else if !libc::WIFSTOPPED(status) {
                 return Some(status);
             } else if !self.own_group
@@ -146,48 +150,48 @@ impl Supervisor<'_> {
     /// One report at a time, or a stale one would stop mcp-valet after the next `fg`.
     fn stopped(&mut self) {
         if self.suspension.is_some() {
-            self.suspension = Some(Since::StoppedAgain);
+            self.suspension = Some(SinceStop::StoppedAgain);
         } else {
-            self.suspension = Some(Since::Nothing);
+            self.suspension = Some(SinceStop::Nothing);
             Report::Suspended.send(self.socket);
         }
     }
 
     /// Sleeps until something happens. Gives the signals to pass on, or `None` to end the tree.
-    fn wait(&mut self, patience: Option<Duration>) -> io::Result<Option<Vec<Signal>>> {
+    fn wait(&mut self, limit: Option<Duration>) -> io::Result<Option<Vec<Signal>>> {
         let watched = [
             self.socket.as_fd(),
             self.lifeline.as_fd(),
             self.signals.as_fd(),
         ];
         let mut ready = watched.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
-        let timeout = patience.and_then(|patience| PollTimeout::try_from(patience).ok());
+        let timeout = limit.and_then(|limit| PollTimeout::try_from(limit).ok());
         let _ = poll(&mut ready, timeout.unwrap_or(PollTimeout::NONE));
-        let [ordered, orphaned, _] = ready.map(|descriptor| descriptor.any() == Some(true));
+        let [readable, orphaned, _] = ready.map(|descriptor| descriptor.any() == Some(true));
 
         let mut bytes = [0; 16];
-        let count = match ordered {
+        let count = match readable {
             true => self.socket.read(&mut bytes).unwrap_or(0),
             false => 0,
         };
-        // After the orders, so that we have heard each signal to the group that one of them repeats.
+        // After the socket, so that a signal to the group is recorded before its forwarded copy.
         let signals = self.signals.take();
-        if patience.is_some() || signals.contains(&Signal::SIGIO) {
+        if limit.is_some() || signals.contains(&Signal::SIGIO) {
             self.view.refresh().map_err(io::Error::other)?;
         }
-        self.heard.retain(|(_, at)| at.elapsed() < SAME_SIGNAL);
+        self.received.retain(|(_, at)| at.elapsed() < SAME_SIGNAL);
         let passed = |signal: &Signal| !matches!(signal, Signal::SIGCHLD | Signal::SIGIO);
-        let heard = signals.into_iter().filter(passed);
-        self.heard
-            .extend(heard.map(|signal| (signal, Instant::now())));
+        let received = signals.into_iter().filter(passed);
+        self.received
+            .extend(received.map(|signal| (signal, Instant::now())));
 
-        let orders = bytes.into_iter().take(count);
-        let orders: Vec<_> = orders.filter_map(signals::from_byte).collect();
-        let over = orphaned || (ordered && count == 0) || orders.contains(&Signal::SIGKILL);
-        Ok((!over).then_some(orders))
+        let forwarded = bytes.into_iter().take(count);
+        let forwarded: Vec<_> = forwarded.filter_map(signals::from_byte).collect();
+        let over = orphaned || (readable && count == 0) || forwarded.contains(&Signal::SIGKILL);
+        Ok((!over).then_some(forwarded))
     }
 
-    fn pass_on(&mut self, signal: Signal) {
+    fn forward(&mut self, signal: Signal) {
         if self.own_group {
             self.terminated |= signal == Signal::SIGTERM;
             let _ = killpg(self.program, signal);
@@ -195,15 +199,15 @@ impl Supervisor<'_> {
         }
         if signal == Signal::SIGCONT {
             match self.suspension.take() {
-                Some(Since::Continued) => return,
-                Some(Since::StoppedAgain) => return self.stopped(),
+                Some(SinceStop::Continued) => return,
+                Some(SinceStop::StoppedAgain) => return self.stopped(),
                 // It has a group of its own, or no shell was there to stop for.
-                Some(Since::Nothing) | None => {}
+                Some(SinceStop::Nothing) | None => {}
             }
         }
         // One Ctrl-C must not arrive as two: most agents take the second to mean "quit".
-        let before = self.heard.len();
-        self.heard.retain(|(heard, _)| *heard != signal);
+        let before = self.received.len();
+        self.received.retain(|(received, _)| *received != signal);
         let in_our_group = unistd::getpgid(Some(self.program)) == Ok(unistd::getpgrp());
         if signal == Signal::SIGCONT {
             // What the program has started is stopped too. 0 is our own group.
@@ -215,7 +219,7 @@ impl Supervisor<'_> {
                 },
                 signal,
             );
-        } else if self.heard.len() == before || !in_our_group {
+        } else if self.received.len() == before || !in_our_group {
             let _ = kill(self.program, signal);
         }
     }

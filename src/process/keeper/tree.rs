@@ -1,4 +1,4 @@
-//! Our descendants. An orphan among them becomes our child, however it has detached itself.
+//! Our descendants. As a subreaper we adopt each orphan, however it has detached itself.
 
 use nix::errno::Errno;
 use nix::libc;

@@ -1,6 +1,7 @@
 //! Finds out what the host allows by trying it: seccomp, AppArmor, sysctls and a container's masked
 //! `/proc` each refuse at a different step.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use nix::errno::Errno;
@@ -8,15 +9,21 @@ use nix::libc;
 use nix::sched::{CloneFlags, clone};
 use nix::sys::wait::waitpid;
 use nix::unistd::Uid;
+use rustix::thread::CapabilitySet;
 
-use super::privileges::{self, Capabilities};
-use super::{sandbox, view};
-use crate::process::{IsolationLevel, Support};
+use super::{privileges, sandbox, view};
+use crate::process::spec::{IsolationLevel, Support};
 
-pub(in crate::process) fn probe() -> Support {
-    let (level, lack) = match attempt(IsolationLevel::Namespaces) {
+/// Tries the host out, once.
+pub(crate) fn support() -> &'static Support {
+    static SUPPORT: OnceLock<Support> = OnceLock::new();
+    SUPPORT.get_or_init(probe)
+}
+
+fn probe() -> Support {
+    let (level, lack) = match try_level(IsolationLevel::Namespaces) {
         Ok(()) => (IsolationLevel::Namespaces, String::new()),
-        Err(error) if attempt(IsolationLevel::Mounts).is_ok() => (
+        Err(error) if try_level(IsolationLevel::Mounts).is_ok() => (
             IsolationLevel::Mounts,
             format!("this host refuses a pid namespace ({})", error.desc()),
         ),
@@ -34,11 +41,11 @@ pub(in crate::process) fn probe() -> Support {
     Support { level, lack }
 }
 
-fn attempt(level: IsolationLevel) -> nix::Result<()> {
+fn try_level(level: IsolationLevel) -> nix::Result<()> {
     let flags = sandbox::namespaces(level);
     if flags.contains(CloneFlags::CLONE_NEWUSER)
         && Uid::effective().is_root()
-        && !Capabilities::own().has(privileges::SETFCAP)
+        && !privileges::effective().contains(CapabilitySet::SETFCAP)
     {
         // The namespace could be made, but root could not be mapped into it.
         return Err(Errno::EPERM);

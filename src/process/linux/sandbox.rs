@@ -1,4 +1,4 @@
-//! The namespaces: the guard forks the keeper into them, and the keeper furnishes them.
+//! The namespaces: the guard forks the keeper into them, and the keeper sets them up.
 
 use std::fmt::Write;
 use std::fs;
@@ -11,26 +11,29 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{Gid, Pid, Uid, getpid};
+use rustix::thread::CapabilitySet;
 
-use super::privileges::{self, Capabilities};
-use super::ssh;
 use super::view::{self, View};
-use crate::process::orders::Setup;
-use crate::process::{Cwd, Io, IsolationLevel, SpawnError, Step};
+use super::{privileges, ssh};
+use crate::process::error::{Context, SpawnError};
+use crate::process::protocol::Setup;
+use crate::process::spec::{Cwd, Io, IsolationLevel};
 
 /// A private folder is made in a new tmpfs here: nobody else can write the folders above it, and
 /// nothing is left to remove.
 const PRIVATE: &str = "/dev/shm";
 
 /// Where a container's runtime keeps root from changing the host's kernel.
-const SETTINGS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
+const KERNEL_SETTINGS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
 
 pub(super) fn namespaces(level: IsolationLevel) -> CloneFlags {
     let (user, mounts) = (CloneFlags::CLONE_NEWUSER, CloneFlags::CLONE_NEWNS);
     match level {
         IsolationLevel::Nothing | IsolationLevel::Landlock => CloneFlags::empty(),
         IsolationLevel::Mounts => user | mounts,
-        IsolationLevel::Namespaces if Capabilities::own().has(privileges::SYS_ADMIN) => {
+        IsolationLevel::Namespaces
+            if privileges::effective().contains(CapabilitySet::SYS_ADMIN) =>
+        {
             mounts | CloneFlags::CLONE_NEWPID
         }
         IsolationLevel::Namespaces => user | mounts | CloneFlags::CLONE_NEWPID,
@@ -46,7 +49,7 @@ pub(in crate::process) struct Sandbox {
 }
 
 impl Sandbox {
-    /// In the guard, which still sees the host as it is. Takes on a private folder if it can.
+    /// In the guard, which still sees the host as it is. Puts a private folder in tmpfs if it can.
     pub(in crate::process) fn prepare(setup: &mut Setup) -> Self {
         let confinement = &setup.confinement;
         let flags = namespaces(confinement.level);
@@ -71,20 +74,20 @@ impl Sandbox {
         }
     }
 
-    /// Gives the guard the keeper's id, and the keeper `None`.
+    /// Gives the guard the keeper's pid, and the keeper `None`.
     pub(in crate::process) fn fork(&self) -> Result<Option<Pid>, SpawnError> {
         let flags = libc::c_long::from(self.flags.bits() | libc::SIGCHLD);
         // SAFETY: with no new stack and no shared memory this is `fork`, and we have one thread.
         let forked =
             unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) };
-        let keeper = match Errno::result(forked).step("fork the keeper into its namespaces")? {
+        let keeper = match Errno::result(forked).context("fork the keeper into its namespaces")? {
             0 => return Ok(None),
             pid => Pid::from_raw(pid as libc::pid_t),
         };
         if self.flags.contains(CloneFlags::CLONE_NEWUSER) {
             map_ids(keeper)
                 .inspect_err(|_| _ = kill(keeper, Signal::SIGKILL))
-                .step("map our user into a user namespace")?;
+                .context("map our user into a user namespace")?;
         }
         Ok(Some(keeper))
     }
@@ -94,20 +97,20 @@ impl Sandbox {
         if !setup.confinement.level.hides_files() {
             return Ok(View::default());
         }
-        let sealed = SETTINGS.into_iter().filter(|path| {
+        let read_only = KERNEL_SETTINGS.into_iter().filter(|path| {
             statvfs(*path).is_ok_and(|found| found.flags().contains(FsFlags::ST_RDONLY))
         });
-        let sealed: Vec<_> = sealed.collect();
+        let read_only: Vec<_> = read_only.collect();
         let view = View::build(setup, &self.copies)?;
         if self.flags.contains(CloneFlags::CLONE_NEWPID) {
-            // The program takes the guard's number. Else every one would be process 2, and those
-            // that name a lock or a temporary file after their id would collide.
+            // The program takes the guard's pid. Else every one would be process 2, and those
+            // that name a lock or a temporary file after their pid would collide.
             let last = (self.guard.as_raw() - 1).to_string();
             let _ = fs::write("/proc/sys/kernel/ns_last_pid", last);
-            // The new `/proc` must allow no more than the old. To seal it on every host would make
-            // the kernel refuse a `/proc` to the agent's own sandbox.
-            for path in sealed {
-                view::seal(path).step(format_args!("keep {path} read-only"))?;
+            // The new `/proc` must allow no more than the old. Read-only parts on every host would
+            // make the kernel refuse a `/proc` to the agent's own sandbox.
+            for path in read_only {
+                view::make_read_only(path).context(format_args!("keep {path} read-only"))?;
             }
         }
         if setup.io == Io::Piped && Path::new("/dev/pts").is_dir() {
@@ -115,27 +118,27 @@ impl Sandbox {
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
             view::mount_new("devpts", "/dev/pts", flags, "newinstance,ptmxmode=0666")
                 .or_else(|_| view::mount_new("tmpfs", "/dev/pts", flags, "mode=755"))
-                .step("hide the terminals")?;
+                .context("hide the terminals")?;
         }
         if let Some(folder) = &self.private_folder {
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-            view::mount_new("tmpfs", PRIVATE, flags, "mode=1777").step("mount a private folder")?;
+            view::mount_new("tmpfs", PRIVATE, flags, "mode=1777")
+                .context("mount a private folder")?;
             let owner = setup.user.as_ref().filter(|_| Uid::effective().is_root());
             let (uid, gid) = owner.map(|user| (user.uid, user.gid)).unzip();
             nix::unistd::mkdir(folder, nix::sys::stat::Mode::S_IRWXU)
                 .map_err(Into::into)
                 .and_then(|()| std::os::unix::fs::chown(folder, uid, gid))
-                .step("make a private folder")?;
+                .context("make a private folder")?;
         }
         Ok(view)
     }
 }
 
-/// Every id stays what it is. Without privilege only our own can be mapped.
+/// Writes identity maps for uids and gids. Without privilege only our own can be mapped.
 fn map_ids(keeper: Pid) -> std::io::Result<()> {
     let write = |file: &str, text: &str| fs::write(format!("/proc/{keeper}/{file}"), text);
-    let own = Capabilities::own();
-    if own.has(privileges::SETUID) && own.has(privileges::SETGID) {
+    if privileges::effective().contains(CapabilitySet::SETUID | CapabilitySet::SETGID) {
         for file in ["uid_map", "gid_map"] {
             let mut identity = String::new();
             for range in fs::read_to_string(format!("/proc/self/{file}"))?.lines() {

@@ -18,13 +18,14 @@ use nix::libc;
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::{Mode, umask};
 
-use super::masks;
-use crate::process::held::Anchor;
-use crate::process::orders::Setup;
-use crate::process::{Cwd, Io, IsolationLevel, SpawnError, Step};
+use super::paths;
+use crate::process::error::{Context, SpawnError};
+use crate::process::hidden_file::{Anchor, cover_target};
+use crate::process::protocol::Setup;
+use crate::process::spec::{Cwd, Io, IsolationLevel};
 
 const NONE: Option<&str> = None;
-const INERT: MsFlags = MsFlags::MS_NOSUID
+const NO_SUID_DEV_EXEC: MsFlags = MsFlags::MS_NOSUID
     .union(MsFlags::MS_NODEV)
     .union(MsFlags::MS_NOEXEC);
 
@@ -39,11 +40,11 @@ fn stage_path(level: IsolationLevel) -> &'static str {
 /// Stops our mounts from reaching the host, and mounts the stage.
 pub(super) fn open_stage(level: IsolationLevel) -> nix::Result<()> {
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
-    mount_new("tmpfs", stage_path(level), INERT, "mode=755")
+    mount_new("tmpfs", stage_path(level), NO_SUID_DEV_EXEC, "mode=755")
 }
 
 pub(super) fn mount_proc() -> nix::Result<()> {
-    mount_new("proc", "/proc", INERT, "")
+    mount_new("proc", "/proc", NO_SUID_DEV_EXEC, "")
 }
 
 pub(super) fn mount_new(kind: &str, at: &str, flags: MsFlags, options: &str) -> nix::Result<()> {
@@ -51,9 +52,9 @@ pub(super) fn mount_new(kind: &str, at: &str, flags: MsFlags, options: &str) -> 
 }
 
 /// Makes a part of our own `/proc` read-only.
-pub(super) fn seal(path: &str) -> nix::Result<()> {
+pub(super) fn make_read_only(path: &str) -> nix::Result<()> {
     bind(path.as_ref(), path.as_ref(), MsFlags::empty())?;
-    let flags = MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | INERT;
+    let flags = MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | NO_SUID_DEV_EXEC;
     bind(path.as_ref(), path.as_ref(), flags)
 }
 
@@ -61,7 +62,7 @@ fn bind(source: &Path, at: &Path, flags: MsFlags) -> nix::Result<()> {
     mount(Some(source), at, NONE, MsFlags::MS_BIND | flags, NONE)
 }
 
-/// A file that can still be mounted from once its path is covered.
+/// An `O_PATH` descriptor: a file that can still be mounted from once its path is covered.
 struct Handle(OwnedFd);
 
 impl Handle {
@@ -109,7 +110,7 @@ impl View {
         let targets = confinement
             .hide
             .iter()
-            .filter_map(|path| masks::target(path));
+            .filter_map(|path| cover_target(path));
         let anchored = setup.anchors.iter().map(find_anchored);
         let anchored = anchored.collect::<Result<BTreeMap<_, _>, _>>()?;
         let targets: BTreeSet<_> = targets.chain(anchored.keys().cloned()).collect();
@@ -117,23 +118,23 @@ impl View {
         let kept = kept(&confinement.keep, &targets);
         let cwd = covered_cwd(setup, &targets)?;
 
-        open_stage(level).step("mount in a new namespace")?;
+        open_stage(level).context("mount in a new namespace")?;
         let path = Path::new(stage_path(level));
-        let stage = Stage::furnish(path, &kept, copies).step("prepare the empty files")?;
-        let ways = masks::ways(hidden.iter());
-        let (links, folders): (Vec<_>, Vec<_>) = ways.iter().partition(|way| way.is_symlink());
+        let stage = Stage::populate(path, &kept, copies).context("prepare the empty files")?;
+        let pinned = paths::renamable_ancestors(hidden.iter());
+        let (links, folders): (Vec<_>, Vec<_>) = pinned.iter().partition(|path| path.is_symlink());
         // A mount point cannot be renamed, by whichever path it is reached. So each folder becomes
-        // one in a pile on the stage, and not in place, where it would break `rename` across it.
+        // one, stacked on the stage, and not in place, where it would break `rename` (EXDEV).
         for folder in folders {
             bind(folder, path, MsFlags::empty())
                 .or_else(|_| bind(folder, path, MsFlags::MS_REC))
-                .step(format_args!("hold {folder:?} in place"))?;
+                .context(format_args!("hold {folder:?} in place"))?;
         }
         match level {
             IsolationLevel::Namespaces => mount_proc(),
             _ => bind(&stage.item("folder"), path, MsFlags::empty()),
         }
-        .step("mount /proc")?;
+        .context("mount /proc")?;
         for link in links {
             // Not every kernel can mount on a link.
             if let Ok(link) = Handle::open(link, OFlag::O_NOFOLLOW) {
@@ -158,19 +159,19 @@ impl View {
                 .enumerate()
                 .find(|(_, (folder, _))| *folder == target)
             {
-                Some((index, (_, inside))) => stage.cover_but(&at, index, inside),
+                Some((index, (_, inside))) => stage.cover_except(&at, index, inside),
                 None => stage.cover(&at),
             }
-            .step(format_args!("hide {target:?}"))?;
+            .context(format_args!("hide {target:?}"))?;
         }
         if setup.user.as_ref().is_none_or(|user| !user.is_other()) {
-            for disk in masks::disks() {
-                stage.cover(&disk).step(format_args!("hide {disk:?}"))?;
+            for disk in paths::disks() {
+                stage.cover(&disk).context(format_args!("hide {disk:?}"))?;
             }
         }
         if let Some(cwd) = cwd {
-            // We still stand beneath the cover.
-            std::env::set_current_dir(&cwd).step(format_args!("start in the folder {cwd:?}"))?;
+            // Our working directory is still the folder beneath the cover.
+            std::env::set_current_dir(&cwd).context(format_args!("start in the folder {cwd:?}"))?;
         }
         let mut view = Self {
             stage: Some(stage),
@@ -182,7 +183,7 @@ impl View {
     }
 
     /// How soon [`Self::refresh`] is due even without a SIGIO.
-    pub(in crate::process) fn patience(&self) -> Option<Duration> {
+    pub(in crate::process) fn poll_interval(&self) -> Option<Duration> {
         self.polling.then_some(Duration::from_millis(250))
     }
 
@@ -202,9 +203,11 @@ impl View {
         self.polling = self.watches.len() < folders.len();
         for path in &self.hidden {
             if !stage.covers(path)
-                && let Some(target) = masks::target(path)
+                && let Some(target) = cover_target(path)
             {
-                stage.cover(&target).step(format_args!("hide {target:?}"))?;
+                stage
+                    .cover(&target)
+                    .context(format_args!("hide {target:?}"))?;
             }
         }
         Ok(())
@@ -217,11 +220,8 @@ fn find_anchored(Anchor { path, identity }: &Anchor) -> Result<(PathBuf, Handle)
     };
     match Handle::open(path, OFlag::empty()) {
         Ok(handle) if is_it(&handle) => Ok((path.clone(), handle)),
-        Err(error) if error != Errno::ENOENT => Err(error).step(format_args!("hide {path:?}")),
-        _ => Err(SpawnError::Setup(format!(
-            "cannot hide {path:?}: it was moved during this attempt, perhaps by the agent; move it \
-             back, or end the attempt and see what became of it"
-        ))),
+        Err(error) if error != Errno::ENOENT => Err(error).context(format_args!("hide {path:?}")),
+        _ => Err(SpawnError::HiddenPathMoved(path.into())),
     }
 }
 
@@ -229,7 +229,7 @@ fn find_anchored(Anchor { path, identity }: &Anchor) -> Result<(PathBuf, Handle)
 fn kept(keep: &[PathBuf], targets: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, Vec<Kept>> {
     let mut kept = BTreeMap::<_, Vec<_>>::new();
     for path in keep {
-        for place in masks::places(path) {
+        for place in paths::places(path) {
             let above = place.ancestors().skip(1);
             for folder in above.filter(|folder| targets.contains(*folder)) {
                 if let Ok(source) = Handle::open(path, OFlag::empty()) {
@@ -250,12 +250,9 @@ fn covered_cwd(setup: &Setup, targets: &BTreeSet<PathBuf>) -> Result<Option<Path
     if matches!(&setup.cwd, Cwd::At(folder) if folder.is_absolute()) {
         return Ok(None);
     }
-    let cwd = std::env::current_dir().step("find the current folder")?;
+    let cwd = std::env::current_dir().context("find the current folder")?;
     if setup.io == Io::Inherit && targets.contains(&cwd) {
-        return Err(SpawnError::Setup(format!(
-            "the workspace {cwd:?} is itself hidden from the agent; start in another folder, or \
-             move the state folder, `credentials_dir` or the entry of `agent.hide`"
-        )));
+        return Err(SpawnError::WorkspaceHidden(cwd.into()));
     }
     let covered = cwd.ancestors().any(|above| targets.contains(above));
     Ok(covered.then_some(cwd))
@@ -272,7 +269,7 @@ fn watch(folder: &Path) -> io::Result<File> {
 
 impl Stage {
     /// Makes everything that will be mounted from the stage, and then makes it read-only.
-    fn furnish(
+    fn populate(
         path: &Path,
         kept: &BTreeMap<PathBuf, Vec<Kept>>,
         copies: &[(PathBuf, Vec<u8>)],
@@ -286,7 +283,7 @@ impl Stage {
         for (index, (folder, inside)) in kept.iter().enumerate() {
             for kept in inside {
                 let within = kept.place.strip_prefix(folder).map_err(io::Error::other)?;
-                let point = path.join(format!("frame-{index}")).join(within);
+                let point = path.join(format!("skeleton-{index}")).join(within);
                 if kept.is_dir {
                     fs::create_dir_all(point)?;
                 } else {
@@ -300,7 +297,7 @@ impl Stage {
             NONE,
             path,
             NONE,
-            MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | INERT,
+            MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | NO_SUID_DEV_EXEC,
             NONE,
         )?;
         Ok(Self {
@@ -329,10 +326,10 @@ impl Stage {
         }
     }
 
-    /// Covers a folder with a frame that holds only what is kept.
-    fn cover_but(&self, folder: &Path, index: usize, inside: &[Kept]) -> nix::Result<()> {
+    /// Covers a folder with a skeleton that holds only what is kept.
+    fn cover_except(&self, folder: &Path, index: usize, inside: &[Kept]) -> nix::Result<()> {
         bind(
-            &self.item(&format!("frame-{index}")),
+            &self.item(&format!("skeleton-{index}")),
             folder,
             MsFlags::empty(),
         )?;

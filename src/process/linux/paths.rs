@@ -1,39 +1,11 @@
-//! Works out which real paths to cover, and which to hold in place, for a list of names.
+//! The real paths to keep visible, to pin against renaming, and to cover as disks.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
-use nix::sys::stat::Mode;
 use nix::unistd::{AccessFlags, Uid, access};
-
-/// What has to be covered to hide `path`, if anything is there.
-pub(super) fn target(path: &Path) -> Option<PathBuf> {
-    match fs::canonicalize(path) {
-        Ok(real) => Some(real),
-        // The folder that is in the way may be opened later, by the agent if it is the owner.
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => path
-            .ancestors()
-            .find_map(|folder| fs::canonicalize(folder).ok())
-            .filter(|folder| access(folder, AccessFlags::X_OK).is_err()),
-        Err(_) => None,
-    }
-}
-
-/// The [`target`], open in a way that needs no permission and never waits.
-pub(in crate::process) fn hold(path: &Path) -> io::Result<Option<(PathBuf, File)>> {
-    let Some(target) = target(path) else {
-        return Ok(None);
-    };
-    match open(&target, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()) {
-        Err(Errno::ENOENT) => Ok(None),
-        opened => Ok(Some((target, opened?.into()))),
-    }
-}
 
 /// The places where a kept path must appear: its real one, and that of its name if it is a link.
 pub(super) fn places(path: &Path) -> BTreeSet<PathBuf> {
@@ -52,7 +24,9 @@ fn unfollowed(path: &Path) -> Option<PathBuf> {
 
 /// The folders and links on the way to `paths`. If one were renamed, the next program that we
 /// start would look for the hidden file in the wrong place.
-pub(super) fn ways<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> BTreeSet<PathBuf> {
+pub(super) fn renamable_ancestors<'a>(
+    paths: impl Iterator<Item = &'a PathBuf>,
+) -> BTreeSet<PathBuf> {
     let named: BTreeSet<&Path> = paths.flat_map(|path| path.ancestors()).collect();
     let ours = |folder: &Path| {
         let owned = |found: fs::Metadata| found.uid() == Uid::effective().as_raw();

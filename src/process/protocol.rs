@@ -8,20 +8,22 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::held::Anchor;
-use super::{Confinement, Cwd, Io, Spawn, SpawnError, User, Value};
+use super::error::SpawnError;
+use super::hidden_file::Anchor;
+use super::limits::Limit;
+use super::spec::{Confinement, Cwd, Io, Spawn, Value};
+use super::user::User;
 
 /// The keeper's one argument. A library may meet a binary of another release, which must refuse.
 pub(super) const ARGUMENT: &str = concat!("--keeper-", env!("CARGO_PKG_VERSION"));
 
-/// Holds no secret: the guard reads it while it can itself still be read.
+/// Holds no secret: the guard reads it while its own memory is still open to its user.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Setup {
     pub cwd: Cwd,
@@ -29,6 +31,7 @@ pub(super) struct Setup {
     pub confinement: Confinement,
     pub anchors: Vec<Anchor>,
     pub io: Io,
+    pub descriptor_limit: Option<Limit>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,7 +61,7 @@ impl<'a> Program<'a> {
 pub(super) enum Report {
     Started,
     Failed(SpawnError),
-    /// By Ctrl-Z, or by its own hand.
+    /// By Ctrl-Z, or by a SIGSTOP or SIGTSTP of its own.
     Suspended,
     /// With this raw wait status.
     Ended(i32),
@@ -111,31 +114,4 @@ pub(super) fn receive_descriptor(from: &UnixStream) -> io::Result<OwnedFd> {
         return Ok(unsafe { OwnedFd::from_raw_fd(descriptor) });
     }
     Err(io::ErrorKind::InvalidData.into())
-}
-
-/// serde refuses a `PathBuf` that is not UTF-8, but takes any `OsString`.
-pub(super) mod path {
-    use super::*;
-
-    pub fn serialize<S: Serializer>(path: &std::path::Path, to: S) -> Result<S::Ok, S::Error> {
-        path.as_os_str().serialize(to)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
-        OsString::deserialize(from).map(PathBuf::from)
-    }
-}
-
-/// As [`path`], for a list.
-pub(super) mod paths {
-    use super::*;
-
-    pub fn serialize<S: Serializer>(paths: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
-        to.collect_seq(paths.iter().map(|path| path.as_os_str()))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<PathBuf>, D::Error> {
-        let paths = Vec::<OsString>::deserialize(from)?;
-        Ok(paths.into_iter().map(PathBuf::from).collect())
-    }
 }

@@ -14,6 +14,9 @@ use nix::unistd::{geteuid, getpid};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
+use super::this_process::KEEPER_NAME;
+use crate::process::error::PeerError;
+
 /// A process of our own user that no keeper watches, other than those that watch us too.
 pub(crate) struct TrustedPeer(Process);
 
@@ -28,23 +31,25 @@ struct Process {
 
 impl TrustedPeer {
     /// The process that made `stream`'s other end, or why it may be an agent.
-    pub(crate) fn behind(stream: &UnixStream) -> Result<Self, String> {
-        let peer = stream.peer_cred().map_err(|error| error.to_string())?;
+    pub(crate) fn behind(stream: &UnixStream) -> Result<Self, PeerError> {
+        let peer = stream.peer_cred()?;
         if peer.uid() != geteuid().as_raw() {
-            return Err("it belongs to another user".into());
+            return Err(PeerError::OtherUser);
         }
-        let unknown = "/proc does not show who started it";
-        let line = peer.pid().and_then(lineage).ok_or(unknown)?;
-        let ours = lineage(getpid().as_raw()).ok_or(unknown)?;
+        let theirs = peer
+            .pid()
+            .and_then(ancestry)
+            .ok_or(PeerError::UnknownAncestry)?;
+        let ours = ancestry(getpid().as_raw()).ok_or(PeerError::UnknownAncestry)?;
         let is_ours = |process: &Process| ours.iter().any(|own| own.is(process));
-        let watched = line
+        let watched = theirs
             .iter()
             .any(|process| process.is_keeper && !is_ours(process));
-        let process = *line.first().ok_or(unknown)?;
-        if watched || (is_restricted(process.pid) && !is_restricted(getpid().as_raw())) {
-            return Err("it was started by an agent or a server, or in a sandbox".into());
+        let process = *theirs.first().ok_or(PeerError::UnknownAncestry)?;
+        if watched || (has_no_new_privs(process.pid) && !has_no_new_privs(getpid().as_raw())) {
+            return Err(PeerError::Confined);
         }
-        setsockopt(stream, sockopt::PassCred, &true).map_err(|error| error.to_string())?;
+        setsockopt(stream, sockopt::PassCred, &true).map_err(io::Error::from)?;
         Ok(Self(process))
     }
 
@@ -92,7 +97,7 @@ impl Process {
             pid,
             started,
             parent,
-            is_keeper: name.as_bytes() == super::KEEPER_NAME.to_bytes(),
+            is_keeper: name.as_bytes() == KEEPER_NAME.to_bytes(),
         })
     }
 
@@ -102,21 +107,21 @@ impl Process {
 }
 
 /// The process and its ancestors, or `None` if one of them went away meanwhile.
-fn lineage(pid: i32) -> Option<Vec<Process>> {
+fn ancestry(pid: i32) -> Option<Vec<Process>> {
     let mut process = Process::find(pid)?;
-    let mut line = vec![process];
+    let mut chain = vec![process];
     while process.parent > 1 {
         let parent = Process::find(process.parent)?;
         // Had the parent ended and its pid been reused, the child would have a new parent by now.
         Process::find(process.pid)
             .filter(|again| again.is(&process) && again.parent == parent.pid)?;
-        line.push(parent);
+        chain.push(parent);
         process = parent;
     }
-    Some(line)
+    Some(chain)
 }
 
-fn is_restricted(pid: i32) -> bool {
+fn has_no_new_privs(pid: i32) -> bool {
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
     status
         .split(|&byte| byte == b'\n')

@@ -1,0 +1,133 @@
+//! The guard. It stays outside the program's namespaces and our process group, never sees a secret,
+//! and cleans up if the keeper is killed.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::{self, Pid, Uid};
+
+use super::descriptors::{close_inherited, release_stdio};
+use super::signals::Signals;
+use super::{supervise, tree};
+use crate::process::error::{Context, SpawnError};
+use crate::process::protocol::{self, Report, Setup};
+use crate::process::spec::{Cwd, Io};
+use crate::process::system::{self, Sandbox};
+
+/// Does a keeper's work if this process was started as one. It must be the first thing in `main`.
+pub(crate) fn keeper_main() -> Option<ExitCode> {
+    if std::env::args_os().nth(1)? != protocol::ARGUMENT {
+        return None;
+    }
+    // Signals stay blocked until guard and keeper have their handlers.
+    let _ = SigSet::all().thread_block();
+    close_inherited();
+    let Ok(socket) = io::stdin().as_fd().try_clone_to_owned() else {
+        return Some(ExitCode::FAILURE);
+    };
+    let socket = UnixStream::from(socket);
+    Some(match guard(&socket) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            Report::Failed(error).send(&socket);
+            ExitCode::FAILURE
+        }
+    })
+}
+
+/// Returns in both processes, each when its work is done.
+fn guard(socket: &UnixStream) -> Result<(), SpawnError> {
+    protocol::receive_descriptor(socket)
+        .and_then(|stdin| Ok(unistd::dup2_stdin(stdin)?))
+        .context("receive stdin")?;
+    let mut setup: Setup =
+        protocol::read_frame(socket).context("read the keeper's instructions")?;
+    system::become_keeper()?;
+    if setup.io == Io::Piped {
+        system::forbid_core_dumps()?;
+    }
+    let sandbox = Sandbox::prepare(&mut setup);
+    let _folder = PrivateFolder::provide(&mut setup)?;
+    let (lifeline, mut lifeline_writer) = io::pipe().context("make a pipe")?;
+
+    let Some(keeper) = sandbox.fork()? else {
+        drop(lifeline_writer);
+        return supervise::run(socket, lifeline, &setup, &sandbox);
+    };
+    drop(lifeline);
+    system::protect_self();
+    let _ = unistd::setsid();
+    let watched = release_stdio()
+        .and_then(|()| lifeline_writer.write_all(&[0]))
+        .and_then(|()| watch(socket, keeper));
+    tree::kill_all();
+    watched.context("watch the keeper")
+}
+
+/// Returns when the keeper has ended, or mcp-valet has.
+fn watch(socket: &UnixStream, keeper: Pid) -> io::Result<()> {
+    let signals = Signals::catch()?;
+    while !tree::reap(false).any(|(pid, _)| pid == keeper) {
+        // Asking for no event still reports a hang-up, and leaves the bytes to the keeper.
+        let mut ready = [
+            PollFd::new(socket.as_fd(), PollFlags::empty()),
+            PollFd::new(signals.as_fd(), PollFlags::POLLIN),
+        ];
+        let _ = poll(&mut ready, PollTimeout::NONE);
+        if ready[0].any() == Some(true) {
+            // The keeper sees the same and ends the tree, unless somebody has stopped it.
+            let _ = kill(keeper, Signal::SIGCONT);
+            let _ = nix::sys::wait::waitpid(keeper, None);
+            break;
+        }
+        signals.take();
+    }
+    Ok(())
+}
+
+/// A private folder on disk, where no mount namespace gives one. Guard and keeper both remove it.
+struct PrivateFolder(PathBuf);
+
+impl PrivateFolder {
+    fn provide(setup: &mut Setup) -> Result<Option<Self>, SpawnError> {
+        if setup.cwd != Cwd::PrivateEmpty {
+            return Ok(None);
+        }
+        // `npx` also loads code from the folders above, so prefer ones that others cannot write.
+        let uid = Uid::effective();
+        let runtime = match uid.is_root() {
+            true => "/run".into(),
+            false => format!("/run/user/{uid}"),
+        };
+        let name = format!("mcp-valet-{}", uuid::Uuid::new_v4().simple());
+        let create = |base: PathBuf| {
+            let path = base.join(&name);
+            DirBuilder::new()
+                .mode(0o700)
+                .create(&path)
+                .map(|()| Self(path))
+        };
+        let folder = create(runtime.into())
+            .or_else(|_| create(std::env::temp_dir()))
+            .context("make a private folder for the server (set `cwd` to do without)")?;
+        setup.cwd = Cwd::At(folder.0.clone());
+        if let Some(user) = setup.user.as_ref().filter(|_| uid.is_root()) {
+            std::os::unix::fs::chown(&folder.0, Some(user.uid), Some(user.gid))
+                .context("give the private folder to the server's user")?;
+        }
+        Ok(Some(folder))
+    }
+}
+
+impl Drop for PrivateFolder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
