@@ -43,6 +43,7 @@ mod config;
 mod files;
 mod health;
 mod hosted;
+mod net;
 mod plan;
 mod process;
 mod secret;

@@ -18,6 +18,7 @@ use crate::hosted::{Host, Hosted, Remote, Source};
 use crate::plan::Granted;
 use crate::process::{Io, Spawn, Value};
 use crate::secret::Secret;
+use crate::vault::Live;
 
 pub(super) struct Servers {
     options: Options,
@@ -42,6 +43,8 @@ pub(super) struct Member {
     pub hosted: Hosted,
     /// What it runs with. After a rotation that it did not survive, this differs from its peers'.
     values: Mutex<Values>,
+    /// Shares its header values with the server's links.
+    remote: Option<Remote>,
 }
 
 impl Servers {
@@ -83,6 +86,10 @@ impl Servers {
             .filter_map(|name| Some((name.to_owned(), all.get(name)?.clone())));
         let values: Values = own.collect();
         let source = self.source(server, &values, confiner);
+        let remote = match &source {
+            Source::Remote(remote) => Some(remote.clone()),
+            _ => None,
+        };
         let slug = &server.slug;
         let hosted = Hosted::bind(host, granted, source, lock.digests(slug)).map_err(|error| {
             let why = match server.port {
@@ -99,6 +106,7 @@ impl Servers {
             granted: granted.clone(),
             hosted,
             values: Mutex::new(values),
+            remote,
         }));
         Ok(())
     }
@@ -133,7 +141,7 @@ impl Servers {
                 url: url.clone(),
                 headers: headers
                     .iter()
-                    .filter_map(|(name, value)| Some((name.clone(), render(value)?)))
+                    .filter_map(|(name, value)| Some((name.clone(), Live::new(render(value)?))))
                     .collect(),
                 secret_names: values.keys().cloned().collect(),
                 ca_file: ca_file.clone(),
@@ -239,7 +247,12 @@ impl Servers {
             }
             let source = self.source(member.granted.server(), &values, confiner);
             replacements.spawn(async move {
-                let replaced = member.hosted.replace(source).await;
+                let replaced = match (&member.remote, source) {
+                    (Some(remote), Source::Remote(rotated)) => {
+                        remote.rotate(&rotated).map_err(|why| why.to_string())
+                    }
+                    (_, source) => member.hosted.replace(source).await,
+                };
                 let replaced = replaced.map(|()| *member.values.lock() = values);
                 (member.hosted.slug().to_owned(), replaced)
             });

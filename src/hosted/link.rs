@@ -14,7 +14,7 @@ use hyper::header::{HeaderName, HeaderValue};
 use super::inbox::Inbox;
 use super::{Host, in_process, remote, stdio};
 use crate::process::Spawn;
-use crate::secret::Secret;
+use crate::vault::Live;
 
 pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
@@ -28,7 +28,8 @@ pub(crate) enum Source {
 #[derive(Clone)]
 pub(crate) struct Remote {
     pub url: String,
-    pub headers: Vec<(String, Secret)>,
+    /// Read for each request, so a rotation needs no new link.
+    pub headers: Vec<(String, Live)>,
     /// Named when the server refuses the credentials.
     pub secret_names: Vec<String>,
     pub ca_file: Option<PathBuf>,
@@ -72,11 +73,6 @@ pub(super) trait Link: Send + Sync {
     /// The server has agreed on a version. `notifications/initialized`, if any, comes next.
     fn opened(&self, _era: Era, _version: &str) {}
 
-    /// Takes new credentials for later requests. `false` if that needs a new link.
-    fn update(&self, _remote: &Remote) -> bool {
-        false
-    }
-
     /// Ends it politely, within a few seconds. Gives the scrubbed end of its stderr, if any.
     fn close(&self) -> BoxFuture<'_, String>;
 }
@@ -117,7 +113,10 @@ impl Connector for Source {
         Box::pin(async move {
             match self {
                 Self::Stdio(spawn) => stdio::connect(host, spawn, inbox).await,
-                Self::Remote(settings) => remote::connect(host, settings, inbox),
+                Self::Remote(settings) => {
+                    remote::connect(settings, host.limits, host.budget.clone(), inbox)
+                        .map_err(|error| error.to_string())
+                }
                 Self::InProcess(responder) => Ok(in_process::connect(responder.clone(), inbox)),
             }
         })

@@ -231,14 +231,6 @@ impl Task {
             (self.down, self.crashes) = (None, 0);
             return Ok(());
         };
-        if self
-            .connector
-            .remote()
-            .zip(current.link.get())
-            .is_some_and(|(new, link)| link.update(new))
-        {
-            return Ok(());
-        }
         match self.start().await {
             Ok(_) => {
                 current.retire();

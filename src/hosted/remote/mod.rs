@@ -3,109 +3,114 @@
 //! Each message is one POST in a task of its own. A request that may have reached the server is
 //! never sent again: only its stream is resumed.
 
-mod dial;
-mod exchange;
-mod pool;
-mod proxy;
-mod refusal;
-mod session;
+mod error;
+mod headers;
+mod pending;
+mod post;
+mod receive;
+mod server;
+mod status;
 mod stream;
-mod tls;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::Bytes;
-use hyper::Method;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::sync::{RwLock, Semaphore};
+use tokio::task::JoinSet;
 
-use self::session::Session;
+use self::error::Error;
+use self::server::RemoteServer;
+use super::budget::Budget;
 use super::inbox::Inbox;
 use super::link::{BoxFuture, Era, Link, Outgoing, Remote, Withdrawn};
-use super::site::Host;
+use crate::config::Limits;
 
 /// How long the end of an attempt waits for the server to take its DELETE.
 const FAREWELL: Duration = Duration::from_secs(2);
 
 /// Checks the settings. The first message makes the first connection.
 pub(super) fn connect(
-    host: &Host,
     settings: &Remote,
+    limits: Limits,
+    budget: Budget,
     inbox: Inbox,
-) -> Result<Box<dyn Link>, String> {
+) -> Result<Box<dyn Link>, Error> {
+    let one_way = Semaphore::new(limits.calls_in_flight.min(Semaphore::MAX_PERMITS));
     Ok(Box::new(RemoteLink {
-        session: Arc::new(Session::new(host, settings, inbox)?),
-        tasks: Mutex::default(),
-        one_way: Arc::new(Semaphore::new(
-            host.limits.calls_in_flight.min(Semaphore::MAX_PERMITS),
-        )),
+        server: Arc::new(RemoteServer::new(settings, limits, budget, inbox)?),
+        tasks: Mutex::new(Some(JoinSet::new())),
+        one_way: Arc::new(one_way),
+        initialized_is_next: AtomicBool::new(false),
+        handshake: Arc::default(),
     }))
 }
 
 struct RemoteLink {
-    session: Arc<Session>,
-    tasks: Mutex<JoinSet<()>>,
+    server: Arc<RemoteServer>,
+    /// `None` once the link is closed.
+    tasks: Mutex<Option<JoinSet<()>>>,
     /// Bounds the notifications and responses on their way, which nobody else counts.
     one_way: Arc<Semaphore>,
-}
-
-impl RemoteLink {
-    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
-        let mut tasks = self.tasks.lock();
-        while tasks.try_join_next().is_some() {}
-        tasks.spawn(task)
-    }
+    initialized_is_next: AtomicBool,
+    /// Write-locked while `notifications/initialized` is on its way, which nothing may overtake.
+    handshake: Arc<RwLock<()>>,
 }
 
 impl Link for RemoteLink {
     fn send(&self, message: Outgoing) {
-        let session = self.session.clone();
+        let mut tasks = self.tasks.lock();
+        let Some(tasks) = tasks.as_mut() else { return };
+        while tasks.try_join_next().is_some() {}
+        let (server, handshake) = (self.server.clone(), self.handshake.clone());
         if let Some(id) = message.id {
-            self.session.track(id, || {
-                self.spawn(async move {
-                    session.handshake_done().await;
-                    exchange::request(&session, id, message).await;
+            self.server.pending.track(id, |recall| {
+                tasks.spawn(async move {
+                    drop(handshake.read().await);
+                    post::request(&server, id, message, recall).await;
                 })
             });
-        } else if let Some(turn) = session.last_of_handshake() {
-            self.spawn(async move {
-                exchange::one_way(&session, message).await;
+        } else if self.initialized_is_next.swap(false, Relaxed)
+            && let Ok(turn) = handshake.clone().try_write_owned()
+        {
+            tasks.spawn(async move {
+                post::one_way(&server, message).await;
                 drop(turn);
-                stream::listen(&session).await;
+                stream::listen(&server).await;
             });
         } else if let Ok(permit) = self.one_way.clone().try_acquire_owned() {
-            self.spawn(async move {
-                session.handshake_done().await;
-                exchange::one_way(&session, message).await;
+            tasks.spawn(async move {
+                drop(handshake.read().await);
+                post::one_way(&server, message).await;
                 drop(permit);
             });
         } else {
-            session.complain("has too many messages on their way (limits.calls_in_flight)");
+            server.lost(Error::Congested);
         }
     }
 
     fn withdraw(&self, id: u64) -> Withdrawn {
-        self.session.withdraw(id)
+        if self.server.pending.recall(id) {
+            Withdrawn::Unsent
+        } else if self.server.is_modern() {
+            Withdrawn::Disconnected
+        } else {
+            Withdrawn::Sent
+        }
     }
 
     fn opened(&self, era: Era, version: &str) {
-        self.session.opened(era, version);
-    }
-
-    fn update(&self, remote: &Remote) -> bool {
-        self.session.update(remote)
+        self.server.opened(era, version);
+        self.initialized_is_next.store(era == Era::Legacy, Relaxed);
     }
 
     fn close(&self) -> BoxFuture<'_, String> {
-        self.tasks.lock().abort_all();
-        Box::pin(async {
-            if self.session.is_open() {
-                let request = self.session.http(Method::DELETE, Vec::new(), Bytes::new());
-                let delete = self.session.pool.send(request, || true);
-                let _ = tokio::time::timeout(FAREWELL, delete).await;
-            }
+        let mut tasks = self.tasks.lock().take().unwrap_or_default();
+        tasks.abort_all();
+        Box::pin(async move {
+            tasks.shutdown().await;
+            let _ = tokio::time::timeout(FAREWELL, self.server.end_session()).await;
             String::new()
         })
     }

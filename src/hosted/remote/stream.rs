@@ -1,5 +1,6 @@
 //! Event streams: a request's own, and the one for whatever else the server has to say.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,10 +8,10 @@ use hyper::header::{HeaderName, HeaderValue};
 use hyper::{Method, StatusCode};
 use tokio::time::{Instant, sleep};
 
-use super::exchange::{Unanswered, deliver};
-use super::pool::Reply;
-use super::session::Session;
-use crate::hosted::failure::{Cause, Failure};
+use super::error::Error;
+use super::receive;
+use super::server::RemoteServer;
+use crate::net::{self, Response};
 use crate::wire::sse::{Event, Parser};
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
@@ -19,40 +20,31 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Connections in a row that may fail before a request's stream is given up.
 const RESUMPTIONS: u32 = 6;
 
-/// How one connection's share of a stream ended.
-enum End {
-    Answered,
-    Failed(Unanswered),
-    Closed,
+pub(super) fn is_event_stream(response: &Response) -> bool {
+    net::media_type(response).is_some_and(|kind| kind.eq_ignore_ascii_case("text/event-stream"))
 }
 
 /// Reads the stream of request `id` up to its response, over as many connections as that takes.
 pub(super) async fn follow(
-    session: &Session,
+    server: &Arc<RemoteServer>,
     id: u64,
-    mut reply: Reply<'_>,
-) -> Result<(), Unanswered> {
-    let mut parser = Parser::new(session.limits.reply_bytes);
-    loop {
-        match read(session, &mut parser, reply, Some(id)).await {
-            End::Answered => return Ok(()),
-            End::Failed(why) => return Err(why),
-            End::Closed => {}
-        }
-        reply = resume(session, &parser).await.ok_or_else(|| {
-            Failure::after_sending(Cause::Down, "closed its stream before it answered")
-        })?;
+    mut response: Response,
+) -> Result<(), Error> {
+    let mut parser = Parser::new(server.limits.reply_bytes);
+    while !read(server, &mut parser, response, Some(id)).await? {
+        response = resume(server, &parser).await.ok_or(Error::StreamClosed)?;
     }
+    Ok(())
 }
 
-async fn resume<'a>(session: &'a Session, parser: &Parser) -> Option<Reply<'a>> {
-    if session.is_modern() || last_event_id(parser).is_none() {
+async fn resume(server: &RemoteServer, parser: &Parser) -> Option<Response> {
+    if server.is_modern() || last_event_id(parser).is_none() {
         return None;
     }
     for failures in 0..RESUMPTIONS {
         sleep(pause(parser, failures)).await;
-        match get(session, parser).await {
-            Ok(reply) => return Some(reply),
+        match get(server, parser).await {
+            Ok(response) => return Some(response),
             Err(Some(status)) if !may_pass(status) => return None,
             Err(_) => {}
         }
@@ -61,16 +53,16 @@ async fn resume<'a>(session: &'a Session, parser: &Parser) -> Option<Reply<'a>> 
 }
 
 /// Keeps the GET stream open for as long as the server offers one.
-pub(super) async fn listen(session: &Session) {
-    let mut parser = Parser::new(session.limits.reply_bytes);
+pub(super) async fn listen(server: &Arc<RemoteServer>) {
+    let mut parser = Parser::new(server.limits.reply_bytes);
     let (mut offered, mut failures) = (false, 0_u32);
     loop {
         failures = failures.saturating_add(1);
-        match get(session, &parser).await {
-            Ok(reply) => {
+        match get(server, &parser).await {
+            Ok(response) => {
                 offered = true;
                 let (began, last_id) = (Instant::now(), last_event_id(&parser));
-                read(session, &mut parser, reply, None).await;
+                let _ = read(server, &mut parser, response, None).await;
                 if began.elapsed() > LONGEST_PAUSE || last_id != last_event_id(&parser) {
                     failures = 0;
                 }
@@ -78,12 +70,10 @@ pub(super) async fn listen(session: &Session) {
             Err(None) => {}
             Err(Some(status)) if may_pass(status) => {}
             // The server may only have forgotten the event.
-            Err(_) if parser.last_id().is_some() => {
-                parser = Parser::new(session.limits.reply_bytes)
-            }
+            Err(_) if parser.last_id().is_some() => parser = Parser::new(server.limits.reply_bytes),
             // At first, 404 is just how some servers say that they have no route for GET.
-            Err(Some(StatusCode::NOT_FOUND)) if offered && session.has_id() => {
-                return session.expire(None);
+            Err(Some(StatusCode::NOT_FOUND)) if offered && server.has_session() => {
+                return server.expire(None);
             }
             Err(_) => return,
         }
@@ -92,19 +82,16 @@ pub(super) async fn listen(session: &Session) {
 }
 
 /// An error holds the status, if the server answered.
-async fn get<'a>(session: &'a Session, parser: &Parser) -> Result<Reply<'a>, Option<StatusCode>> {
+async fn get(server: &RemoteServer, parser: &Parser) -> Result<Response, Option<StatusCode>> {
     let resume_from = Vec::from_iter(last_event_id(parser).map(|id| (LAST_EVENT_ID, id)));
-    let request = session.http(Method::GET, resume_from, Bytes::new());
-    let reply = session
-        .pool
-        .send(request, || true)
-        .await
-        .map_err(|_| None)?;
-    let status = reply.status();
-    if status.is_success() && reply.is_event_stream() {
-        return Ok(reply);
+    let request = server.request(Method::GET, resume_from, Bytes::new());
+    let request = request.map_err(|_| None)?;
+    let response = server.client.send(request).await.map_err(|_| None)?;
+    let status = response.status();
+    if status.is_success() && is_event_stream(&response) {
+        return Ok(response);
     }
-    reply.drain().await;
+    net::drain(response).await;
     Err(Some(status))
 }
 
@@ -125,38 +112,38 @@ fn pause(parser: &Parser, failures: u32) -> Duration {
     back_off.min(LONGEST_PAUSE).max(asked)
 }
 
+/// Reads one connection's share of a stream, and says whether that answered the request `parent`.
 async fn read(
-    session: &Session,
+    server: &Arc<RemoteServer>,
     parser: &mut Parser,
-    mut reply: Reply<'_>,
+    mut response: Response,
     parent: Option<u64>,
-) -> End {
+) -> Result<bool, Error> {
     parser.reconnect();
-    let mut lease = session.lease();
-    while let Ok(Some(chunk)) = reply.chunk().await {
+    let mut lease = server.budget.lease();
+    while let Ok(Some(chunk)) = net::chunk(&mut response).await {
         let (mut input, mut answered) = (&chunk[..], false);
         while let Some(event) = parser.next(&mut input) {
-            lease = session.lease();
+            let held = std::mem::replace(&mut lease, server.budget.lease());
             match event {
                 // An empty event only carries an id to resume from.
                 Event::Message(data) if data.is_empty() => {}
-                Event::Message(data) => answered |= deliver(session, data.into(), parent),
-                Event::TooLarge if parent.is_some() => return End::Failed(Unanswered::TooLong),
-                Event::TooLarge => {
-                    (session.inbox)
-                        .notice("sent a message over limits.reply_bytes; it was skipped");
+                Event::Message(data) => {
+                    answered |= receive::deliver(server, data.into(), held, parent).await;
                 }
+                Event::TooLarge if parent.is_some() => return Err(Error::TooLong),
+                Event::TooLarge => server.notice(&Error::Skipped),
                 Event::Other => {}
             }
         }
         if answered {
-            reply.drain().await;
-            return End::Answered;
+            net::drain(response).await;
+            return Ok(true);
         }
-        if let Err(failure) = session.grow(&mut lease, parser.buffered()) {
+        if !lease.grow_to(parser.buffered()) {
             parser.reconnect();
-            return End::Failed(failure.into());
+            return Err(Error::OverBudget(server.budget.clone()));
         }
     }
-    End::Closed
+    Ok(false)
 }

@@ -251,3 +251,25 @@ fn a_server_that_ignores_delete_does_not_hold_up_the_end() {
     hosting.serve.finish().expect_code(0);
     upstream.wait_for("DELETE");
 }
+
+#[test]
+fn a_large_reply_is_scrubbed_and_whole_however_it_is_framed() {
+    let padding = "x".repeat(400_000);
+    let text = format!("{padding}{SECRET}");
+    let upstream = Upstream::start(move |upstream, request, peer| match request.name() {
+        "body" => peer.json(200, &request.text(&text)),
+        "refused" => peer.json(500, &request.text(&text)),
+        "event" => {
+            peer.begin_events();
+            peer.event(&request.text(&text));
+            peer.chunk("");
+        }
+        _ => upstream.usual(request, peer),
+    });
+    let mut hosting = host(&upstream.url(), "");
+    let mut client = hosting.client();
+    for tool in ["body", "refused", "event"] {
+        let text = client.text(tool, json!({}));
+        assert_eq!(text.strip_prefix(&padding), Some("[redacted:token]"));
+    }
+}

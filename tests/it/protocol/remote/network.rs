@@ -2,9 +2,9 @@
 
 use std::io::{BufReader, Write, copy};
 use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -135,7 +135,8 @@ fn proxy(port: u16, status: impl Fn() -> u16 + Send + 'static) -> (String, Recei
         for mut client in listener.incoming().flatten() {
             let mut from_client = BufReader::new(client.try_clone().unwrap());
             let _ = sender.send(Head::read(&mut from_client).unwrap());
-            write!(client, "HTTP/1.1 {} X\r\nvia: test\r\n\r\n", status()).unwrap();
+            // A client may give up while it waits.
+            let _ = write!(client, "HTTP/1.1 {} X\r\nvia: test\r\n\r\n", status());
             let mut server = TcpStream::connect(("127.0.0.1", port)).unwrap();
             let mut to_server = server.try_clone().unwrap();
             thread::spawn(move || copy(&mut from_client, &mut to_server));
@@ -246,4 +247,30 @@ fn plain_http_is_for_loopback_only() {
         .run(&["plan"])
         .expect_code(2);
     assert_contains(&ran.stderr, "https");
+}
+
+#[test]
+fn a_call_that_times_out_while_it_is_dialling_did_not_run_and_is_never_sent() {
+    let ca = Authority::new("private");
+    let upstream = ca.scripted("mcp.test", 4000, |upstream, request, peer| {
+        peer.hang_up();
+        upstream.usual(request, peer);
+    });
+    let door = Arc::new(Mutex::new(()));
+    let passed = door.clone();
+    let (address, _) = proxy(upstream.port, move || passed.lock().map_or(500, |_| 200));
+    let toml = format!("{CA_FILE}\ncall_timeout_seconds = 3");
+    let env = [("HTTPS_PROXY", &*address)];
+    let mut hosting = host("https://mcp.test/mcp", &toml, &ca.0.pem(), &env);
+    let mut client = hosting.client();
+    assert_works(&mut client);
+
+    let shut = door.lock().unwrap();
+    assert_contains(&client.error("held", json!({})), "not run");
+    drop(shut);
+    assert_works(&mut client);
+    hosting.serve.finish().expect_code(0);
+    for name in ["held", "notifications/cancelled"] {
+        assert!(upstream.named(name).is_empty(), "{name}");
+    }
 }

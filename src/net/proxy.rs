@@ -1,22 +1,27 @@
 //! `HTTPS_PROXY` and `NO_PROXY`.
 //!
 //! Only TLS goes through a proxy, in a CONNECT tunnel, so a proxy never sees a secret.
+//! hyper-util's `Matcher` knows no ports in `NO_PROXY` and passes over a proxy that it cannot read,
+//! and its `Tunnel` keeps the status of a refusal to itself.
 
 use std::net::IpAddr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use hyper::Request;
+use hyper::client::conn::http1;
+use hyper::header::{HOST, PROXY_AUTHORIZATION};
+use hyper_util::rt::TokioIo;
+use percent_encoding::percent_decode_str;
 
-use super::dial::{Address, Io};
+use super::address::Address;
+use super::error::DialError;
+use super::tls::Stream;
 use crate::secret::Secret;
 
-const HEAD_BYTES: usize = 16 << 10;
-
-#[derive(Debug)]
 pub(super) struct Proxy {
     pub address: Address,
-    /// `user:password` in base64.
+    /// The value of `Proxy-Authorization`.
     login: Option<Secret>,
 }
 
@@ -25,7 +30,7 @@ impl Proxy {
     pub(super) fn for_server(
         server: &Address,
         env: impl Fn(&str) -> Option<String>,
-    ) -> Result<Option<Self>, &'static str> {
+    ) -> Result<Option<Self>, DialError> {
         let variable = |name: &str| {
             let values = [env(&name.to_ascii_lowercase()), env(name)];
             values
@@ -41,9 +46,7 @@ impl Proxy {
         if !server.tls || loopback || variable("NO_PROXY").is_some_and(exempt) {
             return Ok(None);
         }
-        // The value is not quoted, since it may hold a password.
-        let unusable = "HTTPS_PROXY is not of the form http[s]://[user:password@]host:port";
-        let parse = |url: String| Self::parse(url.trim()).ok_or(unusable);
+        let parse = |url: String| Self::parse(url.trim()).ok_or(DialError::ProxyUrl);
         variable("HTTPS_PROXY").map(parse).transpose()
     }
 
@@ -54,36 +57,42 @@ impl Proxy {
             .map_or((None, rest), |(l, p)| (Some(l), p));
         let login = login.map(|login| {
             let colon = if login.contains(':') { "" } else { ":" };
-            Secret::new(BASE64_STANDARD.encode(percent_decode(&format!("{login}{colon}"))))
+            let login = Vec::from_iter(percent_decode_str(login).chain(colon.bytes()));
+            Secret::new(format!("Basic {}", BASE64_STANDARD.encode(login)))
         });
         let address = Address::of(&format!("{scheme}://{place}").parse().ok()?)?;
         Some(Self { address, login })
     }
 
     /// Turns a connection to the proxy into one to the server.
-    pub(super) async fn tunnel(&self, io: &mut impl Io, server: &Address) -> Result<(), String> {
-        let mut request = format!("CONNECT {server} HTTP/1.1\r\nHost: {server}\r\n");
+    pub(super) async fn tunnel(&self, io: Stream, server: &Address) -> Result<Stream, DialError> {
+        let mut request = Request::connect(server.to_string()).header(HOST, server.to_string());
         if let Some(login) = &self.login {
-            request.extend(["Proxy-Authorization: Basic ", login.expose(), "\r\n"]);
+            request = request.header(PROXY_AUTHORIZATION, login.expose());
         }
-        request.push_str("\r\n");
-        let broken = |error| format!("the proxy broke off ({error})");
-        io.write_all(request.as_bytes()).await.map_err(broken)?;
-        io.flush().await.map_err(broken)?;
+        let request = request.body(String::new());
+        let request = request.map_err(|error| DialError::ProxyBroken(error.into()))?;
+        let mut http = http1::Builder::new();
+        let handshake = http.title_case_headers(true).handshake(TokioIo::new(io));
+        let (mut sender, driver) = handshake.await.map_err(broken)?;
+        let exchange = async {
+            let response = sender.send_request(request).await.map_err(broken)?;
+            match response.status().as_u16() {
+                200..=299 => hyper::upgrade::on(response).await.map_err(broken),
+                407 => Err(DialError::ProxyLogin),
+                status => Err(DialError::ProxyRefused(status)),
+            }
+        };
+        let driver = async { driver.with_upgrades().await.map_err(broken) };
+        let (tunnel, ()) = tokio::try_join!(exchange, driver)?;
+        Ok(Box::new(TokioIo::new(tunnel)))
+    }
+}
 
-        // Byte by byte, so that nothing of the tunnel is read.
-        let mut head = Vec::new();
-        while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") && head.len() < HEAD_BYTES {
-            head.push(io.read_u8().await.map_err(broken)?);
-        }
-        let whole = head.starts_with(b"HTTP/1.") && head.len() < HEAD_BYTES;
-        let status = head.get(9..12).filter(|_| whole);
-        match status.and_then(|digits| str::from_utf8(digits).ok()?.parse::<u16>().ok()) {
-            Some(200..=299) => Ok(()),
-            Some(407) => Err("the proxy wants another user and password (HTTP 407)".into()),
-            Some(status) => Err(format!("the proxy refused the tunnel (HTTP {status})")),
-            None => Err("the proxy does not speak HTTP".into()),
-        }
+fn broken(error: hyper::Error) -> DialError {
+    match error.is_parse() {
+        true => DialError::ProxyNotHttp,
+        false => DialError::ProxyBroken(error.into()),
     }
 }
 
@@ -127,25 +136,11 @@ fn within(ip: IpAddr, network: IpAddr, bits: u32) -> bool {
     }
 }
 
-fn percent_decode(text: &str) -> Vec<u8> {
-    let mut pieces = text.split('%');
-    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
-    for piece in pieces {
-        let digits = piece
-            .get(..2)
-            .filter(|digits| digits.bytes().all(|b| b.is_ascii_hexdigit()));
-        let byte = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
-        bytes.push(byte.unwrap_or(b'%'));
-        bytes.extend(piece.bytes().skip(if byte.is_some() { 2 } else { 0 }));
-    }
-    bytes
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn chosen(url: &str, env: &[(&str, &str)]) -> Result<Option<String>, &'static str> {
+    fn chosen(url: &str, env: &[(&str, &str)]) -> Result<Option<String>, DialError> {
         let server = Address::of(&url.parse().unwrap()).unwrap();
         let env = |name: &str| {
             env.iter()
@@ -191,9 +186,9 @@ mod tests {
                 &[("https_proxy", value), ("HTTPS_PROXY", "b:1")],
             )
         };
-        assert_eq!(with("http://u:p@[::1]:8/"), Ok(Some("[::1]:8".into())));
-        assert_eq!(with("https://proxy"), Ok(Some("proxy:443".into())));
-        assert_eq!(with(""), Ok(Some("b:1".into())));
+        assert_eq!(with("http://u:p@[::1]:8/").unwrap(), Some("[::1]:8".into()));
+        assert_eq!(with("https://proxy").unwrap(), Some("proxy:443".into()));
+        assert_eq!(with("").unwrap(), Some("b:1".into()));
         for value in [
             "socks5://proxy:1080",
             "http://",
@@ -203,13 +198,5 @@ mod tests {
         ] {
             assert!(with(value).is_err(), "{value}");
         }
-    }
-
-    #[test]
-    fn a_login_is_percent_decoded() {
-        assert_eq!(
-            percent_decode("a%40b:%zz%+1%é%4"),
-            "a@b:%zz%+1%é%4".as_bytes()
-        );
     }
 }

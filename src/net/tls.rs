@@ -1,0 +1,105 @@
+//! TLS that trusts the platform's store, and a `ca_file` besides.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
+use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore};
+
+use super::address::Address;
+use super::error::{DialError, RootCause};
+
+/// Reading it takes milliseconds, which an attempt without TLS does not pay.
+static PLATFORM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(roots)
+});
+
+/// A connection, with or without TLS.
+pub(crate) type Stream = Box<dyn Io>;
+
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+pub(crate) struct Tls {
+    ca_file: Option<PathBuf>,
+    connector: OnceCell<TlsConnector>,
+}
+
+impl Tls {
+    /// Reads nothing until the first handshake.
+    pub(crate) fn new(ca_file: Option<PathBuf>) -> Self {
+        Self {
+            ca_file,
+            connector: OnceCell::new(),
+        }
+    }
+
+    /// Leaves the connection as it is if `peer` does not speak TLS.
+    pub(crate) async fn secure(&self, io: Stream, peer: &Address) -> Result<Stream, DialError> {
+        if !peer.tls {
+            return Ok(io);
+        }
+        let name = ServerName::try_from(peer.host.clone()).map_err(failed)?;
+        let connector = self.connector.get_or_try_init(|| async {
+            let ca_file = self.ca_file.clone();
+            let made = tokio::task::spawn_blocking(move || config(ca_file.as_deref())).await;
+            made.map_err(failed)?.map(|config| Arc::new(config).into())
+        });
+        let stream = connector.await?.connect(name, io).await;
+        Ok(Box::new(stream.map_err(explain)?))
+    }
+}
+
+fn config(ca_file: Option<&Path>) -> Result<ClientConfig, DialError> {
+    let mut roots = PLATFORM.clone();
+    if let Some(path) = ca_file {
+        let added = trust(Arc::make_mut(&mut roots), path);
+        if added.map_err(|why| DialError::CaFile(path.into(), why))? == 0 {
+            return Err(DialError::CaFileEmpty(path.into()));
+        }
+    }
+    if roots.is_empty() {
+        return Err(DialError::NoRoots);
+    }
+    // rustls deprecates ring for lacking post-quantum key exchange. aws-lc has it, at the price
+    // of a large C build.
+    #[allow(deprecated)]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(failed)?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    Ok(config)
+}
+
+/// Says how many certificates the file added.
+fn trust(roots: &mut RootCertStore, path: &Path) -> Result<usize, RootCause> {
+    let before = roots.len();
+    for certificate in CertificateDer::pem_slice_iter(&std::fs::read(path)?) {
+        roots.add(certificate?)?;
+    }
+    Ok(roots.len() - before)
+}
+
+fn failed(error: impl Into<RootCause>) -> DialError {
+    DialError::Tls(error.into())
+}
+
+fn explain(error: io::Error) -> DialError {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            DialError::UnknownIssuer(error.into())
+        }
+        Some(rustls::Error::InvalidMessage(_)) => DialError::NotTls(error.into()),
+        _ => failed(error),
+    }
+}
