@@ -2,6 +2,40 @@
 
 use std::borrow::Cow;
 
+use zeroize::Zeroizing;
+
+/// Why a file's bytes are not text.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+pub(crate) enum DecodeError {
+    #[error("line {0} is not {1}; save the file as UTF-8")]
+    Malformed(usize, &'static str),
+    #[error("line {0} has a NUL, as UTF-16 without a byte order mark does; save the file as UTF-8")]
+    Nul(usize),
+}
+
+/// The text of a user's file: UTF-8, or what its byte order mark says.
+pub(crate) fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, DecodeError> {
+    decode_as(bytes, true)
+}
+
+/// Like [`decode`], for another program's file, in which that program may overlook a bad byte.
+pub(crate) fn decode_lossy(bytes: &[u8]) -> Result<Zeroizing<String>, DecodeError> {
+    decode_as(bytes, false)
+}
+
+fn decode_as(bytes: &[u8], strict: bool) -> Result<Zeroizing<String>, DecodeError> {
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = Zeroizing::new(text.into_owned());
+    let line_of = |c: char| text.find(c).map(|at| line_at(text.as_bytes(), at));
+    match (line_of('\0'), line_of(char::REPLACEMENT_CHARACTER)) {
+        (Some(line), _) => Err(DecodeError::Nul(line)),
+        (_, Some(line)) if malformed && strict => {
+            Err(DecodeError::Malformed(line, encoding.name()))
+        }
+        _ => Ok(text),
+    }
+}
+
 /// Shows control, direction and invisible characters as escapes, so that others' text cannot
 /// redraw a terminal or pass for something else on it.
 pub(crate) fn harmless(text: &str) -> Cow<'_, str> {

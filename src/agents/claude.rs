@@ -1,13 +1,15 @@
 //! Claude Code. Flags are enough: `--strict-mcp-config` shuts out every other server.
 
 use std::collections::BTreeSet;
-use std::io;
 
 use nix::unistd::{AccessFlags, access};
 use serde_json::{Map, Value, json};
 
-use super::{ADDS_SERVERS, Args, Client, Draft, Offer, RUNS_ELSEWHERE, Reach, Setup};
-use super::{after, names, settings, unexpanded};
+use super::args::Args;
+use super::draft::{ADDS_SERVERS, Draft, RUNS_ELSEWHERE, after, unexpanded};
+use super::error::LaunchError;
+use super::setup::{Client, Offer, Reach, Setup};
+use super::{names, settings};
 
 pub(super) const HOUSEKEEPING: &[&str] = &[
     "auth",
@@ -39,7 +41,7 @@ const OUTLIVES: &str = "Claude Code returns at once, which ends the attempt and 
 const APPEND_TEXT: &str = "--append-system-prompt";
 const APPEND_FILE: &str = "--append-system-prompt-file";
 
-pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, String> {
+pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, LaunchError> {
     let mut draft = Draft::default();
     let named = names::assign(Client::Claude, setup.offers, &BTreeSet::new());
     let servers: Map<_, _> = named
@@ -102,7 +104,7 @@ fn server(setup: &Setup, offer: &Offer) -> Value {
     }
 }
 
-fn own_addition(setup: &Setup, user: Args) -> Result<String, String> {
+fn own_addition(setup: &Setup, user: Args) -> Result<String, LaunchError> {
     let text = user
         .values(&[APPEND_TEXT])
         .pop()
@@ -114,7 +116,6 @@ fn own_addition(setup: &Setup, user: Args) -> Result<String, String> {
     let path = setup.workspace.join(file);
     // A settings file that cannot be read counts as empty, but the user asked for this one.
     access(&path, AccessFlags::R_OK)
-        .map_err(io::Error::from)
-        .map_err(|error| format!("{APPEND_FILE} {}: {error}", path.display()))?;
+        .map_err(|error| LaunchError::FlagFile(APPEND_FILE, path.clone(), error.into()))?;
     Ok(after(&text, &settings::read_for_agent(setup, &path)?))
 }

@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use super::{ADDS_SERVERS, Args, Client, Draft, Offer, RUNS_ELSEWHERE, Reach, Setup};
-use super::{after, names, settings};
+use super::args::Args;
+use super::draft::{ADDS_SERVERS, Draft, RUNS_ELSEWHERE, after};
+use super::error::LaunchError;
+use super::setup::{Client, Offer, Reach, Setup};
+use super::{names, settings};
 use crate::text::line_at;
 
 pub(super) const HOUSEKEEPING: &[&str] = &[
@@ -67,7 +70,7 @@ struct Layer {
     trusted: bool,
 }
 
-pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, String> {
+pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, LaunchError> {
     // The last override of a key wins, and ours holds the user's instructions too.
     let replaced =
         |text: &OsStr| !setup.prompt.is_empty() && override_of(INSTRUCTIONS, text).is_some();
@@ -83,13 +86,13 @@ pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, String> {
 }
 
 /// The arguments that a runner puts after `codex exec`.
-pub(super) fn describe(setup: &Setup) -> Result<Draft, String> {
+pub(super) fn describe(setup: &Setup) -> Result<Draft, LaunchError> {
     let mut draft = overrides(setup, Args(&[]), setup.registry)?;
     draft.push(setup.registry.then_some(IGNORE_USER_CONFIG));
     Ok(draft)
 }
 
-fn overrides(setup: &Setup, user: Args, ignores_user_config: bool) -> Result<Draft, String> {
+fn overrides(setup: &Setup, user: Args, ignores_user_config: bool) -> Result<Draft, LaunchError> {
     let mut draft = Draft::default();
     let folder = setup
         .workspace
@@ -212,7 +215,7 @@ fn layers(
     user: Args,
     folder: &Path,
     ignores_user_config: bool,
-) -> Result<Vec<Layer>, String> {
+) -> Result<Vec<Layer>, LaunchError> {
     let mut paths = SYSTEM_FILES.map(PathBuf::from).to_vec();
     let home = setup
         .path_var("CODEX_HOME")
@@ -249,7 +252,7 @@ fn layers(
 }
 
 impl Layer {
-    fn read(path: PathBuf, trusted: bool) -> Result<Self, String> {
+    fn read(path: PathBuf, trusted: bool) -> Result<Self, LaunchError> {
         let table = parse(&settings::read(&path)?, &path)?;
         Ok(Self {
             path,
@@ -278,16 +281,15 @@ impl Layer {
     }
 }
 
-fn parse(text: &str, path: &Path) -> Result<Table, String> {
+fn parse(text: &str, path: &Path) -> Result<Table, LaunchError> {
     text.parse().map_err(|error: toml::de::Error| {
-        // The error's own text quotes the file.
         let line = line_at(text.as_bytes(), error.span().map_or(0, |span| span.start));
-        format!("{} is not valid TOML (line {line}), so its servers cannot be switched off. Mend or remove it", path.display())
+        LaunchError::NotToml(path.into(), line)
     })
 }
 
 /// The developer instructions that Codex would have used without ours.
-fn own_instructions(setup: &Setup, user: Args, layers: &[Layer]) -> Result<String, String> {
+fn own_instructions(setup: &Setup, user: Args, layers: &[Layer]) -> Result<String, LaunchError> {
     let given = user
         .values(&OVERRIDE)
         .into_iter()

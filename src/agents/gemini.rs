@@ -8,9 +8,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
+use super::args::Args;
+use super::draft::{ADDS_SERVERS, Draft, unexpanded};
+use super::error::LaunchError;
+use super::names;
+use super::scratch::Scratch;
 use super::settings::{self, Object};
-use super::{ADDS_SERVERS, Args, Client, Draft, Offer, Reach, Scratch, Setup};
-use super::{names, unexpanded};
+use super::setup::{Client, Offer, Reach, Setup};
 
 pub(super) const HOUSEKEEPING: &[&str] = &[
     "extension",
@@ -44,7 +48,7 @@ const LOGIN_FILES: [&str; 4] = [
 ];
 const PROMPT_FILE: &str = "MCP_VALET.md";
 
-pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, String> {
+pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, LaunchError> {
     let (mut draft, servers, project) = begin(setup)?;
     furnish_home(setup, &mut draft, servers, &project)?;
     draft.push(user.0);
@@ -54,7 +58,7 @@ pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, String> {
 
 /// `settings` is for a runner whose Gemini CLI cannot use a home that we make: it may be on another
 /// file system or run as another user. Where there is no Gemini CLI, none is made.
-pub(super) fn describe(setup: &Setup) -> Result<(Value, Option<Scratch>), String> {
+pub(super) fn describe(setup: &Setup) -> Result<(Value, Option<Scratch>), LaunchError> {
     let (mut draft, servers, project) = begin(setup)?;
     if setup.on_path(Client::Gemini.name()) {
         furnish_home(setup, &mut draft, servers.clone(), &project)?;
@@ -65,7 +69,7 @@ pub(super) fn describe(setup: &Setup) -> Result<(Value, Option<Scratch>), String
 }
 
 /// The arguments, the entries of `mcpServers`, and the workspace's own settings.
-fn begin(setup: &Setup) -> Result<(Draft, Object, Object), String> {
+fn begin(setup: &Setup) -> Result<(Draft, Object, Object), LaunchError> {
     let path = setup.workspace.join(".gemini/settings.json");
     let project = settings::parse_json(&settings::read(&path)?, &path)?;
     // A workspace's server would replace ours of the same name.
@@ -107,9 +111,9 @@ fn furnish_home(
     draft: &mut Draft,
     servers: Object,
     project: &Object,
-) -> Result<(), String> {
+) -> Result<(), LaunchError> {
     let home = setup.path_var("GEMINI_CLI_HOME").or_else(|| setup.home());
-    let home = home.ok_or("HOME is not set, so Gemini CLI's settings cannot be found")?;
+    let home = home.ok_or(LaunchError::NoHome)?;
     let real = home.join(".gemini");
     let path = real.join("settings.json");
     let mut own = settings::parse_json(&settings::read_for_agent(setup, &path)?, &path)?;

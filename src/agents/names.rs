@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Client, Offer};
+use super::setup::{Client, Offer};
 
 /// Gemini CLI's limit on `mcp_<server>_<tool>`.
 const GEMINI_LONGEST_NAME: usize = 64;

@@ -6,8 +6,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::args::Args;
+use super::draft::{Draft, RUNS_ELSEWHERE};
+use super::error::LaunchError;
+use super::names;
 use super::settings::{self, Object};
-use super::{Args, Client, Draft, Offer, RUNS_ELSEWHERE, Reach, Setup, names};
+use super::setup::{Client, Offer, Reach, Setup};
 
 pub(super) const HOUSEKEEPING: &[&str] = &[
     "auth",
@@ -28,7 +32,7 @@ const INSTRUCTION_FILES: [&str; 3] = ["AGENTS.md", "CLAUDE.md", "CONTEXT.md"];
 /// Stands for the `{` of a text that opencode would expand, until the config has been serialised.
 const BRACE: &str = "\u{0}mcp-valet-brace\u{0}";
 
-pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, String> {
+pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, LaunchError> {
     let mut draft = Draft::default();
     let given = setup.var(CONTENT).unwrap_or_default().to_string_lossy();
     let mut config = settings::parse_json(&given, Path::new(CONTENT))?;

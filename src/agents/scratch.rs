@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use super::error::LaunchError;
 use crate::process::User;
 
 /// Waits for the end of its stdin, which comes however we end, SIGKILL included. The second try is
@@ -66,14 +67,13 @@ impl Contents {
     }
 
     /// Makes the folder, for `user` if there is one, unless it would be empty.
-    pub(super) fn create(self, user: Option<&str>) -> Result<Option<Scratch>, String> {
+    pub(super) fn create(self, user: Option<&str>) -> Result<Option<Scratch>, LaunchError> {
         if self.entries.is_empty() {
             return Ok(None);
         }
-        self.write(user).map(Some).map_err(|error| {
-            let root = self.root.display();
-            format!("cannot write the CLI's settings to {root}: {error}. Set TMPDIR to a folder that can be written")
-        })
+        self.write(user)
+            .map(Some)
+            .map_err(|error| LaunchError::Scratch(self.root, error))
     }
 
     fn write(&self, user: Option<&str>) -> io::Result<Scratch> {

@@ -7,20 +7,22 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::Setup;
+use super::error::LaunchError;
+use super::setup::Setup;
 use crate::process::User;
+use crate::text::decode_lossy;
 
 const LARGEST_FILE: u64 = 16 << 20;
 
 pub(super) type Object = Map<String, Value>;
 
 /// A file's text, for looking at. Empty if there is no file that the CLI could read either.
-pub(super) fn read(path: &Path) -> Result<String, String> {
+pub(super) fn read(path: &Path) -> Result<String, LaunchError> {
     read_if(path, |_| Ok(()))
 }
 
 /// A file's text, for handing to the agent. A link must not make us fetch what it cannot read.
-pub(super) fn read_for_agent(setup: &Setup, path: &Path) -> Result<String, String> {
+pub(super) fn read_for_agent(setup: &Setup, path: &Path) -> Result<String, LaunchError> {
     read_if(path, |opened| {
         let real = path.canonicalize()?;
         let named = fs::symlink_metadata(&real)?;
@@ -39,7 +41,7 @@ pub(super) fn read_for_agent(setup: &Setup, path: &Path) -> Result<String, Strin
 fn read_if(
     path: &Path,
     allowed: impl FnOnce(&Metadata) -> io::Result<()>,
-) -> Result<String, String> {
+) -> Result<String, LaunchError> {
     let attempt = || {
         // A FIFO would block in `open`.
         let file = File::options()
@@ -54,15 +56,13 @@ fn read_if(
         // The files of /proc have the length 0, so this reads nothing of our own process.
         let mut bytes = Vec::new();
         file.take(metadata.len()).read_to_end(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes)
-            .trim_start_matches('\u{feff}')
-            .to_owned())
+        Ok(decode_lossy(&bytes).map_err(io::Error::other)?.to_string())
     };
     attempt().or_else(|error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied => {
             Ok(String::new())
         }
-        _ => Err(format!("cannot read {}: {error}", path.display())),
+        _ => Err(LaunchError::Unreadable(path.into(), error)),
     })
 }
 
@@ -93,17 +93,12 @@ pub(super) fn agent_can_read(setup: &Setup, real: &Path) -> bool {
 }
 
 /// JSON as people save it, with comments and trailing commas. `source` names it in an error.
-pub(super) fn parse_json(text: &str, source: &Path) -> Result<Object, String> {
+pub(super) fn parse_json(text: &str, source: &Path) -> Result<Object, LaunchError> {
     let parsed: Result<Option<Object>, _> =
         jsonc_parser::parse_to_serde_value(text, &Default::default());
-    parsed.map(Option::unwrap_or_default).map_err(|error| {
-        // The error's own text may quote the file.
-        format!(
-            "{} is not a JSON object (line {}). Mend or remove it",
-            source.display(),
-            error.line_display()
-        )
-    })
+    parsed
+        .map(Option::unwrap_or_default)
+        .map_err(|error| LaunchError::NotJson(source.into(), error.line_display()))
 }
 
 /// The keys of the object at `key`.

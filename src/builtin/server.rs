@@ -16,16 +16,16 @@ pub(super) trait Tools: Send + Sync {
     fn definitions(&self) -> Vec<Value>;
 
     /// `None` if there is no such tool.
-    fn call(&self, tool: &str, arguments: Value) -> Option<Result<Value, Refusal>>;
+    fn call(&self, tool: &str, arguments: Value) -> Option<Result<Value, ToolError>>;
 }
 
 /// Why a call did nothing. Scripts rely on `code`; the message is for the model.
-pub(super) struct Refusal {
+pub(super) struct ToolError {
     code: &'static str,
     message: String,
 }
 
-impl Refusal {
+impl ToolError {
     pub(super) fn new(code: &'static str, message: impl Display) -> Self {
         Self {
             code,
@@ -52,13 +52,13 @@ impl Refusal {
 /// Reads a tool's arguments and runs it.
 pub(super) fn run<A: DeserializeOwned>(
     mut arguments: Value,
-    tool: impl FnOnce(A) -> Result<Value, Refusal>,
-) -> Result<Value, Refusal> {
+    tool: impl FnOnce(A) -> Result<Value, ToolError>,
+) -> Result<Value, ToolError> {
     // Some models write null for every argument that they mean to leave out.
     if let Some(members) = arguments.as_object_mut() {
         members.retain(|_, value| !value.is_null());
     }
-    tool(serde_path_to_error::deserialize(arguments).map_err(Refusal::invalid)?)
+    tool(serde_path_to_error::deserialize(arguments).map_err(ToolError::invalid)?)
 }
 
 /// What a tool does to its store, for the annotations.
@@ -152,12 +152,12 @@ impl<T: Tools> Server<T> {
     }
 }
 
-fn tool_result(result: Result<Value, Refusal>) -> Value {
+fn tool_result(result: Result<Value, ToolError>) -> Value {
     let content = |text: String| json!([{ "type": "text", "text": text }]);
     match result {
         Ok(value) => json!({ "content": content(value.to_string()) }),
         // Some clients show the text with no sign that it is an error.
-        Err(Refusal { code, message }) => json!({
+        Err(ToolError { code, message }) => json!({
             "content": content(format!("Error {code}: {message}. Nothing was changed.")),
             "structuredContent": { "code": code, "message": message },
             "isError": true,

@@ -1,19 +1,17 @@
 //! The attempt file as it is written. The comments here become the JSON Schema's descriptions.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::Deserialize;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::de::{Open, keys_of};
-use super::shapes::{Argv, Servers, Table, Text};
+use super::syntax::{Argv, Open, Table, Text};
 use super::{
     Context, Decision, Entry, GrantSnapshot, Granularity, Group, Isolation, Protocol, Section,
 };
 use crate::secret::Secret;
-
-pub(super) fn top_level_keys() -> &'static [&'static str] {
-    keys_of::<File>()
-}
 
 /// One run of one agent: its servers, their secrets and what it may call.
 #[derive(Default, Deserialize)]
@@ -320,4 +318,36 @@ pub(super) struct MemoryKeys {
     pub attach: Vec<String>,
     /// The loopback port of its endpoint. By default any free one.
     pub port: Option<u64>,
+}
+
+/// A person's table, or a runner's list of registry rows.
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(untagged))]
+pub(super) enum Servers {
+    Table(Table<ServerKeys>),
+    Registry(Vec<Row>),
+}
+
+impl Default for Servers {
+    fn default() -> Self {
+        Self::Table(Table::default())
+    }
+}
+
+impl<'de> Deserialize<'de> for Servers {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Shape;
+        impl<'de> Visitor<'de> for Shape {
+            type Value = Servers;
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a table of servers by slug, or a list of registry rows")
+            }
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Servers, A::Error> {
+                Table::deserialize(MapAccessDeserializer::new(map)).map(Servers::Table)
+            }
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Servers, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(list)).map(Servers::Registry)
+            }
+        }
+        deserializer.deserialize_any(Shape)
+    }
 }

@@ -6,9 +6,8 @@ use std::collections::BTreeMap;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use super::de::Open;
 use super::file::File;
-use super::shapes::{Argv, Table, Text};
+use super::syntax::{Argv, Open, Table, Text};
 
 macro_rules! inline_schema {
     ($type:ident $(<$param:ident>)?, |$generator:pat_param| $schema:expr) => {

@@ -22,7 +22,11 @@ fn the_manual_has_the_default_of_every_limit() {
         .lines()
         .filter_map(|line| line.trim().split_once(": "))
         .collect();
-    assert_eq!(defaults.len(), de::keys_of::<file::LimitKeys>().len());
+    let schema = schemars::schema_for!(file::LimitKeys).to_value();
+    assert_eq!(
+        defaults.len(),
+        schema["properties"].as_object().unwrap().len()
+    );
     for (key, value) in defaults {
         let value: u64 = value.trim_end_matches(',').parse().unwrap();
         let shown = match key.ends_with("_bytes") {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::store::Stored;
-use super::server::{Effect, Refusal, Server, Tools, definition, run, text};
+use super::server::{Effect, Server, ToolError, Tools, definition, run, text};
 use crate::config;
 use crate::hosted::Responder;
 
@@ -137,7 +137,7 @@ impl Tools for Memories {
         ]
     }
 
-    fn call(&self, tool: &str, arguments: Value) -> Option<Result<Value, Refusal>> {
+    fn call(&self, tool: &str, arguments: Value) -> Option<Result<Value, ToolError>> {
         Some(match tool {
             "read_memory" => run(arguments, |call| self.read(call)),
             "replace_memory" => run(arguments, |call| self.replace(call)),
@@ -153,14 +153,14 @@ impl Tools for Memories {
 }
 
 impl Memories {
-    fn read(&self, Read { memory }: Read) -> Result<Value, Refusal> {
+    fn read(&self, Read { memory }: Read) -> Result<Value, ToolError> {
         let contents = self.attached(&memory)?.read()?;
         Ok(json!({ "memory": memory, "content": contents.page, "cards": contents.cards.len() }))
     }
 
-    fn replace(&self, Replace { memory, content }: Replace) -> Result<Value, Refusal> {
+    fn replace(&self, Replace { memory, content }: Replace) -> Result<Value, ToolError> {
         let stored = self.attached(&memory)?;
-        Refusal::if_longer("content", &content, PAGE_CHARS)?;
+        ToolError::if_longer("content", &content, PAGE_CHARS)?;
         stored.change(|contents| {
             contents.page = content;
             Ok(())
@@ -168,17 +168,17 @@ impl Memories {
         Ok(json!({ "memory": memory, "saved": true }))
     }
 
-    fn write_card(&self, call: WriteCard, effect: Effect) -> Result<Value, Refusal> {
+    fn write_card(&self, call: WriteCard, effect: Effect) -> Result<Value, ToolError> {
         let WriteCard {
             memory,
             key,
             content,
         } = call;
         let stored = self.attached(&memory)?;
-        Refusal::if_longer("key", &key, KEY_CHARS)?;
-        Refusal::if_longer("content", &content, CARD_CHARS)?;
+        ToolError::if_longer("key", &key, KEY_CHARS)?;
+        ToolError::if_longer("content", &content, CARD_CHARS)?;
         if key.trim().is_empty() || key.contains(char::is_control) {
-            return Err(Refusal::invalid(
+            return Err(ToolError::invalid(
                 "`key` must be one line of text, and not blank",
             ));
         }
@@ -187,7 +187,7 @@ impl Memories {
             match (cards.insert(key.clone(), content).is_some(), effect) {
                 (true, Effect::Adds) => {
                     let why = format!("the card {key:?} exists; change it with update_memory_card");
-                    return Err(Refusal::new("card_exists", why));
+                    return Err(ToolError::new("card_exists", why));
                 }
                 (false, Effect::Overwrites) => return Err(no_card(&key)),
                 _ => {}
@@ -198,16 +198,16 @@ impl Memories {
                     "a memory holds {MOST_CARDS} cards and {CARD_BYTES} bytes of them; \
                      reuse or shorten a card"
                 );
-                return Err(Refusal::new("memory_full", why));
+                return Err(ToolError::new("memory_full", why));
             }
             Ok(())
         })?;
         Ok(json!({ "memory": memory, "key": key, "saved": true }))
     }
 
-    fn read_card(&self, ReadCard { memory, key }: ReadCard) -> Result<Value, Refusal> {
+    fn read_card(&self, ReadCard { memory, key }: ReadCard) -> Result<Value, ToolError> {
         let stored = self.attached(&memory)?;
-        Refusal::if_longer("key", &key, KEY_CHARS)?;
+        ToolError::if_longer("key", &key, KEY_CHARS)?;
         let content = stored
             .read()?
             .cards
@@ -216,9 +216,9 @@ impl Memories {
         Ok(json!({ "memory": memory, "key": key, "content": content }))
     }
 
-    fn search(&self, Search { memory, query }: Search) -> Result<Value, Refusal> {
+    fn search(&self, Search { memory, query }: Search) -> Result<Value, ToolError> {
         let stored = self.attached(&memory)?;
-        Refusal::if_longer("query", &query, QUERY_CHARS)?;
+        ToolError::if_longer("query", &query, QUERY_CHARS)?;
         let cards = stored.read()?.cards;
         let found = search::cards(&cards, &query);
         let shown = found.iter().take(MOST_MATCHES);
@@ -230,10 +230,10 @@ impl Memories {
         }))
     }
 
-    fn attached(&self, name: &str) -> Result<&Stored, Refusal> {
+    fn attached(&self, name: &str) -> Result<&Stored, ToolError> {
         self.0.get(name).ok_or_else(|| {
             let why = format!("that memory is not attached; these are: {}", self.names());
-            Refusal::new("not_attached", why)
+            ToolError::new("not_attached", why)
         })
     }
 
@@ -242,7 +242,7 @@ impl Memories {
     }
 }
 
-fn no_card(key: &str) -> Refusal {
+fn no_card(key: &str) -> ToolError {
     let why = format!("there is no card {key:?}; look with search_memory_cards, or add it");
-    Refusal::new("card_not_found", why)
+    ToolError::new("card_not_found", why)
 }

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::builtin::server::Refusal;
+use crate::builtin::server::ToolError;
 use crate::files;
 
 const VERSION: u32 = 1;
@@ -36,7 +36,7 @@ impl Stored {
     }
 
     /// A file that cannot be understood is refused, and so never overwritten.
-    pub(super) fn read(&self) -> Result<Contents, Refusal> {
+    pub(super) fn read(&self) -> Result<Contents, ToolError> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
@@ -50,7 +50,7 @@ impl Stored {
         };
         let unreadable = |why: &str| {
             let path = self.path.display();
-            Refusal::new("store_unreadable", format!("{path} {why}; tell the owner"))
+            ToolError::new("store_unreadable", format!("{path} {why}; tell the owner"))
         };
         match serde_json::from_slice(&bytes) {
             Ok(Versioned { version }) if version > VERSION => {
@@ -62,8 +62,8 @@ impl Stored {
 
     pub(super) fn change(
         &self,
-        change: impl FnOnce(&mut Contents) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
+        change: impl FnOnce(&mut Contents) -> Result<(), ToolError>,
+    ) -> Result<(), ToolError> {
         let lock = || {
             self.path.parent().map(files::private_dir).transpose()?;
             files::lock(&self.path.with_extension("lock"))
@@ -75,8 +75,8 @@ impl Stored {
         write().map_err(|error| self.failed(error))
     }
 
-    fn failed(&self, error: io::Error) -> Refusal {
-        Refusal::new(
+    fn failed(&self, error: io::Error) -> ToolError {
+        ToolError::new(
             "store_failed",
             format!("cannot use {}: {error}", self.path.display()),
         )

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::message::{Kind, Reference, Verdict};
-use crate::builtin::server::{Effect, Refusal, definition, text};
+use crate::builtin::server::{Effect, ToolError, definition, text};
 use crate::config::ROLE_CHARS;
 
 const BODY_CHARS: usize = 65_536;
@@ -73,30 +73,30 @@ fn unless_empty<'de, D: Deserializer<'de>, T: DeserializeOwned>(
 }
 
 impl Send {
-    pub(super) fn check(&self) -> Result<(), Refusal> {
-        Refusal::if_longer("body", &self.body, BODY_CHARS)?;
+    pub(super) fn check(&self) -> Result<(), ToolError> {
+        ToolError::if_longer("body", &self.body, BODY_CHARS)?;
         let role = self.recipient_role.as_deref().unwrap_or_default();
-        Refusal::if_longer("recipient_role", role, ROLE_CHARS)?;
-        Refusal::if_longer(
+        ToolError::if_longer("recipient_role", role, ROLE_CHARS)?;
+        ToolError::if_longer(
             "head_sha",
             self.head_sha.as_deref().unwrap_or_default(),
             HEAD_CHARS,
         )?;
         if self.references.len() > MOST_REFERENCES {
             let why = format!("a message has at most {MOST_REFERENCES} `references`");
-            return Err(Refusal::new("too_large", why));
+            return Err(ToolError::new("too_large", why));
         }
         for (at, Reference { value, .. }) in self.references.iter().enumerate() {
             let name = format!("references[{at}].value");
-            Refusal::if_longer(&name, value, REFERENCE_CHARS)?;
+            ToolError::if_longer(&name, value, REFERENCE_CHARS)?;
             if value.is_empty() {
-                return Err(Refusal::invalid(format!("`{name}` is empty")));
+                return Err(ToolError::invalid(format!("`{name}` is empty")));
             }
         }
         if (self.kind == Kind::Verdict) != self.verdict.is_some() {
             let why =
                 "the kind `verdict` needs `verdict` (block or clear), and no other kind has one";
-            return Err(Refusal::invalid(why));
+            return Err(ToolError::invalid(why));
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ use self::arguments::{List, MarkConsumed, Pending, page_size};
 pub(crate) use self::contract::{Contract, StoreError};
 pub(crate) use self::message::Message;
 pub(crate) use self::store::Store;
-use super::server::{Refusal, Server, Tools, run};
+use super::server::{Server, ToolError, Tools, run};
 use crate::config::{self, GrantSnapshot};
 use crate::hosted::Responder;
 use crate::plan::channel_allows;
@@ -67,7 +67,7 @@ impl Tools for Messages {
         arguments::definitions()
     }
 
-    fn call(&self, tool: &str, arguments: Value) -> Option<Result<Value, Refusal>> {
+    fn call(&self, tool: &str, arguments: Value) -> Option<Result<Value, ToolError>> {
         Some(match tool {
             "send_message" => run(arguments, |call| self.send(call)),
             "list_messages" => run(arguments, |call| self.list(call)),
@@ -79,7 +79,7 @@ impl Tools for Messages {
 }
 
 impl Messages {
-    fn send(&self, call: arguments::Send) -> Result<Value, Refusal> {
+    fn send(&self, call: arguments::Send) -> Result<Value, ToolError> {
         self.channels(Some(call.channel_id), "write")?;
         call.check()?;
         // Held until the events are out, so that they come in the order of the store.
@@ -112,7 +112,7 @@ impl Messages {
         Ok(metadata)
     }
 
-    fn list(&self, call: List) -> Result<Value, Refusal> {
+    fn list(&self, call: List) -> Result<Value, ToolError> {
         let channels = self.channels(call.channel_id, "read")?;
         let page = self
             .store
@@ -124,7 +124,7 @@ impl Messages {
         Ok(result)
     }
 
-    fn pending(&self, call: Pending) -> Result<Value, Refusal> {
+    fn pending(&self, call: Pending) -> Result<Value, ToolError> {
         let (channels, own) = (self.channels(call.channel_id, "read")?, &self.own);
         let limit = page_size(call.limit);
         let mut store = self.store.lock();
@@ -132,7 +132,7 @@ impl Messages {
         Ok(json!(page))
     }
 
-    fn mark_consumed(&self, call: MarkConsumed) -> Result<Value, Refusal> {
+    fn mark_consumed(&self, call: MarkConsumed) -> Result<Value, ToolError> {
         let channels = self.channels(call.channel_id, "read")?;
         let channel =
             self.store
@@ -142,7 +142,7 @@ impl Messages {
     }
 
     /// The channel that was asked for, or else all that `verb` is allowed on.
-    fn channels(&self, asked: Option<Uuid>, verb: &str) -> Result<Vec<Uuid>, Refusal> {
+    fn channels(&self, asked: Option<Uuid>, verb: &str) -> Result<Vec<Uuid>, ToolError> {
         let allowed = self.allowed(verb);
         let Some(channel) = asked else {
             return Ok(allowed);
@@ -152,7 +152,7 @@ impl Messages {
         }
         let others = json!(allowed);
         let why = format!("you may not {verb} channel {channel}; you may {verb} {others}");
-        Err(Refusal::new("channel_denied", why))
+        Err(ToolError::new("channel_denied", why))
     }
 
     fn allowed(&self, verb: &str) -> Vec<Uuid> {
@@ -198,14 +198,14 @@ fn wake(message: &Message, depth: usize) -> Value {
 }
 
 /// The same for a message that does not exist and for one that the agent may not read.
-fn no_message() -> Refusal {
-    Refusal::new(
+fn no_message() -> ToolError {
+    ToolError::new(
         "message_not_found",
         "that message is in no channel that you may read, or not in the one that you named",
     )
 }
 
-impl From<StoreError> for Refusal {
+impl From<StoreError> for ToolError {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Sealed { .. } => {

@@ -1,37 +1,11 @@
 //! One client's server, as the keys of an attempt file, with every secret replaced by a reference.
 
-use std::path::Path;
+use serde_json::Value;
 
-use serde_json::{Map, Value};
-
-use super::find::ClientFile;
-use super::secrets::Secrets;
-use super::sensitive::is_secret_value;
-use super::value::Place;
+use super::converter::{Converter, Found};
 use crate::config::{is_loopback, is_own_header};
 
-pub(super) struct Converter<'a> {
-    pub file: &'a ClientFile,
-    pub slug: &'a str,
-    pub from: &'a Map<String, Value>,
-    /// The folder of the attempt file, where its relative paths start.
-    pub base: &'a Path,
-    pub secrets: &'a mut Secrets,
-    pub found: Found,
-}
-
-#[derive(Default)]
-pub(super) struct Found {
-    pub keys: toml::Table,
-    /// Comments for the reader of the new file.
-    pub notes: Vec<String>,
-    /// Where the client's file has a literal secret.
-    pub literals: Vec<String>,
-    /// Why the server cannot be carried over. The rest is still searched for secrets.
-    pub obstacle: Option<String>,
-}
-
-impl<'a> Converter<'a> {
+impl Converter<'_> {
     pub(super) fn convert(mut self) -> Found {
         if self.parsed("disabled") == Some(true) || self.parsed("enabled") == Some(false) {
             self.refuse("it is disabled");
@@ -140,94 +114,4 @@ impl<'a> Converter<'a> {
                 .push("If it logs in with OAuth, give it a token in `headers` instead.".into());
         }
     }
-
-    pub(super) fn header(&mut self, name: &str, value: &str) -> String {
-        let schemes = ["bearer", "basic", "token", "apikey"];
-        let scheme = value.split_once(' ').map(|(scheme, _)| scheme);
-        let scheme = scheme.filter(|scheme| {
-            schemes
-                .iter()
-                .any(|known| known.eq_ignore_ascii_case(scheme))
-        });
-        let (scheme, value) = value.split_at(scheme.map_or(0, |scheme| scheme.len() + 1));
-        let short = name.to_ascii_lowercase().replace("authorization", "token");
-        let variable = format!("{}_{}", self.slug, short.trim_start_matches("x-"));
-        let is_secret = |value: &str| !scheme.is_empty() || is_secret_value(name, value);
-        let place = Place {
-            label: name,
-            variable: &variable,
-            is_secret: &is_secret,
-        };
-        format!("{scheme}{}", self.value(value, place))
-    }
-
-    pub(super) fn refuse(&mut self, why: &str) {
-        self.found.obstacle.get_or_insert_with(|| why.to_owned());
-    }
-
-    pub(super) fn set(&mut self, key: &str, value: impl Into<toml::Value>) {
-        self.found.keys.insert(key.to_owned(), value.into());
-    }
-
-    /// The first of the clients' names for one key.
-    fn get(&self, names: &[&str]) -> Option<&'a Value> {
-        names
-            .iter()
-            .find_map(|name| self.from.get(*name).filter(|value| !value.is_null()))
-    }
-
-    /// A number or a switch, in quotes or not.
-    fn parsed<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
-        scalar(self.from.get(name)?)?
-            .trim()
-            .to_ascii_lowercase()
-            .parse()
-            .ok()
-    }
-
-    pub(super) fn text(&self, names: &[&str]) -> Option<&'a str> {
-        self.get(names)?.as_str()
-    }
-
-    pub(super) fn list(&self, names: &[&str]) -> Vec<String> {
-        match self.get(names) {
-            Some(Value::Array(items)) => items.iter().filter_map(scalar).collect(),
-            Some(Value::String(line)) => split(line),
-            _ => Vec::new(),
-        }
-    }
-
-    pub(super) fn pairs(&self, names: &[&str]) -> Vec<(String, String)> {
-        let pairs = self
-            .get(names)
-            .and_then(Value::as_object)
-            .into_iter()
-            .flatten();
-        pairs
-            .filter_map(|(name, value)| Some((name.clone(), scalar(value)?)))
-            .collect()
-    }
-}
-
-fn scalar(value: &Value) -> Option<String> {
-    match value {
-        Value::Null => None,
-        Value::String(text) => Some(text.clone()),
-        other => Some(other.to_string()),
-    }
-}
-
-/// Splits a command line at spaces outside quotes, as Cursor does for a `command` with no `args`.
-pub(super) fn split(line: &str) -> Vec<String> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
-    for c in line.chars() {
-        match (quote, c) {
-            (None, '"' | '\'') => (quote, word) = (Some(c), word.or(Some(String::new()))),
-            (Some(open), _) if open == c => quote = None,
-            (None, ' ' | '\t') => words.extend(word.take()),
-            _ => word.get_or_insert_default().push(c),
-        }
-    }
-    words.extend(word);
-    words
 }

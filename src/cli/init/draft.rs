@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use toml::Value;
 
-use super::convert::{Converter, Found};
+use super::converter::{Converter, Found};
 use super::find::{ClientFile, Entry};
 use super::secrets::{Secrets, Source, unique};
 use crate::agents::suits_every_client;

@@ -2,13 +2,13 @@
 
 use std::env;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use crate::config::{decode, syntax_hint};
-use crate::text::line_at;
+use crate::config::syntax_hint;
+use crate::text::{decode, line_at};
 
 /// Claude Code's file also holds its history, which can be large.
 const MAX_BYTES: u64 = 128 << 20;
@@ -76,9 +76,19 @@ pub(super) struct Entry<'a> {
     pub applies: bool,
 }
 
+/// Each names the file. A line is given by its number and never quoted.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ReadError {
+    #[error("{0}: {1}")]
+    Unreadable(String, io::Error),
+    #[error("{0}: it is over {MAX_BYTES} bytes; copy its servers to a file of their own")]
+    TooLarge(String),
+    #[error("{0}:{1}: {2}")]
+    Syntax(String, usize, String),
+}
+
 impl ClientFile {
-    /// Errors give a line and never quote it.
-    pub(super) fn read(path: &Path, here: &Path) -> Result<Self, String> {
+    pub(super) fn read(path: &Path, here: &Path) -> Result<Self, ReadError> {
         let home = env::home_dir().unwrap_or_default();
         let name = match path.strip_prefix(&home) {
             Ok(rest) if path.is_absolute() && home.parent().is_some() => {
@@ -89,13 +99,12 @@ impl ClientFile {
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| format!("{name}: {error}"))?;
+            .map_err(|error| ReadError::Unreadable(name.clone(), error))?;
         if bytes.len() as u64 > MAX_BYTES {
-            return Err(format!(
-                "{name}: it is over {MAX_BYTES} bytes; copy its servers to a file of their own"
-            ));
+            return Err(ReadError::TooLarge(name));
         }
-        let text = decode(&bytes).map_err(|why| format!("{name}: {why}"))?;
+        let text = decode(&bytes)
+            .map_err(|why| ReadError::Unreadable(name.clone(), io::Error::other(why)))?;
         let is_json = text.trim_start().starts_with(['{', '/'])
             || path
                 .extension()
@@ -103,7 +112,7 @@ impl ClientFile {
         let root = if is_json { json(&text) } else { toml(&text) };
         let root = root.map_err(|(offset, why)| {
             let line = line_at(text.as_bytes(), offset);
-            format!("{name}:{line}: {why}{}", syntax_hint(&text, offset))
+            ReadError::Syntax(name.clone(), line, why + syntax_hint(&text, offset))
         })?;
 
         let whole = here.join(path);

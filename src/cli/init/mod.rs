@@ -2,6 +2,7 @@
 //! name, copies no secret and overwrites nothing.
 
 mod convert;
+mod converter;
 mod draft;
 mod find;
 mod reference;
@@ -107,7 +108,7 @@ fn read_all(given: &[PathBuf], here: &Path, draft: &mut Draft) -> Result<Vec<Str
                 read.push(file.name);
             }
             Err(why) if given.is_empty() => output::warn(&harmless(&format!("skipped {why}"))),
-            Err(why) => return Err(Failure::usage(harmless(&why))),
+            Err(why) => return Err(Failure::usage(harmless(&why.to_string()))),
         }
     }
     Ok(read)

@@ -16,8 +16,11 @@ pub(super) enum Piece {
     File(String),
 }
 
-/// Fails on a reference that only its client can fill in.
-pub(super) fn pieces(text: &str, file: &ClientFile) -> Result<Vec<Piece>, String> {
+#[derive(Debug, thiserror::Error)]
+#[error("it uses a ${{…}} that only its own client can fill in")]
+pub(super) struct ClientOnly;
+
+pub(super) fn pieces(text: &str, file: &ClientFile) -> Result<Vec<Piece>, ClientOnly> {
     let mut pieces = Vec::new();
     let mut push = |piece| match (pieces.last_mut(), piece) {
         (Some(Piece::Text(last)), Piece::Text(more)) => last.push_str(&more),
@@ -36,7 +39,7 @@ pub(super) fn pieces(text: &str, file: &ClientFile) -> Result<Vec<Piece>, String
 }
 
 /// The reference that `text` starts with, and the text after it.
-fn reference<'a>(text: &'a str, file: &ClientFile) -> Result<Option<(Piece, &'a str)>, String> {
+fn reference<'a>(text: &'a str, file: &ClientFile) -> Result<Option<(Piece, &'a str)>, ClientOnly> {
     let braced = |start: &str| text.strip_prefix(start)?.split_once('}');
     if let Some((name, after)) = braced("${env:").or_else(|| braced("{env:")) {
         return variable(name, file).map(|piece| Some((piece, after)));
@@ -64,7 +67,7 @@ fn reference<'a>(text: &'a str, file: &ClientFile) -> Result<Option<(Piece, &'a 
         .transpose()
 }
 
-fn variable(body: &str, file: &ClientFile) -> Result<Piece, String> {
+fn variable(body: &str, file: &ClientFile) -> Result<Piece, ClientOnly> {
     let (name, default) = body
         .split_once(":-")
         .map_or((body, None), |(name, default)| (name, Some(default)));
@@ -80,7 +83,7 @@ fn variable(body: &str, file: &ClientFile) -> Result<Piece, String> {
             name: name.to_owned(),
             default: default.map(str::to_owned),
         }),
-        _ => Err("it uses a ${…} that only its own client can fill in".into()),
+        _ => Err(ClientOnly),
     }
 }
 

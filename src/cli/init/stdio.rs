@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::convert::{Converter, split};
+use super::converter::{Converter, split};
 use super::reference::{Piece, is_variable, pieces};
 use super::sensitive::{holds_secret, is_secret_name, is_secret_value, may_inherit};
 use super::value::{Place, tidy};

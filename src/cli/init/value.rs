@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::convert::Converter;
+use super::converter::Converter;
 use super::reference::{Piece, pieces};
 use super::secrets::Secrets;
 use super::sensitive::{
@@ -26,7 +26,7 @@ impl Converter<'_> {
         let pieces = match pieces(text, self.file) {
             Ok(pieces) => pieces,
             Err(why) => {
-                self.refuse(&why);
+                self.refuse(&why.to_string());
                 return String::new();
             }
         };
@@ -82,6 +82,26 @@ impl Converter<'_> {
             };
         }
         template
+    }
+
+    pub(super) fn header(&mut self, name: &str, value: &str) -> String {
+        let schemes = ["bearer", "basic", "token", "apikey"];
+        let scheme = value.split_once(' ').map(|(scheme, _)| scheme);
+        let scheme = scheme.filter(|scheme| {
+            schemes
+                .iter()
+                .any(|known| known.eq_ignore_ascii_case(scheme))
+        });
+        let (scheme, value) = value.split_at(scheme.map_or(0, |scheme| scheme.len() + 1));
+        let short = name.to_ascii_lowercase().replace("authorization", "token");
+        let variable = format!("{}_{}", self.slug, short.trim_start_matches("x-"));
+        let is_secret = |value: &str| !scheme.is_empty() || is_secret_value(name, value);
+        let place = Place {
+            label: name,
+            variable: &variable,
+            is_secret: &is_secret,
+        };
+        format!("{scheme}{}", self.value(value, place))
     }
 
     fn literal(&mut self, text: &str, place: Place<'_>) -> String {

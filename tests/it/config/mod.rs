@@ -34,9 +34,12 @@ fn a_file_means_the_same_however_it_was_saved() {
             windows.clone().into_bytes(),
             utf16(&windows, u16::to_le_bytes),
             utf16(&windows, u16::to_be_bytes),
-            utf16(text, u16::to_le_bytes),
         ] {
             assert_eq!(plan(name, bytes).expect_code(0).json(), expected, "{name}");
+        }
+        for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let unmarked = plan(name, utf16(text, bytes)).expect_code(2);
+            assert_contains(&unmarked.stderr, "UTF-16 without a byte order mark");
         }
         let scratch = Scratch::new();
         let piped = Ran::of(

@@ -7,17 +7,20 @@ use std::marker::PhantomData;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, Expected, Unexpected, Visitor};
 
-use super::error::{Key, Problem, Step, suggest};
+use super::problem::{Key, Problem, Segment, suggest};
 use super::tree::{Node, Value};
 
 const OPEN: &str = "Open";
 
 /// A value that a control plane writes: keys that we do not know are ignored, at any depth.
 #[derive(Default)]
-pub(super) struct Open<T>(pub T);
+pub(crate) struct Open<T>(pub T);
 
-pub(super) fn read<T: de::DeserializeOwned>(node: &Node) -> Result<T, Problem> {
-    T::deserialize(Reader { node, open: false })
+pub(crate) fn read<T: de::DeserializeOwned>(node: &Node) -> Result<T, Problem> {
+    T::deserialize(Reader {
+        node,
+        context: Context::default(),
+    })
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Open<T> {
@@ -71,10 +74,19 @@ impl de::Error for Problem {
     }
 }
 
+/// What a value inherits from those around it.
+#[derive(Clone, Copy, Default)]
+struct Context {
+    /// It is inside an [`Open`].
+    open: bool,
+    /// The keys of the outermost struct, or `None` while that is the one being read.
+    top_keys: Option<&'static [&'static str]>,
+}
+
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     node: &'a Node,
-    open: bool,
+    context: Context,
 }
 
 impl<'a> Reader<'a> {
@@ -105,7 +117,7 @@ impl<'a> Reader<'a> {
         visitor.visit_map(Entries {
             entries,
             current: None,
-            open: self.open,
+            context: self.context,
         })
     }
 }
@@ -123,7 +135,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
             Value::Date => self.mismatch("a string"),
             Value::List(items) => visitor.visit_seq(Items {
                 items: items.iter().enumerate(),
-                open: self.open,
+                context: self.context,
             }),
             Value::Table(entries) => self.table(entries.iter(), visitor),
         }
@@ -175,7 +187,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Problem> {
-        self.open |= name == OPEN;
+        self.context.open |= name == OPEN;
         visitor.visit_newtype_struct(self)
     }
 
@@ -194,7 +206,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
-        self,
+        mut self,
         _name: &'static str,
         fields: &'static [&'static str],
         visitor: V,
@@ -206,9 +218,13 @@ impl<'de> Deserializer<'de> for Reader<'_> {
             };
         };
         let known = |name: &str| fields.contains(&name);
-        if let Some((name, _)) = entries.iter().find(|(name, _)| !self.open && !known(name)) {
-            return Key::top(name).refuse(unknown_key(name, fields));
+        if let Some((name, _)) = entries
+            .iter()
+            .find(|(name, _)| !self.context.open && !known(name))
+        {
+            return Key::top(name).refuse(unknown_key(name, fields, self.context.top_keys));
         }
+        self.context.top_keys.get_or_insert(fields);
         // A runner writes null for what it does not set.
         let set = entries
             .iter()
@@ -234,52 +250,21 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 }
 
-fn unknown_key(name: &str, fields: &[&str]) -> String {
-    let is_top = |fields: &[&str]| fields.contains(&"servers");
-    if is_top(fields) && matches!(name, "mcpServers" | "mcp_servers" | "mcp") {
+fn unknown_key(name: &str, fields: &[&str], top_keys: Option<&[&str]>) -> String {
+    if top_keys.is_none() && matches!(name, "mcpServers" | "mcp_servers" | "mcp") {
         return "unknown key; did you mean `servers`? `mcp-valet init` converts a client's config"
             .into();
     }
-    if !is_top(fields) && super::file::top_level_keys().contains(&name) {
+    if top_keys.is_some_and(|keys| keys.contains(&name)) {
         return "this key belongs at the top level; in TOML, move it above the first [table]"
             .into();
     }
     format!("unknown key; {}", suggest(name, fields.iter().copied()))
 }
 
-/// The keys of a struct that derives `Deserialize`.
-pub(super) fn keys_of<T: de::DeserializeOwned>() -> &'static [&'static str] {
-    struct Probe<'a>(&'a mut &'static [&'static str]);
-    impl<'de> Deserializer<'de> for Probe<'_> {
-        type Error = Problem;
-
-        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Problem> {
-            Err(Problem::new("only the keys are wanted"))
-        }
-
-        fn deserialize_struct<V: Visitor<'de>>(
-            self,
-            _name: &'static str,
-            fields: &'static [&'static str],
-            visitor: V,
-        ) -> Result<V::Value, Problem> {
-            *self.0 = fields;
-            self.deserialize_any(visitor)
-        }
-
-        serde::forward_to_deserialize_any! {
-            bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
-            unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
-        }
-    }
-    let mut keys: &[&str] = &[];
-    let _ = T::deserialize(Probe(&mut keys));
-    keys
-}
-
 struct Items<I> {
     items: I,
-    open: bool,
+    context: Context,
 }
 
 impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Items<I> {
@@ -289,10 +274,10 @@ impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Item
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Problem> {
-        let open = self.open;
+        let context = self.context;
         let item = self.items.next().map(|(index, node)| {
-            seed.deserialize(Reader { node, open })
-                .map_err(|problem| problem.inside(Step::Index(index)))
+            seed.deserialize(Reader { node, context })
+                .map_err(|problem| problem.inside(Segment::Index(index)))
         });
         item.transpose()
     }
@@ -301,7 +286,7 @@ impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Item
 struct Entries<'a, I> {
     entries: I,
     current: Option<&'a (String, Node)>,
-    open: bool,
+    context: Context,
 }
 
 impl<'de, 'a, I: Iterator<Item = &'a (String, Node)>> de::MapAccess<'de> for Entries<'a, I> {
@@ -323,8 +308,8 @@ impl<'de, 'a, I: Iterator<Item = &'a (String, Node)>> de::MapAccess<'de> for Ent
             .ok_or_else(|| Problem::new("a value has no key"))?;
         seed.deserialize(Reader {
             node,
-            open: self.open,
+            context: self.context,
         })
-        .map_err(|problem| problem.inside(Step::Name(name.clone())))
+        .map_err(|problem| problem.inside(Segment::Name(name.clone())))
     }
 }

@@ -1,12 +1,11 @@
-//! Checks what people write about tools: rules, profiles and groups.
+//! Checks what people write about tools: rules, profiles, groups and the host's deny list.
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::error::{Key, Problem, nearest, suggest};
-use super::file::RuleKeys;
-use super::resolve::Scope;
-use super::shapes::Table;
-use super::{Decision, Risk, Rules, Server, Target, is_slug};
+use super::scope::Scope;
+use crate::config::file::{RuleKeys, RunnerLimit};
+use crate::config::syntax::{Key, Problem, Table, nearest, suggest};
+use crate::config::{Decision, Grant, Risk, Rules, Server, Target, is_slug};
 
 impl Scope {
     pub(super) fn profiles(
@@ -117,5 +116,28 @@ impl Scope {
             }
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn runner_limit(&mut self, limit: RunnerLimit) -> Grant {
+        for (index, entry) in limit.tools.iter().enumerate() {
+            let key = Key::top("runner_limit").child("tools").item(index);
+            if entry
+                .verbs
+                .values()
+                .any(|&decision| decision != Decision::Deny)
+            {
+                self.warn(
+                    &key.child("verbs"),
+                    "this is a deny list: only its `deny` verbs count",
+                );
+            }
+            if entry.resource_type.contains('*') {
+                self.warn(
+                    &key.child("resource_type"),
+                    "a type is not a pattern, so this denies nothing; write mcp:SLUG",
+                );
+            }
+        }
+        Grant::new(limit.tools)
     }
 }

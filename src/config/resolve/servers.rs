@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::error::{Key, Problem};
-use super::file::{ClientFeature, Row, RowTransport, RuleKeys, ServerKeys};
-use super::resolve::{Scope, user};
-use super::shapes::{Servers, Table, Text};
-use super::{ClientFeatures, Part, Protocol, Role, Server, Template, Transport, values};
+use super::scope::Scope;
+use super::values::{self, user};
+use crate::config::file::{ClientFeature, Row, RowTransport, RuleKeys, ServerKeys, Servers};
+use crate::config::syntax::{Key, Problem, Table, Text};
+use crate::config::{ClientFeatures, Part, Protocol, Role, Server, Template, Transport};
 
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 const CALL_TIMEOUT: Duration = Duration::from_secs(300);
@@ -289,7 +289,7 @@ impl Scope {
     /// `local` text goes to a program on this machine, where a person's `~` means their home.
     fn template(&self, text: &str, local: bool, key: &Key) -> Result<Template, Problem> {
         values::no_nul(text, key)?;
-        let mut template = Template::parse(text).map_err(|message| key.problem(message))?;
+        let mut template = Template::parse(text).map_err(|error| key.problem(error.to_string()))?;
         if let Some(Part::Text(first)) = template.0.first_mut().filter(|_| local && !self.registry)
         {
             *first = values::expand_home(first, key)?;

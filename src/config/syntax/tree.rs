@@ -7,18 +7,17 @@ use jsonc_parser::common::Ranged;
 use toml::de::{DeTable, DeValue};
 use zeroize::Zeroizing;
 
-use super::error::{Key, Problem, Step};
-use crate::text::line_at;
+use super::problem::{Key, Problem, Segment};
 
 const REPEATED: &str = "this key is given twice; remove or rename one";
 
-pub(super) struct Node {
+pub(crate) struct Node {
     /// The byte at which its key starts, or itself if it has none.
     pub offset: usize,
     pub value: Value,
 }
 
-pub(super) enum Value {
+pub(crate) enum Value {
     Null,
     Bool(bool),
     Integer(i64),
@@ -29,31 +28,8 @@ pub(super) enum Value {
     Table(Vec<(String, Node)>),
 }
 
-/// A text file's contents, whichever way an editor or PowerShell saved it: UTF-8 or UTF-16, with
-/// or without a byte order mark.
-pub(crate) fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-        let whole = text
-            .ok()
-            .filter(|text| odd.is_empty() && !text.contains('\0'));
-        whole.ok_or("it is neither UTF-8 nor whole UTF-16; save it as UTF-8".to_owned())
-    };
-    let mut text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-            let line = line_at(bytes, error.valid_up_to());
-            format!("line {line} is not UTF-8; save the file as UTF-8")
-        })?,
-    };
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-    Ok(Zeroizing::new(text))
-}
-
 impl Node {
-    pub(super) fn from_toml(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn from_toml(text: &str) -> Result<Self, Problem> {
         let table = DeTable::parse(text).map_err(|error| {
             // The error's `Display` quotes the line, which may hold a secret.
             let offset = error.span().map_or(0, |span| span.start);
@@ -67,7 +43,7 @@ impl Node {
     }
 
     /// Comments and trailing commas are allowed, as in the editors' own JSON files.
-    pub(super) fn from_json(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn from_json(text: &str) -> Result<Self, Problem> {
         let options = jsonc_parser::ParseOptions {
             allow_loose_object_property_names: false,
             allow_missing_commas: false,
@@ -90,15 +66,15 @@ impl Node {
     }
 
     /// Where `key` stands, or the nearest thing around it that exists.
-    pub(super) fn locate(&self, key: &Key) -> usize {
+    pub(crate) fn locate(&self, key: &Key) -> usize {
         let mut node = self;
         for step in &key.0 {
             let child = match (&node.value, step) {
-                (Value::Table(entries), Step::Name(name)) => entries
+                (Value::Table(entries), Segment::Name(name)) => entries
                     .iter()
                     .find(|(key, _)| key == name)
                     .map(|(_, node)| node),
-                (Value::List(items), Step::Index(index)) => items.get(*index),
+                (Value::List(items), Segment::Index(index)) => items.get(*index),
                 _ => None,
             };
             let Some(child) = child else { break };
@@ -170,7 +146,8 @@ fn from_json(offset: usize, value: Json<'_>) -> Result<Node, Problem> {
         },
         Json::Array(array) => {
             let items = array.elements.into_iter().enumerate().map(|(index, item)| {
-                from_json(item.start(), item).map_err(|problem| problem.inside(Step::Index(index)))
+                from_json(item.start(), item)
+                    .map_err(|problem| problem.inside(Segment::Index(index)))
             });
             Value::List(items.collect::<Result<_, _>>()?)
         }
@@ -184,7 +161,7 @@ fn from_json(offset: usize, value: Json<'_>) -> Result<Node, Problem> {
                 }
                 match from_json(offset, property.value) {
                     Ok(node) => entries.push((name, node)),
-                    Err(problem) => return Err(problem.inside(Step::Name(name))),
+                    Err(problem) => return Err(problem.inside(Segment::Name(name))),
                 }
             }
             Value::Table(entries)

@@ -97,7 +97,8 @@ pub(crate) enum Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    pub(super) const PREFIXES: [&'static str; 4] = ["group", "risk", "resource", "prompt"];
+    pub(in crate::config) const PREFIXES: [&'static str; 4] =
+        ["group", "risk", "resource", "prompt"];
 
     pub(crate) fn of(rule: &'a str) -> Self {
         match rule.split_once(':') {
@@ -152,7 +153,7 @@ pub(crate) struct Grant {
 
 impl Grant {
     /// Sorts by type, keeping each type's order, so that a server finds its own without a scan.
-    pub(super) fn new(mut entries: Vec<Entry>) -> Self {
+    pub(in crate::config) fn new(mut entries: Vec<Entry>) -> Self {
         entries.sort_by(|a, b| a.resource_type.cmp(&b.resource_type));
         Self { entries }
     }

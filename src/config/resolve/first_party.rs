@@ -2,16 +2,15 @@
 
 use uuid::Uuid;
 
-use super::error::{Key, Problem};
-use super::file::{Attachment, Bridge, MemoryKeys, MessageKeys, ServerKeys};
-use super::resolve::Scope;
+use super::scope::Scope;
 use super::servers::pass_env;
-use super::shapes::{Argv, Table};
-use super::{GrantSnapshot, Memory, Messages, Role, Server, Transport, values};
+use super::values;
+use crate::config::file::{Attachment, Bridge, MemoryKeys, MessageKeys, ServerKeys};
+use crate::config::syntax::{Argv, Key, Problem, Table};
+use crate::config::{GrantSnapshot, Memory, Messages, ROLE_CHARS, Role, Server, Transport};
 
 const MESSAGES: &str = "valet-messages";
 const MEMORY: &str = "valet-memory";
-pub(crate) const ROLE_CHARS: usize = 32;
 
 impl Scope {
     pub(super) fn attachments(

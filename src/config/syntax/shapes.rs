@@ -3,13 +3,11 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-use super::file::{Row, ServerKeys};
-
 /// A table, in the order of the file.
-pub(super) struct Table<T>(pub Vec<(String, T)>);
+pub(crate) struct Table<T>(pub Vec<(String, T)>);
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
@@ -36,7 +34,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Table<T> {
 
 /// A string, or a whole number or boolean that stands for its text. A fraction does not: `1.10`
 /// would lose its zero.
-pub(super) struct Text(pub String);
+pub(crate) struct Text(pub String);
 
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -61,7 +59,7 @@ impl<'de> Deserialize<'de> for Text {
 }
 
 /// A program and its arguments, or a program alone.
-pub(super) struct Argv(pub Vec<String>);
+pub(crate) struct Argv(pub Vec<String>);
 
 impl<'de> Deserialize<'de> for Argv {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -80,37 +78,5 @@ impl<'de> Deserialize<'de> for Argv {
             }
         }
         deserializer.deserialize_any(Shape).map(Self)
-    }
-}
-
-/// A person's table, or a runner's list of registry rows.
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(untagged))]
-pub(super) enum Servers {
-    Table(Table<ServerKeys>),
-    Registry(Vec<Row>),
-}
-
-impl Default for Servers {
-    fn default() -> Self {
-        Self::Table(Table::default())
-    }
-}
-
-impl<'de> Deserialize<'de> for Servers {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Shape;
-        impl<'de> Visitor<'de> for Shape {
-            type Value = Servers;
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a table of servers by slug, or a list of registry rows")
-            }
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Servers, A::Error> {
-                Table::deserialize(MapAccessDeserializer::new(map)).map(Servers::Table)
-            }
-            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Servers, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(list)).map(Servers::Registry)
-            }
-        }
-        deserializer.deserialize_any(Shape)
     }
 }

@@ -1,39 +1,13 @@
 //! Checks on single values: names, numbers, paths and URLs.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::error::{Key, Problem};
-use super::file::LimitKeys;
-use super::{Limits, MAX_ATTEMPT_FILE_BYTES};
+use crate::config::syntax::{Key, Problem};
+use crate::config::{is_loopback, is_own_header, is_slug};
 
 /// The longest time that can be set: a year, far below where a deadline would overflow.
-const MAX_SECONDS: u64 = 365 * 24 * 3600;
-
-/// Headers that frame the message or belong to MCP's transport.
-const OWN_HEADERS: [&str; 13] = [
-    "accept",
-    "accept-encoding",
-    "connection",
-    "content-length",
-    "content-type",
-    "host",
-    "last-event-id",
-    "mcp-method",
-    "mcp-name",
-    "mcp-protocol-version",
-    "mcp-session-id",
-    "transfer-encoding",
-    "upgrade",
-];
-
-pub(crate) fn is_slug(name: &str) -> bool {
-    (1..=64).contains(&name.len())
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
-}
+pub(super) const MAX_SECONDS: u64 = 365 * 24 * 3600;
 
 pub(super) fn slug(name: &str, key: &Key) -> Result<(), Problem> {
     if is_slug(name) {
@@ -51,10 +25,6 @@ pub(super) fn variable(name: &str, key: &Key) -> Result<(), Problem> {
             .refuse("expected the name of a variable, with no =, space or control character");
     }
     Ok(())
-}
-
-pub(crate) fn is_own_header(name: &str) -> bool {
-    OWN_HEADERS.iter().any(|own| own.eq_ignore_ascii_case(name))
 }
 
 pub(super) fn header_name(name: &str, key: &Key) -> Result<(), Problem> {
@@ -91,50 +61,6 @@ pub(super) fn seconds(given: Option<f64>, key: &Key) -> Result<Option<Duration>,
         }
         _ => Ok(given.map(Duration::from_secs_f64)),
     }
-}
-
-pub(super) fn limits(given: &LimitKeys) -> Result<Limits, Problem> {
-    const GIB: u64 = 1 << 30;
-    const COUNT: u64 = 1_000_000;
-    let key = Key::top("limits");
-    let mut limits = Limits::default();
-    macro_rules! take {
-        ($($name:ident: $least:expr, $most:expr;)*) => {$(
-            if let Some(value) = given.$name {
-                let allowed = ($least..=$most).contains(&value).then_some(value);
-                limits.$name = allowed.and_then(|value| value.try_into().ok()).ok_or_else(|| {
-                    key.child(stringify!($name)).problem(format!("expected {} to {}", $least, $most))
-                })?;
-            }
-        )*};
-    }
-    take! {
-        request_bytes: 1, 2 * GIB;
-        reply_bytes: 1, 2 * GIB;
-        nesting: 1, COUNT;
-        header_bytes: 1, GIB;
-        connections: 1, COUNT;
-        calls_in_flight: 1, COUNT;
-        sessions: 1, COUNT;
-        buffered_bytes: 1, 1024 * GIB;
-        slow_sender_seconds: 1, MAX_SECONDS;
-        call_max_seconds: 1, MAX_SECONDS;
-        restarts: 0, COUNT;
-        attempt_file_bytes: 1, MAX_ATTEMPT_FILE_BYTES as u64;
-        audit_bytes: 1, 1024 * GIB;
-    }
-    for (name, value) in [
-        ("request_bytes", given.request_bytes),
-        ("reply_bytes", given.reply_bytes),
-    ] {
-        if value.is_some_and(|value| value > limits.buffered_bytes as u64) {
-            let most = limits.buffered_bytes;
-            return key.child(name).refuse(format!(
-                "this is above `buffered_bytes` ({most}); raise that too"
-            ));
-        }
-    }
-    Ok(limits)
 }
 
 /// `text` with a leading `~` replaced by the home folder, as a shell would.
@@ -196,7 +122,7 @@ pub(super) fn url(text: &str, allow_http: bool, key: &Key) -> Result<String, Pro
     Ok(text.to_owned())
 }
 
-pub(crate) fn is_loopback(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|ip| ip.is_loopback())
+pub(super) fn user(name: Option<String>, key: &Key) -> Result<Option<String>, Problem> {
+    name.map(|name| plain(&name, key).map(|()| name))
+        .transpose()
 }

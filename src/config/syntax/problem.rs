@@ -3,41 +3,36 @@
 
 use std::fmt;
 
-use crate::text::harmless;
-
-/// Why an attempt file was refused: the place, the cause and the fix.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{}", harmless(.0))]
-pub struct ConfigError(pub(super) String);
+use crate::config::names::is_slug;
 
 /// The way from the top of the file to a value.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Key(pub Vec<Step>);
+pub(crate) struct Key(pub Vec<Segment>);
 
 #[derive(Debug, Clone)]
-pub(super) enum Step {
+pub(crate) enum Segment {
     Name(String),
     Index(usize),
 }
 
 impl Key {
-    pub(super) fn top(name: &str) -> Self {
+    pub(crate) fn top(name: &str) -> Self {
         Self::default().child(name)
     }
 
-    pub(super) fn child(&self, name: &str) -> Self {
-        self.then(Step::Name(name.to_owned()))
+    pub(crate) fn child(&self, name: &str) -> Self {
+        self.then(Segment::Name(name.to_owned()))
     }
 
-    pub(super) fn item(&self, index: usize) -> Self {
-        self.then(Step::Index(index))
+    pub(crate) fn item(&self, index: usize) -> Self {
+        self.then(Segment::Index(index))
     }
 
-    fn then(&self, step: Step) -> Self {
+    fn then(&self, step: Segment) -> Self {
         Self(self.0.iter().cloned().chain([step]).collect())
     }
 
-    pub(super) fn problem(&self, message: impl Into<String>) -> Problem {
+    pub(crate) fn problem(&self, message: impl Into<String>) -> Problem {
         Problem {
             key: self.clone(),
             offset: None,
@@ -45,7 +40,7 @@ impl Key {
         }
     }
 
-    pub(super) fn refuse<T>(&self, message: impl Into<String>) -> Result<T, Problem> {
+    pub(crate) fn refuse<T>(&self, message: impl Into<String>) -> Result<T, Problem> {
         Err(self.problem(message))
     }
 }
@@ -55,9 +50,9 @@ impl fmt::Display for Key {
         for (depth, step) in self.0.iter().enumerate() {
             let dot = if depth == 0 { "" } else { "." };
             match step {
-                Step::Index(index) => write!(f, "[{index}]")?,
-                Step::Name(name) if super::is_slug(name) => write!(f, "{dot}{name}")?,
-                Step::Name(name) => {
+                Segment::Index(index) => write!(f, "[{index}]")?,
+                Segment::Name(name) if is_slug(name) => write!(f, "{dot}{name}")?,
+                Segment::Name(name) => {
                     // A whole `NAME=value` or `Name: value` is easily typed as a key.
                     let name_only = name.split_inclusive('=').next().unwrap_or_default();
                     let name_only = name_only.split_inclusive(": ").next().unwrap_or_default();
@@ -74,7 +69,7 @@ impl fmt::Display for Key {
 /// An error or a warning that has yet to be given its file and line.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub(super) struct Problem {
+pub(crate) struct Problem {
     pub key: Key,
     /// The byte to point at, when it is not the key's.
     pub offset: Option<usize>,
@@ -82,25 +77,25 @@ pub(super) struct Problem {
 }
 
 impl Problem {
-    pub(super) fn new(message: impl Into<String>) -> Self {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
         Key::default().problem(message)
     }
 
-    pub(super) fn at(self, offset: usize) -> Self {
+    pub(crate) fn at(self, offset: usize) -> Self {
         Self {
             offset: Some(offset),
             ..self
         }
     }
 
-    pub(super) fn inside(mut self, step: Step) -> Self {
+    pub(crate) fn inside(mut self, step: Segment) -> Self {
         self.key.0.insert(0, step);
         self
     }
 }
 
 /// The one of `known` that `typed` was probably meant to be.
-pub(super) fn nearest<'a>(
+pub(crate) fn nearest<'a>(
     typed: &str,
     known: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
@@ -127,7 +122,7 @@ pub(super) fn nearest<'a>(
 }
 
 /// The fix for a name that is not one of `known`.
-pub(super) fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub(crate) fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     match nearest(typed, known.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),

@@ -14,9 +14,17 @@ pub(crate) enum Part {
     Caller(String),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TemplateError {
+    #[error("a `${{` is never closed; add the `}}`")]
+    Unclosed,
+    #[error("a reference has no name; write ${{secret:NAME}} or ${{caller:NAME}}")]
+    Unnamed,
+}
+
 impl Template {
     /// Any other `${…}` is plain text, and so is one of these after a second `$`.
-    pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
+    pub(crate) fn parse(text: &str) -> Result<Self, TemplateError> {
         let mut parts = Vec::new();
         let mut plain = String::new();
         let mut rest = text;
@@ -36,11 +44,9 @@ impl Template {
                 plain.push('{');
                 continue;
             }
-            let (name, after) = body
-                .split_once('}')
-                .ok_or("a `${` is never closed; add the `}`")?;
+            let (name, after) = body.split_once('}').ok_or(TemplateError::Unclosed)?;
             if name.trim().is_empty() {
-                return Err("a reference has no name; write ${secret:NAME} or ${caller:NAME}");
+                return Err(TemplateError::Unnamed);
             }
             parts.extend([
                 Part::Text(std::mem::take(&mut plain)),

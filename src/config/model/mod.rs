@@ -1,5 +1,8 @@
 //! The validated attempt. Paths are absolute, defaults are filled in and names resolve.
 
+mod grants;
+mod template;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,8 +10,14 @@ use std::time::Duration;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{Grant, GrantSnapshot, Group, Rules, Template};
+pub(crate) use self::grants::*;
+pub(crate) use self::template::{Part, Template};
 use crate::secret::Secret;
+
+/// The most that `limits.attempt_file_bytes` can be, and so the most that is ever read.
+pub(crate) const MAX_ATTEMPT_FILE_BYTES: usize = 128 << 20;
+/// The longest name of a role in `messages`.
+pub(crate) const ROLE_CHARS: usize = 32;
 
 /// A validated attempt file.
 #[derive(Debug, Clone)]

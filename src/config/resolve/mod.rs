@@ -1,0 +1,140 @@
+//! From the file as written to the model: checks each part against the others and fills in defaults.
+//!
+//! Each part of the attempt file is resolved in a file of its own, by methods of [`Scope`].
+
+mod agent;
+mod first_party;
+mod limits;
+mod rules;
+mod scope;
+mod secrets;
+mod servers;
+mod values;
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use self::scope::Scope;
+use super::file::{File, Servers};
+use super::syntax::{Key, Problem, suggest};
+use super::{Config, Granularity, Origin, SecretSource, Server, is_slug};
+
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(240);
+
+pub(super) fn resolve(
+    file: File,
+    path: Option<PathBuf>,
+    digest: String,
+) -> Result<(Config, Vec<Problem>), Problem> {
+    let registry = matches!(file.servers, Servers::Registry(_));
+    let names = file.secrets.0.iter().map(|(name, _)| name.clone());
+    let caller = file.caller.0.into_iter();
+    let mut scope = Scope {
+        base: path
+            .as_deref()
+            .and_then(Path::parent)
+            .unwrap_or(Path::new("."))
+            .to_owned(),
+        registry,
+        defined: (!registry && file.credentials_dir.is_none()).then(|| names.collect()),
+        caller: caller
+            .map(|(name, value)| (name, value.map(|text| text.0).unwrap_or_default()))
+            .collect(),
+        groups: file.groups,
+        ports: HashSet::new(),
+        warnings: Vec::new(),
+    };
+
+    let secrets = scope.secrets(file.secrets)?;
+    let bearer = file.bearer.map(|keys| scope.bearer(keys)).transpose()?;
+    let mut sources = secrets.values().map(|spec| &spec.source).chain(&bearer);
+    let holds_values = sources.any(|source| matches!(source, SecretSource::Value(_)));
+
+    let grant_snapshot = file.grant_snapshot.map(|snapshot| snapshot.0);
+    let mut own = scope.attachments(file.bridge, file.attachments)?;
+    own.extend(
+        file.messages
+            .map(|keys| scope.messages(keys, grant_snapshot.as_ref()))
+            .transpose()?,
+    );
+    own.extend(file.memory.map(|keys| scope.memory(keys)).transpose()?);
+    let mut servers = scope.servers(file.servers, &own)?;
+    scope.check_groups()?;
+    // A runner's rows wait for a snapshot, but a person has forgotten something.
+    let ruled = |server: &Server| server.rules.is_some() || registry || grant_snapshot.is_some();
+    for server in servers.iter().filter(|server| !ruled(server)) {
+        scope.warn(
+            &Key::top("servers").child(&server.slug),
+            "it has no rules, so the agent does not get it; add `allow` or `default`",
+        );
+    }
+    let profiles = scope.profiles(file.profiles, &servers)?;
+    servers.append(&mut own);
+
+    if let Some(name) = &file.profile {
+        known_profile(name, &profiles)?;
+    }
+    for (list, answers) in [("consented", &file.consented), ("declined", &file.declined)] {
+        let is_bare_slug = |answer: &String| is_slug(answer);
+        if let Some(index) = answers.iter().position(is_bare_slug) {
+            scope.warn(
+                &Key::top(list).item(index),
+                "this answers nothing; write a server as mcp:SLUG",
+            );
+        }
+    }
+    let timeout = values::seconds(
+        file.confirm_timeout_seconds,
+        &Key::top("confirm_timeout_seconds"),
+    )?;
+    let config = Config {
+        origin: Origin {
+            path,
+            digest,
+            holds_values,
+            registry,
+        },
+        servers,
+        secrets,
+        credentials_dir: scope.optional_path(file.credentials_dir, &Key::top("credentials_dir"))?,
+        credential_references: file.credential_references,
+        granularity: file.granularity.unwrap_or(match grant_snapshot {
+            Some(_) => Granularity::Server,
+            None => Granularity::Tool,
+        }),
+        grant_snapshot,
+        consented: file.consented,
+        declined: file.declined,
+        runner_limit: file.runner_limit.map(|limit| scope.runner_limit(limit)),
+        egress_allow_list: file.egress_allow_list,
+        bearer,
+        bearer_token_env: agent::bearer_variable(file.bearer_token_env)?,
+        unattended: file.unattended,
+        approver: file
+            .approver
+            .map(|argv| scope.argv(argv, &Key::top("approver")))
+            .transpose()?,
+        confirm_timeout: timeout.unwrap_or(CONFIRM_TIMEOUT),
+        stdio: file.stdio.unwrap_or(true),
+        agent: scope.agent(file.agent)?,
+        limits: limits::resolve(&file.limits)?,
+        groups: scope.groups,
+        profiles,
+        profile: file.profile,
+        caller: scope.caller,
+        context: file.context,
+        warnings: Vec::new(),
+    };
+    Ok((config, scope.warnings))
+}
+
+pub(super) fn known_profile<T>(name: &str, profiles: &BTreeMap<String, T>) -> Result<(), Problem> {
+    if profiles.contains_key(name) {
+        return Ok(());
+    }
+    let fix = suggest(name, profiles.keys().map(String::as_str));
+    Key::top("profile").refuse(format!(
+        "there is no profile {name:?} under `profiles`; {fix}"
+    ))
+}

@@ -1,0 +1,82 @@
+//! Where each secret and the agent's bearer come from.
+
+use std::collections::BTreeMap;
+
+use super::scope::Scope;
+use super::values;
+use crate::config::file::SecretKeys;
+use crate::config::syntax::{Key, Problem, Table, suggest};
+use crate::config::{SecretSource, SecretSpec};
+
+impl Scope {
+    pub(super) fn secrets(
+        &mut self,
+        table: Table<SecretKeys>,
+    ) -> Result<BTreeMap<String, SecretSpec>, Problem> {
+        let mut secrets = BTreeMap::new();
+        for (name, keys) in table.0 {
+            let key = Key::top("secrets").child(&name);
+            if name.is_empty()
+                || name.trim() != name
+                || name.contains(|c: char| c == '}' || c.is_control())
+            {
+                return key.refuse(
+                "a secret's name cannot be empty or have a }, a control character or outer spaces",
+            );
+            }
+            secrets.insert(name, self.secret(keys, &key)?);
+        }
+        Ok(secrets)
+    }
+
+    pub(super) fn known_secret(&self, name: &str, key: &Key) -> Result<(), Problem> {
+        match &self.defined {
+            Some(defined) if !defined.contains(name) => {
+                let mut names: Vec<&str> = defined.iter().map(String::as_str).collect();
+                names.sort_unstable();
+                // Not named, in case the value was put where its name belongs.
+                key.refuse(format!(
+                    "this uses a secret that is not under `secrets`; {}",
+                    suggest(name, names)
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn secret(&mut self, keys: SecretKeys, key: &Key) -> Result<SecretSpec, Problem> {
+        let source = match (keys.env, keys.file, keys.command, keys.value) {
+            (Some(name), None, None, None) => {
+                values::variable(&name, &key.child("env"))?;
+                SecretSource::Env(name)
+            }
+            (None, Some(file), None, None) => {
+                SecretSource::File(values::path(&file, &self.base, &key.child("file"))?)
+            }
+            (None, None, Some(argv), None) => {
+                SecretSource::Command(self.argv(argv, &key.child("command"))?)
+            }
+            (None, None, None, Some(value)) => SecretSource::Value(value),
+            _ => return key.refuse("give exactly one of `env`, `file`, `command` and `value`"),
+        };
+        let key = key.child("refresh_seconds");
+        let refresh = values::seconds(keys.refresh_seconds, &key)?;
+        if refresh.is_some() && matches!(source, SecretSource::Env(_) | SecretSource::Value(_)) {
+            self.warn(
+                &key,
+                "this source cannot change during an attempt; use `file` or `command`",
+            );
+        }
+        Ok(SecretSpec { source, refresh })
+    }
+
+    pub(super) fn bearer(&mut self, keys: SecretKeys) -> Result<SecretSource, Problem> {
+        let key = Key::top("bearer");
+        if keys.refresh_seconds.is_some() {
+            return key
+                .child("refresh_seconds")
+                .refuse("the bearer is fixed for the attempt; remove this");
+        }
+        Ok(self.secret(keys, &key)?.source)
+    }
+}
