@@ -101,31 +101,16 @@ fn overrides(setup: &Setup, user: Args, ignores_user_config: bool) -> Result<Dra
     let layers = layers(setup, user, &folder, ignores_user_config)?;
 
     let mut servers = Table::new();
-    for layer in &layers {
-        for (name, server) in layer
-            .table
-            .get("mcp_servers")
-            .and_then(Value::as_table)
-            .into_iter()
-            .flatten()
-        {
-            // An entry needs a transport even when it is off, and Codex may not load this layer.
-            let transport = ["url", "command"]
-                .into_iter()
-                .find(|key| server.get(key).is_some());
-            if let Some(key) = transport {
-                let stand_in = if key == "url" {
-                    "http://127.0.0.1:0"
-                } else {
-                    "false"
-                };
-                servers
-                    .entry(name)
-                    .or_insert(table([("enabled", false.into()), (key, stand_in.into())]));
-            }
+    for (name, server) in layers.iter().flat_map(Layer::servers) {
+        // An entry needs a transport even when it is off, and Codex may not load this layer.
+        let mut stand_ins = [("url", "http://127.0.0.1:0"), ("command", "false")].into_iter();
+        if let Some((key, stand_in)) = stand_ins.find(|(key, _)| server.get(key).is_some()) {
+            let off = table([("enabled", false.into()), (key, stand_in.into())]);
+            servers.entry(name).or_insert(off);
         }
     }
-    let taken: BTreeSet<_> = layers.iter().flat_map(Layer::server_names).collect();
+    let theirs = layers.iter().flat_map(Layer::servers);
+    let taken: BTreeSet<_> = theirs.map(|(name, _)| name.clone()).collect();
     for (name, offer) in names::assign(Client::Codex, setup.offers, &taken) {
         servers.insert(name, server(setup, offer));
     }
@@ -261,12 +246,9 @@ impl Layer {
         })
     }
 
-    fn server_names(&self) -> impl Iterator<Item = String> {
-        self.table
-            .get("mcp_servers")
-            .and_then(Value::as_table)
-            .into_iter()
-            .flat_map(|servers| servers.keys().cloned())
+    fn servers(&self) -> impl Iterator<Item = (&String, &Value)> {
+        let servers = self.table.get("mcp_servers").and_then(Value::as_table);
+        servers.into_iter().flatten()
     }
 
     fn trusts(&self, folder: &Path) -> bool {

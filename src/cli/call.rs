@@ -1,22 +1,22 @@
 //! `call`: one tool call from inside `run`, for scripts.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::error::Error;
-use std::{env, io};
+use std::io::{self, IsTerminal, Read};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http1;
 use hyper::{Request, Uri, header};
-use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::net::TcpStream;
 
 use super::runtime::block_on;
 use super::{Failure, output};
 use crate::attempt::environment::{BEARER_VARIABLE, SERVERS_VARIABLE};
+use crate::net::{Client, Connector, Tls};
+use crate::text::decode;
 
 const EXAMPLES: &str = "\
 Examples, inside `mcp-valet run -- sh`:
@@ -50,14 +50,15 @@ pub(super) struct Called {
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let arguments = match args.arguments.as_str() {
-        "-" => io::read_to_string(io::stdin())
-            .map_err(|error| Failure::usage(format!("cannot read stdin: {error}")))?,
+        "-" => {
+            read_stdin().map_err(|error| Failure::usage(format!("cannot read stdin: {error}")))?
+        }
         _ => args.arguments,
     };
     let called = block_on(call(&args.server, &args.tool, &arguments))?;
     let printed = match args.json {
         true => output::json_line(called.raw.get()),
-        false if io::IsTerminal::is_terminal(&io::stdout()) => output::say(&called.text),
+        false if io::stdout().is_terminal() => output::say(&called.text),
         false if called.text.ends_with('\n') => output::print(&called.text),
         false => output::print(called.text + "\n"),
     };
@@ -66,6 +67,12 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     } else {
         printed
     }
+}
+
+fn read_stdin() -> io::Result<String> {
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes)?;
+    Ok(decode(&bytes).map_err(io::Error::other)?.to_string())
 }
 
 pub(super) async fn call(server: &str, tool: &str, arguments: &str) -> Result<Called, Failure> {
@@ -158,21 +165,11 @@ fn address_of(server: &str) -> Result<(Uri, String), Failure> {
 
 /// Without `Accept` and a session, the endpoint answers in plain JSON however long the call takes.
 async fn post(url: &Uri, bearer: &str, body: String) -> Result<Bytes, Box<dyn Error>> {
-    let authority = url.authority().ok_or("the URL has no host")?.as_str();
-    let request = Request::post(url.path())
-        .header(header::HOST, authority)
+    let request = Request::post(url)
         .header(header::AUTHORIZATION, format!("Bearer {bearer}"))
         .header(header::CONTENT_TYPE, "application/json")
         .body(Full::new(Bytes::from(body)))?;
-    let stream = TcpStream::connect(authority).await?;
-    stream.set_nodelay(true)?;
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    Ok(sender
-        .send_request(request)
-        .await?
-        .into_body()
-        .collect()
-        .await?
-        .to_bytes())
+    let client = Client::new(Connector::new(Tls::new(None)));
+    let response = client.send(request).await?;
+    Ok(response.into_body().collect().await?.to_bytes())
 }

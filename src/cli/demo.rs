@@ -1,8 +1,9 @@
 //! `demo`: a real attempt through the code of `run`. Its server and its agent are this program too.
 
+use std::env;
+use std::fs::Permissions;
 use std::io::{self, BufRead};
-use std::path::PathBuf;
-use std::{env, fs};
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -11,7 +12,6 @@ use super::output::{self, Style};
 use super::runtime::block_on;
 use super::{Failure, call, health, plan, run};
 use crate::config::Config;
-use crate::files;
 
 const TOKEN_VARIABLE: &str = "TRACKER_TOKEN";
 
@@ -31,7 +31,15 @@ pub(super) fn run() -> Result<(), Failure> {
         },
     });
     let config = Config::from_json(&attempt.to_string()).map_err(Failure::failed)?;
-    let state = Scratch::new()?;
+    let state = tempfile::Builder::new()
+        .prefix("mcp-valet-demo-")
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir()
+        .map_err(|error| {
+            Failure::failed(format!(
+                "cannot make a folder: {error}; set TMPDIR to one that can be written"
+            ))
+        })?;
 
     heading(&format!(
         "The plan. Only the tracker server gets the secret, {token}"
@@ -39,7 +47,7 @@ pub(super) fn run() -> Result<(), Failure> {
     plan::print(&config)?;
     let status = block_on(run::around(
         config,
-        &state.0,
+        state.path(),
         None,
         &[program.into(), "demo-agent".into()],
     ))?;
@@ -47,34 +55,12 @@ pub(super) fn run() -> Result<(), Failure> {
         return Err(Failure::silent(1));
     }
     heading("\nThe health report, for a runner's heartbeat")?;
-    health::print(&state.0)?;
+    health::print(state.path())?;
     output::say("\nNext: `mcp-valet init` writes a valet.toml from the MCP configs that you have.")
 }
 
 fn heading(text: &str) -> Result<(), Failure> {
     output::print(Style::Bold.paint(text) + "\n")
-}
-
-/// A state folder that goes when the demo does.
-struct Scratch(PathBuf);
-
-impl Scratch {
-    fn new() -> Result<Self, Failure> {
-        let path = env::temp_dir().join(format!("mcp-valet-demo-{}", Uuid::new_v4().simple()));
-        files::private_dir(&path).map_err(|error| {
-            let path = path.display();
-            Failure::failed(format!(
-                "cannot make {path}: {error}; set TMPDIR to a folder that can be written"
-            ))
-        })?;
-        Ok(Self(path))
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
-    }
 }
 
 /// Calls three tools as any script under `run` could, and prints what comes back.

@@ -1,55 +1,32 @@
 //! Why a command ended early, and the exit status that goes with it.
 
-use std::fmt::{self, Display};
-use std::process::ExitCode;
+use std::fmt::Display;
 
-use super::output;
-
-#[derive(Debug)]
-pub(super) struct Failure {
-    status: u8,
-    message: Option<String>,
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Failure {
+    pub status: u8,
+    /// Empty when there is nothing more to say.
+    pub message: String,
 }
 
 impl Failure {
     /// The command could not do its job: status 1.
-    pub(super) fn failed(message: impl Display) -> Self {
-        Self {
-            status: 1,
-            message: Some(message.to_string()),
-        }
+    pub(crate) fn failed(message: impl Display) -> Self {
+        let message = message.to_string();
+        Self { status: 1, message }
     }
 
     /// Bad usage or a bad attempt file: status 2.
-    pub(super) fn usage(message: impl Display) -> Self {
-        Self {
-            status: 2,
-            message: Some(message.to_string()),
-        }
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::failed(message).with_status(2)
     }
 
-    /// Ends with this status, when there is nothing more to say.
-    pub(super) fn silent(status: u8) -> Self {
-        Self {
-            status,
-            message: None,
-        }
+    pub(crate) fn silent(status: u8) -> Self {
+        Self::failed("").with_status(status)
     }
 
-    pub(super) fn with_status(self, status: u8) -> Self {
+    pub(crate) fn with_status(self, status: u8) -> Self {
         Self { status, ..self }
-    }
-
-    pub(super) fn report(self) -> ExitCode {
-        if let Some(message) = &self.message {
-            output::error(message);
-        }
-        ExitCode::from(self.status)
-    }
-}
-
-impl Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.message.as_deref().unwrap_or_default())
     }
 }

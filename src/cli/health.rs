@@ -6,8 +6,8 @@ use chrono::SecondsFormat;
 
 use super::Failure;
 use super::args::StateArg;
+use super::output::table::{Cell, Table};
 use super::output::{self, Style};
-use super::table::{Cell, Table};
 use crate::health::{self, HealthEntry};
 
 #[derive(clap::Args)]

@@ -1,20 +1,20 @@
 //! The man page and shell completions, made from the same definition as `--help`.
 
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::{Cli, Failure, output};
+use super::{Failure, output};
 
-pub(super) fn man() -> Result<(), Failure> {
+pub(super) fn man(all: &Command) -> Result<(), Failure> {
     let mut page = Vec::new();
-    render_man(&mut page).map_err(Failure::failed)?;
+    render_man(all, &mut page).map_err(Failure::failed)?;
     output::print(page)
 }
 
 /// One page for everything: each command's options and examples become a subsection.
-fn render_man(page: &mut Vec<u8>) -> std::io::Result<()> {
-    let mut root = visible().disable_help_subcommand(true);
+fn render_man(all: &Command, page: &mut Vec<u8>) -> std::io::Result<()> {
+    let mut root = visible(all).disable_help_subcommand(true);
     root.build();
     let man = Man::new(root.clone());
     man.render_title(page)?;
@@ -47,19 +47,18 @@ fn examples(command: &Command) -> String {
     })
 }
 
-pub(super) fn completions(shell: Shell) -> Result<(), Failure> {
+pub(super) fn completions(all: &Command, shell: Shell) -> Result<(), Failure> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut visible(), "mcp-valet", &mut script);
+    clap_complete::generate(shell, &mut visible(all), "mcp-valet", &mut script);
     output::print(script)
 }
 
 /// The definition without its hidden commands, which completions would otherwise offer.
-fn visible() -> Command {
-    let all = Cli::command();
+fn visible(all: &Command) -> Command {
     Command::new("mcp-valet")
         .version(env!("CARGO_PKG_VERSION"))
         .about(all.get_about().cloned().unwrap_or_default())
-        .after_help(super::EXAMPLES)
+        .after_help(all.get_after_help().cloned().unwrap_or_default())
         .subcommands(
             all.get_subcommands()
                 .filter(|command| !command.is_hide_set())

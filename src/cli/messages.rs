@@ -8,8 +8,8 @@ use uuid::Uuid;
 
 use super::Failure;
 use super::args::StateArg;
+use super::output::table::Table;
 use super::output::{self, Style};
-use super::table::Table;
 use crate::builtin::messages::{Contract, Message, Store, StoreError};
 use crate::text::harmless;
 

@@ -14,21 +14,19 @@ mod health;
 mod init;
 mod manual;
 mod messages;
-mod notices;
 mod output;
 mod plan;
 mod run;
 mod runtime;
 mod serve;
-mod table;
-mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::process;
 use failure::Failure;
+use output::{notices, table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -116,10 +114,16 @@ pub fn main() -> ExitCode {
         Command::Demo => demo::run(),
         Command::DemoAgent => demo::agent(),
         Command::DemoServer => demo::server(),
-        Command::Man => manual::man(),
-        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::man(&Cli::command()),
+        Command::Completions { shell } => manual::completions(&Cli::command(), shell),
     };
-    result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    let Err(failure) = result else {
+        return ExitCode::SUCCESS;
+    };
+    if !failure.message.is_empty() {
+        output::error(&failure.message);
+    }
+    ExitCode::from(failure.status)
 }
 
 /// Clap also reports `--help` and `--version` this way.

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::Failure;
 use super::args::ConfigArg;
+use super::output::table::{Cell, Table};
 use super::output::{self, Style};
-use super::table::{Cell, Table};
 use crate::attempt::lockfile::Lock;
 use crate::config::{Config, Granularity, Risk, Role, Server, Target};
 use crate::plan::{Granted, Hints, Pattern, ServerDecision, Verdict, plan};

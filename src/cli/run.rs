@@ -11,9 +11,9 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use super::args::{ConfigArg, StateArg};
-use super::notices::Notices;
+use super::output::notices::Notices;
+use super::output::terminal::Terminal;
 use super::runtime::{Signals, block_on, status_of};
-use super::terminal::Terminal;
 use super::{Failure, changes};
 use crate::agents::Client;
 use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Stage, tamper};

@@ -18,6 +18,6 @@ mod tests;
 
 pub use model::Config;
 pub(crate) use model::*;
-pub(crate) use names::{is_loopback, is_own_header, is_slug};
+pub(crate) use names::{is_loopback, is_own_header, is_slug, is_variable};
 pub use syntax::ConfigError;
 pub(crate) use syntax::syntax_hint;

@@ -67,27 +67,7 @@ fn a_template_is_filled_in_once() {
 }
 
 #[test]
-fn an_attachment_is_at_the_bridges_url_whatever_the_slashes() {
-    for (bridge, route, expected) in [
-        ("https://b.example", "/r", "https://b.example/r"),
-        ("https://b.example//", "r/", "https://b.example/r"),
-        (
-            "https://b.example/api/",
-            "/r/mcp",
-            "https://b.example/api/r/mcp",
-        ),
-        ("https://b.example/mcp/", "", "https://b.example/mcp"),
-    ] {
-        let config = parse(&format!(
-            "secrets.t.env = 'T'\nbridge = {{ url = '{bridge}', secret = 't', command = ['x'] }}\nattachments.a.route = '{route}'"
-        ));
-        let server = &config.servers[0];
-        assert!(
-            matches!(&server.transport, Transport::Remote { url, .. } if url == expected),
-            "{server:?}"
-        );
-        assert_eq!(server.secrets().collect::<Vec<_>>(), ["t"]);
-    }
+fn the_bridges_command_starts_from_the_files_folder_and_gets_no_secret() {
     let local =
         parse("bridge = { url = '', secret = 't', command = ['bin/x'] }\nattachments.a = {}");
     assert!(

@@ -84,7 +84,9 @@ fn config(ca_file: Option<&Path>) -> Result<ClientConfig, DialError> {
 /// Says how many certificates the file added.
 fn trust(roots: &mut RootCertStore, path: &Path) -> Result<usize, RootCause> {
     let before = roots.len();
-    for certificate in CertificateDer::pem_slice_iter(&std::fs::read(path)?) {
+    let bytes = std::fs::read(path)?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    for certificate in CertificateDer::pem_slice_iter(text.as_bytes()) {
         roots.add(certificate?)?;
     }
     Ok(roots.len() - before)

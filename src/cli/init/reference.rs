@@ -3,6 +3,7 @@
 
 use super::find::ClientFile;
 use super::sensitive::is_secret_name;
+use crate::config::is_variable;
 
 #[derive(Debug)]
 pub(super) enum Piece {
@@ -85,9 +86,4 @@ fn variable(body: &str, file: &ClientFile) -> Result<Piece, ClientOnly> {
         }),
         _ => Err(ClientOnly),
     }
-}
-
-pub(super) fn is_variable(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::converter::{Converter, split};
-use super::reference::{Piece, is_variable, pieces};
+use super::reference::{Piece, pieces};
 use super::sensitive::{holds_secret, is_secret_name, is_secret_value, may_inherit};
 use super::value::{Place, tidy};
-use crate::config::is_slug;
+use crate::config::{is_slug, is_variable};
 
 impl Converter<'_> {
     pub(super) fn stdio(&mut self) {

@@ -4,7 +4,7 @@ use super::scope::Scope;
 use super::values;
 use crate::config::file::AgentKeys;
 use crate::config::syntax::{Key, Problem};
-use crate::config::{Agent, Isolation};
+use crate::config::{Agent, Isolation, is_variable};
 
 impl Scope {
     pub(super) fn agent(&self, keys: AgentKeys) -> Result<Agent, Problem> {
@@ -21,13 +21,7 @@ impl Scope {
 pub(super) fn bearer_variable(name: Option<String>) -> Result<String, Problem> {
     let key = Key::top("bearer_token_env");
     let name = name.unwrap_or_else(|| "MCP_VALET_BEARER".into());
-    let word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if !word
-        || name
-            .chars()
-            .next()
-            .is_none_or(|first| first.is_ascii_digit())
-    {
+    if !is_variable(&name) {
         return key
             .refuse("expected a variable's name: letters, digits and _, with no digit first");
     }

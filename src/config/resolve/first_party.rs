@@ -35,8 +35,10 @@ impl Scope {
                 .map(str::trim)
                 .filter(|url| !url.is_empty());
             let transport = match (url, &bridge.command) {
-                (Some(url), _) => self.remote_shape(url, &bridge, &attachment, &key)?,
-                (None, Some(command)) => self.local_shape(command, &bridge, &attachment, &key)?,
+                (Some(url), _) => self.bridge_url(url, &bridge, &attachment, &key)?,
+                (None, Some(command)) => {
+                    self.bridge_command(command, &bridge, &attachment, &key)?
+                }
                 (None, None) => {
                     return key
                         .refuse("an attachment needs `bridge.url` or `bridge.command`; add one");
@@ -56,7 +58,7 @@ impl Scope {
         Ok(all)
     }
 
-    fn remote_shape(
+    fn bridge_url(
         &mut self,
         url: &str,
         bridge: &Bridge,
@@ -91,7 +93,7 @@ impl Scope {
         Ok(transport)
     }
 
-    fn local_shape(
+    fn bridge_command(
         &mut self,
         command: &Argv,
         bridge: &Bridge,

@@ -2,18 +2,16 @@
 //! the key and the fix in its place.
 
 use std::fmt;
-use std::marker::PhantomData;
 
 use serde::de::value::StrDeserializer;
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, Expected, Unexpected, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, Expected, Unexpected, Visitor};
 
 use super::problem::{Key, Problem, Segment, suggest};
 use super::tree::{Node, Value};
 
-const OPEN: &str = "Open";
-
 /// A value that a control plane writes: keys that we do not know are ignored, at any depth.
-#[derive(Default)]
+/// [`Reader`] knows it by its name.
+#[derive(Default, serde::Deserialize)]
 pub(crate) struct Open<T>(pub T);
 
 pub(crate) fn read<T: de::DeserializeOwned>(node: &Node) -> Result<T, Problem> {
@@ -21,24 +19,6 @@ pub(crate) fn read<T: de::DeserializeOwned>(node: &Node) -> Result<T, Problem> {
         node,
         context: Context::default(),
     })
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Open<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Inner<T>(PhantomData<T>);
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Inner<T> {
-            type Value = T;
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a table")
-            }
-            fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<T, D::Error> {
-                T::deserialize(inner)
-            }
-        }
-        deserializer
-            .deserialize_newtype_struct(OPEN, Inner(PhantomData))
-            .map(Self)
-    }
 }
 
 impl de::Error for Problem {
@@ -187,7 +167,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Problem> {
-        self.context.open |= name == OPEN;
+        self.context.open |= name == "Open";
         visitor.visit_newtype_struct(self)
     }
 

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use glob::Pattern;
 use nix::unistd::{AccessFlags, Uid, access};
 
 /// The places where a kept path must appear: its real one, and that of its name if it is a link.
@@ -45,18 +46,13 @@ pub(super) fn renamable_ancestors<'a>(
 pub(super) fn disks() -> Vec<PathBuf> {
     let entries = ["/dev", "/dev/mapper", "/dev/bsg"].map(fs::read_dir);
     let entries = entries.into_iter().flatten().flatten().flatten();
+    // These character devices take a disk's own commands.
+    let raw = ["sg", "ng", "nvme", "bsg/"].map(|stem| Pattern::new(&format!("/dev/{stem}[0-9]*")));
     let is_disk = |entry: &fs::DirEntry| {
-        // These character devices take a disk's own commands.
         let raw = || {
-            let path = entry.path();
-            let path = path.as_os_str().as_encoded_bytes();
-            let numbered = |stem: &str| {
-                let rest = path.strip_prefix(stem.as_bytes());
-                rest.is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit))
-            };
-            ["/dev/sg", "/dev/ng", "/dev/nvme", "/dev/bsg/"]
-                .into_iter()
-                .any(numbered)
+            raw.iter()
+                .flatten()
+                .any(|name| name.matches_path(&entry.path()))
         };
         let kind = entry.file_type();
         kind.is_ok_and(|kind| kind.is_block_device() || (kind.is_char_device() && raw()))

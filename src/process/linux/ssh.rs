@@ -2,13 +2,11 @@
 //! This finds those files, so that the program can be shown copies that it owns.
 
 use std::collections::BTreeSet;
-use std::ffi::{CStr, CString, OsStr};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::libc;
+use glob::{MatchOptions, glob_with};
 
 const FOLDER: &str = "/etc/ssh";
 
@@ -36,10 +34,14 @@ pub(super) fn included() -> Vec<(PathBuf, Vec<u8>)> {
 
 fn includes(config: &[u8]) -> Vec<PathBuf> {
     let config = String::from_utf8_lossy(config);
-    let patterns = config.lines().flat_map(patterns);
-    patterns
-        .flat_map(|pattern| glob(&Path::new(FOLDER).join(pattern)))
-        .collect()
+    // As in glob(3), which ssh uses.
+    let options = MatchOptions {
+        require_literal_leading_dot: true,
+        ..MatchOptions::new()
+    };
+    let glob = |pattern| glob_with(Path::new(FOLDER).join(pattern).to_str()?, options).ok();
+    let found = config.lines().flat_map(patterns).filter_map(glob);
+    found.flatten().flatten().collect()
 }
 
 /// The arguments of a line, if it is an `Include`.
@@ -55,27 +57,6 @@ fn patterns(line: &str) -> Vec<&str> {
             words.take_while(|word| !word.starts_with('#')).collect()
         }
         _ => Vec::new(),
-    }
-}
-
-/// The C library's own, as ssh uses.
-fn glob(pattern: &Path) -> Vec<PathBuf> {
-    let Ok(pattern) = CString::new(pattern.as_os_str().as_bytes()) else {
-        return Vec::new();
-    };
-    // SAFETY: a zeroed `glob_t` is valid. After a success it holds `gl_pathc` C strings, which are
-    // copied before `globfree`.
-    unsafe {
-        let mut list: libc::glob_t = std::mem::zeroed();
-        let mut paths = Vec::new();
-        if libc::glob(pattern.as_ptr(), 0, None, &mut list) == 0 {
-            for index in 0..list.gl_pathc {
-                let path = CStr::from_ptr(*list.gl_pathv.add(index));
-                paths.push(OsStr::from_bytes(path.to_bytes()).into());
-            }
-        }
-        libc::globfree(&mut list);
-        paths
     }
 }
 

@@ -31,8 +31,11 @@ fn call_prints_the_result_and_fails_when_the_call_does() {
         (&["s", "echo", "[]"], 2, "must be a JSON object"),
     ] {
         let mut command = scratch.command(&["run", "--", BINARY, "call"]);
-        let ran =
-            Ran::of(command.args(args), "{\n\"text\": \"from stdin\"\n}\n").expect_code(status);
+        let ran = Ran::of(
+            command.args(args),
+            "\u{feff}{\n\"text\": \"from stdin\"\n}\n",
+        )
+        .expect_code(status);
         assert_contains(&(ran.stdout + &ran.stderr), printed);
     }
     assert_contains(
@@ -158,11 +161,13 @@ fn colour_is_for_a_terminal_that_wants_it() {
             .wait_for("No problems")
             .contains("\x1b[32m")
     };
-    assert!(has_colour(&scratch.command(&["check"])));
-    assert!(!has_colour(
-        scratch.command(&["check"]).env("NO_COLOR", "1")
-    ));
-    assert!(!scratch.run(&["check"]).stdout.contains('\x1b'));
+    let mut check = scratch.command(&["check"]);
+    assert!(!has_colour(check.env("TERM", "dumb")));
+    assert!(has_colour(check.env("TERM", "xterm")));
+    assert!(!has_colour(check.env("NO_COLOR", "1")));
+    let mut piped = scratch.command(&["check"]);
+    let piped = Ran::of(piped.env("CLICOLOR_FORCE", "1"), "");
+    assert!(!piped.stdout.contains('\x1b'));
 }
 
 #[test]

@@ -84,6 +84,8 @@ fn a_ca_is_trusted_through_ca_file_or_the_platforms_store() {
     let ca = Authority::new("private");
     let upstream = ca.server("127.0.0.1", 4000);
     assert_works(&mut host(&https(&upstream), CA_FILE, &ca.0.pem(), &[]).client());
+    let from_windows = format!("\u{feff}{}", ca.0.pem().replace('\n', "\r\n"));
+    assert_works(&mut host(&https(&upstream), CA_FILE, &from_windows, &[]).client());
     let store = [("SSL_CERT_FILE", "ca.pem")];
     assert_works(&mut host(&https(&upstream), "", &ca.0.pem(), &store).client());
     let both = host(

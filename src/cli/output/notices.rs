@@ -10,14 +10,14 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use terminal_size::terminal_size_of;
 use tokio::time::{Instant, sleep};
 
-use super::output::{self, Style};
+use super::streams::{self, Style};
 use crate::text::harmless;
 
 const BACKLOG: usize = 1 << 20;
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 #[derive(Clone, Default)]
-pub(super) struct Notices {
+pub(crate) struct Notices {
     state: Arc<Mutex<State>>,
     writer_done: Arc<Condvar>,
 }
@@ -33,13 +33,13 @@ struct State {
 
 impl Notices {
     /// For [`Options::log`](crate::attempt::Options::log).
-    pub(super) fn log(&self) -> impl Fn(&str) + Send + Sync + 'static {
+    pub(crate) fn log(&self) -> impl Fn(&str) + Send + Sync + 'static {
         let notices = self.clone();
-        move |text| notices.push(&output::labelled(Style::Warn, "warning: ", text), false)
+        move |text| notices.push(&streams::labelled(Style::Warn, "warning: ", text), false)
     }
 
-    pub(super) fn error(&self, text: &str) {
-        self.push(&output::labelled(Style::Bad, "error: ", text), false);
+    pub(crate) fn error(&self, text: &str) {
+        self.push(&streams::labelled(Style::Bad, "error: ", text), false);
     }
 
     fn push(&self, text: &str, is_progress: bool) {
@@ -70,26 +70,26 @@ impl Notices {
         while !state.held && !state.unwritten.is_empty() {
             let mut text = std::mem::take(&mut state.unwritten);
             if let lost @ 1.. = std::mem::take(&mut state.lost) {
-                text += &output::labelled(
+                text += &streams::labelled(
                     Style::Warn,
                     "warning: ",
                     &format!("{lost} more warnings were left out"),
                 );
             }
-            MutexGuard::unlocked(&mut state, || output::to_stderr(&text));
+            MutexGuard::unlocked(&mut state, || streams::to_stderr(&text));
         }
         state.writing = false;
         self.writer_done.notify_all();
     }
 
     /// Keeps notices back until the next [`flush`](Self::flush), while someone else owns the screen.
-    pub(super) fn hold(&self) {
+    pub(crate) fn hold(&self) {
         self.flush();
         self.state.lock().held = true;
     }
 
     /// Takes the progress line away and writes all that waits, unless stderr is stuck.
-    pub(super) fn flush(&self) {
+    pub(crate) fn flush(&self) {
         self.state.lock().held = false;
         self.push("", false);
         let mut state = self.state.lock();
@@ -99,7 +99,7 @@ impl Notices {
     }
 
     /// On a terminal, keeps one line up to date with what a slow start is waiting for.
-    pub(super) async fn show_progress(&self, awaited: impl Fn() -> Vec<String>) -> Infallible {
+    pub(crate) async fn show_progress(&self, awaited: impl Fn() -> Vec<String>) -> Infallible {
         let began = Instant::now();
         if !io::stderr().is_terminal()
             || std::env::var_os("TERM").is_some_and(|term| term == "dumb")

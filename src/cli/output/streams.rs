@@ -1,15 +1,17 @@
 //! Writing to stdout and stderr without panicking, in colour only where it is wanted.
 
-use std::env;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
+use anstream::stream::RawStream;
+use anstream::{AutoStream, ColorChoice};
+use clap::builder::styling::{self, AnsiColor};
 use serde::Serialize;
 
-use super::Failure;
+use crate::cli::Failure;
 use crate::text::{harmless, harmless_json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Style {
+pub(crate) enum Style {
     Plain,
     Bold,
     Dim,
@@ -20,35 +22,31 @@ pub(super) enum Style {
 
 impl Style {
     /// Styles `text` for stdout. The text is not made harmless.
-    pub(super) fn paint(self, text: &str) -> String {
+    pub(crate) fn paint(self, text: &str) -> String {
         self.paint_if(in_colour(&io::stdout()), text)
     }
 
     pub(super) fn paint_if(self, colour: bool, text: &str) -> String {
-        let code = match self {
-            Self::Bold => "1",
-            Self::Dim => "2",
-            Self::Good => "32",
-            Self::Warn => "33",
-            Self::Bad => "31",
-            Self::Plain => return text.to_owned(),
+        let style = match self {
+            _ if !colour || text.is_empty() => styling::Style::new(),
+            Self::Plain => styling::Style::new(),
+            Self::Bold => styling::Style::new().bold(),
+            Self::Dim => styling::Style::new().dimmed(),
+            Self::Good => AnsiColor::Green.on_default(),
+            Self::Warn => AnsiColor::Yellow.on_default(),
+            Self::Bad => AnsiColor::Red.on_default(),
         };
-        if colour && !text.is_empty() {
-            format!("\x1b[{code}m{text}\x1b[0m")
-        } else {
-            text.to_owned()
-        }
+        format!("{style}{text}{style:#}")
     }
 }
 
-pub(super) fn in_colour(stream: &impl IsTerminal) -> bool {
-    env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && env::var_os("TERM").is_none_or(|term| term != "dumb")
-        && stream.is_terminal()
+/// Never in a pipe, even with `CLICOLOR_FORCE`: a script may be reading it.
+pub(super) fn in_colour(stream: &impl RawStream) -> bool {
+    stream.is_terminal() && AutoStream::choice(stream) != ColorChoice::Never
 }
 
 /// Writes to stdout as it is. When the reader has left, as `head` does, the command ends quietly.
-pub(super) fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
+pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
     match stdout
         .write_all(text.as_ref())
@@ -61,12 +59,12 @@ pub(super) fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
 }
 
 /// Writes text for people to stdout, with a line end and with control characters made harmless.
-pub(super) fn say(text: &str) -> Result<(), Failure> {
+pub(crate) fn say(text: &str) -> Result<(), Failure> {
     print(harmless_lines(text, "") + "\n")
 }
 
 /// Writes one JSON value to stdout: indented on a terminal, on one line elsewhere.
-pub(super) fn json(value: &impl Serialize) -> Result<(), Failure> {
+pub(crate) fn json(value: &impl Serialize) -> Result<(), Failure> {
     let text = if io::stdout().is_terminal() {
         serde_json::to_string_pretty(value)
     } else {
@@ -76,7 +74,7 @@ pub(super) fn json(value: &impl Serialize) -> Result<(), Failure> {
 }
 
 /// Writes JSON text and a line end. JSON leaves most of what could mislead a terminal unescaped.
-pub(super) fn json_line(json: &str) -> Result<(), Failure> {
+pub(crate) fn json_line(json: &str) -> Result<(), Failure> {
     let json = json.trim_ascii_end();
     if io::stdout().is_terminal() {
         print(harmless_json(json) + "\n")
@@ -85,11 +83,11 @@ pub(super) fn json_line(json: &str) -> Result<(), Failure> {
     }
 }
 
-pub(super) fn error(text: &str) {
+pub(crate) fn error(text: &str) {
     to_stderr(&labelled(Style::Bad, "error: ", text));
 }
 
-pub(super) fn warn(text: &str) {
+pub(crate) fn warn(text: &str) {
     to_stderr(&labelled(Style::Warn, "warning: ", text));
 }
 
@@ -105,7 +103,7 @@ pub(super) fn to_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-pub(super) fn harmless_lines(text: &str, indent: &str) -> String {
+pub(crate) fn harmless_lines(text: &str, indent: &str) -> String {
     let lines: Vec<_> = text.lines().map(harmless).collect();
     lines.join(&format!("\n{indent}"))
 }

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use nix::sys::termios::{FlushArg, tcflush};
 
-use super::output::harmless_lines;
+use super::streams::harmless_lines;
 
-pub(super) struct Terminal(File);
+pub(crate) struct Terminal(File);
 
 impl Terminal {
     /// `None` when `run` is not being watched, as in a script whose streams are redirected.
-    pub(super) fn open() -> Option<Self> {
+    pub(crate) fn open() -> Option<Self> {
         if !io::stdin().is_terminal() && !io::stderr().is_terminal() {
             return None;
         }
@@ -25,13 +25,13 @@ impl Terminal {
         options.open("/dev/tty").ok().map(Self)
     }
 
-    pub(super) fn say(&self, text: &str) {
+    pub(crate) fn say(&self, text: &str) {
         let _ = (&self.0).write_all(text.as_bytes());
     }
 
     /// Anything but a yes is a no. It polls, since a thread blocked on the terminal could outlive
     /// the question and take the agent's first line.
-    pub(super) async fn confirm(&self, question: &str) -> bool {
+    pub(crate) async fn confirm(&self, question: &str) -> bool {
         // What was typed before the question was shown does not answer it.
         let _ = tcflush(&self.0, FlushArg::TCIFLUSH);
         self.say(&format!(

@@ -1,12 +1,14 @@
 //! Tables for people. A pipe gets one line per row; a narrow terminal wraps and loses nothing.
 
+use std::borrow::Cow;
 use std::io;
 
 use terminal_size::terminal_size_of;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use textwrap::{Options, WordSplitter};
+use unicode_width::UnicodeWidthStr;
 
-use super::Failure;
-use super::output::{self, Style};
+use super::streams::{self, Style};
+use crate::cli::Failure;
 use crate::config::Decision;
 use crate::text::harmless;
 
@@ -14,13 +16,13 @@ const GAP: usize = 2;
 /// A column is not squeezed below this, even if the table then overflows.
 const NARROWEST: usize = 8;
 
-pub(super) struct Cell {
+pub(crate) struct Cell {
     text: String,
     style: Style,
 }
 
 impl Cell {
-    pub(super) fn styled(text: &str, style: Style) -> Self {
+    pub(crate) fn styled(text: &str, style: Style) -> Self {
         Self {
             text: harmless(text).into_owned(),
             style,
@@ -50,24 +52,24 @@ impl From<Decision> for Cell {
     }
 }
 
-pub(super) struct Table<const N: usize> {
+pub(crate) struct Table<const N: usize> {
     rows: Vec<[Cell; N]>,
 }
 
 impl<const N: usize> Table<N> {
-    pub(super) fn new(headings: [&str; N]) -> Self {
+    pub(crate) fn new(headings: [&str; N]) -> Self {
         Self {
             rows: vec![headings.map(|heading| Cell::styled(heading, Style::Bold))],
         }
     }
 
-    pub(super) fn row(&mut self, cells: [Cell; N]) {
+    pub(crate) fn row(&mut self, cells: [Cell; N]) {
         self.rows.push(cells);
     }
 
-    pub(super) fn print(&self) -> Result<(), Failure> {
+    pub(crate) fn print(&self) -> Result<(), Failure> {
         let width = terminal_size_of(io::stdout()).map(|(width, _)| usize::from(width.0));
-        output::print(self.render(width, output::in_colour(&io::stdout())))
+        streams::print(self.render(width, streams::in_colour(&io::stdout())))
     }
 
     fn render(&self, room: Option<usize>, colour: bool) -> String {
@@ -78,7 +80,7 @@ impl<const N: usize> Table<N> {
             for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
                 let mut text = String::new();
                 for ((cell, pieces), width) in row.iter().zip(&cells).zip(widths) {
-                    let piece = pieces.get(line).copied().unwrap_or("");
+                    let piece = pieces.get(line).map_or("", |piece| piece);
                     text += &cell.style.paint_if(colour, piece);
                     text += &" ".repeat((width + GAP).saturating_sub(piece.width()));
                 }
@@ -106,31 +108,13 @@ impl<const N: usize> Table<N> {
 }
 
 /// Breaks at spaces where it can, and inside a word where it must.
-fn wrap(mut text: &str, width: usize) -> Vec<&str> {
-    let mut pieces = Vec::new();
-    if text.width() > width {
-        while let Some(end) = overflow(text, width) {
-            let space = if text[end..].starts_with(' ') {
-                Some(end)
-            } else {
-                text[..end].rfind(' ')
-            };
-            let (piece, rest) = text.split_at(space.filter(|&at| at > 0).unwrap_or(end));
-            pieces.push(piece);
-            text = rest.strip_prefix(' ').unwrap_or(rest);
-        }
+fn wrap(text: &str, width: usize) -> Vec<Cow<'_, str>> {
+    // `textwrap` measures each character apart, and so takes a joined emoji for wider than it is.
+    if text.width() <= width {
+        return vec![text.into()];
     }
-    pieces.push(text);
-    pieces
-}
-
-/// Where the first character that does not fit starts.
-fn overflow(text: &str, width: usize) -> Option<usize> {
-    let mut used = 0;
-    text.char_indices().find_map(|(at, character)| {
-        used += character.width().unwrap_or(0);
-        (used > width && at > 0).then_some(at)
-    })
+    let options = Options::new(width).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(text, options)
 }
 
 #[cfg(test)]
