@@ -1,4 +1,4 @@
-//! Input: a line limit, a chunk size and a server's stdout.
+//! Input: a line limit (odd if the handshake is over), a chunk size and a server's stdout.
 
 #![no_main]
 
@@ -17,6 +17,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let stdout = [noise, b"\n", CLEAN.as_bytes(), b"\n"].concat();
     let read = |chunk: usize| {
         let mut lines = Lines::new(CLEAN.len() + usize::from(longest) * 4, 16);
+        if longest % 2 == 1 {
+            lines.end_handshake();
+        }
         let mut items = Vec::new();
         for chunk in stdout.chunks(chunk) {
             lines.buffer().extend_from_slice(chunk);

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -12,10 +13,11 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use super::budget::{Budget, Lease};
 use super::caller::Latch;
 use super::failure::{Cause, Failure};
 use super::inbox::Inbox;
-use super::link::{BoxFuture, Link, Outgoing, Withdrawn};
+use super::link::{BoxFuture, Era, Link, Outgoing, Withdrawn};
 use super::site::Host;
 use crate::process::{self, Child, Spawn};
 use crate::secret::Scrubber;
@@ -25,6 +27,8 @@ use crate::wire::lines::{Item, Lines};
 const STDERR_SHOWN: usize = 2 << 10;
 /// How long output may pause before a message with no line end is taken as whole.
 const LINE_END_WAIT: Duration = Duration::from_millis(250);
+/// Parsing more than this on the runtime's thread would hold up the calls of other servers.
+const INLINE_BYTES: usize = 256 << 10;
 /// How long a pipe gets to empty when the process ends.
 const FLUSH_WAIT: Duration = Duration::from_millis(500);
 
@@ -39,6 +43,8 @@ struct Shared {
     queue: Mutex<Queue>,
     queue_limit: usize,
     queued: Notify,
+    /// The handshake is over, so the server may be logging what a client wrote.
+    opened: AtomicBool,
     stop: Latch,
 }
 
@@ -67,13 +73,21 @@ pub(super) async fn connect(
         queue: Mutex::default(),
         queue_limit: host.limits.request_bytes.saturating_mul(4).max(1 << 20),
         queued: Notify::new(),
+        opened: AtomicBool::new(false),
         stop: Latch::default(),
     });
-    let lines = Lines::new(host.limits.reply_bytes, host.limits.nesting);
+    let reader = Reader {
+        lines: Lines::new(host.limits.reply_bytes, host.limits.nesting),
+        lease: host.budget.lease(),
+        budget: host.budget.clone(),
+        shared: shared.clone(),
+        scrubber: host.scrubber.clone(),
+        skipped: 0,
+    };
     let (report, finished) = watch::channel(None);
     let tasks = Tasks {
         writer: tokio::spawn(write(stdin, shared.clone())),
-        reader: tokio::spawn(read(stdout, lines, shared.clone(), host.scrubber.clone())),
+        reader: tokio::spawn(read(stdout, reader)),
         stderr: tokio::spawn(tail(stderr, host.scrubber.clone())),
     };
     tokio::spawn(watch_over(child, tasks, shared.clone(), report));
@@ -110,6 +124,10 @@ impl Link for Stdio {
             .remove(place)
             .map_or(0, |(_, bytes)| bytes.len());
         Withdrawn::Unsent
+    }
+
+    fn opened(&self, _era: Era, _version: &str) {
+        self.shared.opened.store(true, SeqCst);
     }
 
     fn close(&self) -> BoxFuture<'_, String> {
@@ -216,46 +234,88 @@ impl Queue {
     }
 }
 
-async fn read(mut stdout: ChildStdout, mut lines: Lines, shared: Arc<Shared>, scrubber: Scrubber) {
-    let inbox = &shared.inbox;
-    let mut skipped = 0_u64;
+async fn read(mut stdout: ChildStdout, mut reader: Reader) {
+    let shared = reader.shared.clone();
     let mut open = true;
     while open {
-        let mut count = None;
+        let (lines, mut count) = (&mut reader.lines, None);
         if lines.may_lack_line_end() {
             count = timeout(LINE_END_WAIT, stdout.read_buf(lines.buffer()))
                 .await
                 .ok();
         }
-        if count.is_none() && !lines.nudge() {
+        if count.is_none() && (shared.opened.load(SeqCst) || !lines.nudge()) {
             count = Some(stdout.read_buf(lines.buffer()).await);
         }
         if matches!(count, Some(Ok(0) | Err(_))) {
             open = false;
             lines.buffer().extend_from_slice(b"\n");
         }
-        while let Some(item) = lines.next() {
+        if lines.held() <= INLINE_BYTES {
+            reader = reader.deliver();
+            // A pipe that is never empty must not keep other servers' tasks from running.
+            tokio::task::yield_now().await;
+        } else if let Ok(back) = tokio::task::spawn_blocking(|| reader.deliver()).await {
+            reader = back;
+        } else {
+            return shared.stop.set();
+        }
+    }
+    if let skipped @ 2.. = reader.skipped {
+        shared.inbox.notice(&format!(
+            "wrote {skipped} lines to stdout that were not JSON-RPC and were skipped"
+        ));
+    }
+    shared.stop.set();
+}
+
+/// What has been read from stdout. It moves to another thread while it is large.
+struct Reader {
+    lines: Lines,
+    /// Counts the line that is still being read. The inbox counts a whole message.
+    lease: Lease,
+    budget: Budget,
+    shared: Arc<Shared>,
+    scrubber: Scrubber,
+    skipped: u64,
+}
+
+impl Reader {
+    /// Hands every whole line to the inbox, and keeps the rest if the budget has room for it.
+    fn deliver(mut self) -> Self {
+        let inbox = &self.shared.inbox;
+        if self.shared.opened.load(SeqCst) {
+            self.lines.end_handshake();
+        }
+        let before = self.lines.held();
+        while let Some(item) = self.lines.next() {
+            self.lease = self.budget.lease();
             match item {
                 Item::Message(message) => inbox.message(message, None),
                 Item::TooLong(id) => inbox.too_long(id),
+                Item::Shed(id) => {
+                    let what = format!("sent a reply that does not fit in {}", self.budget);
+                    inbox.failed(id, Failure::after_sending(Cause::Limit, what));
+                }
                 Item::Unreadable(id, invalid) => inbox.unreadable(id, &invalid.to_string()),
                 Item::Skipped(line) => {
-                    skipped += 1;
-                    if skipped == 1 {
-                        let line = scrubber.text(&line);
-                        let start = &line[..line.floor_char_boundary(120)];
+                    self.skipped += 1;
+                    if self.skipped == 1 {
+                        let start = self.scrubber.excerpt(&line);
                         inbox.notice(&format!("wrote a line to stdout that is not JSON-RPC, which was skipped: {start}"));
                     }
                 }
             }
         }
+        if self.lines.held() < before {
+            self.lease = self.budget.lease();
+        }
+        if !self.lease.grow_to(self.lines.held()) {
+            self.lines.shed();
+            self.lease = self.budget.lease();
+        }
+        self
     }
-    if skipped > 1 {
-        inbox.notice(&format!(
-            "wrote {skipped} lines to stdout that were not JSON-RPC and were skipped"
-        ));
-    }
-    shared.stop.set();
 }
 
 /// Drains stderr, and gives its scrubbed end.

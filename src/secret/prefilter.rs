@@ -100,7 +100,11 @@ impl Prefilter {
             let floor = stretches.last().map_or(0, |last| last.end);
             let before = (floor..block * BLOCK).rev();
             let start = before.filter(|&at| text[at] != b'\\').nth(self.reach);
-            stretches.push(start.unwrap_or(floor)..text.len().min((block + 1) * BLOCK));
+            let end = text.len().min((block + 1) * BLOCK);
+            match (start, stretches.last_mut()) {
+                (None, Some(last)) => last.end = end,
+                _ => stretches.push(start.unwrap_or(floor)..end),
+            }
         }
         stretches
     }

@@ -1,43 +1,60 @@
 //! Puts markers in the place of what was found.
 
+use std::iter::Peekable;
 use std::ops::Range;
 
 use super::search::Span;
 
-/// `text` from the character at `from` on.
-pub(super) fn text(text: &[u8], from: usize, spans: &[Span]) -> String {
+/// `text` from the character at `from` on. Only the first `most` bytes of the result are complete.
+pub(super) fn text<'a>(
+    text: &[u8],
+    from: usize,
+    spans: impl Iterator<Item = Span<'a>>,
+    most: usize,
+) -> String {
     let mut done = if from == 0 {
         0
     } else {
         past_character(text, from.min(text.len()))
     };
-    let mut out = String::with_capacity(text.len() - done);
+    let plain = |start: usize, end: usize| {
+        String::from_utf8_lossy(&text[start..end.clamp(start, start.saturating_add(most))])
+    };
+    let mut out = String::new();
     for span in spans {
+        if out.len() >= most {
+            return out;
+        }
         if span.end > done {
-            out += &String::from_utf8_lossy(&text[done..span.start.max(done)]);
+            out += &plain(done, span.start);
             out += span.marker;
             done = span.end;
         }
     }
-    out + &String::from_utf8_lossy(&text[done..])
+    out + &plain(done, text.len())
 }
 
 /// Changes only the insides of strings, and numbers, which become strings. So the result has the
-/// structure of `message` even where a span runs across that structure.
-pub(super) fn json(message: &[u8], spans: &[Span]) -> Vec<u8> {
+/// structure of `message` even where a span runs across that structure. `write` gets the result
+/// piece by piece, or nothing if there is no change.
+pub(super) fn json<'a>(
+    message: &[u8],
+    spans: impl Iterator<Item = Span<'a>>,
+    write: impl FnMut(&[u8]),
+) {
     let mut edit = Edit {
         message,
-        out: Vec::with_capacity(message.len()),
+        write,
         done: 0,
     };
-    let (mut at, mut spans) = (0, spans);
-    while let (Some(&byte), Some(span)) = (message.get(at), spans.first()) {
+    let (mut at, mut spans) = (0, spans.peekable());
+    while let (Some(&byte), Some(&span)) = (message.get(at), spans.peek()) {
         if span.end <= at {
-            spans = &spans[1..];
+            spans.next();
         } else if byte == b'"' {
             let inside = at + 1..closing_quote(message, at + 1);
             at = inside.end + 1;
-            edit.string(inside, spans);
+            edit.string(inside, &mut spans);
         } else {
             let length = message[at..].iter().take_while(|&&b| is_bare(b)).count();
             let word = at..at + length;
@@ -48,36 +65,43 @@ pub(super) fn json(message: &[u8], spans: &[Span]) -> Vec<u8> {
             at += length.max(1);
         }
     }
-    edit.out.extend_from_slice(&message[edit.done..]);
-    edit.out
+    if edit.done > 0 {
+        (edit.write)(&message[edit.done..]);
+    }
 }
 
-struct Edit<'a> {
+struct Edit<'a, W> {
     message: &'a [u8],
-    out: Vec<u8>,
-    /// `out` stands for the message up to here.
+    write: W,
+    /// What is written stands for the message up to here.
     done: usize,
 }
 
-impl Edit<'_> {
+impl<W: FnMut(&[u8])> Edit<'_, W> {
     fn replace(&mut self, old: Range<usize>, new: &[&str]) {
-        self.out
-            .extend_from_slice(&self.message[self.done..old.start]);
-        new.iter()
-            .for_each(|text| self.out.extend_from_slice(text.as_bytes()));
+        (self.write)(&self.message[self.done..old.start]);
+        new.iter().for_each(|text| (self.write)(text.as_bytes()));
         self.done = old.end;
     }
 
-    /// Replaces whole characters only: half an escape would not be JSON.
-    fn string(&mut self, inside: Range<usize>, spans: &[Span]) {
+    /// Replaces whole characters only: half an escape would not be JSON. A span that goes on
+    /// after the string stays in `spans`.
+    fn string<'a>(
+        &mut self,
+        inside: Range<usize>,
+        spans: &mut Peekable<impl Iterator<Item = Span<'a>>>,
+    ) {
         let text = &self.message[..inside.end];
         let mut at = inside.start;
-        for span in spans.iter().take_while(|span| span.start < inside.end) {
+        while let Some(&span) = spans.peek().filter(|span| span.start < inside.end) {
             let start = character_around(text, at, span.start.max(at)).start;
             let last = span.end.min(inside.end) - 1;
             if start <= last {
                 at = character_around(text, start, last).end;
                 self.replace(start..at, &[span.marker]);
+            }
+            if spans.next_if(|span| span.end <= inside.end).is_none() {
+                return;
             }
         }
     }

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -64,29 +65,31 @@ impl Scrubber {
     /// Valid JSON stays valid, and all that is not a secret stays as it is, byte for byte.
     /// A message without secrets is not copied.
     pub(crate) fn json(&self, message: Bytes) -> Scrubbed<Bytes> {
-        let index = self.index();
-        let spans = index.find(&message);
-        if spans.is_empty() {
-            return Scrubbed(message);
-        }
-        Scrubbed(rewrite::json(&message, &spans).into())
+        Scrubbed(rewritten(&self.index(), message, 0))
     }
 
     /// Like [`Self::json`], but `None` if the message holds a secret and would then be longer
-    /// than `most` bytes.
+    /// than `most` bytes. The result is measured first, so one that is too long takes no memory.
     pub(crate) fn json_within(&self, message: Bytes, most: usize) -> Option<Scrubbed<Bytes>> {
-        let scrubbed = self.json(message.clone());
-        (scrubbed.len() <= most || *scrubbed == message).then_some(scrubbed)
+        let (index, length) = (self.index(), Cell::new(0));
+        let spans = index.find(&message).take_while(|_| length.get() <= most);
+        rewrite::json(&message, spans, |piece| {
+            length.set(length.get() + piece.len())
+        });
+        match length.get() {
+            0 => Some(Scrubbed(message)),
+            length => (length <= most).then(|| Scrubbed(rewritten(&index, message, length))),
+        }
     }
 
     /// Scrubs any bytes. Those that are not UTF-8 become U+FFFD.
     pub(crate) fn text(&self, text: &[u8]) -> String {
-        rewrite::text(text, 0, &self.index().find(text))
+        rewrite::text(text, 0, self.index().find(text), usize::MAX)
     }
 
     /// The start of a text. It is scrubbed first, since the cut must not split a secret.
     pub(crate) fn excerpt(&self, text: &[u8]) -> String {
-        let mut text = self.text(text);
+        let mut text = rewrite::text(text, 0, self.index().find(text), 2 * EXCERPT);
         if text.len() > EXCERPT {
             text.truncate(text.floor_char_boundary(EXCERPT));
             text.push('…');
@@ -103,7 +106,7 @@ impl Scrubber {
     /// are dropped, since they could be the end of a secret.
     pub(crate) fn tail(&self, cut: &[u8]) -> String {
         let index = self.index();
-        rewrite::text(cut, index.longest(), &index.find(cut))
+        rewrite::text(cut, index.longest(), index.find(cut), usize::MAX)
     }
 
     fn index(&self) -> Arc<Index> {
@@ -112,6 +115,14 @@ impl Scrubber {
             .get_or_insert_with(|| Arc::new(Index::new(parts)))
             .clone()
     }
+}
+
+fn rewritten(index: &Index, message: Bytes, capacity: usize) -> Bytes {
+    let mut out = Vec::with_capacity(capacity);
+    rewrite::json(&message, index.find(&message), |piece| {
+        out.extend_from_slice(piece)
+    });
+    if out.is_empty() { message } else { out.into() }
 }
 
 /// A type whose every text from outside can be scrubbed.

@@ -14,6 +14,9 @@ const LINE_END: usize = 48;
 /// `\uXXXX` for every byte, seven backslashes deep, is longer than any encoder writes.
 const MOST_BYTES_PER_BYTE: usize = 12;
 
+/// How many matches are gathered before they are handed on.
+const BATCH: usize = 256;
+
 /// A stretch of text and what replaces it.
 #[derive(Clone, Copy)]
 pub(super) struct Span<'a> {
@@ -67,38 +70,57 @@ impl Index {
         lengths.max().unwrap_or(0) * MOST_BYTES_PER_BYTE
     }
 
-    /// Every secret in `text`, in order and without overlaps.
-    pub(super) fn find(&self, text: &[u8]) -> Vec<Span<'_>> {
-        let suspects = match &self.prefilter {
-            _ if self.needles.is_empty() => return Vec::new(),
+    /// Every secret in `text`, in order and without overlaps. They are found a batch at a time,
+    /// since a list of them all can be several times as large as the text.
+    pub(super) fn find<'a>(&'a self, text: &[u8]) -> impl Iterator<Item = Span<'a>> {
+        let mut suspects = match &self.prefilter {
+            _ if self.needles.is_empty() => Vec::new(),
             Some(prefilter) => prefilter.suspects(text),
             None => std::iter::once(0..text.len()).collect(),
-        };
+        }
+        .into_iter();
         let mut search = Search {
             text,
             trails: Vec::new(),
             spans: Vec::new(),
         };
-        let (plain, wrapping) = self.needles.split_at(self.first_wrapping);
-        let mut at = 0;
-        for stretch in suspects {
-            at = at.max(stretch.start);
-            while at < stretch.end {
-                at = match text[at..] {
-                    [first, second, ..]
-                        if is_plain(first) && is_plain(second) && !self.opens(first, second) =>
-                    {
-                        at + 1
-                    }
-                    _ => spelling::read(text, at, |reading| {
-                        if self.could_open(text, reading) {
-                            search.from(at, reading, [plain, wrapping]);
-                        }
-                    }),
-                };
+        let (mut at, mut end) = (0, 0);
+        let batches = std::iter::from_fn(move || {
+            let enough = search.spans.len() + BATCH;
+            while search.spans.len() < enough {
+                if at < end {
+                    at = self.search_at(at, &mut search);
+                } else if let Some(stretch) = suspects.next() {
+                    (at, end) = (at.max(stretch.start), stretch.end);
+                } else {
+                    let last = apart(std::mem::take(&mut search.spans));
+                    return (!last.is_empty()).then_some(last);
+                }
             }
+            // A later match starts one byte before `at` at the earliest, so these are final.
+            let mut batch = apart(std::mem::take(&mut search.spans));
+            search.spans = batch.split_off(batch.partition_point(|span| span.end < at));
+            Some(batch)
+        });
+        batches.flatten()
+    }
+
+    /// Finds the needles that start at `at`, and gives the next place where one could.
+    fn search_at<'a>(&'a self, at: usize, search: &mut Search<'a, '_>) -> usize {
+        let (plain, wrapping) = self.needles.split_at(self.first_wrapping);
+        let text = search.text;
+        match text[at..] {
+            [first, second, ..]
+                if is_plain(first) && is_plain(second) && !self.opens(first, second) =>
+            {
+                at + 1
+            }
+            _ => spelling::read(text, at, |reading| {
+                if self.could_open(text, reading) {
+                    search.from(at, reading, [plain, wrapping]);
+                }
+            }),
         }
-        apart(search.spans)
     }
 
     /// Looks one character ahead, which is much cheaper than entering the tries.

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::{Scrubber, Secret};
+use super::{Scrubbed, Scrubber, Secret};
 
 const TOKEN: &str = "tok_9fQ2xLm7Rb4ZpW1c";
 const MARKER: &str = "[redacted:s]";
@@ -52,6 +52,23 @@ fn a_message_without_secrets_is_not_copied() {
         (scrubbed.as_ptr(), scrubbed.len()),
         (message.as_ptr(), message.len())
     );
+}
+
+#[test]
+fn a_limit_applies_to_the_scrubbed_length_of_a_message_with_secrets() {
+    let scrubber = hiding("hunter42");
+    let within = |text: &str, most| {
+        let scrubbed = scrubber.json_within(format!("\"{text}\"").into(), most);
+        scrubbed.map(Scrubbed::into_inner)
+    };
+    let (many, expected) = (
+        "hunter42".repeat(1000),
+        format!("\"{}\"", MARKER.repeat(1000)),
+    );
+    assert_eq!(within(&many, expected.len()).unwrap(), expected);
+    assert_eq!(within(&many, expected.len() - 1), None);
+    assert_eq!(within("no secret", 1).unwrap(), "\"no secret\"");
+    assert_eq!(scrubber.excerpt(many.as_bytes()), MARKER.repeat(25) + "…");
 }
 
 #[test]

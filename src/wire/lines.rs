@@ -1,4 +1,8 @@
-//! Turns a server's stdout into messages, recovering what it can from lines that are not clean.
+//! Turns a server's stdout into messages.
+//!
+//! Servers log to stdout, and what they log can hold a client's arguments. So a message is one
+//! whole line. Only until the handshake ends, when no client has had a say, is one also recovered
+//! from among other text, from several lines, or without its line end.
 
 use std::collections::VecDeque;
 
@@ -14,31 +18,39 @@ const READ_AT_LEAST: usize = 2 << 10;
 const FRESH: usize = 16 << 10;
 /// A buffer that has grown past this is let go with its line.
 const KEEP: usize = 64 << 10;
-/// Up to this size, a message that spans lines is checked again at each of them.
-const RECHECK: usize = 8 << 10;
 
 #[derive(Debug)]
 pub(crate) enum Item {
     Message(Message),
     /// The reply to this request was over the limit.
     TooLong(u64),
+    /// The reply to this request was given up by [`Lines::shed`].
+    Shed(u64),
     /// The reply to this request cannot be passed on.
     Unreadable(u64, Invalid),
     /// A line with something on it that is no message. Empty if it was too long to keep.
     Skipped(Bytes),
 }
 
+#[derive(Default)]
 pub(crate) struct Lines {
     longest: usize,
     nesting: usize,
+    strict: bool,
     buffer: BytesMut,
     /// How much of `buffer` is known to hold no line end.
     searched: usize,
-    /// Set while a line over the limit goes by.
-    overlong: Option<Skim>,
+    /// Set while a line that is not kept goes by.
+    passing: Option<Passing>,
     /// The lines so far of what may be a pretty-printed message.
-    unfinished: Vec<u8>,
+    unfinished: Option<(Vec<u8>, Skim)>,
     ready: VecDeque<Item>,
+}
+
+#[derive(Default)]
+struct Passing {
+    skim: Skim,
+    length: usize,
 }
 
 impl Lines {
@@ -46,12 +58,14 @@ impl Lines {
         Self {
             longest,
             nesting,
-            buffer: BytesMut::new(),
-            searched: 0,
-            overlong: None,
-            unfinished: Vec::new(),
-            ready: VecDeque::new(),
+            ..Self::default()
         }
+    }
+
+    /// From now on a message is one whole line.
+    pub(crate) fn end_handshake(&mut self) {
+        self.strict = true;
+        self.skip_unfinished();
     }
 
     /// Append input to this, then call `next` until it gives nothing.
@@ -63,12 +77,28 @@ impl Lines {
         &mut self.buffer
     }
 
+    /// How many bytes of input are kept.
+    pub(crate) fn held(&self) -> usize {
+        self.buffer.len() + self.unfinished.as_ref().map_or(0, |(text, _)| text.len())
+    }
+
+    /// Gives up the message that is being read. Call it once `next` has given nothing.
+    pub(crate) fn shed(&mut self) {
+        self.unfinished = None;
+        let (start, passing) = (std::mem::take(&mut self.buffer), &mut self.passing);
+        if !start.is_empty() {
+            let passing = passing.get_or_insert_default();
+            passing.skim.feed(&start);
+            passing.length += start.len();
+        }
+        self.searched = 0;
+    }
+
     pub(crate) fn next(&mut self) -> Option<Item> {
         while self.ready.is_empty() {
             let Some(end) = memchr(b'\n', &self.buffer[self.searched..]) else {
-                if self.overlong.is_some() || self.buffer.len() > self.longest {
-                    self.overlong.get_or_insert_default().feed(&self.buffer);
-                    self.buffer = BytesMut::new();
+                if self.passing.is_some() || self.buffer.len() > self.longest {
+                    self.shed();
                 }
                 self.searched = self.buffer.len();
                 return None;
@@ -79,13 +109,16 @@ impl Lines {
             if end > KEEP && self.buffer.len() < end {
                 self.buffer = BytesMut::from(&self.buffer[..]);
             }
-            if self.overlong.is_some() || end > self.longest {
-                let mut skim = self.overlong.take().unwrap_or_default();
-                skim.feed(&line);
-                return Some(
-                    skim.response_id()
-                        .map_or(Item::Skipped(Bytes::new()), Item::TooLong),
-                );
+            let length = mended_length(&line);
+            if self.passing.is_some() || length > self.longest {
+                self.unfinished = None;
+                let mut passing = self.passing.take().unwrap_or_default();
+                passing.skim.feed(&line);
+                return Some(match passing.skim.response_id() {
+                    Some(id) if passing.length + length > self.longest => Item::TooLong(id),
+                    Some(id) => Item::Shed(id),
+                    None => Item::Skipped(Bytes::new()),
+                });
             }
             self.line(line);
         }
@@ -94,7 +127,7 @@ impl Lines {
 
     /// Whether the input so far may end in a message that lacks only its line end.
     pub(crate) fn may_lack_line_end(&self) -> bool {
-        self.buffer.ends_with(b"}")
+        !self.strict && self.buffer.len() <= KEEP && self.buffer.ends_with(b"}")
     }
 
     /// Ends the last line if it is a whole message, for a server that has gone quiet.
@@ -115,49 +148,54 @@ impl Lines {
     }
 
     fn line(&mut self, line: Bytes) {
-        if !self.unfinished.is_empty() && self.continues(&line) {
+        let text = mended(&line);
+        if text.starts_with(b"{") {
+            self.skip_unfinished();
+        }
+        match Message::from_server(text.clone(), self.nesting) {
+            Ok(message) => self.ready.push_back(Item::Message(message)),
+            Err(_) if text.trim_ascii().is_empty() => {}
+            Err(invalid) if self.strict => {
+                let item = match skim::response_id(&text) {
+                    Some(id) => Item::Unreadable(id, invalid),
+                    None => Item::Skipped(line),
+                };
+                self.ready.push_back(item);
+            }
+            Err(Invalid::Unfinished) if text.starts_with(b"{") => self.join(&text),
+            Err(invalid) => match self.recover(&text, invalid) {
+                true => {}
+                false if self.unfinished.is_some() => self.join(&text),
+                false => self.ready.push_back(Item::Skipped(line)),
+            },
+        }
+    }
+
+    /// Adds `line` to the unfinished message, which is parsed once, when its brackets are closed.
+    fn join(&mut self, line: &[u8]) {
+        let (mut text, mut skim) = self.unfinished.take().unwrap_or_default();
+        text.extend_from_slice(line);
+        text.push(b'\n');
+        skim.feed(line);
+        if !skim.is_balanced() && text.len() <= self.longest {
+            self.unfinished = Some((text, skim));
             return;
         }
-        match Message::from_server(line.clone(), self.nesting) {
-            Ok(message) => self.ready.push_back(Item::Message(message)),
-            Err(_) if line.trim_ascii().is_empty() => {}
-            Err(Invalid::Unfinished) if line.starts_with(b"{") => self.unfinished = line.into(),
-            Err(invalid) => self.recover(line, invalid),
+        let text = Bytes::from(text);
+        if !self.recover(&text, Invalid::Unfinished) {
+            self.ready.push_back(Item::Skipped(text));
         }
     }
 
-    /// Adds `line` to the unfinished message, or gives that up and leaves the line alone.
-    fn continues(&mut self, line: &[u8]) -> bool {
-        let before = self.unfinished.len();
-        if !line.starts_with(b"{") && before + line.len() < self.longest {
-            self.unfinished.push(b'\n');
-            self.unfinished.extend_from_slice(line);
-            if before > RECHECK && line.first().is_none_or(u8::is_ascii_whitespace) {
-                return true;
-            }
-            match scan(&self.unfinished, self.rules(), |_, _| {}) {
-                Err(fault) if fault.problem == Problem::Unfinished && before <= RECHECK => {
-                    return true;
-                }
-                Err(_) => self.unfinished.truncate(before),
-                Ok(_) => {
-                    let whole = std::mem::take(&mut self.unfinished);
-                    self.recover(whole.into(), Invalid::Unfinished);
-                    return true;
-                }
-            }
-        }
+    fn skip_unfinished(&mut self) {
+        let skipped = self.unfinished.take();
         self.ready
-            .push_back(Item::Skipped(std::mem::take(&mut self.unfinished).into()));
-        false
+            .extend(skipped.map(|(text, _)| Item::Skipped(text.into())));
     }
 
-    /// Takes the messages that stand among other text, but none from inside other JSON.
-    fn recover(&mut self, line: Bytes, invalid: Invalid) {
-        let text = match String::from_utf8_lossy(&line) {
-            std::borrow::Cow::Owned(mended) => Bytes::from(mended),
-            std::borrow::Cow::Borrowed(_) => line.clone(),
-        };
+    /// Takes the messages that stand among other text, but none from inside other JSON. Says
+    /// whether there were any.
+    fn recover(&mut self, text: &Bytes, invalid: Invalid) -> bool {
         let (mut at, mut used) = (0, 0);
         while let Some(start) = memchr(b'{', &text[at..]).map(|found| at + found) {
             match scan(&text[start..], self.rules(), |_, _| {}) {
@@ -174,7 +212,8 @@ impl Lines {
                         .then(|| skim::response_id(&text[start..]))
                         .flatten()
                     {
-                        return self.ready.push_back(Item::Unreadable(id, invalid));
+                        self.ready.push_back(Item::Unreadable(id, invalid));
+                        return true;
                     }
                     if fault.problem != Problem::Syntax {
                         break;
@@ -186,9 +225,10 @@ impl Lines {
                 }
             }
         }
-        if used < text.trim_ascii().len() {
-            self.ready.push_back(Item::Skipped(line));
+        if used > 0 && used < text.trim_ascii().len() {
+            self.ready.push_back(Item::Skipped(text.clone()));
         }
+        used > 0
     }
 }
 
@@ -201,6 +241,25 @@ fn could_come_from_a_server(message: &Message) -> bool {
     }
 }
 
+/// With U+FFFD for the bytes that are not UTF-8.
+fn mended(line: &Bytes) -> Bytes {
+    match str::from_utf8(line) {
+        Ok(_) => line.clone(),
+        Err(_) => String::from_utf8_lossy(line).into_owned().into(),
+    }
+}
+
+/// Mending can triple a line, so the limit applies to the result.
+fn mended_length(line: &[u8]) -> usize {
+    if str::from_utf8(line).is_ok() {
+        return line.len();
+    }
+    let chunks = line.utf8_chunks();
+    chunks
+        .map(|chunk| chunk.valid().len() + 3 * chunk.invalid().len().min(1))
+        .sum()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -209,15 +268,19 @@ mod tests {
     const TWO: &str = r#"{"result":{"id":9},"jsonrpc":"2.0","id":2}"#;
 
     /// What comes out, which must not depend on how the input is cut.
-    fn read(input: impl AsRef<[u8]>) -> String {
+    fn read_as(strict: bool, input: impl AsRef<[u8]>) -> String {
         let mut seen = [1, 7, usize::MAX].map(|chunk| {
             let mut lines = Lines::new(200, 8);
+            if strict {
+                lines.end_handshake();
+            }
             let mut seen = Vec::new();
             for chunk in input.as_ref().chunks(chunk) {
                 lines.buffer().extend_from_slice(chunk);
                 seen.extend(std::iter::from_fn(|| lines.next()).map(|item| match item {
                     Item::Message(message) => message.id().integer().unwrap().to_string(),
                     Item::TooLong(id) => format!("long {id}"),
+                    Item::Shed(id) => format!("shed {id}"),
                     Item::Unreadable(id, _) => format!("bad {id}"),
                     Item::Skipped(_) => "skip".into(),
                 }));
@@ -228,8 +291,40 @@ mod tests {
         std::mem::take(&mut seen[0])
     }
 
+    fn read(input: impl AsRef<[u8]>) -> String {
+        read_as(false, input)
+    }
+
     #[test]
-    fn messages_are_recovered_from_among_other_text() {
+    fn after_the_handshake_a_message_is_one_whole_line() {
+        let read = |input: String| read_as(true, input);
+        assert_eq!(read(format!(" {ONE} \r\n\n{TWO}\n")), "1,2");
+        for line in ["log $", "$ done", "$$", "[$]", "log\r$", "{\"cut\":\"of$"] {
+            assert_eq!(read(line.replace('$', ONE) + "\n"), "skip", "{line}");
+        }
+        assert_eq!(read(ONE.replacen(',', ",\n", 1) + "\n"), "skip,skip");
+        assert_eq!(read(ONE.replace("\"}\"", "NaN") + "\n"), "bad 1");
+        let mut lines = Lines::new(200, 8);
+        lines.end_handshake();
+        lines.buffer().extend_from_slice(ONE.as_bytes());
+        assert!(!lines.nudge());
+    }
+
+    #[test]
+    fn a_line_that_is_shed_costs_only_its_own_request() {
+        let mut lines = Lines::new(200, 8);
+        lines.buffer().extend_from_slice(&TWO.as_bytes()[..15]);
+        assert!(lines.next().is_none());
+        lines.shed();
+        assert_eq!(lines.held(), 0);
+        let rest = format!("{}\n{ONE}\n", &TWO[15..]);
+        lines.buffer().extend_from_slice(rest.as_bytes());
+        assert!(matches!(lines.next(), Some(Item::Shed(2))));
+        assert!(matches!(lines.next(), Some(Item::Message(_))));
+    }
+
+    #[test]
+    fn during_the_handshake_messages_are_recovered_from_among_other_text() {
         assert_eq!(read(format!("{ONE}\r\n\n{TWO}\n")), "1,2");
         assert_eq!(read(format!("{ONE}{TWO}\n")), "1,2");
         assert_eq!(
@@ -242,10 +337,7 @@ mod tests {
             read("{\n \"jsonrpc\": \"2.0\",\n \"id\": 3,\n \"result\": {\n }\n}\n"),
             "3"
         );
-        assert_eq!(
-            read(format!("{{\n{ONE}\n{{\nlog {TWO}\n")),
-            "skip,1,skip,2,skip"
-        );
+        assert_eq!(read(format!("{{\n{ONE}\n{{\nlog {TWO}\n")), "skip,1,2,skip");
         assert_eq!(
             read(b"{\"jsonrpc\":\"2.0\",\"id\":4,\"result\":{\"a\":\"\xff\"}}\n"),
             "4"

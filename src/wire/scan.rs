@@ -146,7 +146,6 @@ impl<'a> Cursor<'a> {
     }
 
     /// Skips white space and gives the byte after it.
-    #[inline]
     fn token(&mut self) -> Result<u8, Fault> {
         loop {
             match self.peek() {
@@ -159,7 +158,6 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    #[inline(always)]
     fn key(&mut self) -> Result<(&'a [u8], Cow<'a, [u8]>), Fault> {
         if self.token()? != b'"' {
             return Err(self.fault(Problem::Syntax));
@@ -222,41 +220,31 @@ impl<'a> Cursor<'a> {
     }
 
     /// Says whether it has escapes.
-    #[inline(always)]
     fn string(&mut self) -> Result<bool, Fault> {
-        let end = self.at + 1 + plain_run(&self.text[self.at + 1..]);
-        if self.text.get(end) == Some(&b'"') {
-            self.at = end + 1;
-            return Ok(false);
-        }
-        self.string_from(end).map(|()| true)
-    }
-
-    fn string_from(&mut self, mut at: usize) -> Result<(), Fault> {
+        let mut has_escapes = false;
+        self.at += 1;
         loop {
-            at += plain_run(&self.text[at..]);
-            match self.text[at..] {
-                [b'"', ..] => {
-                    self.at = at + 1;
-                    return Ok(());
-                }
+            self.at += plain_run(&self.text[self.at..]);
+            self.at += match self.text[self.at..] {
+                [b'"', ..] => break,
                 [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => {
-                    at += 6;
+                    6
                 }
-                [b'\\', escape, ..] if SHORT_ESCAPES[usize::from(escape)] => at += 2,
-                _ => {
-                    return Err(Fault {
-                        problem: Problem::Syntax,
-                        at,
-                    });
-                }
-            }
+                [
+                    b'\\',
+                    b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't',
+                    ..,
+                ] => 2,
+                _ => return Err(self.fault(Problem::Syntax)),
+            };
+            has_escapes = true;
         }
+        self.at += 1;
+        Ok(has_escapes)
     }
 }
 
 /// A key that cannot be decoded stays as written.
-#[cold]
 fn unescape(quoted: &[u8]) -> Cow<'_, [u8]> {
     let decoded = serde_json::from_slice::<String>(quoted);
     decoded.map_or(Cow::Borrowed(&quoted[1..quoted.len() - 1]), |key| {
@@ -264,40 +252,11 @@ fn unescape(quoted: &[u8]) -> Cow<'_, [u8]> {
     })
 }
 
-/// A table, because a branch on the letter is mispredicted in text full of escapes.
-const SHORT_ESCAPES: [bool; 256] = {
-    let mut table = [false; 256];
-    let letters = b"\"\\/bfnrt";
-    let mut i = 0;
-    while i < letters.len() {
-        table[letters[i] as usize] = true;
-        i += 1;
-    }
-    table
-};
-
 /// How many bytes come before the first quote, backslash or control character.
-#[inline]
 fn plain_run(text: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    let special = |byte: &u8| (*byte == b'"') | (*byte == b'\\') | (*byte < 0x20);
-    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
-    let mut at = 0;
-    while let Some(word) = text[at..].first_chunk() {
-        let word = u64::from_le_bytes(*word);
-        let found = below(word, 0x20)
-            | below(word ^ (ONES * u64::from(b'"')), 1)
-            | below(word ^ (ONES * u64::from(b'\\')), 1);
-        if found != 0 {
-            return at + found.trailing_zeros() as usize / 8;
-        }
-        at += 8;
-        if at == 64 {
-            // A long run. With no early exit inside a block, the compiler vectorises this.
-            let (blocks, _) = text[at..].as_chunks::<64>();
-            let plain = |block: &&[u8; 64]| !block.iter().fold(false, |any, b| any | special(b));
-            at += 64 * blocks.iter().take_while(plain).count();
-        }
+    let run = &text[..memchr::memchr2(b'"', b'\\', text).unwrap_or(text.len())];
+    match run.iter().copied().min() {
+        Some(..b' ') => run.iter().take_while(|&&byte| byte >= b' ').count(),
+        _ => run.len(),
     }
-    at + text[at..].iter().take_while(|byte| !special(byte)).count()
 }

@@ -33,6 +33,11 @@ impl Skim {
         }
     }
 
+    /// Whether every bracket so far has been closed.
+    pub(super) fn is_balanced(&self) -> bool {
+        self.depth == 0
+    }
+
     pub(crate) fn response_id(self) -> Option<u64> {
         let message = Message::from_server(self.top.into(), 2).ok()?;
         (message.kind() == Kind::Response).then(|| message.id().integer())?

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{assert_works, hold, host, release};
-use crate::support::{assert_contains, text_of};
+use super::{assert_works, hold, host, host_in, release};
+use crate::support::{Scratch, assert_contains, text_of, wait_until};
 
 const ANSWER: &str =
     r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"type":"text","text":"found"}]}}"#;
@@ -11,15 +11,53 @@ const LOG: &str =
     r#"{"jsonrpc":"2.0","method":"notifications/message","params":{"level":"info","data":1}}"#;
 
 #[test]
-fn a_message_is_recovered_from_an_unclean_line() {
+fn the_answer_to_the_handshake_is_recovered_from_an_unclean_line() {
+    let scratch = Scratch::new();
+    let args = json!(["-c", "printf 'loading... '; exec \"$0\"", "$FIXTURE"]);
+    scratch.attempt(&format!(
+        "unattended = true\n[servers.s]\ncommand = 'sh'\nargs = {args}\ndefault = 'allow'\ndeny = ['crash']"
+    ));
+    let mut serve = scratch.serve();
+    assert_works(&mut serve.client("s"));
+}
+
+#[test]
+fn a_line_that_is_still_being_read_counts_as_buffered() {
+    let limits = "[limits]\nrequest_bytes = 600000\nreply_bytes = 600000\nbuffered_bytes = 1000000";
+    let scratch = Scratch::new();
+    // `t` writes most of a line and never ends it. The pipe holds under 100,000 bytes of it.
+    let script = "\"$0\" <&3 & while [ ! -e \"$1/go\" ]; do sleep 0.01; done; \
+                  head -c 590000 /dev/zero; touch \"$1/written\"; wait";
+    let args = json!(["-c", format!("exec 3<&0; {script}"), "$FIXTURE", "$WORK"]);
+    let other =
+        format!("[servers.t]\ncommand = 'sh'\nargs = {args}\ndefault = 'allow'\ndeny = ['crash']");
+    let mut hosting = host_in(scratch, &[], &format!("{other}\n{limits}"));
+    let mut client = hosting.client();
+    assert_works(&mut hosting.serve.client("t"));
+    let big = json!({"bytes": 550_000});
+    assert_eq!(client.text("big", big.clone()).len(), 550_000);
+    hosting.scratch.write("go", "");
+    wait_until("the line is written", || {
+        hosting.scratch.path("written").exists()
+    });
+    assert_contains(&client.error("big", big), "buffered_bytes");
+    assert_works(&mut client);
+}
+
+#[test]
+fn after_the_handshake_what_a_server_logs_is_not_its_answer() {
     let mut hosting = host(
         &["--banner", "Server listening on stdio {port: 0}"],
         "call_timeout_seconds = 20",
     );
     let mut client = hosting.client();
+    for text in [format!("{ANSWER}\r\n"), format!("\n\n  {ANSWER}  \n")] {
+        assert_eq!(client.text("raw", json!({"text": text})), "found");
+    }
     for text in [
-        format!("{ANSWER}\r\n"),
-        format!("\n\n  {ANSWER}  \n"),
+        format!("searching for {ANSWER}\n"),
+        format!("searching for \r{ANSWER}\n"),
+        format!("searching for '\n{ANSWER}'\n"),
         format!("\u{feff}{ANSWER}\n"),
         format!("loading... {ANSWER}\n"),
         format!("\u{1b}[32m{ANSWER}\u{1b}[0m\n"),
@@ -27,7 +65,6 @@ fn a_message_is_recovered_from_an_unclean_line() {
         format!("{{\"level\":30}}{ANSWER}\n"),
         format!("{ANSWER} done\n"),
         format!("{LOG}{ANSWER}\n"),
-        format!("Content-Length: 80\r\n\r\n{ANSWER}\n"),
         format!("[{LOG},{ANSWER}]\n"),
         format!(
             "{}\n",
@@ -37,14 +74,9 @@ fn a_message_is_recovered_from_an_unclean_line() {
                 .replace('}', "\n}")
         ),
     ] {
-        let answer = client.call("raw", json!({"text": text}));
-        assert_eq!(text_of(&answer), "found", "{text:?}");
+        let answer = client.call("raw", json!({"text": text, "reply": true}));
+        assert_eq!(text_of(&answer), "raw", "{text:?}");
     }
-    let answer = client.call(
-        "raw",
-        json!({"bytes": [255, 0, 254], "text": format!("{ANSWER}\n")}),
-    );
-    assert_eq!(text_of(&answer), "found");
 }
 
 #[test]
