@@ -17,6 +17,7 @@ use percent_encoding::percent_decode_str;
 use super::address::Address;
 use super::error::DialError;
 use super::tls::Stream;
+use crate::config::is_loopback;
 use crate::secret::Secret;
 
 pub(super) struct Proxy {
@@ -38,12 +39,11 @@ impl Proxy {
                 .flatten()
                 .find(|value| !value.trim().is_empty())
         };
-        let loopback = server.host == "localhost" || server.ip().is_some_and(|ip| ip.is_loopback());
         let exempt = |list: String| {
             list.split([',', ' '])
                 .any(|entry| covers(entry.trim(), server))
         };
-        if !server.tls || loopback || variable("NO_PROXY").is_some_and(exempt) {
+        if !server.tls || is_loopback(&server.host) || variable("NO_PROXY").is_some_and(exempt) {
             return Ok(None);
         }
         let parse = |url: String| Self::parse(url.trim()).ok_or(DialError::ProxyUrl);

@@ -1,17 +1,17 @@
 //! The guard. It stays outside the program's namespaces and our process group, never sees a secret,
 //! and cleans up if the keeper is killed.
 
-use std::fs::{self, DirBuilder};
+use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{self, Pid, Uid};
+use tempfile::TempDir;
 
 use super::descriptors::{close_inherited, release_stdio};
 use super::signals::Signals;
@@ -54,7 +54,7 @@ fn guard(socket: &UnixStream) -> Result<(), SpawnError> {
         system::forbid_core_dumps()?;
     }
     let sandbox = Sandbox::prepare(&mut setup);
-    let _folder = PrivateFolder::provide(&mut setup)?;
+    let _folder = private_folder(&mut setup)?;
     let (lifeline, mut lifeline_writer) = io::pipe().context("make a pipe")?;
 
     let Some(keeper) = sandbox.fork()? else {
@@ -93,41 +93,28 @@ fn watch(socket: &UnixStream, keeper: Pid) -> io::Result<()> {
 }
 
 /// A private folder on disk, where no mount namespace gives one. Guard and keeper both remove it.
-struct PrivateFolder(PathBuf);
-
-impl PrivateFolder {
-    fn provide(setup: &mut Setup) -> Result<Option<Self>, SpawnError> {
-        if setup.cwd != Cwd::PrivateEmpty {
-            return Ok(None);
-        }
-        // `npx` also loads code from the folders above, so prefer ones that others cannot write.
-        let uid = Uid::effective();
-        let runtime = match uid.is_root() {
-            true => "/run".into(),
-            false => format!("/run/user/{uid}"),
-        };
-        let name = format!("mcp-valet-{}", uuid::Uuid::new_v4().simple());
-        let create = |base: PathBuf| {
-            let path = base.join(&name);
-            DirBuilder::new()
-                .mode(0o700)
-                .create(&path)
-                .map(|()| Self(path))
-        };
-        let folder = create(runtime.into())
-            .or_else(|_| create(std::env::temp_dir()))
-            .context("make a private folder for the server (set `cwd` to do without)")?;
-        setup.cwd = Cwd::At(folder.0.clone());
-        if let Some(user) = setup.user.as_ref().filter(|_| uid.is_root()) {
-            std::os::unix::fs::chown(&folder.0, Some(user.uid), Some(user.gid))
-                .context("give the private folder to the server's user")?;
-        }
-        Ok(Some(folder))
+fn private_folder(setup: &mut Setup) -> Result<Option<TempDir>, SpawnError> {
+    if setup.cwd != Cwd::PrivateEmpty {
+        return Ok(None);
     }
-}
-
-impl Drop for PrivateFolder {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
+    // `npx` also loads code from the folders above, so prefer ones that others cannot write.
+    let uid = Uid::effective();
+    let runtime = match uid.is_root() {
+        true => "/run".into(),
+        false => format!("/run/user/{uid}"),
+    };
+    let mut builder = tempfile::Builder::new();
+    builder
+        .prefix("mcp-valet-")
+        .permissions(Permissions::from_mode(0o700));
+    let folder = builder
+        .tempdir_in(runtime)
+        .or_else(|_| builder.tempdir())
+        .context("make a private folder for the server (set `cwd` to do without)")?;
+    setup.cwd = Cwd::At(folder.path().into());
+    if let Some(user) = setup.user.as_ref().filter(|_| uid.is_root()) {
+        std::os::unix::fs::chown(&folder, Some(user.uid), Some(user.gid))
+            .context("give the private folder to the server's user")?;
     }
+    Ok(Some(folder))
 }
