@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Makes the folder and its missing parents, for the owner alone.
@@ -94,6 +97,38 @@ pub(crate) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Why a store was not read. The words follow its path.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LoadError {
+    #[error("is damaged")]
+    Damaged,
+    #[error("has format {0}, which only a newer mcp-valet can use")]
+    Newer(u32),
+    #[error("cannot be used: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// Reads a JSON object whose `version` is at most `newest`, if the file exists.
+pub(crate) fn load<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>, LoadError> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let parse = |bytes: Vec<u8>| match serde_json::from_slice(&bytes) {
+        Ok(Versioned { version }) if version > newest => Err(LoadError::Newer(version)),
+        _ => serde_json::from_slice(&bytes).map_err(|_| LoadError::Damaged),
+    };
+    if_found(fs::read(path))?.map(parse).transpose()
+}
+
+/// One line of JSON Lines, with its end. JSON lets three characters stand raw at which some
+/// readers end a line, so those are escaped.
+pub(crate) fn json_line(value: &impl Serialize) -> serde_json::Result<String> {
+    let json = serde_json::to_string(value)?.replace('\u{85}', r"\u0085");
+    let json = json.replace('\u{2028}', r"\u2028");
+    Ok(json.replace('\u{2029}', r"\u2029") + "\n")
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use chrono::{DateTime, SubsecRound, Utc};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::files;
+use crate::files::{self, LoadError};
 
 const FILE: &str = "health.json";
 const VERSION: u32 = 1;
@@ -27,44 +27,32 @@ pub struct HealthEntry {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct HealthFile {
     version: u32,
     tool_servers: Vec<HealthEntry>,
 }
 
 /// The log, oldest first, and what went wrong with it. No fault of the log stops an attempt.
 #[derive(Default)]
-pub(crate) struct Recorded {
+pub(crate) struct HealthReport {
     pub entries: Vec<HealthEntry>,
     pub warning: Option<String>,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Fault {
-    #[error("is damaged")]
-    Damaged,
-    #[error("has format {0}, which only a newer mcp-valet can use")]
-    Newer(u32),
-    #[error("cannot be used: {0}")]
-    Io(#[from] io::Error),
-}
-
-impl Fault {
-    fn warning(&self, state_dir: &Path) -> String {
-        format!("the health log {} {self}", state_dir.join(FILE).display())
-    }
+fn warning(error: &LoadError, state_dir: &Path) -> String {
+    format!("the health log {} {error}", state_dir.join(FILE).display())
 }
 
 /// Changes nothing on disk.
-pub(crate) fn read(state_dir: &Path) -> Recorded {
+pub(crate) fn read(state_dir: &Path) -> HealthReport {
     match load(&state_dir.join(FILE)) {
-        Ok(entries) => Recorded {
+        Ok(entries) => HealthReport {
             entries,
             warning: None,
         },
-        Err(fault) => Recorded {
+        Err(fault) => HealthReport {
             entries: Vec::new(),
-            warning: Some(fault.warning(state_dir)),
+            warning: Some(warning(&fault, state_dir)),
         },
     }
 }
@@ -86,7 +74,7 @@ impl HealthLog {
     }
 
     /// Blocks. A run of failures gets one warning.
-    pub(crate) fn record(&self, slug: &str, started: bool, at: DateTime<Utc>) -> Recorded {
+    pub(crate) fn record(&self, slug: &str, started: bool, at: DateTime<Utc>) -> HealthReport {
         let entry = HealthEntry {
             slug: slug.to_owned(),
             started,
@@ -104,8 +92,8 @@ impl HealthLog {
             Err(fault) => {
                 let mut entries = read(&self.state_dir).entries;
                 merge(&mut entries, &unstored);
-                let warning = fault.warning(&self.state_dir) + "; starts are not being stored";
-                Recorded {
+                let warning = warning(&fault, &self.state_dir) + "; starts are not being stored";
+                HealthReport {
                     entries,
                     warning: (!was_failing).then_some(warning),
                 }
@@ -132,23 +120,23 @@ fn merge(entries: &mut Vec<HealthEntry>, new: &[HealthEntry]) {
     entries.drain(..entries.len().saturating_sub(MOST_ENTRIES));
 }
 
-fn store(state_dir: &Path, new: &[HealthEntry]) -> Result<Recorded, Fault> {
+fn store(state_dir: &Path, new: &[HealthEntry]) -> Result<HealthReport, LoadError> {
     files::private_dir(state_dir)?;
     let _lock = files::lock(&state_dir.join("health.lock"))?;
     let path = state_dir.join(FILE);
-    let mut recorded = Recorded::default();
+    let mut recorded = HealthReport::default();
     match load(&path) {
         Ok(entries) => recorded.entries = entries,
-        Err(fault @ Fault::Damaged) => {
+        Err(fault @ LoadError::Damaged) => {
             let aside = files::with_suffix(&path, ".damaged");
             fs::rename(&path, &aside)?;
-            let fault = fault.warning(state_dir);
+            let fault = warning(&fault, state_dir);
             recorded.warning = Some(format!("{fault}; it was set aside as {}", aside.display()));
         }
         Err(fault) => return Err(fault),
     }
     merge(&mut recorded.entries, new);
-    let stored = Stored {
+    let stored = HealthFile {
         version: VERSION,
         tool_servers: recorded.entries.clone(),
     };
@@ -159,23 +147,14 @@ fn store(state_dir: &Path, new: &[HealthEntry]) -> Result<Recorded, Fault> {
     Ok(recorded)
 }
 
-fn load(path: &Path) -> Result<Vec<HealthEntry>, Fault> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    let Some(bytes) = files::if_found(fs::read(path))? else {
+fn load(path: &Path) -> Result<Vec<HealthEntry>, LoadError> {
+    let Some(stored) = files::load::<HealthFile>(path, VERSION)? else {
         return Ok(Vec::new());
     };
-    let Versioned { version } = serde_json::from_slice(&bytes).map_err(|_| Fault::Damaged)?;
-    if version > VERSION {
-        return Err(Fault::Newer(version));
-    }
-    let stored: Stored = serde_json::from_slice(&bytes).map_err(|_| Fault::Damaged)?;
     // A heartbeat with one bad entry could be refused whole.
     let fits = |entry: &HealthEntry| (1..=64).contains(&entry.slug.len());
     if stored.tool_servers.len() > MOST_ENTRIES || !stored.tool_servers.iter().all(fits) {
-        return Err(Fault::Damaged);
+        return Err(LoadError::Damaged);
     }
     Ok(stored.tool_servers)
 }

@@ -14,7 +14,7 @@ const MOST_FILES: usize = 4096;
 
 /// An attempt that has a log.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Logged {
+pub(crate) struct AttemptLog {
     pub id: String,
     pub(super) dir: PathBuf,
     /// In order. The first ones may have been dropped.
@@ -36,10 +36,10 @@ pub(super) fn new_id() -> String {
 }
 
 /// Oldest first.
-pub(crate) fn attempts(state_dir: &Path) -> io::Result<Vec<Logged>> {
+pub(crate) fn attempts(state_dir: &Path) -> io::Result<Vec<AttemptLog>> {
     let dir = path(state_dir);
     let parts = parts(&dir)?;
-    let attempts = parts.chunk_by(|a, b| a.0 == b.0).map(|parts| Logged {
+    let attempts = parts.chunk_by(|a, b| a.0 == b.0).map(|parts| AttemptLog {
         id: parts[0].0.clone(),
         dir: dir.clone(),
         parts: parts.iter().map(|part| part.1).collect(),
@@ -60,7 +60,7 @@ fn parts(dir: &Path) -> io::Result<Vec<(String, u32)>> {
     Ok(parts)
 }
 
-impl Logged {
+impl AttemptLog {
     /// Looks for files that were started or dropped since.
     pub(super) fn refresh(&mut self) -> io::Result<()> {
         let own = parts(&self.dir)?

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::record::{Call, Sent, line};
 use super::unlisted::Unlisted;
-use super::writer::Writer;
+use super::writer::LogWriter;
 use crate::secret::Scrubbed;
 
 /// How long records gather before they are written: the most that a kill can lose.
@@ -26,14 +26,14 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One attempt's log. It is closed when the last clone is dropped, if not before.
 #[derive(Clone)]
-pub(crate) struct AuditLog(Arc<Open>);
+pub(crate) struct AuditLog(Arc<WriterThread>);
 
-struct Open {
-    queue: Arc<Queue>,
+struct WriterThread {
+    queue: Arc<LineQueue>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
-struct Queue {
+struct LineQueue {
     waiting: Mutex<Waiting>,
     changed: Condvar,
 }
@@ -54,8 +54,8 @@ impl AuditLog {
         max_bytes: u64,
         warn: impl Fn(String) + Send + Sync + 'static,
     ) -> Self {
-        let (queue, warn) = (Arc::new(Queue::new(max_bytes)), Arc::new(warn));
-        let writer = Writer::new(state_dir, max_bytes, warn.clone());
+        let (queue, warn) = (Arc::new(LineQueue::new(max_bytes)), Arc::new(warn));
+        let writer = LogWriter::new(state_dir, max_bytes, warn.clone());
         let thread = thread::Builder::new().name("audit".into()).spawn({
             let queue = queue.clone();
             move || queue.drain_into(writer)
@@ -66,7 +66,7 @@ impl AuditLog {
             ));
             queue.waiting.lock().closed = true;
         }
-        Self(Arc::new(Open {
+        Self(Arc::new(WriterThread {
             queue,
             thread: Mutex::new(thread.ok()),
         }))
@@ -107,7 +107,7 @@ impl AuditLog {
     }
 }
 
-impl Open {
+impl WriterThread {
     fn close(&self) {
         self.queue.waiting.lock().closed = true;
         self.queue.changed.notify_one();
@@ -117,13 +117,13 @@ impl Open {
     }
 }
 
-impl Drop for Open {
+impl Drop for WriterThread {
     fn drop(&mut self) {
         self.close();
     }
 }
 
-impl Queue {
+impl LineQueue {
     fn new(max_bytes: u64) -> Self {
         Self {
             waiting: Mutex::new(Waiting {
@@ -165,7 +165,7 @@ impl Queue {
         receiver
     }
 
-    fn drain_into(&self, mut writer: Writer) {
+    fn drain_into(&self, mut writer: LogWriter) {
         writer.write(&[], 0);
         loop {
             let mut waiting = self.waiting.lock();
@@ -198,21 +198,40 @@ impl Waiting {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::audit::folder::attempts;
+    use crate::audit::reader::LogReader;
 
     #[tokio::test(start_paused = true)]
     async fn a_flush_gives_up_on_a_stalled_disk() {
-        let (queue, thread) = (Arc::new(Queue::new(1 << 20)), Mutex::default());
+        let (queue, thread) = (Arc::new(LineQueue::new(1 << 20)), Mutex::default());
         let (log, began) = (
-            AuditLog(Arc::new(Open { queue, thread })),
+            AuditLog(Arc::new(WriterThread { queue, thread })),
             tokio::time::Instant::now(),
         );
         log.flushed().await;
         assert!(began.elapsed() >= FLUSH_TIMEOUT);
     }
 
+    #[tokio::test]
+    async fn after_a_flush_the_records_are_in_the_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = AuditLog::open(dir.path(), 1 << 20, |_| {});
+        log.note("note", &Scrubbed::own_words(json!({})));
+        let _ = log.0.queue.flush().await;
+        let mut reader = LogReader::new(&attempts(dir.path()).unwrap()[0]);
+        reader.next_line().unwrap();
+        assert!(
+            reader
+                .next_line()
+                .unwrap()
+                .unwrap()
+                .ends_with(b"\"note\"}\n")
+        );
+    }
+
     #[test]
     fn a_stalled_disk_costs_bounded_memory_and_every_record_is_accounted_for() {
-        let (queue, padding) = (Queue::new(256 << 20), "x".repeat(10_000));
+        let (queue, padding) = (LineQueue::new(256 << 20), "x".repeat(10_000));
         for _ in 0..1000 {
             queue.push(|_| Some(line("note", json!({ "padding": padding }))));
         }
@@ -225,10 +244,10 @@ mod tests {
         let heard = warnings.clone();
         let warn = Arc::new(move |warning| heard.lock().push(warning));
         queue.waiting.lock().closed = true;
-        queue.drain_into(Writer::new(dir.path(), 256 << 20, warn));
+        queue.drain_into(LogWriter::new(dir.path(), 256 << 20, warn));
 
-        let attempt = crate::audit::attempts(dir.path()).unwrap().remove(0);
-        let (mut reader, mut records) = (crate::audit::Reader::new(&attempt), 0);
+        let attempt = attempts(dir.path()).unwrap().remove(0);
+        let (mut reader, mut records) = (LogReader::new(&attempt), 0);
         while let Some(line) = reader.next_line().unwrap() {
             let line: Value = serde_json::from_slice(line).unwrap();
             records += line["records"]

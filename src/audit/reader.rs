@@ -3,19 +3,19 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 
-use super::folder::{self, Logged};
+use super::folder::{self, AttemptLog};
 use crate::files;
 
-pub(crate) struct Reader {
-    attempt: Logged,
+pub(crate) struct LogReader {
+    attempt: AttemptLog,
     part: u32,
     file: Option<BufReader<File>>,
     line: Vec<u8>,
     dropped_parts: u32,
 }
 
-impl Reader {
-    pub(crate) fn new(attempt: &Logged) -> Self {
+impl LogReader {
+    pub(crate) fn new(attempt: &AttemptLog) -> Self {
         Self {
             attempt: attempt.clone(),
             part: 0,

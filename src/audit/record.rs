@@ -6,8 +6,8 @@ use std::sync::Arc;
 use chrono::{SecondsFormat, Utc};
 use serde::Serialize;
 
+use crate::files;
 use crate::secret::{Scrub, Scrubber};
-use crate::text::harmless_json;
 
 /// Raised only if a field changes its meaning. New events and fields need no new version.
 pub(crate) const VERSION: u64 = 1;
@@ -122,6 +122,5 @@ pub(super) fn line(event: &str, fields: impl Serialize) -> String {
         fields: T,
     }
     let at = Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true);
-    let json = serde_json::to_string(&Line { at, event, fields }).unwrap_or_default();
-    harmless_json(&json) + "\n"
+    files::json_line(&Line { at, event, fields }).unwrap_or_default()
 }

@@ -19,12 +19,12 @@ const SMALLEST_PART: u64 = 1024;
 /// only when it takes one this long after its last failure.
 const MENDED_AFTER: Duration = Duration::from_secs(60);
 
-pub(super) struct Writer {
+pub(super) struct LogWriter {
     dir: PathBuf,
     attempt: String,
     max_bytes: u64,
     warn: Arc<dyn Fn(String) + Send + Sync>,
-    part: Option<Part>,
+    part: Option<LogFile>,
     /// Records that were not written, and that the log does not yet own up to.
     lost: u64,
     /// The latest of a run of failures, which gets one warning.
@@ -32,14 +32,14 @@ pub(super) struct Writer {
     prune_due: bool,
 }
 
-struct Part {
+struct LogFile {
     /// Locked, which tells others that the attempt is live.
     file: File,
     number: u32,
     bytes: u64,
 }
 
-impl Writer {
+impl LogWriter {
     pub(super) fn new(
         state_dir: &Path,
         max_bytes: u64,
@@ -123,7 +123,7 @@ impl Writer {
         let number = self.part.as_ref().map_or(1, |part| part.number + 1);
         files::private_dir(&self.dir)?;
         let file = files::lock(&folder::part_path(&self.dir, &self.attempt, number))?;
-        let mut part = Part {
+        let mut part = LogFile {
             file,
             number,
             bytes: 0,
@@ -137,7 +137,7 @@ impl Writer {
     }
 }
 
-impl Part {
+impl LogFile {
     /// All or nothing: half a line would spoil the next one too.
     fn append(&mut self, lines: &[u8]) -> io::Result<()> {
         let written = self.file.write_all(lines);
@@ -157,7 +157,7 @@ mod tests {
     fn a_disk_that_fails_off_and_on_gets_one_warning_until_it_is_mended() {
         let (dir, (sender, warnings)) = (tempfile::tempdir().unwrap(), mpsc::channel());
         let warn = Arc::new(move |warning| sender.send(warning).unwrap());
-        let mut writer = Writer::new(dir.path(), 1 << 20, warn);
+        let mut writer = LogWriter::new(dir.path(), 1 << 20, warn);
         for dropped in [1, 0, 1, 0, 1] {
             writer.write(&[], dropped);
         }

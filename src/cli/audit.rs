@@ -14,9 +14,10 @@ use super::Failure;
 use super::args::StateArg;
 use super::output::{self, Style};
 use super::table::{Cell, Table};
-use crate::audit::{self, Logged, Outcome, Reader};
+use crate::audit::{self, AttemptLog, LogReader, Outcome};
+use crate::files;
 use crate::plan::Pattern;
-use crate::text::{harmless, harmless_json};
+use crate::text::harmless;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -120,9 +121,14 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     if !args.json {
         output::say(&format!("Attempt {}", attempt.id))?;
     }
-    let (mut reader, mut sheet) = (Reader::new(attempt), Sheet::new(args.follow));
+    let mut reader = LogReader::new(attempt);
+    let mut sheet = match (args.json, args.follow) {
+        (true, _) => Sheet::Json,
+        (false, true) => Sheet::Stream(None),
+        (false, false) => Sheet::Table(Vec::new()),
+    };
     let (mut damaged, mut lost) = (0, 0);
-    let (mut unfinished, mut unlisted) = (BTreeMap::new(), Value::Null);
+    let (mut unfinished, mut unlisted) = (BTreeMap::new(), 0);
     let live = loop {
         let live = reader.is_live().map_err(unreadable)?;
         while let Some(line) = reader.next_line().map_err(unreadable)? {
@@ -143,14 +149,10 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
                     continue;
                 }
                 "call" => drop(unfinished.remove(&record["call"].as_u64())),
-                "unlisted" => unlisted = record.clone(),
+                "unlisted" => unlisted = record["total"].as_u64().unwrap_or(0),
                 _ => {}
             }
-            if !args.json {
-                sheet.add(&record, &args.filter)?;
-            } else if args.filter.passes(&record) {
-                output::json_line(&String::from_utf8_lossy(line))?;
-            }
+            sheet.add(&record, &args.filter)?;
         }
         if !(live && args.follow) {
             break live;
@@ -159,11 +161,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     };
     for mut record in unfinished.into_values() {
         record["outcome"] = if live { RUNNING } else { UNKNOWN }.into();
-        if !args.json {
-            sheet.add(&record, &args.filter)?;
-        } else if args.filter.passes(&record) {
-            output::json_line(&harmless_json(&record.to_string()))?;
-        }
+        sheet.add(&record, &args.filter)?;
     }
     sheet.flush()?;
     for (count, what) in [
@@ -172,7 +170,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             "files dropped to stay within limits.audit_bytes",
         ),
         (
-            unlisted["total"].as_u64().unwrap_or(0),
+            unlisted,
             "records of a flood, such as refused calls, that were only counted",
         ),
         (lost, "records that could not be written"),
@@ -185,7 +183,11 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     Ok(())
 }
 
-fn choose<'a>(attempts: &'a [Logged], args: &Args, dir: &Path) -> Result<&'a Logged, Failure> {
+fn choose<'a>(
+    attempts: &'a [AttemptLog],
+    args: &Args,
+    dir: &Path,
+) -> Result<&'a AttemptLog, Failure> {
     let Some(start) = &args.attempt else {
         let live = attempts
             .iter()
@@ -209,10 +211,10 @@ fn choose<'a>(attempts: &'a [Logged], args: &Args, dir: &Path) -> Result<&'a Log
     Err(Failure::failed(why))
 }
 
-fn list(attempts: &[Logged], as_json: bool) -> Result<(), Failure> {
+fn list(attempts: &[AttemptLog], as_json: bool) -> Result<(), Failure> {
     if as_json {
         let describe =
-            |a: &Logged| json!({ "attempt": a.id, "live": a.is_live(), "bytes": a.bytes() });
+            |a: &AttemptLog| json!({ "attempt": a.id, "live": a.is_live(), "bytes": a.bytes() });
         return output::json(&attempts.iter().map(describe).collect::<Vec<_>>());
     }
     let mut table = Table::new(["ATTEMPT", "STATE", "BYTES"]);
@@ -229,37 +231,32 @@ fn list(attempts: &[Logged], as_json: bool) -> Result<(), Failure> {
 
 type Row = [String; HEADINGS.len()];
 
-/// Prints rows: as a table, or one at a time, in columns that grow when they must.
+/// Prints records: as JSON, as a table, or one at a time in columns that grow when they must.
 enum Sheet {
+    Json,
     Table(Vec<Row>),
     Stream(Option<[usize; HEADINGS.len()]>),
 }
 
 impl Sheet {
-    fn new(follow: bool) -> Self {
-        if follow {
-            Self::Stream(None)
-        } else {
-            Self::Table(Vec::new())
+    fn add(&mut self, record: &Value, filter: &Filter) -> Result<(), Failure> {
+        match (&mut *self, record["event"].as_str().unwrap_or_default()) {
+            (Self::Json, _) if filter.passes(record) => {
+                output::json_line(&files::json_line(record).map_err(Failure::failed)?)
+            }
+            (Self::Json, _) | (_, "log") => Ok(()),
+            (_, "plan") => self.add_plan(record, filter),
+            _ if !filter.passes(record) => Ok(()),
+            (Self::Table(rows), "unlisted") => {
+                // A count replaces the one before it.
+                rows.retain(|[_, server, what, ..]| !(server.is_empty() && what == "(unlisted)"));
+                self.push(row(record))
+            }
+            _ => self.push(row(record)),
         }
     }
 
-    fn add(&mut self, record: &Value, filter: &Filter) -> Result<(), Failure> {
-        // A count replaces the one before it.
-        if let Self::Table(rows) = self
-            && record["event"] == "unlisted"
-            && filter.passes(record)
-        {
-            rows.retain(|[_, server, what, ..]| !(server.is_empty() && what == "(unlisted)"));
-        }
-        if record["event"] != "plan" {
-            let shown = record["event"] != "log" && filter.passes(record);
-            return if shown {
-                self.push(row(record))
-            } else {
-                Ok(())
-            };
-        }
+    fn add_plan(&mut self, record: &Value, filter: &Filter) -> Result<(), Failure> {
         for outcome in ["granted", "withheld"] {
             for server in record["evidence"][outcome].as_array().into_iter().flatten() {
                 let record = json!({
@@ -280,13 +277,13 @@ impl Sheet {
 
     fn push(&mut self, row: Row) -> Result<(), Failure> {
         match self {
+            Self::Json => Ok(()),
             Self::Table(rows) => {
                 rows.push(row);
                 if rows.len() < TABLE_ROWS {
-                    Ok(())
-                } else {
-                    self.flush()
+                    return Ok(());
                 }
+                self.flush()
             }
             Self::Stream(None) => {
                 *self = Self::Stream(Some([0, 12, 24, 0, 11, 7, 0]));

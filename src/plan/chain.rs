@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::link::{Link, Rule, Scope};
+use super::link::{Link, Rule, Verb};
 use super::pattern::Pattern;
 use crate::config::{Decision, Entry, Grant, GrantSnapshot};
 
@@ -25,10 +25,7 @@ impl Chain {
                 ..Rule::fixed(Decision::Deny, &format!("{link}: no entry grants it"))
             };
             let rules = rules(link, grant, &kind, slug);
-            Link::new(
-                rules.map(|(verb, rule)| (Scope::Verb(verb), rule)),
-                fallback,
-            )
+            Link::new(rules.map(|(verb, rule)| (Verb::Name(verb), rule)), fallback)
         });
         Self {
             barred: barred(snapshot, &kind, slug).map(|why| Rule::fixed(Decision::Deny, &why)),
@@ -55,6 +52,10 @@ impl Limit {
             .map(|(verb, rule)| (verb.to_owned(), Pattern::new(verb), rule))
             .collect();
         Self(denials)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(super) fn denies(&self, tool: &str) -> Option<&Rule> {

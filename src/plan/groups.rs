@@ -1,32 +1,10 @@
 //! The attempt's groups: a tool's risk class, and the tools that no agent gets.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::link::Rule;
-use super::pattern::Pattern;
+use super::link::{Members, Rule};
 use crate::config::{Decision, Group, Risk};
-
-/// The tools of one group.
-#[derive(Debug, Default)]
-pub(super) struct Members {
-    names: HashSet<String>,
-    patterns: Vec<Pattern>,
-}
-
-impl Members {
-    fn new(tools: &[String]) -> Self {
-        let patterns = tools.iter().map(|tool| Pattern::new(tool));
-        Self {
-            names: tools.iter().cloned().collect(),
-            patterns: patterns.filter(|pattern| !pattern.is_literal()).collect(),
-        }
-    }
-
-    pub(super) fn contains(&self, tool: &str) -> bool {
-        self.names.contains(tool) || self.patterns.iter().any(|pattern| pattern.matches(tool))
-    }
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {
@@ -78,9 +56,5 @@ impl Groups {
             .iter()
             .find(|(members, _)| members.contains(tool));
         found.map(|(_, rule)| rule)
-    }
-
-    pub(super) fn reserves_any(&self) -> bool {
-        !self.operator_only.is_empty()
     }
 }

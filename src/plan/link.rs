@@ -1,9 +1,8 @@
 //! One link of the chain, compiled for one server: which of its rules decides a name.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::groups::Members;
 use super::hints::Hints;
 use super::pattern::Pattern;
 use crate::config::{Decision, Risk};
@@ -42,6 +41,27 @@ pub(super) fn lowest<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Option<&'
     rules.into_iter().min_by_key(|rule| rule.decision)
 }
 
+/// The tools of one group.
+#[derive(Debug, Default)]
+pub(super) struct Members {
+    names: HashSet<String>,
+    patterns: Vec<Pattern>,
+}
+
+impl Members {
+    pub(super) fn new(tools: &[String]) -> Self {
+        let patterns = tools.iter().map(|tool| Pattern::new(tool));
+        Self {
+            names: tools.iter().cloned().collect(),
+            patterns: patterns.filter(|pattern| !pattern.is_literal()).collect(),
+        }
+    }
+
+    pub(super) fn contains(&self, tool: &str) -> bool {
+        self.names.contains(tool) || self.patterns.iter().any(|pattern| pattern.matches(tool))
+    }
+}
+
 #[derive(Debug)]
 pub(super) enum Matcher {
     Name(Pattern),
@@ -76,30 +96,30 @@ pub(super) struct Link {
 }
 
 /// What a rule is written about.
-pub(super) enum Scope<'a> {
+pub(super) enum Verb<'a> {
     /// A name, which is also a pattern if it has wildcards.
-    Verb(&'a str),
+    Name(&'a str),
     Class(Matcher),
 }
 
 impl Link {
     /// `rules` come in the order of their entries.
     pub(super) fn new<'a>(
-        rules: impl IntoIterator<Item = (Scope<'a>, Rule)>,
+        rules: impl IntoIterator<Item = (Verb<'a>, Rule)>,
         fallback: Rule,
     ) -> Self {
         let mut exact: HashMap<String, Vec<Rule>> = HashMap::new();
         let mut patterns = Vec::new();
-        for (scope, rule) in rules {
-            match scope {
-                Scope::Verb(verb) => {
+        for (verb, rule) in rules {
+            match verb {
+                Verb::Name(verb) => {
                     let pattern = Pattern::new(verb);
                     if !pattern.is_literal() {
                         patterns.push((Matcher::Name(pattern), rule.clone()));
                     }
                     exact.entry(verb.to_owned()).or_default().push(rule);
                 }
-                Scope::Class(matcher) => patterns.push((matcher, rule)),
+                Verb::Class(matcher) => patterns.push((matcher, rule)),
             }
         }
         patterns.sort_by_key(|(_, rule)| rule.rank());

@@ -5,6 +5,7 @@
 mod chain;
 mod groups;
 mod hints;
+mod hosting;
 mod link;
 mod pattern;
 mod policy;
@@ -114,12 +115,7 @@ pub fn plan(config: &Config) -> Plan {
         let policy = Policy::new(config, server, &groups);
         let mut candidate = Granted {
             decided: decide(server, &policy, whole),
-            hosted: !whole
-                || server.needs_hosting
-                || server.secrets().next().is_some()
-                || server.rules.is_some()
-                || config.profile.is_some()
-                || groups.reserves_any(),
+            hosted: !hosting::may_be_direct(config, server),
             server: Arc::new(server.clone()),
             policy,
             position,

@@ -2,7 +2,7 @@
 
 use super::groups::Groups;
 use super::hints::Hints;
-use super::link::{Link, Matcher, Rule, Scope, lowest};
+use super::link::{Link, Matcher, Rule, Verb, lowest};
 use super::pattern::Pattern;
 use super::uri;
 use crate::config::{Decision, Risk, Rules, Target};
@@ -50,13 +50,13 @@ impl RuleSet {
             match target {
                 Target::Group(name) => {
                     let group = || Matcher::Group(groups.members(name));
-                    tools.push((Scope::Class(group()), rule.clone()));
+                    tools.push((Verb::Class(group()), rule.clone()));
                     aimed.push((text.to_owned(), group(), rule.clone()));
                     allows_unnamed |= allows;
                 }
                 Target::Risk(class) => {
                     let class = Risk::named(class);
-                    tools.extend(class.map(|c| (Scope::Class(Matcher::Risk(c)), rule.clone())));
+                    tools.extend(class.map(|c| (Verb::Class(Matcher::Risk(c)), rule.clone())));
                     if let Some(class @ (Risk::Destructive | Risk::External)) = class
                         && !allows
                         && !allows_write
@@ -66,7 +66,7 @@ impl RuleSet {
                             words: words.into(),
                             ..rule.clone()
                         };
-                        tools.push((Scope::Class(Matcher::DefaultRisk(class)), rule));
+                        tools.push((Verb::Class(Matcher::DefaultRisk(class)), rule));
                     }
                     mentions_risk = true;
                     allows_destructive |= allows && class == Some(Risk::Destructive);
@@ -74,7 +74,7 @@ impl RuleSet {
                 Target::Name => {
                     let pattern = Pattern::new(text);
                     allows_unnamed |= allows && !pattern.is_literal();
-                    tools.push((Scope::Verb(text), rule.clone()));
+                    tools.push((Verb::Name(text), rule.clone()));
                     if !pattern.matches_everything() {
                         aimed.push((text.to_owned(), Matcher::Name(pattern), rule.clone()));
                     }
@@ -98,7 +98,7 @@ impl RuleSet {
                 }
             }
             if may_match(text, RESOURCE) || may_match(text, PROMPT) {
-                others.push((Scope::Verb(text), rule));
+                others.push((Verb::Name(text), rule));
             }
         }
         let default = rule(rules.default, format!("default {}", rules.default));

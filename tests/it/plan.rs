@@ -59,10 +59,25 @@ fn snapshot(slugs: &[&str], verbs: &Value) -> Value {
 #[test]
 fn every_recorded_case_of_the_original_matches() {
     let cases = include_str!("../../fixtures/plan.jsonl").lines();
-    let cases: Vec<Value> = cases
+    let mut cases: Vec<Value> = cases
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
     assert_eq!(cases.len(), 300);
+    // On these lines the original leaves a server direct, and so loses `runner_limit`'s denial.
+    let limited = [
+        (10, "slack"),
+        (81, "slack"),
+        (107, "db"),
+        (181, "gitlab"),
+        (194, "github"),
+        (231, "gitlab"),
+    ];
+    for (line, slug) in limited {
+        let granted = cases[line - 1]["expect"]["evidence"]["granted"].as_array_mut();
+        let server = granted.unwrap().iter_mut().find(|s| s["server"] == slug);
+        let hosted = &mut server.unwrap()["runner_hosted"];
+        assert_eq!(std::mem::replace(hosted, true.into()), false);
+    }
     for (index, case) in cases.iter().enumerate() {
         let mut plan = plan_json(&case["attempt"]);
         for list in ["/evidence/granted", "/evidence/withheld", "/to_confirm"] {
@@ -336,4 +351,91 @@ fn the_table_shows_a_pattern_with_a_set_as_what_it_matches() {
     ] {
         assert_contains(&words, row);
     }
+}
+
+#[test]
+fn a_tool_without_annotations_is_in_the_classes_that_deny_and_confirm_name() {
+    let scratch = Scratch::new();
+    for class in ["destructive", "external"] {
+        let server = |slug, rules: &str| {
+            let rules = rules.replace("CLASS", &format!("['risk:{class}']"));
+            format!("[servers.{slug}]\ncommand = '$FIXTURE'\ndefault = 'allow'\n{rules}\n")
+        };
+        let attempt = [
+            "groups.classed = { tools = ['release'], risk = 'write' }\n".into(),
+            server("denied", "deny = CLASS"),
+            server("asked", "confirm = CLASS"),
+            server("named", "deny = CLASS\nallow = ['create_item']"),
+            server("writes", "deny = CLASS\nallow = ['risk:write']"),
+        ];
+        scratch.attempt(&attempt.concat());
+        let mut serve = scratch.serve();
+        let mut client = serve.client("denied");
+        let refusal = client.refusal("create_item", json!({}));
+        assert_contains(&refusal, "leaves out that hint");
+        assert!(!client.tools().contains(&"create_item".into()));
+        assert_eq!(client.text("get_item", json!({})), "get_item");
+        client.text("release", json!({}));
+        for slug in ["named", "writes"] {
+            let text = serve.client(slug).text("create_item", json!({}));
+            assert_eq!(text, "create_item");
+        }
+        let mut client = serve.client("asked");
+        let _asked = client.begin_call("create_item", json!({}));
+        assert_eq!(serve.event("confirm")["tool"], "create_item");
+    }
+}
+
+#[test]
+fn a_row_is_direct_only_while_nothing_that_applies_to_it_needs_hosting() {
+    let fate = |config: Value, mut top: Value| {
+        let mut row = json!({"slug": "s", "transport": "stdio", "config": config});
+        row["config"]["command"] = "tool".into();
+        top["servers"] = json!([row]);
+        top["grant_snapshot"] = snapshot(&["s"], &json!({"*": "allow"}));
+        fates(&plan_json(&top))["s"].clone()
+    };
+    assert_eq!(fate(json!({"args": ["a"]}), json!({})), "direct");
+    for config in [
+        json!({"env": {"A": "b"}}),
+        json!({"pass_env": ["A"]}),
+        json!({"cwd": "/"}),
+        json!({"port": 4000}),
+        json!({"default": "allow"}),
+        json!({"startup_timeout_seconds": 5}),
+        json!({"call_timeout_seconds": 5}),
+        json!({"client_features": []}),
+    ] {
+        assert_eq!(fate(config.clone(), json!({})), "hosted", "{config}");
+    }
+    for top in [
+        json!({"granularity": "tool"}),
+        json!({"groups": {"g": {"tools": ["t"], "operator_only": true}}}),
+        json!({"profile": "p", "profiles": {"p": {"s": {"default": "allow"}}}}),
+    ] {
+        assert_eq!(fate(json!({}), top.clone()), "hosted", "{top}");
+    }
+}
+
+#[test]
+fn a_runner_limit_that_denies_one_tool_makes_its_server_hosted() {
+    let row = |slug| json!({"slug": slug, "transport": "stdio", "config": {"command": "$FIXTURE"}, "tools": ["get_item"]});
+    let entry = |slug, decision| json!({"resource_type": format!("mcp:{slug}"), "selector": "*", "verbs": {"create_item": decision}});
+    let attempt = json!({
+        "servers": [row("limited"), row("free")],
+        "grant_snapshot": snapshot(&["limited", "free"], &json!({"*": "allow"})),
+        "runner_limit": {"tools": [entry("limited", "deny"), entry("free", "allow")]},
+    });
+    let scratch = Scratch::new();
+    scratch.attempt_json(&attempt);
+    let plan = scratch
+        .run(&["plan", "--json", "-c", "valet.json"])
+        .expect_code(0)
+        .json();
+    assert_eq!(fates(&plan), json!({"limited": "hosted", "free": "direct"}));
+    let mut serve = Serve::start(&mut scratch.command(&["serve", "-c", "valet.json"]));
+    assert_contains(
+        &serve.client("limited").refusal("create_item", json!({})),
+        "runner_limit",
+    );
 }

@@ -1,17 +1,17 @@
 //! One file per memory, replaced whole under a lock.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 use crate::builtin::server::ToolError;
-use crate::files;
+use crate::files::{self, LoadError};
 
 const VERSION: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Contents {
     version: u32,
     pub page: String,
@@ -37,26 +37,13 @@ impl Stored {
 
     /// A file that cannot be understood is refused, and so never overwritten.
     pub(super) fn read(&self) -> Result<Contents, ToolError> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        let Some(bytes) = files::if_found(fs::read(&self.path)).map_err(|e| self.failed(e))? else {
-            return Ok(Contents {
-                version: VERSION,
-                page: String::new(),
-                cards: BTreeMap::new(),
-            });
-        };
-        let unreadable = |why: &str| {
-            let path = self.path.display();
-            ToolError::new("store_unreadable", format!("{path} {why}; tell the owner"))
-        };
-        match serde_json::from_slice(&bytes) {
-            Ok(Versioned { version }) if version > VERSION => {
-                Err(unreadable("was written by a newer mcp-valet"))
+        match files::load(&self.path, VERSION) {
+            Ok(contents) => Ok(contents.unwrap_or_default()),
+            Err(LoadError::Io(error)) => Err(self.failed(error)),
+            Err(error) => {
+                let why = format!("{} {error}; tell the owner", self.path.display());
+                Err(ToolError::new("store_unreadable", why))
             }
-            _ => serde_json::from_slice(&bytes).map_err(|_| unreadable("is damaged")),
         }
     }
 
@@ -71,6 +58,7 @@ impl Stored {
         let _lock = lock().map_err(|error| self.failed(error))?;
         let mut contents = self.read()?;
         change(&mut contents)?;
+        contents.version = VERSION;
         let write = || files::replace_durably(&self.path, &serde_json::to_vec_pretty(&contents)?);
         write().map_err(|error| self.failed(error))
     }

@@ -61,13 +61,8 @@ pub(crate) enum ReferenceKind {
 const OPENING: &[u8] = br#"{"message_id":"#;
 
 impl Message {
-    /// With its line end. Python takes three more characters for line ends, so they are escaped.
     pub(crate) fn to_line(&self) -> serde_json::Result<String> {
-        let line = serde_json::to_string(self)?.replace('\u{85}', r"\u0085");
-        Ok(line
-            .replace('\u{2028}', r"\u2028")
-            .replace('\u{2029}', r"\u2029")
-            + "\n")
+        crate::files::json_line(self)
     }
 
     /// The messages on a line, each with its place. There can be several, and pieces of others:

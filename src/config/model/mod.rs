@@ -78,7 +78,7 @@ pub(crate) struct Server {
     pub call_timeout: Duration,
     pub protocol: Protocol,
     pub client_features: ClientFeatures,
-    /// The file sets a key that only hosting can honour.
+    /// It has pins, or the file sets one of the four keys above: their values cannot show that.
     pub needs_hosting: bool,
 }
 

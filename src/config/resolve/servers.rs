@@ -161,25 +161,8 @@ impl Scope {
             keys.call_timeout_seconds,
             &key.child("call_timeout_seconds"),
         )?;
-        let shaped = match &transport {
-            Transport::Stdio {
-                env,
-                pass_env,
-                cwd,
-                user,
-                ..
-            } => !env.is_empty() || !pass_env.is_empty() || cwd.is_some() || user.is_some(),
-            Transport::Remote {
-                headers, ca_file, ..
-            } => !headers.is_empty() || ca_file.is_some(),
-            Transport::Messages(_) | Transport::Memory(_) => true,
-        };
-        let needs_hosting = shaped
-            || !keys.reveal.is_empty()
-            || keys.port.is_some()
-            || startup.or(call).is_some()
-            || keys.protocol.is_some()
-            || keys.client_features.is_some();
+        let needs_hosting =
+            startup.or(call).is_some() || keys.protocol.is_some() || keys.client_features.is_some();
         let features = keys
             .client_features
             .unwrap_or_else(|| vec![ClientFeature::Elicitation]);

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::config::Decision::{Allow, Confirm, Deny};
 use crate::config::{GrantSnapshot, Risk};
+use crate::wire::Json;
 
 fn config(rules: &Value, mut top: Value) -> Config {
     top["servers"] = json!({"s": rules});
@@ -127,6 +128,59 @@ fn a_destructive_tool_is_allowed_only_by_name() {
             expected,
             "{case}"
         );
+    }
+}
+
+#[test]
+fn a_hint_that_is_left_out_is_true_for_deny_and_confirm() {
+    let deny = |class: &str, allow: &[&str]| json!({"default": "allow", "deny": [format!("risk:{class}")], "allow": allow});
+    let decide = |rules: Value, top: Value, annotations: Value| {
+        let hints = Hints::of(Json::new(annotations.to_string().as_bytes()));
+        policy(rules, top).tool("t", hints).decision
+    };
+    for (class, hint) in [
+        ("destructive", "destructiveHint"),
+        ("external", "openWorldHint"),
+    ] {
+        for (annotations, expected) in [
+            (json!(null), Deny),
+            (json!({"readOnlyHint": false}), Deny),
+            (json!({hint: "false"}), Deny),
+            (json!({hint: false}), Allow),
+            (json!({"readOnlyHint": true}), Allow),
+        ] {
+            let decision = decide(deny(class, &[]), json!({}), annotations.clone());
+            assert_eq!(decision, expected, "{class} {annotations}");
+        }
+        let rule = format!("risk:{class}");
+        let group = |group| json!({"groups": {"g": group}});
+        let profile = json!({"profile": "p", "profiles": {"p": {"s": deny(class, &[])}}});
+        for (rules, top, expected) in [
+            (deny(class, &["t"]), json!({}), Allow),
+            (deny(class, &["risk:write"]), json!({}), Allow),
+            (deny(class, &["t*"]), json!({}), Deny),
+            (
+                deny(class, &[]),
+                group(json!({"tools": ["t"], "risk": "write"})),
+                Allow,
+            ),
+            (
+                deny(class, &["group:g"]),
+                group(json!({"tools": ["t"]})),
+                Deny,
+            ),
+            (json!({"allow": ["t", "risk:write"]}), profile, Deny),
+            (
+                json!({"default": "allow", "confirm": [rule]}),
+                json!({}),
+                Confirm,
+            ),
+            (json!({"allow": [rule]}), json!({}), Deny),
+            (json!({"default": "allow"}), json!({}), Allow),
+        ] {
+            let case = format!("{rules} {top}");
+            assert_eq!(decide(rules, top, json!({})), expected, "{case}");
+        }
     }
 }
 

@@ -20,6 +20,17 @@ fn records(scratch: &Scratch, args: &[&str]) -> Vec<Value> {
     )
 }
 
+/// The logs as they are on disk.
+fn stored(scratch: &Scratch) -> String {
+    let files = fs::read_dir(scratch.state_dir().join("audit")).unwrap();
+    let mut paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+    paths.sort();
+    paths
+        .iter()
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect()
+}
+
 fn column(records: &[Value], field: &str) -> Value {
     records.iter().map(|record| record[field].clone()).collect()
 }
@@ -119,6 +130,103 @@ fn every_call_is_recorded_without_its_payload_or_a_secret() {
 }
 
 #[test]
+fn a_kill_during_an_approved_call_leaves_the_call_and_the_yes() {
+    let scratch = Scratch::new();
+    scratch.attempt(&format!("{ONE_SERVER}\nconfirm = ['hold']"));
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    client.text("echo", json!({"text": "x"}));
+    let _held = client.begin_call("hold", json!({}));
+    let question = serve.event("confirm");
+    serve.op(json!({"op": "answer", "id": question["id"], "allow": true}));
+    client.text("held", json!({"count": 1}));
+    assert_eq!(
+        column(&records(&scratch, &["--tool", "hold"]), "outcome"),
+        json!(["running"])
+    );
+    serve.signal(Signal::SIGKILL);
+    wait_until("it has ended", || attempts(&scratch)[0]["live"] == false);
+
+    let shown = records(&scratch, &["--outcome", "unknown", "--decision", "confirm"]);
+    let expected = json!({"at": shown[0]["at"], "event": "sent", "call": question["call"], "server": "s",
+        "method": "tools/call", "tool": "hold", "decision": "confirm", "rule": question["rule"],
+        "approver": "runner", "outcome": "unknown"});
+    assert_eq!(shown, [expected]);
+    let table = scratch.run(&["audit"]).expect_code(0).stdout;
+    let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_contains(
+        &words,
+        r#"hold confirm unknown rules: confirm "hold"; answered by runner"#,
+    );
+    assert_eq!(words.matches(" echo ").count(), 1, "{table}");
+
+    let mut echo = json_lines(&stored(&scratch));
+    echo.retain(|record| record["tool"] == "echo");
+    assert_eq!(column(&echo, "event"), json!(["sent", "call"]));
+    assert!(echo[0]["call"] == echo[1]["call"] && echo[0]["call"] != question["call"]);
+}
+
+#[test]
+fn a_flood_of_calls_that_are_not_sent_is_counted_and_costs_no_other_record() {
+    let scratch = with_state("state-v1");
+    scratch.attempt(&format!(
+        "limits.audit_bytes = 65536\n{ONE_SERVER}\nconfirm = ['get_item']"
+    ));
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    client.text("echo", json!({"text": "before"}));
+    let declined = client.begin_call("get_item", json!({}));
+    let id = serve.event("confirm")["id"].clone();
+    serve.op(json!({"op": "answer", "id": id, "allow": false, "remember": "tool"}));
+    declined.response().answer();
+    for n in 0..200 {
+        client.refusal(&format!("create_{n}{}", "x".repeat(n * 5)), json!({}));
+        client.refusal("get_item", json!({}));
+    }
+    client.text("echo", json!({"text": "after"}));
+    serve.finish();
+
+    assert!(scratch.state_dir().join(OLD).exists());
+    assert!(stored(&scratch).len() < 10_000);
+    assert_eq!(records(&scratch, &["--outcome", "ok"]).len(), 2);
+    let listed = records(&scratch, &["--outcome", "refused,declined"]).len();
+    assert!(listed >= 5, "{listed}");
+    let all = records(&scratch, &[]);
+    let count = all
+        .iter()
+        .rfind(|record| record["event"] == "unlisted")
+        .unwrap();
+    assert_eq!(count["total"], 401 - listed);
+    assert!(count["counts"]["refused"].as_u64() > Some(190), "{count}");
+    let ran = scratch.run(&["audit"]).expect_code(0);
+    assert_eq!(ran.stdout.matches("(unlisted)").count(), 1);
+    assert_contains(&ran.stdout, &format!("total={}", count["total"]));
+    assert_contains(&ran.stderr, &format!("only counted: {}", count["total"]));
+}
+
+#[test]
+fn no_name_puts_a_line_end_or_a_secret_into_the_log() {
+    let (scratch, secret) = (Scratch::new(), "made-up-secret-value");
+    scratch.attempt(&format!(
+        "secrets.t.value = '{secret}'\n{ONE_SERVER}\nenv.T = '${{secret:t}}'"
+    ));
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    let ends = [
+        '\u{2028}', '\u{2029}', '\u{85}', '\u{b}', '\u{c}', '\u{1e}', '\r',
+    ];
+    let name = format!("create_{}", String::from_iter(ends));
+    client.refusal(&name, json!({}));
+    // The cut at 300 bytes falls inside the secret.
+    client.request(&format!("{}{secret}", "x".repeat(290)), json!({}));
+    serve.finish();
+    let log = stored(&scratch);
+    assert!(!log.contains(ends) && !log.contains("made-up"), "{log}");
+    assert_contains(&log, r#"x[redacted:…","tool""#);
+    assert_eq!(records(&scratch, &["--tool", "create_*"])[0]["tool"], name);
+}
+
+#[test]
 fn follow_sees_every_call_across_files_and_ends_with_a_killed_attempt() {
     let scratch = Scratch::new();
     scratch.attempt(&format!("limits.audit_bytes = 65536\n{ONE_SERVER}"));
@@ -141,7 +249,7 @@ fn follow_sees_every_call_across_files_and_ends_with_a_killed_attempt() {
 
     assert_eq!(attempts(&scratch)[0]["live"], false);
     let events = column(&records(&scratch, &[]), "event").to_string();
-    assert_eq!(events.matches("call").count(), 60);
+    assert_eq!(events.matches("\"call\"").count(), 60);
     assert!(
         events.matches("log").count() > 2 && !events.contains("end"),
         "{events}"
@@ -226,10 +334,10 @@ fn records_that_were_lost_are_counted_once_the_disk_is_mended() {
     fs::remove_file(obstacle).unwrap();
     serve.finish();
 
-    let all = records(&scratch, &[]);
+    let all = json_lines(&stored(&scratch));
     let count = |record: &Value| record["records"].as_u64().unwrap_or(1);
-    // With `log`, `plan`, `start` and `end`.
-    assert_eq!(all.iter().map(count).sum::<u64>(), 204);
+    // Two for each call, with `log`, `plan`, `start` and `end`.
+    assert_eq!(all.iter().map(count).sum::<u64>(), 404);
 }
 
 #[test]

@@ -1,0 +1,67 @@
+//! Whether a server may be direct, that is, reached by the agent's CLI with no call checked.
+//!
+//! It may only if all that applies to it is known to need no hosting. So the patterns here have no
+//! `..`: a new key does not compile until someone has said which kind it is.
+
+use super::chain::Limit;
+use crate::config::{Config, Granularity, Role, Server, Transport};
+
+pub(super) fn may_be_direct(config: &Config, server: &Server) -> bool {
+    attempt_permits(config, &server.slug) && server_permits(server)
+}
+
+#[rustfmt::skip]
+fn attempt_permits(config: &Config, slug: &str) -> bool {
+    let Config {
+        granularity, runner_limit, profile, groups,
+        // These decide a whole server before it starts.
+        grant_snapshot: _, consented: _, declined: _, unattended: _, approver: _,
+        confirm_timeout: _, stdio: _,
+        // These apply only through `profile` or a server's own keys.
+        profiles: _, servers: _, secrets: _, credentials_dir: _, credential_references: _,
+        // These restrict no server's calls.
+        origin: _, egress_allow_list: _, bearer: _, bearer_token_env: _, agent: _, limits: _,
+        caller: _, context: _, warnings: _,
+    } = config;
+    *granularity == Granularity::Server
+        && (runner_limit.iter()).all(|limit| Limit::new(limit, slug).is_empty())
+        && profile.is_none()
+        && groups.values().all(|group| !group.operator_only)
+}
+
+#[rustfmt::skip]
+fn server_permits(server: &Server) -> bool {
+    let Server {
+        role, transport, rules, reveal, port, needs_hosting,
+        // These have defaults, so `needs_hosting` says whether the file sets them.
+        startup_timeout: _, call_timeout: _, protocol: _, client_features: _,
+        // These concern the whole server.
+        slug: _, required: _, tools: _,
+    } = server;
+    matches!(role, Role::User)
+        && transport_permits(transport)
+        && server.secrets().next().is_none()
+        && rules.is_none()
+        && reveal.is_empty()
+        && port.is_none()
+        && !needs_hosting
+}
+
+fn transport_permits(transport: &Transport) -> bool {
+    match transport {
+        Transport::Stdio {
+            command: _,
+            args: _,
+            env,
+            pass_env,
+            cwd,
+            user,
+        } => env.is_empty() && pass_env.is_empty() && cwd.is_none() && user.is_none(),
+        Transport::Remote {
+            url: _,
+            headers,
+            ca_file,
+        } => headers.is_empty() && ca_file.is_none(),
+        Transport::Messages(_) | Transport::Memory(_) => false,
+    }
+}
