@@ -144,3 +144,16 @@ fn a_flood_on_stderr_stalls_nothing_and_only_its_end_is_kept() {
     let stderr = hosting.serve.wait_for_stderr("the end");
     assert!(stderr.len() < 64 << 10, "{}", stderr.len());
 }
+
+#[test]
+fn megabytes_of_indented_json_are_skipped() {
+    let mut hosting = host(&[], "");
+    let mut client = hosting.client();
+    let document = format!("{:#}\n", json!({"rows": vec![1; 1000]}));
+    let text = document.repeat((2 << 20) / document.len());
+    assert_eq!(
+        client.text("raw", json!({"text": text, "reply": true})),
+        "raw"
+    );
+    assert_works(&mut client);
+}
