@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -121,14 +121,6 @@ pub(crate) fn load<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Opti
         _ => serde_json::from_slice(&bytes).map_err(|_| LoadError::Damaged),
     };
     if_found(fs::read(path))?.map(parse).transpose()
-}
-
-/// One line of JSON Lines, with its end. JSON lets three characters stand raw at which some
-/// readers end a line, so those are escaped.
-pub(crate) fn json_line(value: &impl Serialize) -> serde_json::Result<String> {
-    let json = serde_json::to_string(value)?.replace('\u{85}', r"\u0085");
-    let json = json.replace('\u{2028}', r"\u2028");
-    Ok(json.replace('\u{2029}', r"\u2029") + "\n")
 }
 
 #[cfg(test)]

@@ -74,6 +74,20 @@ pub(crate) fn harmless_json(json: &str) -> String {
     shown
 }
 
+/// The same JSON without a character that a reader may take for a line end, as Node's `readline`
+/// and Python's `splitlines` do with U+2028. A raw CR or LF can only be space between values.
+pub(crate) fn one_line(json: &str) -> String {
+    json.replace(['\n', '\r'], " ")
+        .replace('\u{85}', r"\u0085")
+        .replace('\u{2028}', r"\u2028")
+        .replace('\u{2029}', r"\u2029")
+}
+
+/// A value as [`one_line`], with its line end.
+pub(crate) fn json_line(value: &impl serde::Serialize) -> serde_json::Result<String> {
+    Ok(one_line(&serde_json::to_string(value)?) + "\n")
+}
+
 /// Whether it can act on a display, or be there, without showing.
 pub(crate) fn is_invisible(c: char) -> bool {
     is_unsafe(c) || is_joiner(c)

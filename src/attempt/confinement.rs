@@ -14,9 +14,24 @@ use crate::process::{self, Confinement, Cwd, HiddenFile, IsolationLevel, User};
 /// The most files that the warning names one by one.
 const NAMED: usize = 12;
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum IsolationError {
+    #[error(
+        "agent.isolation is \"require\", but files cannot be hidden: {0}. Use a host that allows \
+         user namespaces, or \"auto\" to go on without"
+    )]
+    Unsupported(&'static str),
+    #[error("agent.user: {0}")]
+    User(#[from] process::SpawnError),
+    #[error("cannot hide {0:?}, the root folder; name the folders that hold secrets")]
+    Root(PathBuf),
+    #[error("cannot hide {0:?}: {1}")]
+    Hide(PathBuf, std::io::Error),
+}
+
 pub(crate) struct Confiner {
     level: IsolationLevel,
-    /// Why `means` is no better.
+    /// Why `level` is no better.
     lack: &'static str,
     isolation: Isolation,
     hidden: Vec<PathBuf>,
@@ -34,34 +49,28 @@ pub(crate) struct Confiner {
 
 impl Confiner {
     /// Fails if the host cannot give what the file insists on.
-    pub(crate) fn new(config: &Config, state_dir: &Path) -> Result<Self, String> {
+    pub(crate) fn new(config: &Config, state_dir: &Path) -> Result<Self, IsolationError> {
         let isolation = config.agent.isolation;
         let (level, lack) = match isolation {
             Isolation::None => (IsolationLevel::Nothing, ""),
             _ => (process::support().level, process::support().lack.as_str()),
         };
         if isolation == Isolation::Require && !level.hides_files() {
-            return Err(format!(
-                "agent.isolation is \"require\", but files cannot be hidden: {lack}. Use a host \
-                 that allows user namespaces, or \"auto\" to go on without"
-            ));
+            return Err(IsolationError::Unsupported(lack));
         }
-        let user = config.agent.user.as_deref().map(User::find).transpose();
-        let user = user.map_err(|error| format!("agent.user: {error}"))?;
+        let user = config.agent.user.as_deref().map(User::find).transpose()?;
 
         // A folder that exists is hidden from the first instant. The logs report a failure.
         let _ = files::private_dir(state_dir);
         let hidden = hidden(config, state_dir);
         let is_root = |path: &&PathBuf| real(path).parent().is_none();
         if let Some(path) = hidden.iter().find(is_root).filter(|_| level.hides_files()) {
-            return Err(format!(
-                "cannot hide {path:?}, the root folder; name the folders that hold secrets"
-            ));
+            return Err(IsolationError::Root(path.clone()));
         }
         let mut held = BTreeMap::new();
         for path in hidden.iter().filter(|_| level.hides_files()) {
             let found =
-                HiddenFile::open(path).map_err(|error| format!("cannot hide {path:?}: {error}"));
+                HiddenFile::open(path).map_err(|error| IsolationError::Hide(path.clone(), error));
             held.extend(found?.map(|found| (path.clone(), found)));
         }
         let workspace = env::current_dir().ok();

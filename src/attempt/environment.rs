@@ -5,11 +5,11 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use super::secrets::Values;
 use crate::agents::{Offer, Reach};
 use crate::config::{Config, SecretSource};
 use crate::process::Value;
 use crate::secret::{Scrubber, Secret};
+use crate::vault::Values;
 
 pub(super) type Env = Vec<(OsString, OsString)>;
 

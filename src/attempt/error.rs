@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::secret::Scrubber;
+use crate::secret::{Scrub, Scrubber};
+use crate::vault::{Cause, Unavailable};
 
 /// A failed start, operation or refresh. The codes are listed in `docs/runners.md`.
 #[derive(Debug, Clone, Serialize, thiserror::Error)]
@@ -60,11 +61,26 @@ impl Error {
             ..self
         }
     }
+}
 
-    pub(super) fn scrubbed(self, scrubber: &Scrubber) -> Self {
+impl From<Unavailable> for Error {
+    fn from(error: Unavailable) -> Self {
+        let reason = Some(match error.cause {
+            Cause::NotInManifest => "not_in_manifest",
+            _ => "not_installed",
+        });
         Self {
-            message: scrubber.text(self.message.as_bytes()),
-            reference: self.reference.map(|name| scrubber.text(name.as_bytes())),
+            reason,
+            ..Self::new("secret_unresolved", &error).of_secret(&error.name)
+        }
+    }
+}
+
+impl Scrub for Error {
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        Self {
+            message: self.message.scrub(scrubber),
+            reference: self.reference.scrub(scrubber),
             ..self
         }
     }

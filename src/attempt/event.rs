@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use super::Error;
 use crate::audit::Call;
 use crate::health::HealthEntry;
+use crate::secret::{Scrub, Scrubber};
 
 /// Something that happened in an attempt. No event holds a secret.
 #[derive(Debug, Serialize)]
@@ -110,4 +111,65 @@ pub struct Confirm {
     pub rule: String,
     /// The tool's class: `read`, `write`, `destructive` or `external`.
     pub risk: Option<String>,
+}
+
+/// Which later questions of the attempt an answer also settles.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Remember {
+    /// Those about this tool.
+    Tool,
+    /// Those about this server's tools of the same risk class.
+    Risk,
+    /// Those about this server.
+    Server,
+    /// All of them.
+    All,
+}
+
+// Slugs, our own addresses and the bearer stay as they are: programs act on them.
+impl Scrub for Event {
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        match self {
+            Self::Ready(ready) => Self::Ready(Ready {
+                bearer: ready.bearer,
+                servers: ready.servers.scrub(scrubber),
+                clients: ready.clients.scrub(scrubber),
+                evidence: ready.evidence.scrub(scrubber),
+                prompt: ready.prompt.scrub(scrubber),
+            }),
+            Self::Confirm(question) => Self::Confirm(question.scrub(scrubber)),
+            Self::Call(call) => Self::Call(call.scrub(scrubber)),
+            Self::Message(fields) => Self::Message(fields.scrub(scrubber)),
+            Self::Wake(fields) => Self::Wake(fields.scrub(scrubber)),
+            Self::Error(error) => Self::Error(error.scrub(scrubber)),
+            Self::Withdrawn { .. } | Self::Health { .. } | Self::Dropped { .. } => self,
+        }
+    }
+}
+
+impl Scrub for Endpoint {
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        if self.bearer_token_env.is_some() {
+            return self;
+        }
+        Self {
+            url: self.url.scrub(scrubber),
+            command: self.command.scrub(scrubber),
+            args: self.args.scrub(scrubber),
+            ..self
+        }
+    }
+}
+
+impl Scrub for Confirm {
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        Self {
+            tool: self.tool.scrub(scrubber),
+            arguments: self.arguments.scrub(scrubber),
+            rule: self.rule.scrub(scrubber),
+            ..self
+        }
+    }
 }

@@ -6,34 +6,12 @@ use std::sync::Arc;
 use super::approvals::Approvals;
 use super::reporter::Reporter;
 use crate::audit::{Call, Sent};
-use crate::config::Limits;
-use crate::hosted::{Answer, Host, Owner, Question};
-use crate::process::Keeper;
-use crate::secret::Secret;
+use crate::hosted::{Answer, Owner, Question};
 
-struct Hooks {
-    reporter: Arc<Reporter>,
-    approvals: Arc<Approvals>,
-}
-
-pub(super) fn host(
-    bearer: Secret,
-    limits: Limits,
-    keeper: Keeper,
-    reporter: Arc<Reporter>,
-    approvals: Arc<Approvals>,
-) -> Arc<Host> {
-    let scrubber = reporter.scrubber.clone();
-    Host::new(
-        bearer,
-        scrubber,
-        limits,
-        keeper,
-        Arc::new(Hooks {
-            reporter,
-            approvals,
-        }),
-    )
+/// It takes texts as they are: the reporter and the approvals scrub them.
+pub(super) struct Hooks {
+    pub reporter: Arc<Reporter>,
+    pub approvals: Arc<Approvals>,
 }
 
 impl Owner for Hooks {

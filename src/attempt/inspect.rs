@@ -2,24 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use super::approvals::Approvals;
-use super::confinement::Confiner;
-use super::hooks;
-use super::lockfile::{self, Change, Lock, Pins};
-use super::reporter::Reporter;
-use super::secrets::{self, Values};
-use super::servers::Servers;
-use super::{Error, Options, command};
+use super::lockfile::{self, Change, Pins};
+use super::startup::{Context, Started};
+use super::{Driver, Error, Options};
 use crate::agents;
 use crate::config::{Config, Decision, Risk, Role};
 use crate::hosted::Tool;
-use crate::plan::{Consent, Granted, Pattern, Plan, plan};
+use crate::plan::{Granted, Pattern, plan};
+use crate::process::helper;
+use crate::secret::{Scrub, Scrubbed, Scrubber};
 
 /// The shape of `check --json`.
 #[derive(Default, Serialize)]
@@ -70,85 +66,80 @@ pub(crate) struct ToolReport {
     pub changes: Vec<Change>,
 }
 
-pub(crate) struct Inspection {
-    config: Config,
-    options: Options,
-    reporter: Arc<Reporter>,
-    servers: Servers,
+impl Scrub for Report {
+    fn scrub(mut self, scrubber: &Scrubber) -> Self {
+        let mut texts: Vec<_> = self.problems.iter_mut().chain(&mut self.warnings).collect();
+        for tool in self.servers.iter_mut().flat_map(|server| &mut server.tools) {
+            texts.push(&mut tool.name);
+            for Change { at, pinned, now } in &mut tool.changes {
+                texts.push(at);
+                (*pinned, *now) = (pinned.take().scrub(scrubber), now.take().scrub(scrubber));
+            }
+        }
+        for text in texts {
+            *text = scrubber.text(text.as_bytes());
+        }
+        self
+    }
 }
 
+pub(crate) struct Inspection(Context);
+
 impl Inspection {
-    pub(crate) fn new(mut config: Config, options: Options) -> Self {
+    pub(crate) fn new(mut config: Config, mut options: Options) -> Self {
+        options.driver = Driver::Check;
         config.caller = BTreeMap::from([("kind".to_owned(), "anonymous".to_owned())]);
         // An attempt that is running may hold the fixed ports.
-        config
-            .servers
-            .iter_mut()
-            .for_each(|server| server.port = None);
-        let reporter = Reporter::new(&options, None);
-        Self {
-            servers: Servers::new(&config, &options, reporter.clone()),
-            config,
-            options,
-            reporter,
+        for server in &mut config.servers {
+            server.port = None;
         }
+        Self(Context::new(config, options))
     }
 
     pub(crate) fn awaited(&self) -> Vec<String> {
-        self.servers.awaited()
+        self.0.servers.awaited()
     }
 
     pub(crate) async fn stop(&self) {
-        self.servers.stop().await;
-        self.reporter.close(None).await;
+        self.0.servers.stop().await;
+        self.0.reporter.close(None).await;
     }
 
-    pub(crate) async fn report(&self, pin: bool) -> Report {
-        let mut report = Report {
-            warnings: self.config.warnings.clone(),
-            ..Report::default()
-        };
+    pub(crate) async fn report(&self, pin: bool) -> Scrubbed<Report> {
+        let mut report = Report::default();
         if let Err(error) = self.examine(&mut report, pin).await {
             report.problems.push(error.message);
         }
-        for text in report.problems.iter_mut().chain(&mut report.warnings) {
-            *text = self.reporter.scrub(text);
-        }
         report.ok = report.problems.is_empty();
-        report
+        self.0.reporter.scrubber.scrub(report)
     }
 
     async fn examine(&self, report: &mut Report, pin: bool) -> Result<(), Error> {
-        let mut lock = Lock::read(&self.config)?;
-        let confiner = Confiner::new(&self.config, &self.options.state_dir)
-            .map_err(|error| Error::new("isolation_unavailable", error))?;
-        report.isolation = Some(confiner.describe());
-        report.warnings.extend(confiner.warnings());
+        let config = &*self.0.config;
+        let warn = |text: &str| report.warnings.push(text.into());
+        let mut started = self.0.start(warn).await?;
+        report.isolation = Some(started.confiner.describe());
         // It is only looked for: running it would put a question to a person.
-        if let Some(program) = self.config.approver.iter().flatten().next()
-            && !command::exists(program)
+        if let Some(program) = config.approver.iter().flatten().next()
+            && !helper::exists(program)
         {
             report.problems.push(format!(
                 "the approver {program:?} is not found or not executable, so every question would be refused"
             ));
         }
-        report
-            .warnings
-            .extend(confiner.editable_helpers(&self.config));
+        let mut listings = self.list_tools(&started).await;
+        let mut problems = std::mem::take(&mut *self.0.problems.lock());
+        problems.sort_by(|a, b| a.server.cmp(&b.server));
+        let missing = problems.iter().filter_map(|error| error.reference.as_ref());
+        for name in missing.chain(started.values.keys()) {
+            let (ok, name) = (started.values.contains_key(name), name.clone());
+            report.secrets.push(SecretReport { name, ok });
+        }
+        let messages = problems.into_iter().map(|error| error.message);
+        report.problems.extend(messages);
 
-        // Running `check` is the owner's yes to starting a server that needs one.
-        let mut plan = plan(&lock.enforceable(&self.config));
-        let asked: BTreeMap<_, _> = plan
-            .to_confirm()
-            .iter()
-            .map(|asked| (asked.server.clone(), asked.reason.clone()))
-            .collect();
-        asked
-            .keys()
-            .for_each(|slug| plan.answer(slug, Consent::Yes));
-
-        let values = self.fetch(&plan, report).await;
-        let mut listings = self.list_tools(&plan, &values, &confiner, report).await?;
+        let unanswered = plan(&started.lock.enforceable(config));
+        let (asked, plan, lock) = (unanswered.to_confirm(), &started.plan, &mut started.lock);
         let mut repinned = false;
         for granted in plan.granted() {
             let server = granted.server();
@@ -165,9 +156,8 @@ impl Inspection {
                     Status::Failed
                 },
                 hosted: granted.hosted() || (pin && tools.is_some()),
-                reason: asked
-                    .get(&server.slug)
-                    .map(|reason| format!("asked once before it starts: {reason}")),
+                reason: (asked.iter().find(|asked| asked.server == server.slug))
+                    .map(|asked| format!("asked once before it starts: {}", asked.reason)),
                 tools: judged.unwrap_or_default(),
             });
             if let (true, Some(tools)) = (pin, tools) {
@@ -183,7 +173,7 @@ impl Inspection {
         if all_up && plan.withheld().is_empty() {
             report
                 .warnings
-                .extend(idle_members(&self.config, &report.servers));
+                .extend(idle_members(config, &report.servers));
         }
         report
             .servers
@@ -194,7 +184,7 @@ impl Inspection {
                 reason: Some(withheld.reason.clone()),
                 tools: Vec::new(),
             }));
-        if let (true, Some(path)) = (repinned, lockfile::path(&self.config)) {
+        if let (true, Some(path)) = (repinned, lockfile::path(config)) {
             lock.write(&path).map_err(|error| {
                 Error::new(
                     "invalid_lock",
@@ -206,103 +196,26 @@ impl Inspection {
         Ok(())
     }
 
-    async fn fetch(&self, plan: &Plan, report: &mut Report) -> Values {
-        let names: BTreeSet<_> = plan
-            .granted()
-            .iter()
-            .flat_map(|granted| granted.server().secrets())
-            .collect();
-        self.servers.set_awaited(
-            names
-                .iter()
-                .map(|name| format!("the secret {name}"))
-                .collect(),
-        );
-        let (mut sources, mut results) = (Vec::new(), Vec::new());
-        for name in names {
-            match secrets::locate(&self.config, name) {
-                Ok(source) => sources.push((name.to_owned(), source)),
-                Err(error) => results.push((name.to_owned(), Err(error))),
+    /// The tools of each server that is up and lists them.
+    async fn list_tools(&self, started: &Started) -> BTreeMap<String, Vec<Tool>> {
+        let (mut tasks, mut listings) = (JoinSet::new(), BTreeMap::new());
+        for member in self.0.servers.members() {
+            let slug = member.hosted.slug().to_owned();
+            if !started.down.contains(&slug) {
+                tasks.spawn(async move { (slug, member.hosted.tools().await) });
             }
         }
-        results.extend(secrets::fetch(sources, &self.options.keeper, &self.reporter).await);
-        if let Err(error) = secrets::bearer(
-            self.config.bearer.as_ref(),
-            &self.options.keeper,
-            &self.reporter,
-        )
-        .await
-        {
-            results.push(("bearer".to_owned(), Err(error)));
-        }
-        let mut values = Values::new();
-        for (name, result) in results {
-            report.secrets.push(SecretReport {
-                name: name.clone(),
-                ok: result.is_ok(),
-            });
-            match result {
-                Ok(value) => drop(values.insert(name, value)),
-                Err(error) => report.problems.push(error.message),
-            }
-        }
-        values
-    }
-
-    /// The tools of each server that has its secrets, starts and answers.
-    async fn list_tools(
-        &self,
-        plan: &Plan,
-        values: &Values,
-        confiner: &Confiner,
-        report: &mut Report,
-    ) -> Result<BTreeMap<String, Vec<Tool>>, Error> {
-        let (reporter, keeper) = (&self.reporter, &self.options.keeper);
-        let approvals = Arc::new(Approvals::new(
-            &self.config,
-            &self.options,
-            reporter.clone(),
-        ));
-        // Nobody is given this bearer, so the endpoints stay shut.
-        let bearer = secrets::bearer(None, keeper, reporter).await?;
-        let host = hooks::host(
-            bearer,
-            self.config.limits,
-            keeper.clone(),
-            reporter.clone(),
-            approvals,
-        );
-        for granted in plan.granted() {
-            if granted
-                .server()
-                .secrets()
-                .all(|name| values.contains_key(name))
-                && let Err(error) =
-                    self.servers
-                        .enlist(&host, granted, values, confiner, &Lock::default())
-            {
-                report.problems.push(error.message);
-            }
-        }
-        let (mut starts, mut listings) = (self.servers.start_all(), JoinSet::new());
-        while let Some((member, started)) = self.servers.next_started(&mut starts, confiner).await {
-            listings.spawn(async move {
-                let tools = async {
-                    started?;
-                    let tools = member.hosted.tools().await;
-                    tools.map_err(|why| format!("did not list its tools: it {why}"))
+        for (slug, tools) in tasks.join_all().await {
+            match tools {
+                Ok(tools) => drop(listings.insert(slug, tools)),
+                Err(why) => {
+                    let message = format!("the server {slug} did not list its tools: it {why}");
+                    let error = Error::new("server_failed", message).of_server(&slug);
+                    self.0.problems.lock().push(error);
                 }
-                .await;
-                (member.hosted.slug().to_owned(), tools)
-            });
+            }
         }
-        let listings: BTreeMap<_, _> = listings.join_all().await.into_iter().collect();
-        let listed = listings.into_iter().filter_map(|(slug, tools)| {
-            let tools =
-                tools.map_err(|why| report.problems.push(format!("the server {slug} {why}")));
-            Some((slug, tools.ok()?))
-        });
-        Ok(listed.collect())
+        listings
     }
 }
 

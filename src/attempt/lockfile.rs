@@ -33,6 +33,16 @@ pub(super) struct Pin {
     pub definition: Value,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum LockError {
+    #[error(transparent)]
+    Unreadable(#[from] std::io::Error),
+    #[error("{0}; restore the file, or delete it and run `mcp-valet check --pin`")]
+    Damaged(#[from] serde_json::Error),
+    #[error("it has version {0} and this mcp-valet reads version {VERSION}; upgrade mcp-valet")]
+    Version(u64),
+}
+
 impl Default for Lock {
     fn default() -> Self {
         Self {
@@ -61,21 +71,15 @@ impl Lock {
         let lock = match text {
             Ok(text) => Self::parse(text.trim_start_matches('\u{feff}')),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            Err(error) => Err(error.to_string()),
+            Err(error) => Err(error.into()),
         };
         lock.map_err(|why| Error::new("invalid_lock", format!("{}: {why}", path.display())))
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
-        let damaged = |error| {
-            format!("{error}; restore the file, or delete it and run `mcp-valet check --pin`")
-        };
-        let whole: Value = serde_json::from_str(text).map_err(damaged)?;
-        match whole["version"].as_u64() {
-            Some(version) if version != VERSION => Err(format!(
-                "it has version {version} and this mcp-valet reads version {VERSION}; upgrade mcp-valet"
-            )),
-            _ => serde_json::from_str(text).map_err(damaged),
+    fn parse(text: &str) -> Result<Self, LockError> {
+        match serde_json::from_str::<Value>(text)?["version"].as_u64() {
+            Some(version) if version != VERSION => Err(LockError::Version(version)),
+            _ => Ok(serde_json::from_str(text)?),
         }
     }
 

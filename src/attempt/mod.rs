@@ -1,9 +1,11 @@
 //! One attempt from start to end: its secrets, servers, questions and events.
+//!
+//! `startup` takes a file to running servers, for `lifecycle` and for `inspect`, which is `check`.
+//! `ready` then tells the agent of them. Whatever leaves goes through `reporter`, which scrubs it.
 
 #![forbid(unsafe_code)]
 
 pub(crate) mod approvals;
-mod command;
 mod confinement;
 pub(crate) mod environment;
 mod error;
@@ -12,81 +14,31 @@ mod hooks;
 pub(crate) mod inspect;
 mod lifecycle;
 pub(crate) mod lockfile;
+mod options;
 mod outbox;
 mod ready;
 mod reporter;
-mod rotation;
-mod secrets;
 mod servers;
+mod startup;
 pub(crate) mod tamper;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-pub use approvals::Remember;
 pub use error::Error;
-pub use event::{Confirm, Endpoint, Event, Ready};
-pub(crate) use lifecycle::Stage;
-use lifecycle::{Core, Phase};
+pub use event::{Confirm, Endpoint, Event, Ready, Remember};
+use lifecycle::{Lifecycle, Phase};
+pub(crate) use options::Driver;
+pub use options::Options;
+pub(crate) use ready::Prepared;
+use startup::Context;
 
 use crate::config::{Config, GrantSnapshot};
-use crate::process::Keeper;
-
-type Log = Arc<dyn Fn(&str) + Send + Sync>;
-
-/// What an attempt needs from its host, beside the attempt file.
-#[derive(Clone)]
-pub struct Options {
-    keeper: Keeper,
-    state_dir: PathBuf,
-    log: Log,
-    pub(crate) driver: Driver,
-    /// Under `run`: someone can be asked about a whole server before the agent starts.
-    pub(crate) has_terminal: bool,
-}
-
-/// Who reads the events.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Driver {
-    /// A runner, which starts the agent and answers questions.
-    Runner,
-    /// Only a log, as for a sidecar.
-    Nobody,
-    /// Our own `run`, which starts the agent confined.
-    Run,
-}
-
-impl Options {
-    /// `keeper` is the path of the `mcp-valet` program, a copy of which parents each child so that
-    /// none outlives the attempt. `state_dir` holds the health log, audit logs and stores.
-    pub fn new(keeper: impl Into<PathBuf>, state_dir: impl Into<PathBuf>) -> Self {
-        Self::with_keeper(Keeper::at(keeper.into()), state_dir.into())
-    }
-
-    pub(crate) fn with_keeper(keeper: Keeper, state_dir: PathBuf) -> Self {
-        Self {
-            keeper,
-            state_dir: std::path::absolute(&state_dir).unwrap_or(state_dir),
-            log: Arc::new(|_| {}),
-            driver: Driver::Runner,
-            has_terminal: false,
-        }
-    }
-
-    /// Receives the scrubbed warnings that `serve` writes to stderr. It must not block.
-    #[must_use]
-    pub fn log(self, log: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self {
-            log: Arc::new(log),
-            ..self
-        }
-    }
-}
+use crate::secret::{Scrub, Scrubbed};
 
 /// A running attempt. Dropping it begins the tear-down; [`Attempt::stop`] also waits for it.
-pub struct Attempt(Arc<Core>);
+pub struct Attempt(Arc<Lifecycle>);
 
 impl Attempt {
     /// Begins to plan, ask, fetch secrets and start servers. [`Event::Ready`] or a fatal
@@ -96,33 +48,42 @@ impl Attempt {
     ///
     /// Outside a Tokio runtime that has I/O and time enabled.
     pub fn start(config: Config, options: Options) -> Self {
-        let core = Core::new(config, options);
-        tokio::spawn(core.clone().live());
-        Self(core)
+        let lifecycle = Lifecycle::new(Context::new(config, options));
+        tokio::spawn(lifecycle.clone().run());
+        Self(lifecycle)
     }
 
     /// The next event, or `None` once the attempt has ended. Cancel-safe.
     pub async fn next_event(&self) -> Option<Event> {
-        self.0.reporter.outbox.next().await
+        self.0.context.reporter.outbox.next().await
     }
 
     /// The next event, if one is waiting.
     pub fn try_next_event(&self) -> Option<Event> {
-        self.0.reporter.outbox.try_next()
+        self.0.context.reporter.outbox.try_next()
     }
 
     /// Answers an [`Event::Confirm`].
     pub fn answer(&self, id: u64, allow: bool, remember: Option<Remember>) -> Result<(), Error> {
-        self.0.approvals.answer(id, allow, remember)
+        self.0.context.approvals.answer(id, allow, remember)
     }
 
     /// Replaces the `grant_snapshot` with this JSON text, which decides every later hosted call.
+    /// A revoked server may still be ending; [`Attempt::apply_grants`] waits for that.
     pub fn set_grants(&self, grant_snapshot: &str) -> Result<(), Error> {
         let snapshot = GrantSnapshot::from_json(grant_snapshot).map_err(|error| {
             let message = format!("the grants stay as they were: {error}");
-            self.scrubbed(Error::new("bad_op", message))
+            self.scrub(Error::new("bad_op", message)).into_inner()
         })?;
-        self.0.servers.set_grants(Arc::new(snapshot));
+        self.0.context.servers.set_grants(Arc::new(snapshot));
+        Ok(())
+    }
+
+    /// Like [`Attempt::set_grants`], and returns once no process of a revoked server is left.
+    /// It does not wait for a rotation.
+    pub async fn apply_grants(&self, grant_snapshot: &str) -> Result<(), Error> {
+        self.set_grants(grant_snapshot)?;
+        self.0.context.servers.settled().await;
         Ok(())
     }
 
@@ -131,7 +92,7 @@ impl Attempt {
         self.0
             .rotate(name, value)
             .await
-            .map_err(|error| self.scrubbed(error))
+            .map_err(|error| self.scrub(error).into_inner())
     }
 
     /// Ends the attempt, and returns once its processes are gone and its logs are written.
@@ -149,29 +110,25 @@ impl Attempt {
             .await;
     }
 
-    fn scrubbed(&self, error: Error) -> Error {
-        error.scrubbed(&self.0.reporter.scrubber)
-    }
-
-    pub(crate) fn scrub(&self, value: &Value) -> Value {
-        self.0.reporter.scrub_value(value)
+    pub(crate) fn scrub<T: Scrub>(&self, value: T) -> Scrubbed<T> {
+        self.0.context.reporter.scrubber.scrub(value)
     }
 
     /// What the start is still waiting for, in words.
     pub(crate) fn awaited(&self) -> Vec<String> {
-        self.0.servers.awaited()
+        self.0.context.servers.awaited()
     }
 
     /// `Some` from [`Event::Ready`] until the attempt ends.
-    pub(crate) fn stage(&self) -> Option<Arc<Stage>> {
+    pub(crate) fn prepared(&self) -> Option<Arc<Prepared>> {
         match &*self.0.phase.borrow() {
-            Phase::Running(stage) => Some(stage.clone()),
+            Phase::Running(prepared) => Some(prepared.clone()),
             Phase::Starting | Phase::Ending | Phase::Ended => None,
         }
     }
 
     pub(crate) fn note(&self, event: &str, fields: &Value) {
-        self.0.reporter.note(event, fields);
+        self.0.context.reporter.note(event, fields.clone());
     }
 }
 

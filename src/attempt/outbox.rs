@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Event;
+use crate::secret::Scrubbed;
 
 /// Past this backlog, `call` events are dropped and counted.
 const CALL_BACKLOG: usize = 8 << 20;
@@ -28,7 +29,8 @@ struct Queue {
 }
 
 impl Outbox {
-    pub(super) fn push(&self, event: Event) {
+    pub(super) fn push(&self, event: Scrubbed<Event>) {
+        let event = event.into_inner();
         let mut queue = self.queue.lock();
         if queue.closed {
             return;

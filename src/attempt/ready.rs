@@ -1,22 +1,88 @@
 //! What the agent is told about its servers once they have started.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::reporter::Reporter;
-use super::secrets::Values;
-use super::servers::Member;
-use super::{Endpoint, Ready};
-use crate::agents::{self, Offer, Reach, Setup};
+use super::confinement::Confiner;
+use super::environment::{self, Env};
+use super::servers::Servers;
+use super::startup::{Context, Started};
+use super::{Driver, Endpoint, Ready};
+use crate::agents::{self, Offer, Reach, Scratch, Setup};
 use crate::config::{Config, Transport};
 use crate::plan::Plan;
-use crate::secret::Secret;
+use crate::process::User;
+use crate::vault::Values;
 
-/// The granted servers in the file's order, without those that were dismissed.
-pub(super) fn offers(config: &Config, plan: &Plan, members: &[Arc<Member>]) -> Vec<Offer> {
+/// What the agent is started with.
+pub(crate) struct Prepared {
+    pub confiner: Confiner,
+    pub env: Env,
+    offers: Vec<Offer>,
+    prompt: String,
+    bearer_env: String,
+    registry: bool,
+    workspace: std::path::PathBuf,
+    user: Option<String>,
+    /// Files that the `clients` of `ready` point to.
+    client_files: Option<Scratch>,
+}
+
+impl Prepared {
+    pub(crate) fn setup(&self) -> Setup<'_> {
+        Setup {
+            offers: &self.offers,
+            bearer_env: &self.bearer_env,
+            prompt: &self.prompt,
+            registry: self.registry,
+            workspace: &self.workspace,
+            env: &self.env,
+            user: self.user.as_deref(),
+            hidden: self.confiner.hidden(),
+        }
+    }
+}
+
+pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) {
+    let (config, plan, bearer) = (&*context.config, &started.plan, &started.bearer);
+    let offers = offers(config, plan, &context.servers);
+    let prompt = prompt(config, plan, &offers, &started.down);
+    let mut prepared = Prepared {
+        env: environment::for_agent(started.clean_env, &config.bearer_token_env, bearer, &offers),
+        prompt: context.reporter.scrubber.text(prompt.as_bytes()),
+        offers,
+        confiner: started.confiner,
+        bearer_env: config.bearer_token_env.clone(),
+        registry: config.origin.registry,
+        workspace: std::env::current_dir().unwrap_or_default(),
+        user: config.agent.user.clone(),
+        client_files: None,
+    };
+    if let Some(Ok(user)) = prepared.user.as_deref().map(User::find) {
+        user.adopt(&mut prepared.env);
+    }
+    let mut ready = Ready {
+        bearer: bearer.expose().to_owned(),
+        servers: prepared
+            .offers
+            .iter()
+            .map(|offer| endpoint(offer, config))
+            .collect(),
+        clients: Value::Null,
+        evidence: plan.evidence(),
+        prompt,
+    };
+    if context.options.driver == Driver::Runner {
+        (ready.clients, prepared.client_files) = agents::describe(&prepared.setup(), bearer);
+    }
+    (prepared, ready)
+}
+
+/// The granted servers in the file's order, without those that were removed.
+fn offers(config: &Config, plan: &Plan, servers: &Servers) -> Vec<Offer> {
+    let members = servers.members();
     let urls: BTreeMap<_, _> = members
         .iter()
         .map(|member| (member.hosted.slug(), member.hosted.url()))
@@ -24,6 +90,8 @@ pub(super) fn offers(config: &Config, plan: &Plan, members: &[Arc<Member>]) -> V
     let offers = plan.granted().iter().filter_map(|granted| {
         let server = granted.server();
         let reach = match &server.transport {
+            // Revoked during start-up. Once the agent has it, a direct server is beyond our reach.
+            _ if !granted.hosted() && !servers.is_usable(granted) => return None,
             Transport::Remote { url, .. } if !granted.hosted() => Reach::Url { url: url.clone() },
             Transport::Stdio { command, args, .. } if !granted.hosted() => {
                 let args = args
@@ -59,12 +127,7 @@ pub(super) fn offers(config: &Config, plan: &Plan, members: &[Arc<Member>]) -> V
     offers.collect()
 }
 
-pub(super) fn prompt(
-    config: &Config,
-    plan: &Plan,
-    offers: &[Offer],
-    down: &BTreeSet<String>,
-) -> String {
+fn prompt(config: &Config, plan: &Plan, offers: &[Offer], down: &BTreeSet<String>) -> String {
     let offered: BTreeSet<_> = offers.iter().map(|offer| &offer.slug).collect();
     let granted = plan.granted().iter().map(|granted| granted.server());
     let up: Vec<_> = granted
@@ -85,31 +148,21 @@ pub(super) fn prompt(
     agents::prompt(config, &up, &withheld.chain(failed).collect::<Vec<_>>())
 }
 
-pub(super) fn event(setup: &Setup, bearer: &Secret, plan: &Plan, reporter: &Reporter) -> Ready {
-    let endpoint = |offer: &Offer| {
-        let mut endpoint = Endpoint {
-            slug: offer.slug.clone(),
-            required: offer.required,
-            ..Endpoint::default()
-        };
-        match &offer.reach {
-            Reach::Hosted { url } => {
-                endpoint.url = Some(url.clone());
-                endpoint.bearer_token_env = Some(setup.bearer_env.to_owned());
-            }
-            Reach::Url { url } => endpoint.url = Some(reporter.scrub(url)),
-            Reach::Command { command, args } => {
-                endpoint.command = Some(reporter.scrub(command));
-                endpoint.args = Some(args.iter().map(|arg| reporter.scrub(arg)).collect());
-            }
-        }
-        endpoint
+fn endpoint(offer: &Offer, config: &Config) -> Endpoint {
+    let mut endpoint = Endpoint {
+        slug: offer.slug.clone(),
+        required: offer.required,
+        ..Endpoint::default()
     };
-    Ready {
-        bearer: bearer.expose().to_owned(),
-        servers: setup.offers.iter().map(endpoint).collect(),
-        clients: Value::Null,
-        evidence: reporter.scrub_value(&plan.evidence()),
-        prompt: setup.prompt.to_owned(),
+    match &offer.reach {
+        Reach::Hosted { url } => {
+            endpoint.url = Some(url.clone());
+            endpoint.bearer_token_env = Some(config.bearer_token_env.clone());
+        }
+        Reach::Url { url } => endpoint.url = Some(url.clone()),
+        Reach::Command { command, args } => {
+            (endpoint.command, endpoint.args) = (Some(command.clone()), Some(args.clone()));
+        }
     }
+    endpoint
 }

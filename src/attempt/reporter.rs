@@ -1,4 +1,5 @@
 //! The one way out of an attempt for events, notices, audit records and health entries.
+//! It takes them as they are and scrubs each once; the outbox and the audit log take nothing else.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,23 +8,25 @@ use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{spawn_blocking, yield_now};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use super::options::Log;
 use super::outbox::Outbox;
-use super::{Driver, Error, Event, Log, Options};
+use super::{Driver, Error, Event, Options};
 use crate::audit::{AuditLog, Call, Sent};
 use crate::health::{HealthEntry, HealthLog};
-use crate::secret::{Scrubber, Secret};
+use crate::secret::Scrubber;
 
 /// How long a health log that is locked or slow is waited for.
-const HEALTH_PATIENCE: Duration = Duration::from_secs(2);
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Reporter {
     pub outbox: Outbox,
     pub scrubber: Scrubber,
     audit: Option<AuditLog>,
-    log: Log,
+    /// Scrubs a warning, and passes it to the host.
+    pub log: Log,
     call_events: bool,
     health_jobs: mpsc::UnboundedSender<HealthJob>,
     health: Mutex<Health>,
@@ -45,17 +48,21 @@ enum Health {
 }
 
 impl Reporter {
-    /// Without `audit_bytes` no audit log is kept.
-    pub(super) fn new(options: &Options, audit_bytes: Option<u64>) -> Arc<Self> {
-        let log = options.log.clone();
-        let audit = audit_bytes
-            .map(|bytes| AuditLog::open(&options.state_dir, bytes, move |text| log(&text)));
+    pub(super) fn new(options: &Options, audit_bytes: u64) -> Arc<Self> {
+        let (scrubber, sink) = (Scrubber::default(), options.log.clone());
+        let log: Log = Arc::new({
+            let scrubber = scrubber.clone();
+            move |text: &str| sink(&scrubber.text(text.as_bytes()))
+        });
+        let warn = log.clone();
+        let audit = (options.driver != Driver::Check)
+            .then(|| AuditLog::open(&options.state_dir, audit_bytes, move |text| warn(&text)));
         let (health_jobs, mut jobs) = mpsc::unbounded_channel();
         let reporter = Arc::new(Self {
             outbox: Outbox::default(),
-            scrubber: Scrubber::default(),
+            scrubber,
             audit,
-            log: options.log.clone(),
+            log,
             call_events: options.driver != Driver::Run,
             health_jobs,
             health: Mutex::new(Health::HeldBack(None)),
@@ -72,52 +79,34 @@ impl Reporter {
         reporter
     }
 
-    /// From now on `value` is scrubbed from everything that leaves.
-    pub(super) fn protect(&self, name: &str, value: &Secret) {
-        if let Err(too_short) = self.scrubber.add(name, value) {
-            self.notice(&too_short.to_string());
-        }
-    }
-
-    pub(super) fn scrub(&self, text: &str) -> String {
-        self.scrubber.text(text.as_bytes())
-    }
-
-    pub(super) fn scrub_value(&self, value: &Value) -> Value {
-        let scrubbed = self.scrubber.json(value.to_string().into());
-        serde_json::from_slice(&scrubbed).unwrap_or_default()
+    pub(super) fn emit(&self, event: Event) {
+        self.outbox.push(self.scrubber.scrub(event));
     }
 
     pub(super) fn notice(&self, text: &str) {
-        (self.log)(&self.scrub(text));
+        (self.log)(text);
     }
 
-    pub(super) fn note(&self, event: &str, fields: &Value) {
+    pub(super) fn note(&self, event: &str, fields: Value) {
         if let Some(audit) = &self.audit {
-            audit.note(event, &self.scrubber.scrub(fields.clone()));
+            audit.note(event, &self.scrubber.scrub(fields));
         }
     }
 
-    pub(super) fn planned(&self, evidence: &Value) {
-        self.note("plan", &serde_json::json!({ "evidence": evidence }));
-    }
-
     pub(super) fn error(&self, error: Error) {
-        let error = error.scrubbed(&self.scrubber);
-        self.note("error", &serde_json::json!(error));
-        self.outbox.push(Event::Error(error));
+        self.note("error", serde_json::json!(error));
+        self.emit(Event::Error(error));
     }
 
     /// Passes on a whole `message` or `wake` event of the messages server.
-    pub(super) fn relay(&self, event: &Value) {
-        let mut fields = self.scrub_value(event);
-        let kind = fields
-            .as_object_mut()
-            .and_then(|fields| fields.shift_remove("event"));
-        self.outbox.push(match kind {
-            Some(kind) if kind == "wake" => Event::Wake(fields),
-            _ => Event::Message(fields),
-        });
+    pub(super) fn relay(&self, mut event: Value) {
+        let fields = event.as_object_mut();
+        self.emit(
+            match fields.and_then(|fields| fields.shift_remove("event")) {
+                Some(kind) if kind == "wake" => Event::Wake(event),
+                _ => Event::Message(event),
+            },
+        );
     }
 
     pub(super) fn sent(&self, sent: Sent) {
@@ -138,7 +127,7 @@ impl Reporter {
             audit.call(&call);
         }
         if self.call_events {
-            self.outbox.push(Event::Call(call.into_inner()));
+            self.outbox.push(call.map(Event::Call));
         }
     }
 
@@ -157,8 +146,6 @@ impl Reporter {
         let recorded = match job {
             HealthJob::Flush(done) => return done.send(()).unwrap_or(()),
             HealthJob::Record { slug, started, at } => {
-                // `ready` may be due, and should not wait for a thread.
-                yield_now().await;
                 spawn_blocking(move || log.record(&slug, started, at)).await
             }
         };
@@ -168,7 +155,7 @@ impl Reporter {
         }
         match &mut *self.health.lock() {
             Health::HeldBack(latest) => *latest = Some(recorded.entries),
-            Health::Flowing => self.outbox.push(Event::Health {
+            Health::Flowing => self.emit(Event::Health {
                 tool_servers: recorded.entries,
             }),
         }
@@ -178,12 +165,12 @@ impl Reporter {
     pub(super) async fn release_health(&self) {
         let (done, flushed) = oneshot::channel();
         let _ = self.health_jobs.send(HealthJob::Flush(done));
-        let _ = timeout(HEALTH_PATIENCE, flushed).await;
+        let _ = timeout(HEALTH_TIMEOUT, flushed).await;
         let mut health = self.health.lock();
         if let Health::HeldBack(Some(tool_servers)) =
             std::mem::replace(&mut *health, Health::Flowing)
         {
-            self.outbox.push(Event::Health { tool_servers });
+            self.emit(Event::Health { tool_servers });
         }
     }
 

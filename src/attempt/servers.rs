@@ -1,16 +1,14 @@
-//! The hosted servers of one attempt: how each is reached, started, re-granted, rotated and stopped.
+//! The hosted servers of one attempt: how each is reached, re-granted, rotated and stopped.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::confinement::Confiner;
-use super::lockfile::Lock;
 use super::reporter::Reporter;
-use super::secrets::Values;
 use super::{Error, Options, environment};
 use crate::builtin;
 use crate::config::{Config, GrantSnapshot, Server, Template, Transport};
@@ -18,7 +16,7 @@ use crate::hosted::{Host, Hosted, Remote, Source};
 use crate::plan::Granted;
 use crate::process::{Io, Spawn, Value};
 use crate::secret::Secret;
-use crate::vault::Live;
+use crate::vault::{Live, Values};
 
 pub(super) struct Servers {
     options: Options,
@@ -26,15 +24,16 @@ pub(super) struct Servers {
     caller: BTreeMap<String, String>,
     /// Shared with the messages server.
     snapshot: Arc<Mutex<Option<Arc<GrantSnapshot>>>>,
-    roster: Mutex<Roster>,
-    pub direct: OnceLock<Vec<Granted>>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct Roster {
+struct State {
     members: Vec<Arc<Member>>,
     /// The runner's latest snapshot, if it has replaced the file's.
     regranted: Option<Arc<GrantSnapshot>>,
+    /// The slugs of the servers that are not hosted.
+    direct: Vec<String>,
     awaited: Vec<String>,
 }
 
@@ -54,31 +53,44 @@ impl Servers {
             reporter,
             caller: config.caller.clone(),
             snapshot: Arc::new(Mutex::new(config.grant_snapshot.clone().map(Arc::new))),
-            roster: Mutex::default(),
-            direct: OnceLock::new(),
+            state: Mutex::default(),
         }
     }
 
     pub(super) fn members(&self) -> Vec<Arc<Member>> {
-        self.roster.lock().members.clone()
+        self.state.lock().members.clone()
     }
 
     pub(super) fn awaited(&self) -> Vec<String> {
-        self.roster.lock().awaited.clone()
+        self.state.lock().awaited.clone()
     }
 
     pub(super) fn set_awaited(&self, awaited: Vec<String>) {
-        self.roster.lock().awaited = awaited;
+        self.state.lock().awaited = awaited;
+    }
+
+    pub(super) fn add_direct(&self, slug: &str) {
+        let mut state = self.state.lock();
+        state.direct.push(slug.to_owned());
+        if state.regranted.is_some() {
+            self.warn_not_hosted(slug);
+        }
+    }
+
+    /// False once the runner has revoked all of it.
+    pub(super) fn is_usable(&self, granted: &Granted) -> bool {
+        let regranted = self.state.lock().regranted.clone();
+        regranted.is_none_or(|snapshot| granted.policy().with_snapshot(&snapshot).usable())
     }
 
     /// Binds a server's endpoint. Nothing starts yet.
-    pub(super) fn enlist(
+    pub(super) fn bind(
         &self,
         host: &Arc<Host>,
         granted: &Granted,
         all: &Values,
         confiner: &Confiner,
-        lock: &Lock,
+        pins: Option<BTreeMap<String, String>>,
     ) -> Result<(), Error> {
         let server = granted.server();
         let own = server
@@ -91,18 +103,18 @@ impl Servers {
             _ => None,
         };
         let slug = &server.slug;
-        let hosted = Hosted::bind(host, granted, source, lock.digests(slug)).map_err(|error| {
+        let hosted = Hosted::bind(host, granted, source, pins).map_err(|error| {
             let why = match server.port {
                 Some(port) => format!(" on port {port}: {error}; free the port or change `port`"),
                 None => format!(": {error}"),
             };
             Error::new("bind_failed", format!("{slug}: cannot host it{why}")).of_server(slug)
         })?;
-        let mut roster = self.roster.lock();
-        if let Some(snapshot) = &roster.regranted {
+        let mut state = self.state.lock();
+        if let Some(snapshot) = &state.regranted {
             hosted.set_policy(granted.policy().with_snapshot(snapshot));
         }
-        roster.members.push(Arc::new(Member {
+        state.members.push(Arc::new(Member {
             granted: granted.clone(),
             hosted,
             values: Mutex::new(values),
@@ -148,7 +160,7 @@ impl Servers {
             }),
             Transport::Messages(messages) => {
                 let reporter = self.reporter.clone();
-                let emit = move |event| reporter.relay(&event);
+                let emit = move |event| reporter.relay(event);
                 Source::InProcess(builtin::messages(
                     &self.options.state_dir,
                     messages,
@@ -162,73 +174,39 @@ impl Servers {
         }
     }
 
-    /// Starts them all side by side. `next_started` gives each result as it comes.
-    pub(super) fn start_all(&self) -> Starts {
-        let members = self.members();
-        self.set_awaited(
-            members
-                .iter()
-                .map(|member| member.hosted.slug().to_owned())
-                .collect(),
-        );
-        let start = |member: Arc<Member>| async move {
-            let result = member.hosted.start().await;
-            (member, result)
-        };
-        members.into_iter().map(start).collect()
-    }
-
-    pub(super) async fn next_started(
-        &self,
-        starts: &mut Starts,
-        confiner: &Confiner,
-    ) -> Option<Started> {
-        let (member, result) = starts
-            .join_next()
-            .await?
-            .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-        self.roster
-            .lock()
-            .awaited
-            .retain(|slug| slug != member.hosted.slug());
-        let result = result.map_err(|why| match confiner.server_hint(member.granted.server()) {
-            Some(hint) => format!("{why}\n{hint}"),
-            None => why,
-        });
-        Some((member, result))
-    }
-
     /// Takes a server out of the attempt for good.
-    pub(super) async fn dismiss(&self, member: &Arc<Member>) {
+    pub(super) async fn remove(&self, member: &Arc<Member>) {
         member.hosted.stop().await;
-        self.roster
+        self.state
             .lock()
             .members
             .retain(|other| !Arc::ptr_eq(other, member));
     }
 
     pub(super) fn set_grants(&self, snapshot: Arc<GrantSnapshot>) {
-        let mut roster = self.roster.lock();
+        let mut state = self.state.lock();
         *self.snapshot.lock() = Some(snapshot.clone());
-        for member in &roster.members {
+        for member in &state.members {
             member
                 .hosted
                 .set_policy(member.granted.policy().with_snapshot(&snapshot));
         }
-        roster.regranted = Some(snapshot);
-        let direct = self.direct.get().into_iter().flatten();
-        let unchecked: Vec<_> = direct
-            .map(|granted| granted.server().slug.as_str())
-            .collect();
-        if !unchecked.is_empty() {
-            let slugs = unchecked.join(", ");
-            self.reporter.notice(&format!(
-                "the new grants do not reach servers that are not hosted ({slugs}); granularity = \"tool\" hosts every server"
-            ));
+        state.regranted = Some(snapshot);
+        if !state.direct.is_empty() {
+            self.warn_not_hosted(&state.direct.join(", "));
         }
         self.reporter
-            .note("grants", &json!({"not_hosted": unchecked}));
+            .note("grants", json!({"not_hosted": state.direct}));
     }
+
+    fn warn_not_hosted(&self, slugs: &str) {
+        self.reporter.notice(&format!(
+            "the new grants do not reach servers that are not hosted ({slugs}); granularity = \"tool\" hosts every server"
+        ));
+    }
+
+    /// What `applied` waits for after new grants. It must not wait for a rotation.
+    pub(super) async fn settled(&self) {}
 
     /// Moves every server that uses the secret to the new value, side by side. The caller must not
     /// rotate twice at once.
@@ -266,7 +244,7 @@ impl Servers {
         }
         self.reporter.note(
             "rotation",
-            &json!({"secret": name, "moved": moved, "kept": kept.keys().collect::<Vec<_>>()}),
+            json!({"secret": name, "moved": moved, "kept": kept.keys().collect::<Vec<_>>()}),
         );
         let Some(first) = kept.keys().next() else {
             return Ok(());
@@ -285,16 +263,10 @@ impl Servers {
     }
 
     pub(super) async fn stop(&self) {
-        let members = std::mem::take(&mut self.roster.lock().members);
         let stop = |member: Arc<Member>| async move { member.hosted.stop().await };
-        members
-            .into_iter()
-            .map(stop)
-            .collect::<JoinSet<()>>()
-            .join_all()
-            .await;
+        let stops: JoinSet<()> = self.members().into_iter().map(stop).collect();
+        stops.join_all().await;
+        // Only now, so that `settled` sees the servers that are still ending.
+        self.state.lock().members.clear();
     }
 }
-
-pub(super) type Started = (Arc<Member>, Result<(), String>);
-pub(super) type Starts = JoinSet<Started>;

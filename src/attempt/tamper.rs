@@ -38,8 +38,15 @@ fn current(config: &Config) -> Vec<Seen> {
     attempt.chain(lock).filter(|_| on_disk).collect()
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot tell whether an agent changed the attempt file, since {0:?} cannot be entered. An \
+     agent may have locked it; restore its permissions"
+)]
+pub(crate) struct LockedFolder(PathBuf);
+
 /// An agent of our own user can lock a folder above the records, so that none would be found.
-pub(crate) fn ensure_readable(state_dir: &Path) -> Result<(), String> {
+pub(crate) fn ensure_readable(state_dir: &Path) -> Result<(), LockedFolder> {
     let folder = state_dir.join(FOLDER);
     let denied = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
     if !fs::read_dir(&folder).is_err_and(denied) {
@@ -47,10 +54,9 @@ pub(crate) fn ensure_readable(state_dir: &Path) -> Result<(), String> {
     }
     let mut above = folder.ancestors();
     match above.find_map(|path| Some((path, path.symlink_metadata().ok()?))) {
-        Some((path, found)) if found.uid() == nix::unistd::geteuid().as_raw() => Err(format!(
-            "cannot tell whether an agent changed the attempt file, since {path:?} cannot be \
-             entered. An agent may have locked it; restore its permissions"
-        )),
+        Some((path, found)) if found.uid() == nix::unistd::geteuid().as_raw() => {
+            Err(LockedFolder(path.to_owned()))
+        }
         _ => Ok(()),
     }
 }

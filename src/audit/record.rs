@@ -6,7 +6,6 @@ use std::sync::Arc;
 use chrono::{SecondsFormat, Utc};
 use serde::Serialize;
 
-use crate::files;
 use crate::secret::{Scrub, Scrubber};
 
 /// Raised only if a field changes its meaning. New events and fields need no new version.
@@ -122,5 +121,5 @@ pub(super) fn line(event: &str, fields: impl Serialize) -> String {
         fields: T,
     }
     let at = Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true);
-    files::json_line(&Line { at, event, fields }).unwrap_or_default()
+    crate::text::json_line(&Line { at, event, fields }).unwrap_or_default()
 }

@@ -15,7 +15,6 @@ use super::args::StateArg;
 use super::output::{self, Style};
 use super::table::{Cell, Table};
 use crate::audit::{self, AttemptLog, LogReader, Outcome};
-use crate::files;
 use crate::plan::Pattern;
 use crate::text::harmless;
 
@@ -242,7 +241,7 @@ impl Sheet {
     fn add(&mut self, record: &Value, filter: &Filter) -> Result<(), Failure> {
         match (&mut *self, record["event"].as_str().unwrap_or_default()) {
             (Self::Json, _) if filter.passes(record) => {
-                output::json_line(&files::json_line(record).map_err(Failure::failed)?)
+                output::json_line(&crate::text::json_line(record).map_err(Failure::failed)?)
             }
             (Self::Json, _) | (_, "log") => Ok(()),
             (_, "plan") => self.add_plan(record, filter),

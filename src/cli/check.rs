@@ -9,6 +9,7 @@ use super::{Failure, changes};
 use crate::attempt::Options;
 use crate::attempt::inspect::{Inspection, Report, ServerReport, Status};
 use crate::process::Keeper;
+use crate::secret::Scrubbed;
 use crate::text::harmless;
 
 const EXAMPLES: &str = "\
@@ -71,10 +72,10 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             changes::describe(&changed),
             changes::how_to_accept(&config, &state_dir)
         );
-        Report {
+        Scrubbed::own_words(Report {
             problems: vec![problem],
             ..Report::default()
-        }
+        })
     };
     let printed = if args.json {
         output::json(&report)
@@ -88,7 +89,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     }
 }
 
-fn print(report: &Report) -> Result<(), Failure> {
+fn print(report: &Scrubbed<Report>) -> Result<(), Failure> {
     if let Some(isolation) = &report.isolation {
         labelled(Style::Bold, "Isolation:", isolation)?;
     }

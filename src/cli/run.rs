@@ -16,7 +16,7 @@ use super::output::terminal::Terminal;
 use super::runtime::{Signals, block_on, status_of};
 use super::{Failure, changes};
 use crate::agents::Client;
-use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Stage, tamper};
+use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Prepared, tamper};
 use crate::config::Config;
 use crate::process::{self, Child, Cwd, Exit, Io, Keeper, Signal, Spawn, Value};
 
@@ -177,18 +177,18 @@ impl Run<'_> {
         client: Option<Client>,
         command: &[OsString],
     ) -> Result<u8, Failure> {
-        let stage = attempt
-            .stage()
+        let prepared = attempt
+            .prepared()
             .ok_or_else(|| Failure::failed("the attempt ended early"))?;
         let (program, args) = command
             .split_first()
             .ok_or_else(|| Failure::usage("name the agent's program after --"))?;
-        let mut spawn = self.spawn_of(&stage, program, args);
+        let mut spawn = self.spawn_of(&prepared, program, args);
         let warn = self.notices.log();
         let client = client.or_else(|| Client::recognise(program));
         // It may own files that the agent reads, so it lives until the agent ends.
         let launch = client
-            .map(|client| client.launch(&stage.setup(), args))
+            .map(|client| client.launch(&prepared.setup(), args))
             .transpose()
             .map_err(Failure::failed)?;
         if let Some(launch) = &launch {
@@ -199,7 +199,7 @@ impl Run<'_> {
                 .retain(|(name, _)| launch.env.iter().all(|(set, _)| set != name));
             spawn.env.extend(Value::plain_env(launch.env.clone()));
         }
-        self.watch = tamper::Watch::begin(self.config, self.state_dir, &stage.confiner)
+        self.watch = tamper::Watch::begin(self.config, self.state_dir, &prepared.confiner)
             .inspect_err(|error| {
                 warn(&format!(
                     "changes to the attempt file will go unnoticed: {error}"
@@ -225,14 +225,14 @@ impl Run<'_> {
         Ok(status)
     }
 
-    fn spawn_of(&self, stage: &Stage, program: &OsString, args: &[OsString]) -> Spawn {
+    fn spawn_of(&self, prepared: &Prepared, program: &OsString, args: &[OsString]) -> Spawn {
         Spawn {
             program: program.clone(),
             args: Value::plain_args(args),
-            env: Value::plain_env(stage.env.clone()),
+            env: Value::plain_env(prepared.env.clone()),
             cwd: Cwd::Inherit,
             user: self.config.agent.user.clone(),
-            confinement: stage.confiner.agent(),
+            confinement: prepared.confiner.agent(),
             io: Io::Inherit,
         }
     }

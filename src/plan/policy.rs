@@ -264,7 +264,8 @@ impl Policy {
 
 impl FromFile {
     fn grants(&self, snapshot: Option<&GrantSnapshot>) -> Grants {
-        let snapshot = snapshot.filter(|_| !self.first_party);
+        // A first-party server needs no grant, but a contract that is not dispatchable gets nothing.
+        let snapshot = snapshot.filter(|snapshot| !self.first_party || !snapshot.dispatchable);
         let chain = snapshot.map(|snapshot| Chain::new(snapshot, &self.slug));
         let over_tools = chain.iter().flat_map(|chain| {
             self.verbs()

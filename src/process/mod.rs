@@ -15,6 +15,7 @@
 mod child;
 mod error;
 mod exit;
+pub(crate) mod helper;
 mod hidden_file;
 mod job;
 mod keeper;
@@ -31,6 +32,7 @@ mod user;
 mod system;
 
 pub(crate) use child::{Child, Keeper, spawn};
+pub(crate) use error::SpawnError;
 pub(crate) use exit::Exit;
 pub(crate) use hidden_file::HiddenFile;
 pub(crate) use keeper::keeper_main;

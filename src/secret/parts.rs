@@ -9,7 +9,7 @@ pub(super) const SHORTEST: usize = 8;
 /// A key's body is also hidden in pieces this long, so that an excerpt of it is caught.
 const KEY_PIECE: usize = 32;
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Part {
     Text(Zeroizing<Vec<u8>>),
     /// Text that is base64 already, and may be wrapped anew.

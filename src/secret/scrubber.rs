@@ -58,6 +58,12 @@ impl Scrubber {
             .map_or(Ok(()), |what| Err(TooShort { what, name }))
     }
 
+    /// A copy that does not share what is added from now on.
+    pub(crate) fn fork(&self) -> Self {
+        let (parts, index) = (self.0.lock().parts.clone(), None);
+        Self(Arc::new(Mutex::new(Known { parts, index })))
+    }
+
     pub(crate) fn scrub<T: Scrub>(&self, value: T) -> Scrubbed<T> {
         Scrubbed(value.scrub(self))
     }

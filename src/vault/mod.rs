@@ -1,7 +1,16 @@
 //! The values of an attempt's secrets.
+//!
+//! `source` reads one value from one place, and a new kind of source is one more arm there. The
+//! [`Vault`] knows which source a name has, and gives the scrubber each value before anyone else
+//! gets it. A [`Live`] handle lets a reader follow rotations.
 
 #![forbid(unsafe_code)]
 
+mod error;
 mod live;
+mod secrets;
+mod source;
 
+pub(crate) use error::{Cause, Unavailable};
 pub(crate) use live::Live;
+pub(crate) use secrets::{Values, Vault, random_bearer};

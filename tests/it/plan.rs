@@ -213,9 +213,8 @@ fn a_profile_narrows_and_denies_what_it_leaves_out() {
 }
 
 #[test]
-fn only_the_hosts_limit_withholds_a_first_party_server() {
-    let mut grants = snapshot(&[], &json!({}));
-    grants["dispatchable"] = false.into();
+fn under_a_dispatchable_contract_only_the_hosts_limit_withholds_a_first_party_server() {
+    let grants = snapshot(&[], &json!({}));
     let plan = plan_json(&json!({
         "grant_snapshot": grants, "stdio": false, "profile": "none", "profiles": {"none": {}},
         "declined": ["mcp:records"],

@@ -9,40 +9,28 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::environment::Env;
 use super::reporter::Reporter;
-use super::{Confirm, Driver, Error, Event, Options, command};
+use super::{Confirm, Driver, Error, Event, Options, Remember};
 use crate::config::Config;
 use crate::hosted::{Answer, Question};
-use crate::process::Keeper;
+use crate::process::{Keeper, helper};
+use crate::secret::Scrubbed;
+use crate::text::{json_line, one_line};
 
 /// How many approver processes, or connections to `approve`, there may be at once.
 const AT_ONCE: usize = 16;
-
-/// Which later questions of the attempt an answer also settles.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Remember {
-    /// Those about this tool.
-    Tool,
-    /// Those about this server's tools of the same risk class.
-    Risk,
-    /// Those about this server.
-    Server,
-    /// All of them.
-    All,
-}
 
 /// Who is asked. Always one party, so that a refusal cannot lose a race with someone else's yes.
 #[derive(Clone)]
 enum Asker {
     Nobody,
+    /// Running `check` is the owner's yes to starting a server that needs one.
+    Check,
     Approver(Vec<String>),
     /// Whoever reads the events.
     Runner,
@@ -51,7 +39,8 @@ enum Asker {
 }
 
 /// What an answer can be remembered by.
-struct Subject {
+#[derive(Clone)]
+struct Topic {
     server: String,
     tool: Option<String>,
     risk: Option<String>,
@@ -59,7 +48,7 @@ struct Subject {
 
 type Key = (Remember, String, String);
 
-impl Subject {
+impl Topic {
     fn of(question: &Confirm) -> Self {
         Self {
             server: question.server.clone(),
@@ -101,15 +90,15 @@ pub(super) struct Approvals {
     state_dir: PathBuf,
     reporter: Arc<Reporter>,
     /// Known once the secrets are. Until then no agent runs.
-    pub setting: OnceLock<Setting>,
+    pub agent: OnceLock<AgentContext>,
     early_env: Env,
     last_id: AtomicU64,
-    with_runner: Mutex<HashMap<u64, (Subject, oneshot::Sender<bool>)>>,
+    with_runner: Mutex<HashMap<u64, (Topic, oneshot::Sender<bool>)>>,
     memory: watch::Sender<HashMap<Key, bool>>,
     turns: Semaphore,
 }
 
-pub(super) struct Setting {
+pub(super) struct AgentContext {
     pub approver_env: Env,
     pub agent_confined: bool,
 }
@@ -129,7 +118,10 @@ impl Approvals {
             None => Env::new(),
         };
         Self {
-            about_servers: asker(options.driver == Driver::Runner || options.has_terminal),
+            about_servers: match options.driver {
+                Driver::Check => Asker::Check,
+                driver => asker(driver == Driver::Runner || options.has_terminal),
+            },
             about_calls: asker(options.driver == Driver::Runner),
             runner: if options.has_terminal {
                 "terminal"
@@ -140,7 +132,7 @@ impl Approvals {
             keeper: options.keeper.clone(),
             state_dir: options.state_dir.clone(),
             reporter,
-            setting: OnceLock::new(),
+            agent: OnceLock::new(),
             early_env,
             last_id: AtomicU64::new(0),
             with_runner: Mutex::default(),
@@ -163,9 +155,8 @@ impl Approvals {
     }
 
     pub(super) async fn ask_about_call(&self, question: Question) -> Answer {
-        // In valid JSON a raw line break is only white space. Left in, it would split an event.
-        let line = question.arguments.get().replace(['\n', '\r'], " ");
-        let Ok(arguments) = RawValue::from_string(line) else {
+        // A runner in Rust may write the event out itself.
+        let Ok(arguments) = RawValue::from_string(one_line(question.arguments.get())) else {
             return Answer::NobodyToAsk;
         };
         let question = Confirm {
@@ -174,7 +165,7 @@ impl Approvals {
             server: question.server,
             tool: Some(question.tool),
             arguments: Some(arguments),
-            rule: self.reporter.scrub(&question.rule),
+            rule: question.rule.to_string(),
             risk: Some(question.risk.to_string()),
         };
         self.ask(&self.about_calls, question).await
@@ -185,23 +176,25 @@ impl Approvals {
     }
 
     async fn ask(&self, asker: &Asker, question: Confirm) -> Answer {
-        let subject = Subject::of(&question);
+        let topic = Topic::of(&question);
+        let question = self.reporter.scrubber.scrub(question);
         let mut memory = self.memory.subscribe();
         let remembered = async {
             let found = memory
-                .wait_for(|memory| subject.recall(memory).is_some())
+                .wait_for(|memory| topic.recall(memory).is_some())
                 .await;
-            found.is_ok_and(|memory| subject.recall(&memory) == Some(true))
+            found.is_ok_and(|memory| topic.recall(&memory) == Some(true))
         };
-        if let Some(allow) = subject.recall(&self.memory.borrow()) {
+        if let Some(allow) = topic.recall(&self.memory.borrow()) {
             return answer(allow, "remembered");
         }
         let asked = async {
             match asker {
                 Asker::Nobody => Answer::NobodyToAsk,
+                Asker::Check => answer(true, "check"),
                 Asker::Approver(command) => self.ask_approver(command, &question).await,
-                Asker::Runner => self.ask_runner(question).await,
-                Asker::Terminals => self.ask_terminals(&question).await,
+                Asker::Runner => self.ask_runner(question, topic.clone()).await,
+                Asker::Terminals => self.ask_terminals(&question, &topic).await,
             }
         };
         tokio::select! {
@@ -212,13 +205,13 @@ impl Approvals {
         }
     }
 
-    async fn ask_runner(&self, question: Confirm) -> Answer {
+    async fn ask_runner(&self, question: Scrubbed<Confirm>, topic: Topic) -> Answer {
         /// Takes the question back if it ends unanswered.
         struct Open<'a>(&'a Approvals, u64);
         impl Drop for Open<'_> {
             fn drop(&mut self) {
                 if self.0.with_runner.lock().remove(&self.1).is_some() {
-                    self.0.reporter.outbox.push(Event::Withdrawn { id: self.1 });
+                    self.0.reporter.emit(Event::Withdrawn { id: self.1 });
                 }
             }
         }
@@ -226,11 +219,9 @@ impl Approvals {
             return Answer::NobodyToAsk;
         }
         let (reply, replied) = oneshot::channel();
-        self.with_runner
-            .lock()
-            .insert(question.id, (Subject::of(&question), reply));
+        self.with_runner.lock().insert(question.id, (topic, reply));
         let _open = Open(self, question.id);
-        self.reporter.outbox.push(Event::Confirm(question));
+        self.reporter.outbox.push(question.map(Event::Confirm));
         answer(replied.await.unwrap_or(false), self.runner)
     }
 
@@ -241,7 +232,7 @@ impl Approvals {
         allow: bool,
         remember: Option<Remember>,
     ) -> Result<(), Error> {
-        let (subject, reply) = self.with_runner.lock().remove(&id).ok_or_else(|| {
+        let (topic, reply) = self.with_runner.lock().remove(&id).ok_or_else(|| {
             let why = "it was never asked, is already answered, timed out or was cancelled";
             Error::new(
                 "unknown_question",
@@ -249,28 +240,29 @@ impl Approvals {
             )
         })?;
         let _ = reply.send(allow);
-        self.remember(&subject, allow, remember);
+        self.remember(&topic, allow, remember);
         Ok(())
     }
 
-    fn remember(&self, subject: &Subject, allow: bool, scope: Option<Remember>) {
-        if let Some(key) = scope.and_then(|scope| subject.key(scope)) {
-            let fields = json!({"server": subject.server, "tool": subject.tool, "scope": scope, "allow": allow});
-            self.reporter.note("remembered", &fields);
+    fn remember(&self, topic: &Topic, allow: bool, scope: Option<Remember>) {
+        if let Some(key) = scope.and_then(|scope| topic.key(scope)) {
+            let fields =
+                json!({"server": topic.server, "tool": topic.tool, "scope": scope, "allow": allow});
+            self.reporter.note("remembered", fields);
             self.memory.send_modify(|memory| {
                 memory.insert(key, allow);
             });
         }
     }
 
-    async fn ask_approver(&self, words: &[String], question: &Confirm) -> Answer {
+    async fn ask_approver(&self, words: &[String], question: &Scrubbed<Confirm>) -> Answer {
         let _turn = self.turns.acquire().await;
         let env = self
-            .setting
+            .agent
             .get()
-            .map_or(&self.early_env, |setting| &setting.approver_env);
-        let input = serde_json::to_string(question).unwrap_or_default() + "\n";
-        match command::run(&self.keeper, words, env.clone(), input.as_bytes(), None).await {
+            .map_or(&self.early_env, |agent| &agent.approver_env);
+        let input = json_line(question).unwrap_or_default();
+        match helper::run(&self.keeper, words, env.clone(), input.as_bytes(), None).await {
             Ok(finished) if finished.exit.success() => return answer(true, "approver"),
             // An approver that quietly says no is doing its job.
             Ok(finished) if finished.exit.shell_code() == 1 && finished.stderr.bytes.is_empty() => {
@@ -289,15 +281,12 @@ impl Approvals {
         answer(false, "approver")
     }
 
-    async fn ask_terminals(&self, question: &Confirm) -> Answer {
+    async fn ask_terminals(&self, question: &Scrubbed<Confirm>, topic: &Topic) -> Answer {
         let _turn = self.turns.acquire().await;
-        let exposed = self
-            .setting
-            .get()
-            .is_some_and(|setting| !setting.agent_confined);
+        let exposed = self.agent.get().is_some_and(|agent| !agent.agent_confined);
         match socket::ask(&self.state_dir, question, exposed, &self.reporter).await {
             Some(reply) => {
-                self.remember(&Subject::of(question), reply.allow, reply.remember);
+                self.remember(topic, reply.allow, reply.remember);
                 answer(reply.allow, "approve")
             }
             None => Answer::NobodyToAsk,

@@ -15,11 +15,12 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
-use super::Remember;
-use crate::attempt::Confirm;
 use crate::attempt::reporter::Reporter;
+use crate::attempt::{Confirm, Remember};
 use crate::files;
 use crate::process::TrustedPeer;
+use crate::secret::Scrubbed;
+use crate::text::json_line;
 
 const FOLDER: &str = "approve";
 const MOST_TERMINALS: usize = 16;
@@ -46,7 +47,7 @@ pub(crate) struct Reply {
 /// The first reply from any waiting terminal, or `None` if there is none or they all leave.
 pub(super) async fn ask(
     state_dir: &Path,
-    question: &Confirm,
+    question: &Scrubbed<Confirm>,
     exposed: bool,
     reporter: &Reporter,
 ) -> Option<Reply> {
@@ -65,7 +66,7 @@ pub(super) async fn ask(
                     nonce: Uuid::new_v4(),
                     workspace: workspace.clone(),
                     exposed,
-                    question: question.clone(),
+                    question: Confirm::clone(question),
                 };
                 exchanges.spawn(exchange(stream, peer, request));
             }
@@ -87,7 +88,7 @@ pub(super) async fn ask(
 }
 
 async fn exchange(mut stream: UnixStream, peer: TrustedPeer, request: Request) -> Option<Reply> {
-    let (nonce, line) = (request.nonce, serde_json::to_string(&request).ok()? + "\n");
+    let (nonce, line) = (request.nonce, json_line(&request).ok()?);
     stream.write_all(line.as_bytes()).await.ok()?;
     drop((request, line));
     let reply: Reply = serde_json::from_slice(&peer.receive(&stream).await.ok()?).ok()?;

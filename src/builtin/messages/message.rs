@@ -62,7 +62,7 @@ const OPENING: &[u8] = br#"{"message_id":"#;
 
 impl Message {
     pub(crate) fn to_line(&self) -> serde_json::Result<String> {
-        crate::files::json_line(self)
+        crate::text::json_line(self)
     }
 
     /// The messages on a line, each with its place. There can be several, and pieces of others:

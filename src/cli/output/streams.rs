@@ -8,7 +8,7 @@ use clap::builder::styling::{self, AnsiColor};
 use serde::Serialize;
 
 use crate::cli::Failure;
-use crate::text::{harmless, harmless_json};
+use crate::text::{harmless, harmless_json, one_line};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Style {
@@ -79,7 +79,7 @@ pub(crate) fn json_line(json: &str) -> Result<(), Failure> {
     if io::stdout().is_terminal() {
         print(harmless_json(json) + "\n")
     } else {
-        print(format!("{json}\n"))
+        print(one_line(json) + "\n")
     }
 }
 

@@ -2,28 +2,31 @@
 
 mod ops;
 
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
-use tokio::task::{spawn_blocking, yield_now};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
+use super::Failure;
 use super::args::{ConfigArg, StateArg};
 use super::notices::Notices;
 use super::runtime::{Signals, block_on};
-use super::{Failure, output};
 use crate::attempt::{Attempt, Driver, Error, Event, Options};
 use crate::config::Config;
 use crate::process::Keeper;
+use crate::secret::Scrubbed;
+use crate::text::json_line;
 
 /// How long `call` events gather before they are written together.
 const GATHER: Duration = Duration::from_millis(15);
 const BATCH_LINES: usize = 1024;
 /// How long the end waits for a start or an operation to finish, and for a runner to read.
-const PATIENCE: Duration = Duration::from_secs(2);
+const GRACE: Duration = Duration::from_secs(2);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -78,7 +81,7 @@ async fn serve(config: Config, options: Options, notices: &Notices) -> Result<()
     );
     let attempt = Arc::new(Attempt::start(config, options));
     let (replies, replied) = mpsc::unbounded_channel();
-    let (ready, ended) = (watch::Sender::new(false), watch::Sender::new(false));
+    let progress = watch::Sender::new(Progress::Starting);
 
     let runner_leaves = async {
         if !with_runner {
@@ -88,9 +91,12 @@ async fn serve(config: Config, options: Options, notices: &Notices) -> Result<()
         // A script that closes stdin at once still learns how a quick start went.
         let settled = async {
             let _ = last_replies.await;
-            let _ = ready.subscribe().wait_for(|ready| *ready).await;
+            let _ = progress
+                .subscribe()
+                .wait_for(|now| *now >= Progress::Announced)
+                .await;
         };
-        let _ = timeout(PATIENCE, settled).await;
+        let _ = timeout(GRACE, settled).await;
     };
     let control = async {
         tokio::select! {
@@ -99,14 +105,15 @@ async fn serve(config: Config, options: Options, notices: &Notices) -> Result<()
             () = attempt.ended() => {}
             never = notices.show_progress(|| attempt.awaited()) => match never {},
         }
+        progress.send_replace(Progress::Ending);
         attempt.stop().await;
-        ended.send_replace(true);
+        progress.send_replace(Progress::Ended);
     };
     let mut writer = Writer {
         batch: Vec::new(),
         with_runner,
-        ready: &ready,
-        ended: &ended,
+        progress: &progress,
+        ready: false,
         open: true,
         failure: None,
     };
@@ -117,28 +124,39 @@ async fn serve(config: Config, options: Options, notices: &Notices) -> Result<()
     })
 }
 
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Progress {
+    Starting,
+    /// `ready` is written.
+    Announced,
+    Ending,
+    Ended,
+}
+
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Line {
     Event(Event),
-    Other(Value),
+    Reply(Scrubbed<Value>),
+    ReadyWithoutBearer(Value),
 }
 
 struct Writer<'a> {
     batch: Vec<Line>,
     with_runner: bool,
-    ready: &'a watch::Sender<bool>,
-    ended: &'a watch::Sender<bool>,
+    progress: &'a watch::Sender<Progress>,
+    ready: bool,
     /// False once stdout is closed, or stuck after the end.
     open: bool,
     failure: Option<String>,
 }
 
 impl Writer<'_> {
-    async fn pass_on(&mut self, attempt: &Attempt, mut replies: mpsc::UnboundedReceiver<Value>) {
-        // The thread that will write `ready` starts while the servers do.
-        yield_now().await;
-        spawn_blocking(|| ());
+    async fn pass_on(
+        &mut self,
+        attempt: &Attempt,
+        mut replies: mpsc::UnboundedReceiver<Scrubbed<Value>>,
+    ) {
         let mut backlog = false;
         loop {
             tokio::select! {
@@ -151,7 +169,7 @@ impl Writer<'_> {
                         sleep(GATHER).await;
                     }
                 }
-                Some(reply) = replies.recv() => self.batch.push(Line::Other(reply)),
+                Some(reply) = replies.recv() => self.batch.push(Line::Reply(reply)),
             }
             while self.batch.len() < BATCH_LINES
                 && let Some(event) = attempt.try_next_event()
@@ -161,40 +179,53 @@ impl Writer<'_> {
             while self.failure.is_none()
                 && let Ok(reply) = replies.try_recv()
             {
-                self.batch.push(Line::Other(reply));
+                self.batch.push(Line::Reply(reply));
             }
             backlog = self.batch.len() >= BATCH_LINES;
-            self.write().await;
+            // A runner that has ended the attempt need not read to the end.
+            if let Err(error) = self.write().await
+                && *self.progress.borrow() < Progress::Ending
+            {
+                let why = format!("cannot write events to stdout, so the attempt ends: {error}");
+                self.failure.get_or_insert(why);
+                return attempt.stop().await;
+            }
         }
     }
 
     fn add(&mut self, event: Event) {
         match &event {
-            Event::Ready(_) => drop(self.ready.send_replace(true)),
+            Event::Ready(_) => self.ready = true,
             Event::Error(error) if error.fatal => self.failure = Some(error.message.clone()),
             _ => {}
         }
         match event {
-            Event::Ready(_) if !self.with_runner => {
-                self.batch.push(Line::Other(without_bearer(json!(event))))
-            }
+            Event::Ready(_) if !self.with_runner => self
+                .batch
+                .push(Line::ReadyWithoutBearer(without_bearer(json!(event)))),
             event => self.batch.push(Line::Event(event)),
         }
     }
 
-    async fn write(&mut self) {
+    async fn write(&mut self) -> io::Result<()> {
         let batch = std::mem::take(&mut self.batch);
-        if !self.open {
-            return;
+        if !std::mem::take(&mut self.open) {
+            return Ok(());
         }
+        let mut progress = self.progress.subscribe();
         let given_up = async {
-            let _ = self.ended.subscribe().wait_for(|ended| *ended).await;
-            sleep(PATIENCE).await;
+            let _ = progress.wait_for(|now| *now == Progress::Ended).await;
+            sleep(GRACE).await;
         };
-        self.open = tokio::select! {
-            written = spawn_blocking(move || print(&batch)) => matches!(written, Ok(Ok(()))),
-            () = given_up => false,
-        };
+        tokio::select! {
+            written = spawn_blocking(move || print(&batch)) => written??,
+            () = given_up => return Ok(()),
+        }
+        self.open = true;
+        if self.ready && *self.progress.borrow() == Progress::Starting {
+            self.progress.send_replace(Progress::Announced);
+        }
+        Ok(())
     }
 }
 
@@ -208,12 +239,9 @@ fn without_bearer(mut ready: Value) -> Value {
 }
 
 /// Runs off the thread that serves calls.
-fn print(lines: &[Line]) -> Result<(), Failure> {
-    let mut text = Vec::new();
-    for line in lines {
-        // Our own types, into memory: this cannot fail.
-        let _ = serde_json::to_writer(&mut text, line);
-        text.push(b'\n');
-    }
-    output::print(text)
+fn print(lines: &[Line]) -> io::Result<()> {
+    let text: serde_json::Result<String> = lines.iter().map(json_line).collect();
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(text?.as_bytes())?;
+    stdout.flush()
 }

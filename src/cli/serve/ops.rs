@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 use zeroize::Zeroizing;
 
 use crate::attempt::{Attempt, Error, Remember};
+use crate::secret::Scrubbed;
 
 /// `None` stands for a line that was too long.
 type Line = Option<Zeroizing<Vec<u8>>>;
@@ -34,21 +35,33 @@ enum Op<'a> {
     },
 }
 
+#[derive(Debug, thiserror::Error)]
+enum BadOp {
+    #[error("the line is longer than {0} bytes (limits.attempt_file_bytes)")]
+    TooLong(usize),
+    #[error("the line is not JSON: {0}")]
+    NotJson(serde_json::Error),
+    #[error("the line is not a JSON object")]
+    NotAnObject,
+    #[error("{0}")]
+    BadValue(&'static str),
+    #[error("this operation has no key {0:?}")]
+    UnknownKey(String),
+}
+
 /// Returns at the end of stdin, with the task that sends the replies still owed.
 pub(super) async fn follow_stdin(
     attempt: &Arc<Attempt>,
     longest: usize,
-    replies: mpsc::UnboundedSender<Value>,
+    replies: mpsc::UnboundedSender<Scrubbed<Value>>,
 ) -> JoinHandle<()> {
-    // A thread takes a while to start, so the servers go first.
-    tokio::task::yield_now().await;
     let (sender, mut lines) = mpsc::channel(16);
     tokio::task::spawn_blocking(move || {
         while let Some(line) = read_line(&mut io::stdin().lock(), longest)
             && sender.blocking_send(line).is_ok()
         {}
     });
-    let (owed, mut in_order) = mpsc::unbounded_channel::<JoinHandle<Value>>();
+    let (owed, mut in_order) = mpsc::unbounded_channel::<JoinHandle<Scrubbed<Value>>>();
     let replier = tokio::spawn(async move {
         while let Some(reply) = in_order.recv().await {
             let _ = reply.await.map(|reply| replies.send(reply));
@@ -77,17 +90,15 @@ fn read_line(input: &mut impl BufRead, longest: usize) -> Option<Line> {
     }
 }
 
-async fn reply_to(attempt: Arc<Attempt>, line: Line, longest: usize) -> Value {
+async fn reply_to(attempt: Arc<Attempt>, line: Line, longest: usize) -> Scrubbed<Value> {
     let mut reply = json!({"event": "applied", "op": null});
     let op = match line
         .as_ref()
         .map(|line| serde_json::from_slice::<Fields>(line))
     {
-        None => Err(format!(
-            "the line is longer than {longest} bytes (limits.attempt_file_bytes)"
-        )),
-        Some(Err(error)) if error.is_data() => Err("the line is not a JSON object".to_owned()),
-        Some(Err(error)) => Err(format!("the line is not JSON: {error}")),
+        None => Err(BadOp::TooLong(longest)),
+        Some(Err(error)) if error.is_data() => Err(BadOp::NotAnObject),
+        Some(Err(error)) => Err(BadOp::NotJson(error)),
         Some(Ok(fields)) => {
             for key in ["op", "id", "name"] {
                 let value = fields
@@ -106,7 +117,7 @@ async fn reply_to(attempt: Arc<Attempt>, line: Line, longest: usize) -> Value {
             allow,
             remember,
         }) => attempt.answer(id, allow, remember),
-        Ok(Op::Grants(snapshot)) => attempt.set_grants(snapshot),
+        Ok(Op::Grants(snapshot)) => attempt.apply_grants(snapshot).await,
         Ok(Op::Secret { name, value }) => attempt.rotate(&name, &value).await,
         Err(why) => Err(Error::new("bad_op", why)),
     };
@@ -116,14 +127,14 @@ async fn reply_to(attempt: Arc<Attempt>, line: Line, longest: usize) -> Value {
         reply.insert("event".into(), "error".into());
         reply.extend(fields);
     }
-    attempt.scrub(&reply)
+    attempt.scrub(reply)
 }
 
 /// Written by hand because serde's messages quote the value, which may be a secret that we do not
 /// know yet.
-fn parse(mut fields: Fields<'_>) -> Result<Op<'_>, String> {
-    fn read<T: DeserializeOwned>(json: &str, otherwise: &'static str) -> Result<T, &'static str> {
-        serde_json::from_str(json).map_err(|_| otherwise)
+fn parse(mut fields: Fields<'_>) -> Result<Op<'_>, BadOp> {
+    fn read<T: DeserializeOwned>(json: &str, otherwise: &'static str) -> Result<T, BadOp> {
+        serde_json::from_str(json).map_err(|_| BadOp::BadValue(otherwise))
     }
     const OPS: &str = "`op` must be answer, grants or secret";
     const STRINGS: &str = "`name` and `value` must be strings";
@@ -143,10 +154,10 @@ fn parse(mut fields: Fields<'_>) -> Result<Op<'_>, String> {
             name: read(take("name"), STRINGS)?,
             value: Zeroizing::new(read(take("value"), STRINGS)?),
         },
-        _ => return Err(OPS.into()),
+        _ => return Err(BadOp::BadValue(OPS)),
     };
     match fields.keys().next() {
-        Some(key) => Err(format!("this operation has no key {key:?}")),
+        Some(key) => Err(BadOp::UnknownKey(key.clone())),
         None => Ok(op),
     }
 }

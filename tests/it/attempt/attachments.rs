@@ -135,3 +135,35 @@ fn any_server_may_name_the_caller_who_is_anonymous_in_check() {
         assert_eq!(std::fs::read_to_string(scratch.path("who")).unwrap(), who);
     }
 }
+
+#[test]
+fn a_contract_that_is_not_dispatchable_loses_attachments_messages_and_memory() {
+    let id = "00000000-0000-4000-8000-000000000001";
+    let snapshot = |dispatchable: bool| {
+        let mut snapshot = super::snapshot(&[]);
+        snapshot["dispatchable"] = dispatchable.into();
+        snapshot
+    };
+    let serving = |dispatchable| {
+        let scratch = Scratch::new();
+        scratch.attempt_json(&json!({"bridge": {"command": ["$FIXTURE"]}, "attachments": {"records": {"route": "/records"}},
+            "messages": {"work_record_id": id, "agent_id": id, "contract_id": id}, "memory": {"attach": ["team"]},
+            "grant_snapshot": snapshot(dispatchable)}));
+        let serve = Serve::start(&mut scratch.command(&["serve", "-c", "valet.json"]));
+        (scratch, serve)
+    };
+    let all = ["records", "valet-messages", "valet-memory"];
+    let (_scratch, mut serve) = serving(false);
+    assert_eq!(serve.ready()["servers"], json!([]));
+    assert_eq!(slugs(&serve.ready()["evidence"]["withheld"], "server"), all);
+
+    let (_scratch, mut serve) = serving(true);
+    let mut clients = all.map(|slug| serve.client(slug));
+    let tools = clients.each_mut().map(|client| client.tools());
+    serve.op(json!({"op": "grants", "grant_snapshot": snapshot(false)}));
+    for (client, tools) in clients.iter_mut().zip(&tools) {
+        assert_contains(&client.refusal(&tools[0], json!({})), "not dispatchable");
+    }
+    serve.op(json!({"op": "grants", "grant_snapshot": snapshot(true)}));
+    assert_eq!(clients.each_mut().map(|client| client.tools()), tools);
+}

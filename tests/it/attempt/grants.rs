@@ -120,3 +120,23 @@ fn the_messages_server_follows_it_and_its_events_have_no_body() {
     client.refusal("send_message", message);
     assert!(!serve.finish().stdout.contains("private words"));
 }
+
+#[test]
+fn a_server_that_is_revoked_before_ready_is_neither_started_nor_offered() {
+    let scratch = Scratch::new();
+    let direct = json!({"slug": "direct", "transport": "stdio", "config": {"command": "$FIXTURE"}});
+    let slow = format!("until [ -e go ]; do sleep 0.02; done; echo {TOKEN}");
+    let all = json!({"*": "allow"});
+    scratch.attempt_json(&json!({"servers": [row("s", "KEY"), direct], "secrets": {"KEY": {"command": ["sh", "-c", slow]}},
+        "grant_snapshot": snapshot(&[("s", all.clone()), ("direct", all)])}));
+    let mut serve = Serve::start(&mut scratch.command(&["serve", "-c", "valet.json"]));
+    regrant(&mut serve, json!({"*": "deny"}));
+    scratch.write("go", "");
+    assert_eq!(super::slugs(&serve.ready()["servers"], "slug"), ["s"]);
+    assert!(!scratch.path("log").exists() && !is_running(&scratch.expand("$WORK/log")));
+    regrant(&mut serve, json!({"echo": "allow"}));
+    assert_eq!(
+        serve.client("s").text("echo", json!({"text": "back"})),
+        "back"
+    );
+}

@@ -1,5 +1,7 @@
 //! The Rust API, from a program that is not mcp-valet.
 
+use std::sync::Arc;
+
 use mcp_valet::{Attempt, Config, Event, Options, Remember};
 use serde_json::json;
 use tokio::task::spawn_blocking;
@@ -117,4 +119,57 @@ fn an_attempt_can_be_shared_between_threads() {
     shared::<Event>();
     let _ =
         |attempt: &Attempt| sent((attempt.next_event(), attempt.rotate("", ""), attempt.stop()));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn on_many_threads_calls_go_on_through_rotations_until_they_are_revoked() {
+    let scratch = one_server("", "default = 'confirm'");
+    let config = Config::load(&scratch.path("valet.toml")).unwrap();
+    let attempt = Arc::new(Attempt::start(
+        config,
+        Options::new(BINARY, scratch.state_dir()),
+    ));
+    let mut client = client(&attempt).await;
+    let owner = attempt.clone();
+    let calls = tokio::spawn(async move {
+        let mut calls = 0;
+        while let Some(event) = owner.next_event().await {
+            match event {
+                Event::Confirm(question) => owner.answer(question.id, true, None).unwrap(),
+                Event::Call(_) => calls += 1,
+                _ => {}
+            }
+        }
+        calls
+    });
+    let agents = [(); 4].map(|()| {
+        let mut client = client.clone();
+        spawn_blocking(move || {
+            for _ in 0..20 {
+                assert_eq!(
+                    client.text("env", json!({"name": "TOKEN"})),
+                    "[redacted:token]"
+                );
+            }
+        })
+    });
+    for round in 0..3 {
+        let value = format!("made-up-token-{round}");
+        attempt.rotate("token", &value).await.unwrap();
+    }
+    for agent in agents {
+        agent.await.unwrap();
+    }
+    attempt
+        .apply_grants(&snapshot(&[]).to_string())
+        .await
+        .unwrap();
+    let refusal = spawn_blocking(move || client.refusal("env", json!({})));
+    assert_contains(&refusal.await.unwrap(), "not granted");
+    attempt.stop().await;
+    assert_eq!(
+        (calls.await.unwrap(), super::reached(&scratch).len()),
+        (81, 80)
+    );
+    assert!(!is_running(&scratch.expand("$WORK/log")));
 }

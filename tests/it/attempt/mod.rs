@@ -8,6 +8,8 @@ mod commands;
 mod console;
 mod grants;
 mod library;
+mod lines;
+mod released_api;
 mod rotation;
 mod run;
 mod secrets;

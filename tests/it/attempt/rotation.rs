@@ -153,3 +153,17 @@ fn a_remote_server_gets_the_new_value_with_its_next_request() {
         [TOKEN, SECOND, SECOND].map(|token| format!("Bearer {token}"))
     );
 }
+
+#[test]
+fn what_a_failed_refresh_printed_is_no_secret() {
+    let (scratch, mut serve) = serving(
+        "command = ['sh', '-c', 'cat token || { echo not found; exit 1; }'], refresh_seconds = 1",
+    );
+    let mut client = serve.client("s");
+    std::fs::remove_file(scratch.path("token")).unwrap();
+    assert_eq!(serve.event("error")["code"], "refresh_failed");
+    assert_eq!(
+        client.text("echo", json!({"text": format!("{TOKEN} not found")})),
+        "[redacted:token] not found"
+    );
+}

@@ -386,3 +386,14 @@ fn a_state_folder_that_cannot_be_written_stops_nothing() {
     assert_eq!(serve.event("health")["tool_servers"][0]["started"], true);
     serve.wait_for_stderr("health log");
 }
+
+#[test]
+fn a_closed_stdout_ends_the_attempt_with_an_error() {
+    let scratch = one_server("", "default = 'allow'");
+    let mut child = spawn_piped(&mut scratch.command(&["serve"]));
+    drop(child.0.stdout.take());
+    assert_eq!(child.wait(), Some(1));
+    let stderr = std::io::read_to_string(child.0.stderr.take().unwrap()).unwrap();
+    assert_contains(&stderr, "cannot write events to stdout");
+    assert!(!is_running(&scratch.expand("$WORK/log")));
+}

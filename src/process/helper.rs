@@ -8,27 +8,27 @@ use nix::unistd::{AccessFlags, access};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use zeroize::Zeroizing;
 
-use crate::process::{self, Confinement, Cwd, Exit, Io, Keeper, Spawn, Value};
+use super::{Confinement, Cwd, Exit, Io, Keeper, Spawn, SpawnError, Value};
 use crate::secret::Scrubber;
 
 /// How much of the end of a helper's stderr is kept, and how much of that is shown.
 const KEPT: usize = 64 << 10;
 const SHOWN: usize = 1024;
 
-pub(super) struct Finished {
+pub(crate) struct Finished {
     pub exit: Exit,
     pub stdout: Zeroizing<Vec<u8>>,
     pub stderr: Tail,
 }
 
 #[derive(Default)]
-pub(super) struct Tail {
+pub(crate) struct Tail {
     pub bytes: Zeroizing<Vec<u8>>,
     cut: bool,
 }
 
 /// Whether a path, or a name in our `PATH`, is a program.
-pub(super) fn exists(program: &str) -> bool {
+pub(crate) fn exists(program: &str) -> bool {
     let runs = |path: &Path| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
     if program.contains('/') {
         return runs(program.as_ref());
@@ -39,14 +39,16 @@ pub(super) fn exists(program: &str) -> bool {
 
 /// Stdout is closed after `wanted` bytes, or with `None` thrown away. Dropping the future kills the
 /// command and all that it started.
-pub(super) async fn run(
+pub(crate) async fn run(
     keeper: &Keeper,
     command: &[String],
     env: Vec<(OsString, OsString)>,
     input: &[u8],
     wanted: Option<usize>,
-) -> Result<Finished, String> {
-    let (program, args) = command.split_first().ok_or("the command is empty")?;
+) -> Result<Finished, SpawnError> {
+    let (program, args) = command
+        .split_first()
+        .ok_or(SpawnError::NotFound("".into()))?;
     let spawn = Spawn {
         program: program.into(),
         args: Value::plain_args(args),
@@ -56,9 +58,7 @@ pub(super) async fn run(
         confinement: Confinement::default(),
         io: Io::Prompting,
     };
-    let mut child = process::spawn(keeper, &spawn)
-        .await
-        .map_err(|error| error.to_string())?;
+    let mut child = super::spawn(keeper, &spawn).await?;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let feed = async {
         if let Some(mut stdin) = stdin {
@@ -104,7 +104,7 @@ async fn tail(stream: Option<impl AsyncRead + Unpin>) -> Tail {
 
 impl Tail {
     /// Its scrubbed end on new lines, to add to a message. Empty if the stream was.
-    pub(super) fn quoted(&self, scrubber: &Scrubber) -> String {
+    pub(crate) fn quoted(&self, scrubber: &Scrubber) -> String {
         let text = if self.cut {
             scrubber.tail(&self.bytes)
         } else {

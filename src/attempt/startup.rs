@@ -1,0 +1,241 @@
+//! The start-up of an attempt, and of `check`: plan, ask, fetch, bind, start.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use super::approvals::{AgentContext, Approvals};
+use super::confinement::Confiner;
+use super::environment::{self, Env};
+use super::hooks::Hooks;
+use super::lockfile::Lock;
+use super::reporter::Reporter;
+use super::servers::Servers;
+use super::{Driver, Error, Options};
+use crate::config::{Config, Role, SecretSource};
+use crate::hosted::{Answer, Host};
+use crate::plan::{Consent, Plan, plan};
+use crate::secret::Secret;
+use crate::vault::{Values, Vault, random_bearer};
+
+/// The parts of an attempt that exist before its start-up and outlast it.
+pub(super) struct Context {
+    pub config: Arc<Config>,
+    pub options: Options,
+    pub reporter: Arc<Reporter>,
+    pub approvals: Arc<Approvals>,
+    pub vault: Vault,
+    pub servers: Servers,
+    /// The failures that `check` went past.
+    pub problems: Mutex<Vec<Error>>,
+}
+
+pub(super) struct Started {
+    pub lock: Lock,
+    pub confiner: Confiner,
+    pub plan: Plan,
+    pub values: Values,
+    pub bearer: Secret,
+    /// Our environment, without secrets.
+    pub clean_env: Env,
+    /// The slugs of the servers that did not come up.
+    pub down: BTreeSet<String>,
+}
+
+impl Context {
+    pub(super) fn new(config: Config, options: Options) -> Self {
+        let config = Arc::new(config);
+        let reporter = Reporter::new(&options, config.limits.audit_bytes);
+        Self {
+            approvals: Arc::new(Approvals::new(&config, &options, reporter.clone())),
+            servers: Servers::new(&config, &options, reporter.clone()),
+            vault: Vault {
+                config: config.clone(),
+                keeper: options.keeper.clone(),
+                scrubber: reporter.scrubber.clone(),
+                warn: reporter.log.clone(),
+            },
+            problems: Mutex::default(),
+            config,
+            options,
+            reporter,
+        }
+    }
+
+    pub(super) async fn start(&self, mut warn: impl FnMut(&str)) -> Result<Started, Error> {
+        let (config, reporter, driver) = (&*self.config, &self.reporter, self.options.driver);
+        config.warnings.iter().for_each(|warning| warn(warning));
+        let lock = Lock::read(config)?;
+        let confiner = Confiner::new(config, &self.options.state_dir)
+            .map_err(|error| Error::new("isolation_unavailable", error))?;
+        let mut warnings = confiner.warnings();
+        // Under `serve` our folder need not be the agent's.
+        if matches!(driver, Driver::Run | Driver::Check) {
+            warnings.extend(confiner.editable_helpers(config));
+        }
+        warnings.iter().for_each(|warning| warn(warning));
+        let plan = self.decide(&lock).await;
+        reporter.note("plan", json!({ "evidence": plan.evidence() }));
+
+        let values = self.fetch(&plan).await?;
+        let bearer = self.bearer().await?;
+        let clean_env = environment::without_secrets(config, &values, &reporter.scrubber);
+        self.approvals.agent.get_or_init(|| AgentContext {
+            approver_env: clean_env.clone(),
+            agent_confined: driver == Driver::Run && confiner.agent_confined(),
+        });
+
+        let hooks = Arc::new(Hooks {
+            reporter: reporter.clone(),
+            approvals: self.approvals.clone(),
+        });
+        let (scrubber, keeper) = (reporter.scrubber.clone(), self.options.keeper.clone());
+        let host = Host::new(bearer.clone(), scrubber, config.limits, keeper, hooks);
+        // `check` lists every tool, whatever the pins, and those of direct servers too.
+        let check = driver == Driver::Check;
+        for granted in plan.granted() {
+            let server = granted.server();
+            if !granted.hosted() && !check {
+                self.servers.add_direct(&server.slug);
+            } else if server.secrets().all(|name| values.contains_key(name)) {
+                let pins = lock.digests(&server.slug).filter(|_| !check);
+                self.tolerate(self.servers.bind(&host, granted, &values, &confiner, pins))?;
+            }
+        }
+        let down = self.start_servers(&confiner).await?;
+        Ok(Started {
+            lock,
+            confiner,
+            plan,
+            values,
+            bearer,
+            clean_env,
+            down,
+        })
+    }
+
+    /// An attempt ends at its first failure. `check` notes it, and goes on to find the others.
+    fn tolerate<T>(&self, result: Result<T, impl Into<Error>>) -> Result<Option<T>, Error> {
+        match result {
+            Ok(value) => return Ok(Some(value)),
+            Err(error) if self.options.driver != Driver::Check => return Err(error.into()),
+            Err(error) => self.problems.lock().push(error.into()),
+        }
+        Ok(None)
+    }
+
+    /// The plan, with every question about a whole server answered.
+    async fn decide(&self, lock: &Lock) -> Plan {
+        let mut plan = plan(&lock.enforceable(&self.config));
+        let mut questions = JoinSet::new();
+        for decision in plan.to_confirm() {
+            let (approvals, slug, reason) = (
+                self.approvals.clone(),
+                decision.server.clone(),
+                decision.reason.clone(),
+            );
+            questions
+                .spawn(async move { (approvals.ask_about_server(&slug, &reason).await, slug) });
+        }
+        for (answer, slug) in questions.join_all().await {
+            let (consent, by) = match answer {
+                Answer::Yes { by } => (Consent::Yes, Some(by)),
+                Answer::No { by } => (Consent::No, Some(by)),
+                Answer::TimedOut => {
+                    self.reporter
+                        .notice(&format!("{slug} is withheld: nobody answered in time"));
+                    (Consent::No, None)
+                }
+                Answer::NobodyToAsk => {
+                    self.reporter.notice(&format!("{slug} is withheld: it needs a yes and there is nobody to ask; add \"mcp:{slug}\" to `consented`"));
+                    (Consent::NobodyToAsk, None)
+                }
+            };
+            self.reporter.note(
+                "consent",
+                json!({"server": slug, "allow": matches!(consent, Consent::Yes), "approver": by}),
+            );
+            plan.answer(&slug, consent);
+        }
+        plan
+    }
+
+    /// The granted servers' secrets.
+    async fn fetch(&self, plan: &Plan) -> Result<Values, Error> {
+        let (mut seen, mut sources) = (BTreeSet::new(), Vec::new());
+        let servers = plan.granted().iter().map(|granted| granted.server());
+        for name in servers.flat_map(|server| server.secrets()) {
+            if seen.insert(name)
+                && let Some(source) = self.tolerate(self.vault.locate(name))?
+            {
+                sources.push((name.to_owned(), source));
+            }
+        }
+        // Nobody should unlock a password manager only to hear that a variable is not set.
+        let (commands, plain): (Vec<_>, Vec<_>) = sources
+            .into_iter()
+            .partition(|(_, source)| matches!(source, SecretSource::Command(_)));
+        let mut values = Values::new();
+        for sources in [plain, commands] {
+            let awaited = sources.iter().map(|(name, _)| format!("the secret {name}"));
+            self.servers.set_awaited(awaited.collect());
+            for fetched in self.vault.fetch(sources).await {
+                values.extend(self.tolerate(fetched)?);
+            }
+        }
+        Ok(values)
+    }
+
+    async fn bearer(&self) -> Result<Secret, Error> {
+        let given = self.tolerate(self.vault.bearer().await)?.flatten();
+        // Nobody learns the bearer of `check`, so its endpoints stay shut.
+        let given = given.filter(|_| self.options.driver != Driver::Check);
+        let bearer = given.or_else(random_bearer);
+        bearer.ok_or_else(|| Error::new("internal", "the system gave no random bytes"))
+    }
+
+    /// Starts them side by side, and returns the slugs of those that did not come up.
+    async fn start_servers(&self, confiner: &Confiner) -> Result<BTreeSet<String>, Error> {
+        let (mut down, mut starts) = (BTreeSet::new(), JoinSet::new());
+        let mut members = self.servers.members();
+        members.retain(|member| self.servers.is_usable(&member.granted));
+        let mut awaited: Vec<_> = members.iter().map(|m| m.hosted.slug().to_owned()).collect();
+        self.servers.set_awaited(awaited.clone());
+        for member in members {
+            starts.spawn(async move { (member.hosted.start().await, member) });
+        }
+        while let Some(joined) = starts.join_next().await {
+            let (result, member) = joined.map_err(|panic| Error::new("internal", panic))?;
+            let server = member.granted.server();
+            let slug = &server.slug;
+            awaited.retain(|other| other != slug);
+            self.servers.set_awaited(awaited.clone());
+            let Err(why) = result else { continue };
+            let hint = confiner.server_hint(server).map(|hint| format!("\n{hint}"));
+            let why = format!("{why}{}", hint.unwrap_or_default());
+            if server.required || self.options.driver == Driver::Check {
+                let required = if server.required { "required " } else { "" };
+                let error = Error::new(
+                    "server_failed",
+                    format!("the {required}server {slug} {why}"),
+                );
+                self.tolerate::<()>(Err(error.of_server(slug)))?;
+            } else if let Role::Attachment(_) = server.role {
+                self.reporter.notice(&format!(
+                    "the attachment {slug} {why}\nThe attempt goes on without it."
+                ));
+                self.servers.remove(&member).await;
+                continue;
+            } else {
+                self.reporter.notice(&format!(
+                    "the server {slug} {why}\nIt is tried again when it is called."
+                ));
+            }
+            down.insert(slug.clone());
+        }
+        Ok(down)
+    }
+}
