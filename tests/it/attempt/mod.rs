@@ -10,6 +10,7 @@ mod grants;
 mod library;
 mod lines;
 mod released_api;
+mod revocation;
 mod rotation;
 mod run;
 mod secrets;

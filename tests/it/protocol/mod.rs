@@ -1,7 +1,11 @@
 //! Hosted servers as an MCP client sees them, and as the server sees mcp-valet.
 
+mod bypass;
 mod endpoint;
 mod gate;
+#[cfg(target_os = "linux")]
+mod growth;
+mod guessing;
 mod limits;
 mod modern;
 mod noise;
