@@ -245,7 +245,7 @@ fn judge(
     let (slug, policy) = (&granted.server().slug, granted.policy());
     let mut judged = Vec::new();
     for tool in tools {
-        let verdict = policy.tool(&tool.name, tool.hints);
+        let verdict = policy.tool(&tool.real_name, tool.hints);
         let mut row = ToolReport {
             name: tool.name.clone(),
             decision: verdict.decision,
@@ -284,7 +284,7 @@ fn judge(
         .extend(gone.map(|(name, _)| format!("{slug}: the pinned tool {name} is gone")));
     let hints: Vec<_> = tools
         .iter()
-        .map(|tool| (tool.name.clone(), tool.hints))
+        .map(|tool| (tool.real_name.clone(), tool.hints))
         .collect();
     let unmatched = policy.unmatched_rules(&hints).into_iter();
     report.problems.extend(

@@ -206,7 +206,11 @@ impl Servers {
     }
 
     /// What `applied` waits for after new grants. It must not wait for a rotation.
-    pub(super) async fn settled(&self) {}
+    pub(super) async fn settled(&self) {
+        for member in self.members() {
+            member.hosted.settled().await;
+        }
+    }
 
     /// Moves every server that uses the secret to the new value, side by side. The caller must not
     /// rotate twice at once.
@@ -229,7 +233,11 @@ impl Servers {
                     (Some(remote), Source::Remote(rotated)) => {
                         remote.rotate(&rotated).map_err(|why| why.to_string())
                     }
-                    (_, source) => member.hosted.replace(source).await,
+                    (_, source) => member
+                        .hosted
+                        .replace(source)
+                        .await
+                        .map_err(|why| why.to_string()),
                 };
                 let replaced = replaced.map(|()| *member.values.lock() = values);
                 (member.hosted.slug().to_owned(), replaced)

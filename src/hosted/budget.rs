@@ -10,28 +10,28 @@ use bytes::Bytes;
 /// cancellation must pass when the budget is spent.
 const FREE: usize = 4 << 10;
 
-#[derive(Clone)]
-pub(super) struct Budget {
+#[derive(Debug, Clone)]
+pub(crate) struct Budget {
     limit: usize,
     used: Arc<AtomicUsize>,
 }
 
 /// A share of the budget, given back when dropped.
-pub(super) struct Lease {
+pub(crate) struct Lease {
     limit: usize,
     used: Arc<AtomicUsize>,
     size: usize,
 }
 
 impl Budget {
-    pub(super) fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         Self {
             limit,
             used: Arc::default(),
         }
     }
 
-    pub(super) fn lease(&self) -> Lease {
+    pub(crate) fn lease(&self) -> Lease {
         Lease {
             limit: self.limit,
             used: self.used.clone(),
@@ -39,8 +39,12 @@ impl Budget {
         }
     }
 
+    pub(crate) fn room(&self) -> usize {
+        self.limit.saturating_sub(self.used.load(Relaxed)).max(FREE)
+    }
+
     /// The same bytes, counted until their last slice is dropped.
-    pub(super) fn hold(&self, bytes: Bytes) -> Option<Bytes> {
+    pub(crate) fn hold(&self, bytes: Bytes) -> Option<Bytes> {
         let mut lease = self.lease();
         lease.grow_to(bytes.len()).then(|| lease.attach(bytes))
     }
@@ -57,7 +61,7 @@ impl fmt::Display for Budget {
 }
 
 impl Lease {
-    pub(super) fn grow_to(&mut self, size: usize) -> bool {
+    pub(crate) fn grow_to(&mut self, size: usize) -> bool {
         if size <= FREE.max(self.size) {
             return true;
         }
@@ -70,7 +74,7 @@ impl Lease {
         grown
     }
 
-    pub(super) fn attach(self, bytes: Bytes) -> Bytes {
+    pub(crate) fn attach(self, bytes: Bytes) -> Bytes {
         if self.size == 0 {
             bytes
         } else {

@@ -1,9 +1,82 @@
-//! Why a request got no answer from its server, in words that stand alone for a model.
+//! Why a request got no answer from its server.
 
-use crate::audit::Outcome;
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
+use super::budget::Budget;
+use crate::wire::Invalid;
+
+/// Its words complete the sentence "The server …". They may quote the server, and are not scrubbed.
+#[derive(Debug, Clone, thiserror::Error)]
+pub(crate) enum Cause {
+    #[error("was stopped because the attempt has ended")]
+    Ended,
+    #[error("was stopped because nothing of it is granted any more")]
+    Revoked,
+    #[error("dropped its session")]
+    Moved,
+    /// Time has passed since the verdict, or the grant has changed. The gate decides again.
+    #[error("has a new grant")]
+    Outdated,
+    /// A transport's own error.
+    #[error("{1}")]
+    Transport(Class, Arc<dyn Error + Send + Sync>),
+    #[error(
+        "keeps crashing, so mcp-valet gave up after {restarts} restarts (limits.restarts) and will \
+         not try again for {} s. Last time it {last}", pause.as_secs()
+    )]
+    CrashLoop {
+        restarts: u32,
+        pause: Duration,
+        last: Box<Self>,
+    },
+    #[error("gave no answer within {} s of its start (startup_timeout_seconds)", .0.as_secs_f64())]
+    SlowStart(Duration),
+    #[error("gave no answer within {} s (call_timeout_seconds)", .0.as_secs_f64())]
+    Quiet(Duration),
+    #[error("did not finish within {} s (limits.call_max_seconds)", .0.as_secs())]
+    Overdue(Duration),
+    #[error("does not read its input, and {0}")]
+    NotReading(Box<Self>),
+    #[error("did not list its tools within {} s (call_timeout_seconds)", .0.as_secs_f64())]
+    SlowListing(Duration),
+    #[error("refused `{0}`: {1}")]
+    Refused(&'static str, String),
+    #[error("would not list its tools: {0}")]
+    ListRefused(String),
+    #[error("lists its tools in pages that never end")]
+    EndlessListing,
+    #[error("answered many requests that were never made while it listed its tools")]
+    StrayReplies,
+    #[error("gave no response")]
+    NoResponse,
+    #[error("sent a reply that cannot be read: {0}")]
+    Unreadable(Invalid),
+    #[error("sent a reply that cannot be read: a secret was part of its envelope")]
+    SecretInEnvelope,
+    #[error("lists more tools than fit in limits.reply_bytes")]
+    LongListing,
+    #[error("sent a reply over the limit of {0} bytes (limits.reply_bytes)")]
+    LongReply(usize),
+    #[error("sent a reply that does not fit in {0}")]
+    ReplyOverBudget(Budget),
+    #[error("has subscriptions that do not fit in {0}")]
+    SubscriptionsOverBudget(Budget),
+    #[error("already has {0} calls in flight (limits.calls_in_flight)")]
+    TooManyCalls(usize),
+    #[error("already has {0} MCP sessions (limits.sessions)")]
+    TooManySessions(usize),
+    #[error("already has {0} subscriptions from this session (limits.calls_in_flight)")]
+    TooManySubscriptions(usize),
+    #[error("takes at most {0} resources in one subscription (limits.calls_in_flight)")]
+    TooManyResources(usize),
+}
+
+/// What decides a failure's error code and its outcome in the audit log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Cause {
+pub(crate) enum Class {
     /// The server is not running, cannot be reached or refuses us.
     Down,
     Timeout,
@@ -11,88 +84,74 @@ pub(super) enum Cause {
     Limit,
     /// What came back cannot be passed on.
     BadReply,
-    /// The link was replaced before the request ran, so it can go to the new one.
-    Moved,
+}
+
+impl Cause {
+    pub(crate) fn class(&self) -> Class {
+        use Cause::*;
+        match self {
+            Transport(class, _) => *class,
+            Ended | Revoked | Moved | Outdated | CrashLoop { .. } | SlowStart(_) => Class::Down,
+            Quiet(_) | Overdue(_) | NotReading(_) | SlowListing(_) => Class::Timeout,
+            Refused(..) | ListRefused(_) | EndlessListing | StrayReplies | NoResponse
+            | Unreadable(_) | SecretInEnvelope => Class::BadReply,
+            LongListing
+            | LongReply(_)
+            | ReplyOverBudget(_)
+            | SubscriptionsOverBudget(_)
+            | TooManyCalls(_)
+            | TooManySessions(_)
+            | TooManySubscriptions(_)
+            | TooManyResources(_) => Class::Limit,
+        }
+    }
+
+    pub(crate) fn with(self, fate: Fate) -> Failure {
+        Failure { cause: self, fate }
+    }
+}
+
+/// What became of the request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    /// It did not run, and another try may work at once.
+    Retry,
+    NotRun,
+    MayHaveRun,
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Failure {
+pub(crate) struct Failure {
     pub cause: Cause,
-    pub may_have_run: bool,
-    /// Completes the sentence "The server …".
-    pub what: String,
+    pub fate: Fate,
 }
 
 impl Failure {
-    pub(super) fn before_running(cause: Cause, what: impl Into<String>) -> Self {
-        Self {
-            cause,
-            may_have_run: false,
-            what: what.into(),
-        }
-    }
-
-    pub(super) fn after_sending(cause: Cause, what: impl Into<String>) -> Self {
-        Self {
-            cause,
-            may_have_run: true,
-            what: what.into(),
-        }
-    }
-
-    pub(super) fn moved() -> Self {
-        Self::before_running(Cause::Moved, "dropped its session")
-    }
-
     /// The failure of a request that only prepared a call says nothing of the call itself.
-    pub(super) fn in_preparation(self) -> Self {
-        Self {
-            may_have_run: false,
-            ..self
+    pub(crate) fn in_preparation(self) -> Self {
+        match self.fate {
+            Fate::MayHaveRun => self.cause.with(Fate::NotRun),
+            _ => self,
         }
-    }
-
-    pub(super) fn code(&self) -> i32 {
-        match self.cause {
-            Cause::Down | Cause::Moved => code::SERVER_DOWN,
-            Cause::Timeout => code::TIMEOUT,
-            Cause::Limit => code::LIMIT,
-            Cause::BadReply => code::BAD_REPLY,
-        }
-    }
-
-    pub(super) fn outcome(&self) -> Outcome {
-        match self.cause {
-            Cause::Down | Cause::Moved => Outcome::ServerDown,
-            Cause::Timeout => Outcome::Timeout,
-            Cause::Limit | Cause::BadReply => Outcome::Error,
-        }
-    }
-
-    pub(super) fn text(&self, slug: &str) -> String {
-        let next = match (self.may_have_run, self.cause) {
-            (true, Cause::Limit) => "The call may have run. Ask for less at a time.",
-            (true, _) => "The call may have run: check its effect before you repeat it.",
-            (false, _) => "The call did not run. Try again later, or go on without this server.",
-        };
-        format!("Error: the MCP server \"{slug}\" {}. {next}", self.what)
     }
 }
 
-/// JSON-RPC error codes. Ours are outside the range that JSON-RPC and MCP reserve.
-pub(super) mod code {
-    pub const PARSE: i32 = -32700;
-    pub const INVALID_REQUEST: i32 = -32600;
-    pub const NO_SUCH_METHOD: i32 = -32601;
-    pub const INVALID_PARAMS: i32 = -32602;
-    pub const INTERNAL: i32 = -32603;
-    pub const HEADER_MISMATCH: i32 = -32020;
-    pub const MISSING_CAPABILITY: i32 = -32021;
-    pub const UNSUPPORTED_VERSION: i32 = -32022;
-    pub const SERVER_DOWN: i32 = -31001;
-    pub const TIMEOUT: i32 = -31002;
-    pub const REFUSED: i32 = -31003;
-    pub const LIMIT: i32 = -31004;
-    pub const BAD_REPLY: i32 = -31005;
-    pub const CANCELLED: i32 = -31006;
+impl From<Invalid> for Failure {
+    fn from(invalid: Invalid) -> Self {
+        Cause::Unreadable(invalid).with(Fate::MayHaveRun)
+    }
+}
+
+/// The cause, and what the model should do about it.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let next = match (self.fate, self.cause.class()) {
+            (Fate::MayHaveRun, Class::Limit) => "The call may have run. Ask for less at a time.",
+            (Fate::MayHaveRun, _) => {
+                "The call may have run: check its effect before you repeat it."
+            }
+            _ => "The call did not run. Try again later, or go on without this server.",
+        };
+        write!(f, "{}. {next}", self.cause)
+    }
 }

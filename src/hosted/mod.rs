@@ -1,117 +1,166 @@
-//! Serves one granted server to the agent.
+//! Serves one granted server to the agent, through four parts that import only downward.
 //!
-//! A request goes `listener` → `endpoint` → `dispatch` → `gate` → `connection` → `link`. What the
-//! server sends comes back through `inbox`, and `route` finds the client that it is meant for.
+//! - `front` speaks HTTP to the agent, and alone knows the bearer.
+//! - `proxy` owns the calls in flight and the MCP sessions, and finds the client for a message.
+//! - `gate` validates, decides, asks, records and scrubs. It alone holds the upstream.
+//! - `upstream` keeps the server running, and knows no client.
+//!
+//! Two types carry the promise. An upstream sends only a `Permit`, which only the gate makes, and
+//! a client gets only what is `Scrubbed`. The files beside this one are what the parts share.
 
 #![forbid(unsafe_code)]
 
-mod admission;
 mod budget;
-mod caller;
-mod catalog;
-mod clients;
-mod connection;
-mod dispatch;
-mod endpoint;
-mod exchange;
+mod context;
 mod failure;
+mod front;
 mod gate;
-mod handshake;
-mod in_process;
-mod inbox;
-mod link;
-mod listener;
-mod lists;
-mod mirror;
-mod modern;
+mod origin;
 mod owner;
-mod peer;
-mod remote;
+mod proxy;
 mod reply;
-mod route;
-mod session;
 #[cfg(test)]
 mod simulation;
-mod site;
-mod stdio;
-mod subscriptions;
-mod supervisor;
-mod timeout_stream;
+mod upstream;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-pub(crate) use catalog::Tool;
-pub(crate) use link::{Remote, Responder, Source};
+pub(crate) use gate::Tool;
 pub(crate) use owner::{Answer, Owner, Question};
-pub(crate) use site::Host;
+pub(crate) use upstream::{Remote, Responder, ServerError, Source};
 
+use self::budget::Budget;
+use self::context::Context;
+use self::front::{Admission, Listener};
+use self::gate::CallIds;
+use self::proxy::Proxy;
+use self::upstream::Connector;
+use crate::config::Limits;
 use crate::plan::{Granted, Policy};
-use dispatch::Service;
-use listener::Listener;
+use crate::process::Keeper;
+use crate::secret::{Scrubber, Secret};
+
+/// What all the servers of an attempt share. Each part is given only its own share of it.
+pub(crate) struct Host {
+    admission: Arc<Admission>,
+    keeper: Keeper,
+    call_ids: CallIds,
+    context: Context,
+}
+
+impl Host {
+    pub(crate) fn new(
+        bearer: Secret,
+        scrubber: Scrubber,
+        limits: Limits,
+        keeper: Keeper,
+        owner: Arc<dyn Owner>,
+    ) -> Arc<Self> {
+        let budget = Budget::new(limits.buffered_bytes);
+        Arc::new(Self {
+            admission: Arc::new(Admission::new(bearer, limits, budget.clone())),
+            keeper,
+            call_ids: CallIds::default(),
+            context: Context {
+                slug: "".into(),
+                limits,
+                budget,
+                scrubber,
+                owner,
+            },
+        })
+    }
+
+    fn proxy(
+        &self,
+        granted: &Granted,
+        connector: Arc<dyn Connector>,
+        pins: Option<BTreeMap<String, String>>,
+    ) -> Arc<Proxy> {
+        let context = Arc::new(Context {
+            slug: granted.server().slug.as_str().into(),
+            ..self.context.clone()
+        });
+        Proxy::new(context.clone(), |clients| {
+            gate::Gate::new(
+                context,
+                granted,
+                connector,
+                pins,
+                self.call_ids.clone(),
+                clients,
+            )
+        })
+    }
+}
 
 /// A server behind its own endpoint.
 #[derive(Clone)]
 pub(crate) struct Hosted {
-    service: Arc<Service>,
+    proxy: Arc<Proxy>,
     listener: Arc<Listener>,
+    keeper: Keeper,
 }
 
 impl Hosted {
     /// Opens the endpoint. `pins` maps each pinned tool to the digest of its definition.
     pub(crate) fn bind(
-        host: &Arc<Host>,
+        host: &Host,
         granted: &Granted,
         source: Source,
         pins: Option<BTreeMap<String, String>>,
     ) -> io::Result<Self> {
-        let service = Service::new(host, granted, Box::new(source), pins);
-        let listener = Listener::bind(granted.server().port.unwrap_or(0), service.clone())?;
+        let proxy = host.proxy(granted, source.connector(&host.keeper), pins);
+        let port = granted.server().port.unwrap_or(0);
+        let listener = Listener::bind(port, host.admission.clone(), proxy.clone())?;
         Ok(Self {
-            service,
+            proxy,
             listener: Arc::new(listener),
+            keeper: host.keeper.clone(),
         })
     }
 
     pub(crate) fn url(&self) -> String {
-        format!("http://{}{}", self.listener.address, admission::PATH)
+        self.listener.url()
     }
 
     pub(crate) fn slug(&self) -> &str {
-        &self.service.site.slug
+        self.proxy.slug()
     }
 
-    /// The first start. The error is for the operator, with the end of the server's stderr.
-    pub(crate) async fn start(&self) -> Result<(), String> {
-        self.service.supervisor.start().await
+    /// The first start. A server of which nothing is granted any more is not started.
+    pub(crate) async fn start(&self) -> Result<(), ServerError> {
+        self.proxy.gate.start().await
     }
 
-    /// Decides every later call, and those that wait for approval.
+    /// Decides at once every call that has not been sent: later ones, queued ones and those that
+    /// wait for approval. If it grants nothing, the server is stopped; see [`Self::settled`].
     pub(crate) fn set_policy(&self, policy: Policy) {
-        let Service { site, supervisor } = &*self.service;
-        supervisor.set_wanted(policy.usable());
-        site.policy.send_replace(policy);
-        route::lists_changed(site, supervisor.current().as_deref());
+        self.proxy.set_policy(policy);
+    }
+
+    /// Waits until no process or session that was told to end is left.
+    pub(crate) async fn settled(&self) {
+        self.proxy.gate.settled().await;
     }
 
     /// Later calls go to `source`; those in flight finish where they are. On an error nothing changes.
-    pub(crate) async fn replace(&self, source: Source) -> Result<(), String> {
-        self.service.supervisor.replace(Box::new(source)).await
+    pub(crate) async fn replace(&self, source: Source) -> Result<(), ServerError> {
+        self.proxy
+            .gate
+            .replace(source.connector(&self.keeper))
+            .await
     }
 
     /// Every tool that the server offers, whatever the grant says.
-    pub(crate) async fn tools(&self) -> Result<Vec<Tool>, String> {
-        let listing = async { lists::catalog(&self.service.supervisor.ready().await?, None).await };
-        match listing.await {
-            Ok(catalog) => Ok(catalog.describe()),
-            Err(failure) => Err(failure.what),
-        }
+    pub(crate) async fn tools(&self) -> Result<Vec<Tool>, ServerError> {
+        self.proxy.gate.tools().await
     }
 
     pub(crate) async fn stop(&self) {
-        self.service.supervisor.stop().await;
-        self.service.site.clients.end_all().await;
+        self.proxy.stop().await;
         self.listener.close().await;
     }
 }

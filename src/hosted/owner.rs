@@ -1,14 +1,16 @@
 //! What hosting needs from whoever runs the attempt.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
-use super::link::BoxFuture;
 use crate::audit::{Call, Sent};
 use crate::config::Risk;
 
-/// None of these may block. Every text is scrubbed, but for records: the owner scrubs those.
+pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// None of these may block. The owner scrubs records and notices; a question comes scrubbed.
 pub(crate) trait Owner: Send + Sync {
     fn started(&self, slug: &str, answered: bool);
 

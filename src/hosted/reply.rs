@@ -1,150 +1,169 @@
-//! The messages that we write ourselves, and a reply on its way to a client.
+//! What goes to a client. A message is either scrubbed or, in this file alone, of our own words.
 
 use bytes::Bytes;
-use hyper::StatusCode;
+use serde_json::Value;
 
-use super::failure::{Cause, Failure, code};
-use super::link::Era;
-use crate::wire::{Json, Message, quote};
+use super::context::Context;
+use super::failure::{Class, Failure};
+use crate::audit::Outcome;
+use crate::secret::Scrubbed;
+use crate::wire::rpc::{self, code};
+use crate::wire::{Era, Field, Json, Message, quote};
 
 /// Below this size one copy is cheaper than three writes.
 const COPY_UP_TO: usize = 16 << 10;
 
-pub(super) struct Reply {
-    /// The message, in pieces so that a large one is not copied.
-    pub parts: Vec<Bytes>,
-    /// Used if the response has not turned into a stream.
-    pub status: StatusCode,
+/// The response that ends a client's request.
+pub(crate) struct Reply {
+    /// In pieces, so that a large message is not copied.
+    pub parts: Scrubbed<Vec<Bytes>>,
+    pub status: Status,
+    pub outcome: Outcome,
     /// The session that this reply opens.
     pub session: Option<String>,
 }
 
+/// For a transport that says more than the message does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Status {
+    Ok,
+    BadRequest,
+    NoSuchMethod,
+}
+
+impl Status {
+    /// Only the modern era marks errors. A legacy client takes HTTP 404 for the end of its session.
+    fn of(code: i32, era: Era) -> Self {
+        match code {
+            _ if era == Era::Legacy => Self::Ok,
+            code::NO_SUCH_METHOD => Self::NoSuchMethod,
+            code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION => {
+                Self::BadRequest
+            }
+            _ => Self::Ok,
+        }
+    }
+}
+
 impl Reply {
-    pub(super) fn new(message: Bytes) -> Self {
+    fn new(parts: Scrubbed<Vec<Bytes>>, status: Status, outcome: Outcome) -> Self {
         Self {
-            parts: vec![message],
-            status: StatusCode::OK,
+            parts,
+            status,
+            outcome,
             session: None,
         }
+    }
+
+    fn own(message: Bytes, status: Status, outcome: Outcome) -> Self {
+        Self::new(Scrubbed::own_words(vec![message]), status, outcome)
     }
 
     /// A server's response, under the client's id.
-    pub(super) fn relay(response: &Message, id: Json<'_>, era: Era) -> Self {
-        let parts = if response.bytes().len() <= COPY_UP_TO {
-            vec![response.replacing([(response.id(), id.raw())])]
+    pub(crate) fn relay(response: Scrubbed<Message>, id: Json<'_>, era: Era) -> Self {
+        let (status, outcome) = if response.error().exists() {
+            (Status::of(rpc::error_code(&response), era), Outcome::Error)
+        } else if response.field(Field::IsError).is_true() {
+            (Status::Ok, Outcome::ToolError)
         } else {
+            (Status::Ok, Outcome::Ok)
+        };
+        let parts = response.map(|response| {
+            if response.bytes().len() <= COPY_UP_TO {
+                return vec![response.replacing([(response.id(), id.raw())])];
+            }
             let (before, after) = response.around_id();
             vec![before, Bytes::copy_from_slice(id.raw()), after]
-        };
-        let code = std::str::from_utf8(response.error().get("code").raw()).unwrap_or_default();
-        Self {
-            parts,
-            status: status(code.parse().unwrap_or_default(), era),
-            session: None,
-        }
+        });
+        Self::new(parts, status, outcome)
     }
 
-    pub(super) fn error(id: Json<'_>, code: i32, text: &str, era: Era) -> Self {
-        Self {
-            status: status(code, era),
-            ..Self::new(error(id, code, text))
-        }
+    /// A built-in server's error, which quotes the request and nothing that is stored.
+    pub(crate) fn built_in_error(response: Message, id: Json<'_>, era: Era) -> Self {
+        Self::relay(Scrubbed::own_words(response), id, era)
+    }
+
+    pub(crate) fn failure(context: &Context, id: Json<'_>, failure: &Failure) -> Self {
+        let (code, outcome) = match failure.cause.class() {
+            Class::Down => (code::SERVER_DOWN, Outcome::ServerDown),
+            Class::Timeout => (code::TIMEOUT, Outcome::Timeout),
+            Class::Limit => (code::LIMIT, Outcome::Error),
+            Class::BadReply => (code::BAD_REPLY, Outcome::Error),
+        };
+        let text = format!("Error: the MCP server \"{}\" {failure}", context.slug);
+        let parts = (context.scrubber.scrub(text)).map(|text| vec![rpc::error(id, code, &text)]);
+        Self::new(parts, Status::Ok, outcome)
+    }
+
+    pub(crate) fn result(id: Json<'_>, result: &'static str) -> Self {
+        Self::own(rpc::result(id, result.as_bytes()), Status::Ok, Outcome::Ok)
+    }
+
+    /// `text`, here and below, may quote the client but never a server.
+    pub(crate) fn error(id: Json<'_>, code: i32, text: &str, era: Era) -> Self {
+        Self::own(
+            rpc::error(id, code, text),
+            Status::of(code, era),
+            Outcome::Error,
+        )
     }
 
     /// For a request that is wrong whatever the era.
-    pub(super) fn bad_request(id: Json<'_>, code: i32, text: &str) -> Self {
-        Self {
-            status: StatusCode::BAD_REQUEST,
-            ..Self::new(error(id, code, text))
+    pub(crate) fn bad_request(id: Json<'_>, code: i32, text: &str, data: Option<Value>) -> Self {
+        let mut error = rpc::error(id, code, text);
+        if let Some(data) = data {
+            let data = data.to_string();
+            error = Json::new(&error)
+                .with(&["error", "data"], data.as_bytes())
+                .into();
         }
-    }
-
-    pub(super) fn failure(id: Json<'_>, failure: &Failure, slug: &str) -> Self {
-        Self::new(error(id, failure.code(), &failure.text(slug)))
+        Self::own(error, Status::BadRequest, Outcome::Error)
     }
 
     /// A tool's failure, which clients show to the model.
-    pub(super) fn tool_error(id: Json<'_>, text: &str, era: Era) -> Self {
-        let kind = if era == Era::Modern {
-            r#""resultType":"complete","#
-        } else {
-            ""
+    pub(crate) fn tool_error(id: Json<'_>, text: &str, era: Era) -> Self {
+        let kind = match era {
+            Era::Legacy => "",
+            Era::Modern => r#""resultType":"complete","#,
         };
         let content = format!(r#""content":[{{"type":"text","text":{}}}]"#, quote(text));
-        Self::new(result(
-            id,
-            format!(r#"{{{kind}{content},"isError":true}}"#).as_bytes(),
-        ))
+        let result = format!(r#"{{{kind}{content},"isError":true}}"#);
+        Self::own(
+            rpc::result(id, result.as_bytes()),
+            Status::Ok,
+            Outcome::ToolError,
+        )
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn cancelled(id: Json<'_>) -> Self {
+        let text = "Error: the call was cancelled. It may have run.";
+        Self::own(
+            rpc::error(id, code::CANCELLED, text),
+            Status::Ok,
+            Outcome::Cancelled,
+        )
+    }
+
+    /// Ends a stream that answers no request.
+    pub(crate) fn nothing() -> Self {
+        Self::new(
+            Scrubbed::own_words(Vec::new()),
+            Status::Ok,
+            Outcome::Cancelled,
+        )
+    }
+
+    pub(crate) fn len(&self) -> usize {
         self.parts.iter().map(Bytes::len).sum()
     }
 }
 
-/// The 2026 transport gives some errors an HTTP status. In 2025 a 404 would end the session.
-fn status(code: i32, era: Era) -> StatusCode {
-    match code {
-        _ if era == Era::Legacy => StatusCode::OK,
-        code::NO_SUCH_METHOD => StatusCode::NOT_FOUND,
-        code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION => {
-            StatusCode::BAD_REQUEST
-        }
-        _ => StatusCode::OK,
-    }
+/// A notification of our own. `params` may quote the client but never a server.
+pub(crate) fn notification(method: &'static str, params: &[u8]) -> Scrubbed<Bytes> {
+    Scrubbed::own_words(rpc::notification(method, params))
 }
 
-pub(super) fn result(id: Json<'_>, result: &[u8]) -> Bytes {
-    [
-        br#"{"jsonrpc":"2.0","id":"#,
-        id.raw(),
-        br#","result":"#,
-        result,
-        b"}",
-    ]
-    .concat()
-    .into()
-}
-
-pub(super) fn error(id: Json<'_>, code: i32, text: &str) -> Bytes {
-    let id = if id.exists() { id.raw() } else { b"null" };
-    let error = format!(r#","error":{{"code":{code},"message":{}}}}}"#, quote(text));
-    [br#"{"jsonrpc":"2.0","id":"#, id, error.as_bytes()]
-        .concat()
-        .into()
-}
-
-pub(super) fn notification(method: &str, params: &[u8]) -> Bytes {
-    let head = format!(r#"{{"jsonrpc":"2.0","method":{},"params":"#, quote(method));
-    [head.as_bytes(), params, b"}"].concat().into()
-}
-
-/// `reason` is a JSON string.
-pub(super) fn cancelled(id: u64, reason: &[u8]) -> Bytes {
-    let params = [
-        format!(r#"{{"requestId":{id},"reason":"#).as_bytes(),
-        reason,
-        b"}",
-    ]
-    .concat();
-    notification("notifications/cancelled", &params)
-}
-
-/// A request of our own. It gets its id when it is sent.
-pub(super) fn request(method: &str, params: &serde_json::Value) -> Result<Message, Failure> {
-    let request =
-        serde_json::json!({"jsonrpc": "2.0", "id": 0, "method": method, "params": params});
-    Ok(Message::from_server(
-        request.to_string().into(),
-        usize::MAX,
-    )?)
-}
-
-impl From<crate::wire::Invalid> for Failure {
-    fn from(invalid: crate::wire::Invalid) -> Self {
-        Self::after_sending(
-            Cause::BadReply,
-            format!("has a message that cannot be passed on: {invalid}"),
-        )
-    }
+/// Tells a client that the server's request, which it knows as `id`, needs no answer.
+pub(crate) fn withdrawal(id: u64) -> Scrubbed<Bytes> {
+    Scrubbed::own_words(rpc::cancelled(id, "the server no longer waits for it"))
 }

@@ -3,11 +3,15 @@
 #![forbid(unsafe_code)]
 
 mod envelope;
+pub(crate) mod era;
 mod json;
 pub(crate) mod lines;
+pub(crate) mod mcp_headers;
+pub(crate) mod rpc;
 mod scan;
 pub(crate) mod skim;
 pub(crate) mod sse;
 
 pub(crate) use envelope::{Field, Invalid, Kind, Message, folded};
+pub(crate) use era::Era;
 pub(crate) use json::{Json, quote};

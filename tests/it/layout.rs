@@ -310,14 +310,12 @@ fn a_circle_is_seen_however_its_imports_are_written() {
 }
 
 #[test]
-#[ignore = "some files still import each other"]
 fn no_files_import_each_other_in_a_circle() {
     let circles = Vec::from_iter(circles(&Crate::imports(&root().join("src"))));
     assert!(circles.is_empty(), "circles:\n\n{}", circles.join("\n"));
 }
 
 #[test]
-#[ignore = "hosted is not yet in its four parts"]
 fn the_parts_of_hosted_import_only_from_later_ones_and_only_the_gate_holds_an_upstream() {
     const ORDER: [&str; 6] = ["mod.rs", "front/", "proxy/", "gate/", "upstream/", ""];
     let place = |file: &str| {

@@ -1,0 +1,143 @@
+//! The way of a request that the grant decides.
+
+use std::sync::Arc;
+
+use super::grant::{Grant, passes};
+use super::record::Record;
+use super::refusal::{Denial, Refusal};
+use super::request::{Request, Subject};
+use super::state::State;
+use super::{confirm, era, filter, outgoing};
+use crate::config::Decision;
+use crate::hosted::failure::{Cause, Fate};
+use crate::hosted::reply::Reply;
+use crate::hosted::upstream::{self, Catalog, Connection};
+use crate::wire::mcp_headers::Mirrored;
+use crate::wire::{Era, Field, Message};
+
+pub(super) async fn call(gate: &State, request: &Request) -> Result<Reply, Refusal> {
+    let record = match Subject::of(&request.message) {
+        Ok(subject) => gate.record(request, subject),
+        Err(key) => {
+            gate.connection_for(request).await?;
+            return Err(Refusal::MissingParam(key));
+        }
+    };
+    let answered = async {
+        let response = upstream::retry(|| pass(gate, &record), Refusal::failure).await?;
+        pass_back(gate, &record, response).await
+    };
+    let reply = answered
+        .await
+        .unwrap_or_else(|refusal| refusal.reply(&gate.context, request));
+    record.close(reply.outcome, reply.len());
+    Ok(reply)
+}
+
+/// Validate, decide, ask, record, send.
+async fn pass(gate: &State, record: &Record<'_>) -> Result<Message, Refusal> {
+    let (connection, catalog) = validate(gate, record).await?;
+    let grant = authorize(gate, record, catalog.as_deref()).await?;
+    record.sent().await;
+    let Request {
+        message, origin, ..
+    } = record.request;
+    let (permit, mirrored) = (
+        grant.permit(message.clone()),
+        mirrored(record, catalog.as_deref()),
+    );
+    Ok(connection.request(permit, mirrored, Some(origin)).await?)
+}
+
+/// The connection that would take the call, and for a tool the catalog that it is decided on.
+async fn validate(
+    gate: &State,
+    record: &Record<'_>,
+) -> Result<(Arc<Connection>, Option<Arc<Catalog>>), Refusal> {
+    let Record {
+        request, subject, ..
+    } = record;
+    // A server that is down is not started for a call that would be refused anyway.
+    if gate.upstream.current().is_none() {
+        refuse_outright(gate, record)?;
+    }
+    let connection = gate.connection_for(request).await?;
+    let catalog = match subject {
+        Subject::Tool(name) => match upstream::catalog(&connection, Some(name)).await {
+            Ok(catalog) => Some(catalog),
+            Err(failure) => return refuse_outright(gate, record).and(Err(failure.into())),
+        },
+        _ => None,
+    };
+    if let (Era::Modern, Some(headers)) = (request.era, &request.headers) {
+        let checked = headers.check_custom(&request.message, mirrored(record, catalog.as_deref()));
+        checked.map_err(Refusal::Header)?;
+    }
+    era::check_answers(&gate.grants.current(), &request.message)?;
+    Ok((connection, catalog))
+}
+
+fn refuse_outright(gate: &State, record: &Record<'_>) -> Result<(), Refusal> {
+    let grant = gate.grants.current();
+    if !grant.denies_outright(&record.subject) {
+        return Ok(());
+    }
+    let verdict = grant.verdict(&record.subject, None);
+    record.decided(&verdict);
+    Err(Denial::NotGranted(verdict.rule).into())
+}
+
+/// The grant that lets the call pass. A question takes time, in which the grant, the server and its
+/// tools may change, so after a yes the call starts over.
+pub(super) async fn authorize(
+    gate: &State,
+    record: &Record<'_>,
+    catalog: Option<&Catalog>,
+) -> Result<Arc<Grant>, Refusal> {
+    let grant = gate.grants.current();
+    let verdict = grant.verdict(&record.subject, catalog);
+    record.decided(&verdict);
+    if passes(&verdict, record.approver().is_some()) {
+        return Ok(grant);
+    }
+    if verdict.decision == Decision::Deny {
+        return Err(Denial::NotGranted(verdict.rule).into());
+    }
+    match gate.continuations.take(&record.request.message) {
+        Some(by) => record.answered(by),
+        None => confirm::ask(&gate.context, &gate.grants, record, verdict, catalog).await?,
+    }
+    Err(Cause::Outdated.with(Fate::Retry).into())
+}
+
+fn mirrored<'a>(record: &Record<'_>, catalog: Option<&'a Catalog>) -> &'a [Mirrored] {
+    match (&record.subject, catalog) {
+        (Subject::Tool(name), Some(catalog)) => {
+            catalog.get(name).map_or(&[], |entry| &entry.mirrored)
+        }
+        _ => &[],
+    }
+}
+
+/// Filter, then scrub.
+async fn pass_back(gate: &State, record: &Record<'_>, response: Message) -> Result<Reply, Refusal> {
+    let (Request { message, era, .. }, approver) = (record.request, record.approver());
+    let (grant, needs_input) = (gate.grants.current(), era::needs_input(&response));
+    if needs_input {
+        era::check_questions(&grant, &response)?;
+    }
+    let failed = response.error().exists() || response.field(Field::IsError).is_true();
+    if failed && gate.upstream.is_built_in() {
+        return Ok(Reply::built_in_error(response, message.id(), *era));
+    }
+    let response = filter::granted(&grant, message, response, approver.is_some())?;
+    let response = outgoing::scrub_response(&gate.context, response).await?;
+    match (approver, &record.subject) {
+        (Some(by), _) if needs_input => gate.continuations.add(message, &response, by),
+        (Some(_), Subject::Resource(uri)) if message.is("resources/subscribe") => {
+            gate.inbound.approved.lock().insert(uri.to_string());
+        }
+        _ => {}
+    }
+    Ok(Reply::relay(response, message.id(), *era))
+}

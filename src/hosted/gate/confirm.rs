@@ -1,0 +1,105 @@
+//! Asks the owner about a call.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+
+use super::grant::Grants;
+use super::record::Record;
+use super::refusal::{Denial, Refusal};
+use super::request::Subject;
+use crate::config::Decision;
+use crate::hosted::context::Context;
+use crate::hosted::owner::{Answer, Question};
+use crate::hosted::upstream::Catalog;
+use crate::plan::Verdict;
+use crate::text::sha256;
+use crate::wire::{Field, Json, Message};
+
+/// `Ok` if the call should be decided again: the owner said yes, or a new grant no longer asks.
+pub(super) async fn ask(
+    context: &Context,
+    grants: &Grants,
+    record: &Record<'_>,
+    verdict: Verdict,
+    catalog: Option<&Catalog>,
+) -> Result<(), Refusal> {
+    let Record {
+        request, subject, ..
+    } = record;
+    let shown = match subject {
+        Subject::Tool(_) => request.message.field(Field::Arguments),
+        _ => request.message.params(),
+    };
+    let shown = if shown.exists() { shown.raw() } else { b"{}" };
+    let shown = context.scrubber.json(Bytes::copy_from_slice(shown));
+    let arguments = RawValue::from_string(String::from_utf8_lossy(&shown).into());
+    let question = Question {
+        call: record.id,
+        server: context.slug.to_string(),
+        tool: context.scrubber.text(subject.label().as_bytes()),
+        arguments: arguments.map_err(|_| Denial::Unshowable)?,
+        rule: verdict.rule.clone(),
+        risk: verdict.risk,
+    };
+    let moot = async {
+        let mut grant = grants.current();
+        while grant.verdict(subject, catalog).decision == Decision::Confirm {
+            grant.replaced.cancelled().await;
+            grant = grants.current();
+        }
+    };
+    let answer = tokio::select! {
+        biased;
+        // Nobody would see the result, so the owner is not kept waiting.
+        () = request.left.cancelled() => return Err(Refusal::Abandoned),
+        () = moot => return Ok(()),
+        answer = context.owner.ask(question) => answer,
+    };
+    if let Answer::Yes { by } | Answer::No { by } = answer {
+        record.answered(by);
+    }
+    match answer {
+        Answer::Yes { .. } => Ok(()),
+        Answer::No { .. } => Err(Denial::Declined.into()),
+        Answer::TimedOut => Err(Denial::Unanswered.into()),
+        Answer::NobodyToAsk => Err(Denial::NobodyToAsk(verdict.rule).into()),
+    }
+}
+
+/// Approved calls that a modern server has interrupted for input. Each may be sent once more, with
+/// the same arguments and the server's state, without a second question.
+#[derive(Default)]
+pub(super) struct Continuations(Mutex<VecDeque<(String, &'static str)>>);
+
+impl Continuations {
+    pub(super) fn add(&self, request: &Message, response: &Message, by: &'static str) {
+        let mut open = self.0.lock();
+        open.truncate(63);
+        open.push_front((digest(request, response.result().get("requestState")), by));
+    }
+
+    /// Who approved the call that this request continues.
+    pub(super) fn take(&self, request: &Message) -> Option<&'static str> {
+        let state = request.params().get("requestState");
+        if !state.exists() && !request.field(Field::InputResponses).exists() {
+            return None;
+        }
+        let digest = digest(request, state);
+        let mut open = self.0.lock();
+        let place = open.iter().position(|(own, _)| *own == digest)?;
+        open.remove(place).map(|(_, by)| by)
+    }
+}
+
+fn digest(request: &Message, state: Json<'_>) -> String {
+    let [name, uri, arguments] =
+        ["name", "uri", "arguments"].map(|key| request.params().get(key).raw());
+    let (method, state) = (
+        request.method_json().raw(),
+        state.string().unwrap_or_default(),
+    );
+    sha256(&[method, name, uri, arguments, state.as_bytes()].join(&b'\n'))
+}

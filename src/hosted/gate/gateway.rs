@@ -1,0 +1,227 @@
+//! All that the proxy and the attempt can ask of the gate.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::grant::{Grants, passes};
+use super::inbound::{Downstream, Inbound};
+use super::permit::{Permit, always_passes};
+use super::record::CallIds;
+use super::refusal::Refusal;
+use super::request::Request;
+use super::state::State;
+use super::{call, era, listen, open};
+use crate::hosted::context::Context;
+use crate::hosted::reply::Reply;
+use crate::hosted::upstream::{self, Connector, Entry, Sender, ServerError, Supervisor};
+use crate::plan::{Granted, Hints, Policy};
+use crate::wire::{Era, Message, folded, rpc};
+
+/// The methods whose names the gate relies on.
+const KNOWN: [&str; 15] = [
+    "initialize",
+    "server/discover",
+    "ping",
+    "logging/setLevel",
+    "tools/list",
+    "tools/call",
+    "prompts/list",
+    "prompts/get",
+    "resources/list",
+    "resources/templates/list",
+    "resources/read",
+    "resources/subscribe",
+    "resources/unsubscribe",
+    "subscriptions/listen",
+    "completion/complete",
+];
+
+/// A tool as `check` shows and pins it.
+pub(crate) struct Tool {
+    /// Scrubbed, as are the definition and what the digest is of.
+    pub name: String,
+    /// The name that rules are held against. It must not be shown.
+    pub real_name: String,
+    pub hints: Hints,
+    /// With sorted keys.
+    pub definition: Value,
+    pub digest: String,
+}
+
+pub(crate) struct Gate(State);
+
+impl Gate {
+    /// `pins` maps each pinned tool to the digest of its definition.
+    pub(crate) fn new(
+        context: Arc<Context>,
+        granted: &Granted,
+        connector: Arc<dyn Connector>,
+        pins: Option<BTreeMap<String, String>>,
+        call_ids: CallIds,
+        downstream: Arc<dyn Downstream>,
+    ) -> Self {
+        let grants = Arc::new(Grants::new(granted, pins, context.scrubber.clone()));
+        let inbound = Arc::new(Inbound {
+            context: context.clone(),
+            grants: grants.clone(),
+            downstream,
+            approved: Default::default(),
+        });
+        let upstream = Supervisor::new(
+            context.clone(),
+            granted.server(),
+            connector,
+            inbound.clone(),
+        );
+        Self(State {
+            context,
+            grants,
+            upstream,
+            inbound,
+            continuations: Default::default(),
+            call_ids,
+        })
+    }
+
+    /// Answers any request. Dropping the future cancels it.
+    pub(crate) async fn serve(&self, request: &Request) -> Reply {
+        self.answer(request, false).await
+    }
+
+    /// Ends a subscription that was granted, which needs no second verdict.
+    pub(crate) async fn unsubscribe(&self, request: &Request) -> Reply {
+        self.answer(request, true).await
+    }
+
+    async fn answer(&self, request: &Request, subscribed: bool) -> Reply {
+        let answered = async {
+            let message = era::narrow(&self.0.grants.current(), &request.message)?;
+            by_method(
+                &self.0,
+                &Request {
+                    message,
+                    ..request.clone()
+                },
+                subscribed,
+            )
+            .await
+        };
+        (answered.await).unwrap_or_else(|refusal| refusal.reply(&self.0.context, request))
+    }
+
+    /// Ends subscriptions that no client holds any more.
+    pub(crate) async fn release(&self, uri: &str) {
+        let request = rpc::request("resources/unsubscribe", &json!({"uri": uri}));
+        let permit = request.ok().and_then(Permit::always);
+        if let Some((connection, permit)) = self.0.upstream.current().zip(permit) {
+            let _ = connection.request(permit, &[], None).await;
+        }
+    }
+
+    /// Passes a client's notification on, if it may be. `is_asked`: the server waits for this client.
+    pub(crate) fn notify(&self, notification: Message, is_asked: bool) {
+        let grant = self.0.grants.current();
+        let may_pass = match &*notification.method() {
+            "notifications/roots/list_changed" => grant.features.roots,
+            "notifications/progress" => is_asked,
+            method => {
+                // The handshake and cancellations are ours to send.
+                let ours = ["notifications/initialized", "notifications/cancelled"];
+                method.starts_with("notifications/")
+                    && !ours.contains(&&*folded(method))
+                    && passes(&grant.policy.other_method(), false)
+            }
+        };
+        if let Some(connection) = self.0.upstream.current().filter(|_| may_pass) {
+            connection.tell(grant.permit(notification));
+        }
+    }
+
+    pub(crate) fn set_policy(&self, policy: Policy) {
+        let wanted = policy.usable();
+        self.0.grants.replace(policy);
+        self.0.upstream.regrant(wanted);
+    }
+
+    /// Whether the server has `tools`, `prompts` or `resources`. One that is down has only tools.
+    pub(crate) fn offers(&self, list: &str) -> bool {
+        let connection = self.0.upstream.current();
+        let handshake = connection
+            .as_ref()
+            .and_then(|connection| connection.handshake());
+        handshake.map_or(list == "tools", |handshake| {
+            handshake.capabilities().get(list).exists()
+        })
+    }
+
+    pub(crate) fn era(&self) -> Option<Era> {
+        self.0.upstream.era()
+    }
+
+    pub(crate) async fn tools(&self) -> Result<Vec<Tool>, ServerError> {
+        let State {
+            context, upstream, ..
+        } = &self.0;
+        let listing = async { upstream::catalog(&*upstream.ready().await?, None).await };
+        let catalog = listing
+            .await
+            .map_err(|failure| ServerError::new(context, failure.cause, "", None))?;
+        let describe = |entry: &Entry| {
+            let (name, digest) = entry.pin(&context.scrubber).clone();
+            let definition = entry.definition(&context.scrubber);
+            Tool {
+                name,
+                real_name: entry.name.clone(),
+                hints: entry.hints,
+                definition,
+                digest,
+            }
+        };
+        Ok(catalog.entries.iter().map(describe).collect())
+    }
+
+    pub(crate) async fn start(&self) -> Result<(), ServerError> {
+        self.0.upstream.start().await
+    }
+
+    pub(crate) async fn replace(&self, connector: Arc<dyn Connector>) -> Result<(), ServerError> {
+        self.0.upstream.replace(connector).await
+    }
+
+    pub(crate) fn stop(&self) {
+        self.0.upstream.stop();
+    }
+
+    pub(crate) async fn settled(&self) {
+        self.0.upstream.settled().await;
+    }
+}
+
+async fn by_method(gate: &State, request: &Request, subscribed: bool) -> Result<Reply, Refusal> {
+    let method = request.message.method();
+    if !KNOWN.contains(&&*method) {
+        let folded = folded(&method);
+        if folded.starts_with("notifications/")
+            || KNOWN
+                .iter()
+                .any(|known| known.eq_ignore_ascii_case(&folded))
+        {
+            return Err(Refusal::NoSuchMethod);
+        }
+    }
+    match (&*method, request.era) {
+        ("initialize", Era::Legacy) => open::initialize(gate, request).await,
+        ("subscriptions/listen", Era::Modern) => listen::listen(gate, request).await,
+        ("initialize" | "subscriptions/listen", _)
+        | ("server/discover", Era::Legacy)
+        | ("logging/setLevel" | "resources/subscribe" | "resources/unsubscribe", Era::Modern) => {
+            gate.connection_for(request).await?;
+            Err(Refusal::NoSuchMethod)
+        }
+        ("resources/unsubscribe", _) if !subscribed => call::call(gate, request).await,
+        (method, _) if always_passes(method) => open::relay(gate, request).await,
+        _ => call::call(gate, request).await,
+    }
+}

@@ -1,0 +1,134 @@
+//! What the agent may do with one server right now.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::permit::Permit;
+use super::request::Subject;
+use crate::config::{ClientFeatures, Decision};
+use crate::hosted::upstream::{Catalog, Entry};
+use crate::plan::{Granted, Hints, Policy, Verdict};
+use crate::secret::Scrubber;
+use crate::wire::Message;
+
+/// One policy's time in force. Verdicts and their permits come from the same grant.
+#[derive(Clone)]
+pub(super) struct Grant {
+    pub policy: Policy,
+    /// Cancelled when the next grant replaces this one.
+    pub replaced: CancellationToken,
+    pub features: ClientFeatures,
+    pins: Option<Arc<BTreeMap<String, String>>>,
+    scrubber: Scrubber,
+}
+
+pub(super) struct Grants(Mutex<Arc<Grant>>);
+
+impl Grants {
+    pub(super) fn new(
+        granted: &Granted,
+        pins: Option<BTreeMap<String, String>>,
+        scrubber: Scrubber,
+    ) -> Self {
+        Self(Mutex::new(Arc::new(Grant {
+            policy: granted.policy().clone(),
+            replaced: CancellationToken::new(),
+            features: granted.server().client_features,
+            pins: pins.map(Arc::new),
+            scrubber,
+        })))
+    }
+
+    pub(super) fn current(&self) -> Arc<Grant> {
+        self.0.lock().clone()
+    }
+
+    /// Voids every permit of the grant before.
+    pub(super) fn replace(&self, policy: Policy) {
+        let mut current = self.0.lock();
+        current.replaced.cancel();
+        let replaced = CancellationToken::new();
+        *current = Arc::new(Grant {
+            policy,
+            replaced,
+            ..Grant::clone(&current)
+        });
+    }
+}
+
+impl Grant {
+    /// The one decision behind both a place in a list and a call.
+    pub(super) fn verdict(&self, subject: &Subject<'_>, catalog: Option<&Catalog>) -> Verdict {
+        match (subject, catalog) {
+            (Subject::Tool(name), Some(catalog)) => self.tool(name, catalog),
+            (Subject::Tool(name), None) => self.policy.tool(name, Hints::default()),
+            (Subject::Resource(uri), _) => self.policy.resource(uri),
+            (Subject::Prompt(name), _) => self.policy.prompt(name),
+            (Subject::Method(_), _) => self.policy.other_method(),
+        }
+    }
+
+    fn tool(&self, name: &str, catalog: &Catalog) -> Verdict {
+        let entry = catalog.get(name);
+        let verdict = self
+            .policy
+            .tool(name, entry.map(|entry| entry.hints).unwrap_or_default());
+        let objection = match entry {
+            _ if verdict.decision == Decision::Deny => None,
+            None if catalog.has_lookalike(name) || name.contains(char::is_control) => {
+                Some("the name could be mistaken for another tool's")
+            }
+            _ => self.against_pins(name, entry),
+        };
+        match objection {
+            Some(rule) => Verdict {
+                decision: Decision::Deny,
+                rule: rule.into(),
+                ..verdict
+            },
+            None => verdict,
+        }
+    }
+
+    fn against_pins(&self, name: &str, entry: Option<&Entry>) -> Option<&'static str> {
+        let pins = self.pins.as_ref()?;
+        let pin = entry.map(|entry| entry.pin(&self.scrubber));
+        match pins.get(pin.map_or(name, |(name, _)| name)) {
+            None => Some("valet.lock: the tool is not pinned"),
+            Some(pinned) if pin.is_some_and(|(_, digest)| digest == pinned) => None,
+            Some(_) => Some("valet.lock: the tool has changed since it was pinned"),
+        }
+    }
+
+    /// Whether the verdict is a denial that nothing the server says could change.
+    pub(super) fn denies_outright(&self, subject: &Subject<'_>) -> bool {
+        let hints_matter = matches!(subject, Subject::Tool(_)) && self.policy.uses_hints();
+        !(hints_matter && self.policy.usable())
+            && self.verdict(subject, None).decision == Decision::Deny
+    }
+
+    pub(super) fn may_read(&self, uri: &str, approved: bool) -> bool {
+        passes(&self.policy.resource(uri), approved)
+    }
+
+    /// Whether `client_features` lets the server ask this of a client.
+    pub(super) fn may_ask(&self, method: &str) -> bool {
+        match method {
+            "elicitation/create" => self.features.elicitation,
+            "sampling/createMessage" => self.features.sampling,
+            "roots/list" => self.features.roots,
+            _ => false,
+        }
+    }
+
+    pub(super) fn permit(&self, message: Message) -> Permit {
+        Permit::granted(message, self.replaced.clone())
+    }
+}
+
+pub(super) fn passes(verdict: &Verdict, approved: bool) -> bool {
+    verdict.decision == Decision::Allow || verdict.decision == Decision::Confirm && approved
+}

@@ -1,0 +1,90 @@
+//! A modern subscription. It leaves out what is not granted, and follows the server through restarts.
+
+use std::time::Duration;
+
+use super::call::authorize;
+use super::outgoing::scrub_response;
+use super::refusal::Refusal;
+use super::request::{Request, Subject};
+use super::state::State;
+use crate::audit::Outcome;
+use crate::hosted::failure::{Cause, Fate};
+use crate::hosted::reply::Reply;
+use crate::hosted::upstream;
+use crate::wire::era::SUBSCRIPTION_KEY;
+use crate::wire::{Field, Json};
+
+const RESOURCES: [&str; 3] = ["params", "notifications", "resourceSubscriptions"];
+/// A remote server is reopened without a back-off of its own.
+const REOPEN_AFTER: Duration = Duration::from_millis(50);
+
+pub(super) async fn listen(gate: &State, request: &Request) -> Result<Reply, Refusal> {
+    let Request {
+        message, origin, ..
+    } = request;
+    let mut connection = gate.connection_for(request).await?;
+    let asked = RESOURCES
+        .iter()
+        .fold(message.json(), |json, key| json.get(key));
+    let mut resources = authorize_each(gate, request, asked.items()).await?;
+    let end = loop {
+        let grant = gate.grants.current();
+        resources.retain(|(uri, approved)| {
+            uri.string()
+                .is_some_and(|uri| grant.may_read(&uri, *approved))
+        });
+        let message = match asked.exists() {
+            true => message.with(
+                &RESOURCES,
+                &Json::array(resources.iter().map(|(uri, _)| *uri)),
+            )?,
+            false => message.clone(),
+        };
+        match connection
+            .request(grant.permit(message), &[], Some(origin))
+            .await
+        {
+            Ok(end) => break end,
+            Err(failure) if failure.fate == Fate::Retry => {}
+            Err(failure) if connection.is_open() => return Err(failure.into()),
+            Err(_) => tokio::time::sleep(REOPEN_AFTER).await,
+        }
+        connection = gate.connection_for(request).await?;
+    };
+    let mut end = scrub_response(&gate.context, end).await?;
+    if end.field(Field::Meta).get(SUBSCRIPTION_KEY).exists() {
+        end = end
+            .try_map(|end| end.with(&["result", "_meta", SUBSCRIPTION_KEY], message.id().raw()))?;
+    }
+    Ok(Reply::relay(end, message.id(), request.era))
+}
+
+/// Decides and records each resource like a call. Gives those that passed, and whether the owner
+/// approved them.
+async fn authorize_each<'a>(
+    gate: &State,
+    request: &Request,
+    asked: Vec<Json<'a>>,
+) -> Result<Vec<(Json<'a>, bool)>, Refusal> {
+    let limit = gate.context.limits.calls_in_flight;
+    if asked.len() > limit {
+        return Err(Cause::TooManyResources(limit).with(Fate::NotRun).into());
+    }
+    let mut passed = Vec::new();
+    for item in asked {
+        let Some(uri) = item.string() else { continue };
+        let record = gate.record(request, Subject::Resource(uri));
+        let outcome =
+            match upstream::retry(|| authorize(gate, &record, None), Refusal::failure).await {
+                Ok(_) => {
+                    record.sent().await;
+                    passed.push((item, record.approver().is_some()));
+                    Outcome::Ok
+                }
+                Err(Refusal::Denied(denial)) => denial.outcome(),
+                Err(other) => return Err(other),
+            };
+        record.close(outcome, 0);
+    }
+    Ok(passed)
+}

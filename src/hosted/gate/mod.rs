@@ -1,0 +1,28 @@
+//! Every message between a client and the server passes here, in both directions.
+//!
+//! `call::call` is the way of a request that the grant decides: validate, decide, ask, record,
+//! send. `open` has the few requests that always pass. What comes back is read as the server wrote
+//! it, filtered by the grant, and only then scrubbed: a reply in `outgoing`, and whatever else the
+//! server says in `inbound`.
+
+mod call;
+mod confirm;
+mod era;
+mod filter;
+mod gateway;
+mod grant;
+mod inbound;
+mod listen;
+mod open;
+mod outgoing;
+mod permit;
+mod record;
+mod refusal;
+mod request;
+mod state;
+
+pub(crate) use gateway::{Gate, Tool};
+pub(crate) use inbound::{Downstream, ServerRequest};
+pub(crate) use permit::{Own, Permit};
+pub(crate) use record::CallIds;
+pub(crate) use request::Request;

@@ -1,0 +1,92 @@
+//! The requests that need no verdict: the handshake, a ping, discovery and the lists.
+
+use super::filter;
+use super::permit::Permit;
+use super::refusal::Refusal;
+use super::request::Request;
+use super::state::State;
+use crate::hosted::failure::{Cause, Failure, Fate};
+use crate::hosted::reply::Reply;
+use crate::hosted::upstream;
+use crate::wire::era::{LEGACY_VERSIONS, MODERN_VERSION};
+use crate::wire::{Era, Json, Message, quote};
+
+/// The server was opened once, so a client's `initialize` is answered from that.
+pub(super) async fn initialize(gate: &State, request: &Request) -> Result<Reply, Refusal> {
+    let connection = gate.connection_for(request).await?;
+    let handshake = connection
+        .handshake()
+        .ok_or(Cause::Moved.with(Fate::NotRun))?;
+    let asked = request.message.params().get("protocolVersion").string();
+    let asked = asked
+        .as_deref()
+        .filter(|version| LEGACY_VERSIONS.contains(version));
+    let version = asked.map_or(&*handshake.version, |asked| asked.min(&handshake.version));
+    let mut result = handshake
+        .response
+        .result()
+        .with(&["protocolVersion"], quote(version).as_bytes());
+    // A grant can change the lists even where the server never would.
+    for list in ["tools", "prompts", "resources"] {
+        if handshake.capabilities().get(list).is_object() {
+            result = Json::new(&result).with(&["capabilities", list, "listChanged"], b"true");
+        }
+    }
+    gate.reply(request, handshake.response.with(&["result"], &result)?)
+        .await
+}
+
+pub(super) async fn relay(gate: &State, request: &Request) -> Result<Reply, Refusal> {
+    match upstream::retry(|| send(gate, request), Refusal::failure).await {
+        Ok(response) => gate.reply(request, response).await,
+        Err(refusal) => while_revoked(gate, request).ok_or(refusal),
+    }
+}
+
+async fn send(gate: &State, request: &Request) -> Result<Message, Refusal> {
+    let Request {
+        message, origin, ..
+    } = request;
+    let permit = Permit::always(message.clone()).ok_or(Refusal::NoSuchMethod)?;
+    let (connection, method) = (gate.connection_for(request).await?, message.method());
+    if method == "tools/list" {
+        let listing =
+            upstream::list_for_client(&connection, |cursor| page(message, cursor), origin).await?;
+        return Ok(filter::tools(&gate.grants.current(), &connection, listing)?);
+    }
+    let response = connection.request(permit, &[], Some(origin)).await?;
+    if method == "server/discover" && response.result().is_object() {
+        // A server may speak more versions than we relay.
+        let versions = format!("[{}]", quote(MODERN_VERSION));
+        return Ok(response.with(&["result", "supportedVersions"], versions.as_bytes())?);
+    }
+    Ok(filter::page(
+        &gate.grants.current(),
+        &connection,
+        &method,
+        response,
+    )?)
+}
+
+fn page(listing: &Message, cursor: Option<String>) -> Result<Permit, Failure> {
+    let request = match cursor {
+        Some(cursor) => listing.with(&["params", "cursor"], quote(&cursor).as_bytes())?,
+        None => listing.clone(),
+    };
+    Permit::always(request).ok_or(Cause::NoResponse.with(Fate::NotRun))
+}
+
+/// A server of which nothing is granted is stopped. Its clients must still drop its tools, and
+/// stay for the next grant.
+fn while_revoked(gate: &State, request: &Request) -> Option<Reply> {
+    let result = match (&*request.message.method(), request.era) {
+        _ if gate.grants.current().policy.usable() => return None,
+        ("ping", Era::Legacy) => "{}",
+        ("tools/list", Era::Legacy) => r#"{"tools":[]}"#,
+        ("tools/list", Era::Modern) => {
+            r#"{"resultType":"complete","tools":[],"ttlMs":0,"cacheScope":"private"}"#
+        }
+        _ => return None,
+    };
+    Some(Reply::result(request.message.id(), result))
+}

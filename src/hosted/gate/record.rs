@@ -1,0 +1,134 @@
+//! One call's entries in the audit log.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::request::{Request, Subject};
+use crate::audit::{Call, Outcome, Sent};
+use crate::hosted::context::Context;
+use crate::plan::Verdict;
+
+/// The ids by which events and records name the calls of an attempt.
+#[derive(Clone, Default)]
+pub(crate) struct CallIds(Arc<AtomicU64>);
+
+/// The closing record is written when this is dropped, however that comes.
+pub(super) struct Record<'a> {
+    pub id: u64,
+    pub request: &'a Request,
+    pub subject: Subject<'a>,
+    context: &'a Context,
+    began: Instant,
+    facts: Mutex<Facts>,
+}
+
+struct Facts {
+    verdict: Verdict,
+    /// Who answered the question, if there was one.
+    approver: Option<&'static str>,
+    sent: bool,
+    outcome: Outcome,
+    reply_bytes: usize,
+}
+
+impl<'a> Record<'a> {
+    /// `verdict` stands in the log if the call ends before it is decided.
+    pub(super) fn open(
+        context: &'a Context,
+        ids: &CallIds,
+        request: &'a Request,
+        subject: Subject<'a>,
+        verdict: Verdict,
+    ) -> Self {
+        let facts = Facts {
+            verdict,
+            approver: None,
+            sent: false,
+            outcome: Outcome::Cancelled,
+            reply_bytes: 0,
+        };
+        Self {
+            id: ids.0.fetch_add(1, Relaxed) + 1,
+            request,
+            subject,
+            context,
+            began: Instant::now(),
+            facts: Mutex::new(facts),
+        }
+    }
+
+    pub(super) fn decided(&self, verdict: &Verdict) {
+        self.facts.lock().verdict = verdict.clone();
+    }
+
+    pub(super) fn answered(&self, by: &'static str) {
+        self.facts.lock().approver = Some(by);
+    }
+
+    /// A no ends the call, so while it goes on this is someone who said yes.
+    pub(super) fn approver(&self) -> Option<&'static str> {
+        self.facts.lock().approver
+    }
+
+    /// A call that someone approved is in the log's file before its server has it.
+    pub(super) async fn sent(&self) {
+        if !std::mem::replace(&mut self.facts.lock().sent, true) {
+            self.context.owner.sent(self.entry());
+        }
+        if self.approver().is_some() {
+            self.context.owner.flushed().await;
+        }
+    }
+
+    pub(super) fn close(self, outcome: Outcome, reply_bytes: usize) {
+        let mut facts = self.facts.lock();
+        (facts.outcome, facts.reply_bytes) = (outcome, reply_bytes);
+    }
+
+    fn entry(&self) -> Sent {
+        let facts = self.facts.lock();
+        Sent {
+            call: self.id,
+            server: self.context.slug.clone(),
+            method: match self.subject {
+                Subject::Tool(_) => "tools/call".into(),
+                _ => self.request.message.method().into_owned().into(),
+            },
+            tool: self.subject.label().into_owned(),
+            decision: facts.verdict.decision.as_str(),
+            rule: facts.verdict.rule.clone(),
+            approver: facts.approver.map(String::from),
+        }
+    }
+}
+
+impl Drop for Record<'_> {
+    fn drop(&mut self) {
+        let Sent {
+            call,
+            server,
+            method,
+            tool,
+            decision,
+            rule,
+            approver,
+        } = self.entry();
+        let facts = self.facts.get_mut();
+        self.context.owner.called(Call {
+            call,
+            server,
+            method,
+            tool,
+            decision,
+            rule,
+            approver,
+            outcome: facts.outcome.as_str(),
+            request_bytes: self.request.message.bytes().len(),
+            reply_bytes: facts.reply_bytes,
+            duration_ms: self.began.elapsed().as_micros() as f64 / 1000.0,
+        });
+    }
+}

@@ -1,0 +1,51 @@
+//! What the gate's functions share.
+
+use std::sync::Arc;
+
+use super::confirm::Continuations;
+use super::era;
+use super::grant::Grants;
+use super::inbound::Inbound;
+use super::outgoing::scrub_response;
+use super::record::{CallIds, Record};
+use super::refusal::Refusal;
+use super::request::{Request, Subject};
+use crate::hosted::context::Context;
+use crate::hosted::reply::Reply;
+use crate::hosted::upstream::{Connection, Supervisor};
+use crate::wire::Message;
+
+pub(super) struct State {
+    pub context: Arc<Context>,
+    pub grants: Arc<Grants>,
+    pub upstream: Supervisor,
+    pub inbound: Arc<Inbound>,
+    pub continuations: Continuations,
+    pub call_ids: CallIds,
+}
+
+impl State {
+    /// The server's connection, if the request is a valid one of the server's era.
+    pub(super) async fn connection_for(
+        &self,
+        request: &Request,
+    ) -> Result<Arc<Connection>, Refusal> {
+        let connection = self.upstream.ready().await?;
+        era::validate(request, connection.era())?;
+        Ok(connection)
+    }
+
+    pub(super) fn record<'a>(&'a self, request: &'a Request, subject: Subject<'a>) -> Record<'a> {
+        let verdict = self.grants.current().verdict(&subject, None);
+        Record::open(&self.context, &self.call_ids, request, subject, verdict)
+    }
+
+    pub(super) async fn reply(
+        &self,
+        request: &Request,
+        response: Message,
+    ) -> Result<Reply, Refusal> {
+        let response = scrub_response(&self.context, response).await?;
+        Ok(Reply::relay(response, request.message.id(), request.era))
+    }
+}

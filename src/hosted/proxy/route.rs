@@ -1,0 +1,217 @@
+//! Finds the client for each request and notification that a server sends.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+
+use super::caller::Caller;
+use super::clients::{Ask, Clients};
+use super::session::{Level, Session};
+use crate::hosted::gate::{Downstream, ServerRequest};
+use crate::hosted::reply;
+use crate::secret::Scrubbed;
+use crate::wire::era::{LOG_LEVEL_KEY, SUBSCRIPTION_KEY};
+use crate::wire::rpc::code;
+use crate::wire::{Era, Field, Json, Message};
+
+/// Each list: its capability, its notification, and its key in a modern subscription.
+#[rustfmt::skip]
+const LISTS: [(&str, &str, &str); 3] = [
+    ("tools", "notifications/tools/list_changed", "toolsListChanged"),
+    ("prompts", "notifications/prompts/list_changed", "promptsListChanged"),
+    ("resources", "notifications/resources/list_changed", "resourcesListChanged"),
+];
+
+impl Downstream for Clients {
+    fn notification(&self, message: &Scrubbed<Message>, calls: &[u64]) {
+        let (method, callers) = (message.method(), self.named(calls));
+        let bytes = message.clone().map(|message| message.bytes().clone());
+        if method == "notifications/progress" {
+            for caller in callers {
+                let own = caller.message().field(Field::Meta).get("progressToken");
+                if own.exists() {
+                    caller.deliver(&relabel(
+                        message,
+                        |m| m.params().get("progressToken"),
+                        own.raw(),
+                    ));
+                }
+            }
+        } else if subscription(message).exists() {
+            // After a restart the new process acknowledges again, which the client must not see.
+            let acknowledges = method == "notifications/subscriptions/acknowledged";
+            for caller in callers {
+                if !acknowledges || !caller.acknowledged.swap(true, Relaxed) {
+                    caller.deliver(&relabel(message, subscription, caller.message().id().raw()));
+                }
+            }
+        } else if method == "notifications/resources/updated" {
+            self.update(
+                &message.params().get("uri").string().unwrap_or_default(),
+                &bytes,
+            );
+        } else if LISTS.iter().any(|(_, own, _)| *own == method) {
+            self.list_changed(&method, &bytes);
+        } else {
+            self.remark(message, &bytes, &callers);
+        }
+    }
+
+    fn request(&self, message: &Scrubbed<Message>, request: ServerRequest, calls: &[u64]) {
+        let (id, callers) = (self.next_key(), self.named(calls));
+        let bytes = relabel(message, Message::id, id.to_string().as_bytes());
+        // A question that arose in one client's call is not put to a bystander.
+        let anyone = callers.is_empty() || message.is("roots/list");
+        let bystanders = if anyone { self.sessions() } else { Vec::new() };
+        let in_a_call = |caller: &Arc<Caller>| {
+            let session = caller
+                .session
+                .clone()
+                .filter(|session| session.can_answer(message))?;
+            let outlet = caller.deliver(&bytes)?;
+            caller.request.origin.note_progress();
+            Some((outlet, session, Some(caller.request.origin.clone())))
+        };
+        self.add_ask(id, || {
+            let mut able = bystanders
+                .into_iter()
+                .filter(|session| session.can_answer(message));
+            let standing =
+                || able.find_map(|session| Some((session.deliver(&bytes)?, session, None)));
+            match callers.iter().find_map(in_a_call).or_else(standing) {
+                Some((outlet, session, during)) => Ok(Ask {
+                    request,
+                    session,
+                    outlet,
+                    during,
+                }),
+                None => Err(request),
+            }
+        });
+    }
+
+    fn withdraw(&self, which: &dyn Fn(&ServerRequest) -> bool) {
+        for (id, ask) in self.take_asks(|_, ask| which(&ask.request)) {
+            ask.withdraw(id);
+        }
+    }
+
+    fn abandoned(&self, call: u64) {
+        let during = |_, ask: &Ask| ask.during.as_ref().is_some_and(|origin| origin.key == call);
+        for (id, ask) in self.take_asks(during) {
+            ask.withdraw(id);
+            (ask.request).fail(
+                code::INTERNAL,
+                "the call that this request was part of has ended",
+            );
+        }
+    }
+
+    fn log_level(&self) -> Option<&'static str> {
+        self.level().map(Level::name)
+    }
+
+    fn subscriptions(&self) -> BTreeSet<String> {
+        self.subscribed()
+    }
+}
+
+fn subscription(message: &Message) -> Json<'_> {
+    message.field(Field::Meta).get(SUBSCRIPTION_KEY)
+}
+
+/// The message with one of our ids replaced by the client's own.
+fn relabel(
+    message: &Scrubbed<Message>,
+    part: fn(&Message) -> Json<'_>,
+    id: &[u8],
+) -> Scrubbed<Bytes> {
+    message
+        .clone()
+        .map(|message| message.replacing([(part(&message), id)]))
+}
+
+impl Clients {
+    fn update(&self, uri: &str, message: &Scrubbed<Bytes>) {
+        // The first update can come right behind the response that confirms a subscription.
+        let subscribing = self.callers(|caller| {
+            let request = caller.message();
+            request.is("resources/subscribe")
+                && request.params().get("uri").string().as_deref() == Some(uri)
+        });
+        for session in self.sessions() {
+            if subscribing
+                .iter()
+                .any(|caller| caller.is_in(Some(&session)))
+                || session.follows(uri)
+            {
+                self.announce(&session, message);
+            }
+        }
+    }
+
+    /// A log line, or any other notification that names no call. It goes once to each session with
+    /// a call that it may belong to, and with no call in flight to every session.
+    fn remark(&self, message: &Message, bytes: &Scrubbed<Bytes>, callers: &[Arc<Caller>]) {
+        let is_log = message.is("notifications/message");
+        let level = Level::parse(message.params().get("level")).filter(|_| is_log);
+        let passes =
+            |least: Option<Level>| level.zip(least).is_none_or(|(level, least)| level >= least);
+        let mut told: Vec<Option<&Arc<Session>>> = Vec::new();
+        for caller in callers {
+            let wanted = match &caller.session {
+                Some(session) => passes(*session.level.lock()),
+                None if caller.request.era == Era::Legacy || !is_log => true,
+                None => Level::parse(caller.message().field(Field::Meta).get(LOG_LEVEL_KEY))
+                    .is_some_and(|least| passes(Some(least))),
+            };
+            if wanted
+                && !told.iter().any(|session| caller.is_in(*session))
+                && caller.deliver(bytes).is_some()
+            {
+                told.push(caller.session.as_ref());
+            }
+        }
+        if callers.is_empty() {
+            for session in self
+                .sessions()
+                .iter()
+                .filter(|session| passes(*session.level.lock()))
+            {
+                session.deliver(bytes);
+            }
+        }
+    }
+
+    /// Sends on a session's standing stream, or else with one of its calls.
+    fn announce(&self, session: &Arc<Session>, message: &Scrubbed<Bytes>) -> bool {
+        let callers = || self.callers(|caller| caller.is_in(Some(session)));
+        session.deliver(message).is_some()
+            || callers().iter().any(|caller| caller.outlet.push(message))
+    }
+
+    fn list_changed(&self, method: &str, message: &Scrubbed<Bytes>) {
+        for session in self.sessions() {
+            if !self.announce(&session, message) {
+                session.keep_for_later(method, message);
+            }
+        }
+    }
+
+    /// Tells the clients of either era that the lists which are `offered` may have changed.
+    pub(super) fn lists_changed(&self, offered: impl Fn(&str) -> bool) {
+        let listeners = self.callers(|caller| caller.acknowledged.load(Relaxed));
+        for (_, method, key) in LISTS.into_iter().filter(|(list, ..)| offered(list)) {
+            self.list_changed(method, &reply::notification(method, b"{}"));
+            for (caller, request) in listeners.iter().map(|caller| (caller, caller.message())) {
+                if request.params().get("notifications").get(key).is_true() {
+                    let params =
+                        Json::default().with(&["_meta", SUBSCRIPTION_KEY], request.id().raw());
+                    caller.deliver(&reply::notification(method, &params));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! A scripted server and owner, which note all that reaches them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use crate::audit;
+use crate::hosted::context::Context;
+use crate::hosted::failure::Cause;
+use crate::hosted::owner::BoxFuture;
+use crate::hosted::upstream::link::{Connector, Inbox, Link, Outgoing, Transport, Withdrawn};
+use crate::hosted::{Answer, Owner, Question};
+
+pub(super) const TOOLS: [&str; 2] = ["a", "b"];
+
+#[derive(Default)]
+pub(super) struct Seen {
+    pub processes: Vec<Arc<dyn Inbox>>,
+    pub running: usize,
+    /// While it is, calls wait in `queued`, from where they can be taken back.
+    pub deaf: bool,
+    pub queued: Vec<(Arc<dyn Inbox>, Value)>,
+    pub calls: Vec<(Arc<dyn Inbox>, Value)>,
+    ids: BTreeSet<u64>,
+    /// The decision for each of `TOOLS`.
+    pub grant: [&'static str; 2],
+    /// By the mark of their call, as is `approved`.
+    pub questions: Vec<(usize, oneshot::Sender<Answer>)>,
+    pub approved: BTreeSet<usize>,
+    /// The calls that arrived when no verdict let them.
+    pub ungranted: Vec<Value>,
+    pub records: usize,
+}
+
+pub(super) fn mark(call: &Value) -> usize {
+    call["params"]["arguments"]["mark"].as_u64().unwrap() as usize
+}
+
+impl Seen {
+    pub(super) fn read_queue(&mut self) {
+        for (inbox, call) in std::mem::take(&mut self.queued) {
+            let tool = TOOLS
+                .iter()
+                .position(|tool| call["params"]["name"] == *tool);
+            match self.grant[tool.unwrap()] {
+                "allow" => {}
+                "confirm" if self.approved.contains(&mark(&call)) => {}
+                _ => self.ungranted.push(call.clone()),
+            }
+            self.calls.push((inbox, call));
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct World(pub Arc<Mutex<Seen>>);
+
+struct Process(World, Arc<dyn Inbox>);
+
+pub(super) fn say(inbox: &dyn Inbox, mut message: Value) {
+    message["jsonrpc"] = "2.0".into();
+    inbox.bytes(message.to_string().into(), None);
+}
+
+impl Connector for World {
+    fn connect<'a>(
+        &'a self,
+        _: &'a Context,
+        inbox: Arc<dyn Inbox>,
+    ) -> BoxFuture<'a, Result<Box<dyn Link>, Cause>> {
+        let mut seen = self.0.lock();
+        seen.processes.push(inbox.clone());
+        seen.running += 1;
+        Box::pin(async { Ok(Box::new(Process(self.clone(), inbox)) as _) })
+    }
+
+    fn transport(&self) -> Transport {
+        Transport::Stdio
+    }
+}
+
+impl Link for Process {
+    fn send(&self, message: Outgoing) -> Result<(), Cause> {
+        let Some(id) = message.id else { return Ok(()) };
+        let (mut seen, inbox) = (self.0.0.lock(), self.1.clone());
+        assert!(seen.ids.insert(id), "an id was used twice");
+        let request: Value = serde_json::from_slice(&message.bytes).unwrap();
+        if request["method"] == "tools/call" {
+            seen.queued.push((inbox, request));
+        } else {
+            let result = json!({"tools": TOOLS.map(|name| json!({"name": name}))});
+            tokio::spawn(async move { say(&*inbox, json!({"id": id, "result": result})) });
+        }
+        if !seen.deaf {
+            seen.read_queue();
+        }
+        Ok(())
+    }
+
+    fn withdraw(&self, id: u64) -> Withdrawn {
+        if self.recall(id) {
+            Withdrawn::Unsent
+        } else {
+            Withdrawn::Sent
+        }
+    }
+
+    fn recall(&self, id: u64) -> bool {
+        let queued = &mut self.0.0.lock().queued;
+        queued.extract_if(.., |(_, call)| call["id"] == id).count() > 0
+    }
+
+    fn close(&self) -> BoxFuture<'_, String> {
+        self.0.0.lock().running -= 1;
+        Box::pin(async { String::new() })
+    }
+}
+
+impl Owner for World {
+    fn started(&self, _: &str, _: bool) {}
+
+    fn sent(&self, _: audit::Sent) {}
+
+    fn flushed(&self) -> BoxFuture<'static, ()> {
+        Box::pin(tokio::time::sleep(std::time::Duration::from_millis(3)))
+    }
+
+    fn called(&self, _: audit::Call) {
+        self.0.lock().records += 1;
+    }
+
+    fn notice(&self, _: &str, _: &str) {}
+
+    fn ask(&self, question: Question) -> BoxFuture<'static, Answer> {
+        let arguments: Value = serde_json::from_str(question.arguments.get()).unwrap();
+        let mark = mark(&json!({"params": {"arguments": arguments}}));
+        let (reply, answer) = oneshot::channel();
+        self.0.lock().questions.push((mark, reply));
+        Box::pin(async { answer.await.unwrap_or(Answer::TimedOut) })
+    }
+}

@@ -1,0 +1,164 @@
+//! What can go wrong with a remote server.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::StatusCode;
+
+use crate::hosted::budget::Budget;
+use crate::hosted::failure::{Cause, Class, Failure, Fate};
+use crate::net;
+
+/// Its words complete the sentence "The server …". They may quote the server, and are not scrubbed.
+#[derive(Debug)]
+pub(super) enum Error {
+    CredentialsInUrl,
+    HeaderName(String),
+    HeaderValue(String),
+    TooManyHeaders,
+    Net(net::Error),
+    /// The server does not know the session, so nothing ran.
+    Expired,
+    Unauthorized {
+        status: StatusCode,
+        secrets: Vec<String>,
+        said: Option<String>,
+    },
+    Redirect {
+        status: StatusCode,
+        location: Option<String>,
+    },
+    Status {
+        status: StatusCode,
+        said: Option<String>,
+        retry_after: Option<String>,
+    },
+    NoResponse {
+        status: StatusCode,
+        media_type: Option<String>,
+    },
+    StreamClosed,
+    TooLong,
+    Skipped,
+    OverBudget(Budget),
+    Late(Duration),
+    Congested,
+    /// A message that has no answer did not arrive.
+    Lost(Box<Self>),
+}
+
+impl Error {
+    fn may_have_run(&self) -> bool {
+        match self {
+            Self::CredentialsInUrl
+            | Self::HeaderName(_)
+            | Self::HeaderValue(_)
+            | Self::TooManyHeaders
+            | Self::Expired
+            | Self::Unauthorized { .. } => false,
+            Self::Net(error) => error.may_have_arrived(),
+            // 302 and 303 are how a server points to the result of what it has done.
+            Self::Redirect { status, .. } => !matches!(status.as_u16(), 301 | 307 | 308),
+            Self::Status { status, .. } => !status.is_client_error(),
+            _ => true,
+        }
+    }
+
+    pub(super) fn failure(self) -> Failure {
+        let class = match self {
+            Self::NoResponse { .. } => Class::BadReply,
+            Self::TooLong | Self::OverBudget(_) => Class::Limit,
+            _ => Class::Down,
+        };
+        let fate = if self.may_have_run() {
+            Fate::MayHaveRun
+        } else {
+            Fate::NotRun
+        };
+        Cause::Transport(class, Arc::new(self)).with(fate)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<net::Error> for Error {
+    fn from(error: net::Error) -> Self {
+        Self::Net(error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CredentialsInUrl => {
+                f.write_str("has credentials in its `url`: put them in `headers`")
+            }
+            Self::HeaderName(name) => {
+                write!(
+                    f,
+                    "cannot be sent the header {name:?}: remove it from `headers`"
+                )
+            }
+            Self::HeaderValue(name) => write!(
+                f,
+                "cannot be sent the header {name:?}: its value holds a line break or another \
+                 control character"
+            ),
+            Self::TooManyHeaders => f.write_str("has too many `headers`"),
+            Self::Net(error) => error.fmt(f),
+            Self::Expired => f.write_str("dropped its session"),
+            Self::Unauthorized {
+                status,
+                secrets,
+                said,
+            } => {
+                let names = secrets.join("\", \"");
+                match secrets.len() {
+                    0 => f.write_str("wants credentials, and its `headers` hold no secret"),
+                    1 => write!(f, "refused the secret \"{names}\""),
+                    _ => write!(f, "refused one of the secrets \"{names}\""),
+                }?;
+                write!(f, " (HTTP {status})")?;
+                said.iter().try_for_each(|said| write!(f, ": {said}"))
+            }
+            Self::Redirect { status, location } => write!(
+                f,
+                "redirects to {} (HTTP {status}). No redirect is followed, since the secret would \
+                 go along: if that address is right, make it the `url`",
+                location.as_deref().unwrap_or("another address")
+            ),
+            Self::Status {
+                status,
+                said,
+                retry_after,
+            } => {
+                write!(f, "answered HTTP {status}")?;
+                said.iter().try_for_each(|said| write!(f, ": {said}"))?;
+                match (status.as_u16(), retry_after) {
+                    (404 | 405, _) => f.write_str(
+                        ". Check that `url` is its Streamable HTTP endpoint; the older HTTP+SSE \
+                         transport is not supported",
+                    ),
+                    (_, Some(after)) => write!(f, " (Retry-After: {after})"),
+                    (_, None) => Ok(()),
+                }
+            }
+            Self::NoResponse { status, media_type } => write!(
+                f,
+                "answered HTTP {status} ({}) with no JSON-RPC response to the request. Check that \
+                 `url` is its MCP endpoint",
+                media_type.as_deref().unwrap_or("no content type")
+            ),
+            Self::StreamClosed => f.write_str("closed its stream before it answered"),
+            Self::TooLong => f.write_str("sent a message over limits.reply_bytes"),
+            Self::Skipped => write!(f, "{}; it was skipped", Self::TooLong),
+            Self::OverBudget(budget) => write!(f, "sent a reply that does not fit in {budget}"),
+            Self::Late(time) => write!(f, "did not answer within {} s", time.as_secs()),
+            Self::Congested => {
+                f.write_str("has too many messages on their way (limits.calls_in_flight)")
+            }
+            Self::Lost(why) => write!(f, "{why}, so a notification or a response to it was lost"),
+        }
+    }
+}

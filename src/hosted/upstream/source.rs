@@ -1,0 +1,29 @@
+//! Where a hosted server comes from.
+
+use std::sync::Arc;
+
+use super::in_process::{BuiltIn, Responder};
+use super::link::Connector;
+use super::remote::Remote;
+use super::stdio::Program;
+use crate::process::{Keeper, Spawn};
+
+/// With its secrets filled in.
+pub(crate) enum Source {
+    Stdio(Spawn),
+    Remote(Remote),
+    InProcess(Arc<dyn Responder>),
+}
+
+impl Source {
+    pub(crate) fn connector(self, keeper: &Keeper) -> Arc<dyn Connector> {
+        match self {
+            Self::Stdio(spawn) => Arc::new(Program {
+                spawn,
+                keeper: keeper.clone(),
+            }),
+            Self::Remote(remote) => Arc::new(remote),
+            Self::InProcess(responder) => Arc::new(BuiltIn(responder)),
+        }
+    }
+}
