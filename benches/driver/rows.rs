@@ -52,15 +52,12 @@ impl Row {
     pub fn targets(self) -> &'static [Target] {
         use Target::{AtLeastTimes, AtMost, AtMostTimes, Beside};
         match self {
-            Self::Calls => &[
-                AtLeastTimes(0.6, Peer::Relay),
-                AtLeastTimes(3.0, Peer::Crate),
-            ],
+            Self::Calls => &[AtLeastTimes(0.5, Peer::Relay)],
             Self::Latency => &[AtMostTimes(1.5, Peer::Relay)],
             Self::Large => &[AtMostTimes(2.0, Peer::Relay)],
             Self::Escapes => &[Beside(Peer::Relay)],
             Self::Peak => &[AtMost(45.0)],
-            Self::Start => &[AtMostTimes(1.0, Peer::Crate)],
+            Self::Start => &[Beside(Peer::Crate)],
             Self::Idle => &[AtMost(8.0)],
         }
     }

@@ -232,7 +232,6 @@ async fn run(events: Vec<Event>) {
             "it runs while revoked"
         );
     }
-    seen.lock().questions.clear();
     sleep(Duration::from_secs(60)).await;
 
     let count = clients.len();

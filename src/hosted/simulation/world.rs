@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
 
 use crate::audit;
 use crate::hosted::context::Context;
@@ -125,7 +127,7 @@ impl Owner for World {
     fn sent(&self, _: audit::Sent) {}
 
     fn flushed(&self) -> BoxFuture<'static, ()> {
-        Box::pin(tokio::time::sleep(std::time::Duration::from_millis(3)))
+        Box::pin(sleep(Duration::from_millis(3)))
     }
 
     fn called(&self, _: audit::Call) {
@@ -139,6 +141,6 @@ impl Owner for World {
         let mark = mark(&json!({"params": {"arguments": arguments}}));
         let (reply, answer) = oneshot::channel();
         self.0.lock().questions.push((mark, reply));
-        Box::pin(async { answer.await.unwrap_or(Answer::TimedOut) })
+        Box::pin(async { timeout(Duration::from_secs(20), answer).await.map_or(Answer::TimedOut, Result::unwrap) })
     }
 }
