@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use zeroize::Zeroizing;
 
 /// Why a file's bytes are not text.
@@ -74,13 +75,29 @@ pub(crate) fn harmless_json(json: &str) -> String {
     shown
 }
 
-/// The same JSON without a character that a reader may take for a line end, as Node's `readline`
-/// and Python's `splitlines` do with U+2028. A raw CR or LF can only be space between values.
+/// Besides CR and LF, what a reader may take for a line end, as Node's `readline` and Python's
+/// `splitlines` do. In JSON these can stand only in strings.
+const LINE_ENDS: [(&str, &str); 3] = [
+    ("\u{85}", r"\u0085"),
+    ("\u{2028}", r"\u2028"),
+    ("\u{2029}", r"\u2029"),
+];
+
+/// The same JSON on what every reader takes for one line. A raw CR or LF can only be space between values.
 pub(crate) fn one_line(json: &str) -> String {
-    json.replace(['\n', '\r'], " ")
-        .replace('\u{85}', r"\u0085")
-        .replace('\u{2028}', r"\u2028")
-        .replace('\u{2029}', r"\u2029")
+    let line = json.replace(['\n', '\r'], " ");
+    LINE_ENDS
+        .iter()
+        .fold(line, |line, (raw, escape)| line.replace(raw, escape))
+}
+
+/// [`one_line`] for a message, or a piece of one, that has no CR or LF of its own.
+pub(crate) fn escape_line_ends(json: Bytes) -> Bytes {
+    let has = |(raw, _): &(&str, &str)| memchr::memmem::find(&json, raw.as_bytes()).is_some();
+    match LINE_ENDS.iter().any(has) {
+        true => one_line(&String::from_utf8_lossy(&json)).into(),
+        false => json,
+    }
 }
 
 /// A value as [`one_line`], with its line end.

@@ -12,8 +12,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Failure;
 use super::args::StateArg;
+use super::output::table::{Cell, Table};
 use super::output::{self, Style};
-use super::table::{Cell, Table};
 use crate::audit::{self, AttemptLog, LogReader, Outcome};
 use crate::plan::Pattern;
 use crate::text::harmless;

@@ -1,10 +1,10 @@
 //! `check`: the doctor.
 
 use super::args::{ConfigArg, StateArg};
-use super::notices::Notices;
+use super::output::notices::Notices;
+use super::output::table::Table;
 use super::output::{self, Style};
 use super::runtime::{Signals, block_on, status_of};
-use super::table::Table;
 use super::{Failure, changes};
 use crate::attempt::Options;
 use crate::attempt::inspect::{Inspection, Report, ServerReport, Status};

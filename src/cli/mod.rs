@@ -26,7 +26,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::process;
 use failure::Failure;
-use output::{notices, table};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -186,19 +186,9 @@ fn names_a_secret(key: &str) -> bool {
             && !ABOUT_A_SECRET.iter().any(|end| key.ends_with(end))
 }
 
-fn percent_decoded(mut text: &[u8]) -> Zeroizing<Vec<u8>> {
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+fn percent_decoded(text: &[u8]) -> Zeroizing<Vec<u8>> {
+    // Sized beforehand, so that growing leaves no copy behind.
     let mut decoded = Zeroizing::new(Vec::with_capacity(text.len()));
-    while let [first, after @ ..] = text {
-        if let [b'%', high, low, after @ ..] = text
-            && let (Some(high), Some(low)) = (digit(high), digit(low))
-        {
-            decoded.push((high * 16 + low) as u8);
-            text = after;
-        } else {
-            decoded.push(*first);
-            text = after;
-        }
-    }
+    decoded.extend(percent_encoding::percent_decode(text));
     decoded
 }

@@ -363,11 +363,18 @@ fn every_function_that_the_architecture_names_exists() {
     let page = fs::read_to_string(root().join("docs/architecture.md")).unwrap();
     let files = Crate::imports(&root().join("src")).into_keys();
     let files = Vec::from_iter(files.map(|file| root().join("src").join(file)));
-    let named = page.split('`').skip(1).step_by(2).filter_map(|code| code.split_once("::"));
+    let named = page
+        .split('`')
+        .skip(1)
+        .step_by(2)
+        .filter_map(|code| code.split_once("::"));
     let named = Vec::from_iter(named.filter(|(file, _)| file.contains('/')));
     assert!(named.len() > 20);
     for (file, function) in named {
-        let file = files.iter().find(|path| path.ends_with(format!("{file}.rs"))).expect(file);
+        let file = files
+            .iter()
+            .find(|path| path.ends_with(format!("{file}.rs")))
+            .expect(file);
         let code = fs::read_to_string(file).unwrap();
         let defined = ["(", "<"].map(|next| code.contains(&format!("fn {function}{next}")));
         assert!(defined.contains(&true), "{file:?} has no {function}");

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Failure;
 use super::args::{ConfigArg, StateArg};
-use super::notices::Notices;
+use super::output::notices::Notices;
 use super::runtime::{Signals, block_on};
 use crate::attempt::{Attempt, Driver, Error, Event, Options};
 use crate::config::Config;

@@ -16,11 +16,14 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use crate::hosted::proxy::{Exchange, Next};
 use crate::hosted::reply::{Reply, Status};
 use crate::secret::Scrubbed;
+use crate::text::escape_line_ends;
 use crate::wire::mcp_headers::SESSION;
 
 /// Clients wait far longer for a stream than for a response's first byte.
 const STREAM_AFTER: Duration = Duration::from_secs(2);
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// An event is escaped in pieces of this size, so that a large one is not copied whole.
+const PIECE: usize = 256 << 10;
 const COMMENT: Bytes = Bytes::from_static(b": keep-alive\n\n");
 
 pub(super) async fn respond(mut exchange: Exchange, may_stream: bool) -> Response<Body> {
@@ -39,6 +42,7 @@ pub(super) async fn respond(mut exchange: Exchange, may_stream: bool) -> Respons
 pub(super) fn stream(exchange: Exchange, first: Option<Scrubbed<Bytes>>) -> Response<Body> {
     let mut body = Body {
         parts: VecDeque::new(),
+        is_stream: true,
         live: Some((exchange, Box::pin(sleep(KEEP_ALIVE)))),
     };
     match first {
@@ -56,6 +60,7 @@ pub(super) fn stream(exchange: Exchange, first: Option<Scrubbed<Bytes>>) -> Resp
 pub(super) fn json(reply: Reply) -> Response<Body> {
     let mut response = Response::new(Body {
         parts: reply.parts.into_inner().into(),
+        is_stream: false,
         live: None,
     });
     *response.status_mut() = match reply.status {
@@ -75,6 +80,7 @@ pub(super) fn json(reply: Reply) -> Response<Body> {
 #[derive(Default)]
 pub(super) struct Body {
     parts: VecDeque<Bytes>,
+    is_stream: bool,
     /// The rest of a stream, and its keep-alive timer.
     live: Option<(Exchange, Pin<Box<Sleep>>)>,
 }
@@ -99,7 +105,14 @@ impl hyper::body::Body for Body {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         loop {
-            if let Some(part) = self.parts.pop_front() {
+            if let Some(mut part) = self.parts.pop_front() {
+                if self.is_stream {
+                    let starts_char = |at: &usize| part[*at] & 0xc0 != 0x80;
+                    if let Some(cut) = (PIECE..part.len()).find(starts_char) {
+                        self.parts.push_front(part.split_off(cut));
+                    }
+                    part = escape_line_ends(part);
+                }
                 return Poll::Ready(Some(Ok(Frame::data(part))));
             }
             let Some((exchange, keep_alive)) = &mut self.live else {

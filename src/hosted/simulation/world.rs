@@ -141,6 +141,10 @@ impl Owner for World {
         let mark = mark(&json!({"params": {"arguments": arguments}}));
         let (reply, answer) = oneshot::channel();
         self.0.lock().questions.push((mark, reply));
-        Box::pin(async { timeout(Duration::from_secs(20), answer).await.map_or(Answer::TimedOut, Result::unwrap) })
+        Box::pin(async {
+            timeout(Duration::from_secs(20), answer)
+                .await
+                .map_or(Answer::TimedOut, Result::unwrap)
+        })
     }
 }

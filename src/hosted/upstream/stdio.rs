@@ -21,6 +21,7 @@ use crate::hosted::failure::{Cause, Class, Fate};
 use crate::hosted::owner::BoxFuture;
 use crate::process::{self, Child, Exit, Keeper, Spawn};
 use crate::secret::Scrubber;
+use crate::text::escape_line_ends;
 use crate::wire::Era;
 use crate::wire::lines::{Item, Lines};
 
@@ -134,7 +135,8 @@ fn attach(mut child: Child, context: &Context, inbox: Arc<dyn Inbox>) -> Result<
 }
 
 impl Link for Stdio {
-    fn send(&self, message: Outgoing) -> Result<(), Cause> {
+    fn send(&self, mut message: Outgoing) -> Result<(), Cause> {
+        message.bytes = escape_line_ends(message.bytes);
         let limit = self.0.context.limits.request_bytes.saturating_mul(4);
         let mut queue = self.0.queue.lock();
         if queue.bytes > limit.max(1 << 20) {

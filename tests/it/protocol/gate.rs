@@ -38,11 +38,13 @@ fn a_tool_is_listed_exactly_when_its_call_would_not_be_denied() {
         (
             "default = 'deny'\nallow = ['risk:read']\nconfirm = ['risk:external']",
             &["get_item"],
-            &["fetch_page"],
+            // The others leave `openWorldHint` out, and its default is true.
+            &HARMLESS[1..],
         ),
         (
             "default = 'allow'\ndeny = ['risk:write', 'risk:destructive']",
-            &["get_item", "fetch_page"],
+            // `fetch_page` leaves `destructiveHint` out, and its default is true.
+            &["get_item"],
             &[],
         ),
         (

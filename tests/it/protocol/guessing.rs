@@ -78,7 +78,7 @@ fn a_refusal_is_the_same_for_a_right_and_a_wrong_guess() {
 
 #[test]
 fn a_declined_call_is_the_same_for_a_right_and_a_wrong_guess() {
-    let mut hosting = with_secret(&[], "default = 'confirm'\nallow = ['echo']", "");
+    let mut hosting = with_secret(&[], "default = 'confirm'\nallow = ['echo'] # attended", "");
     let mut client = hosting.client();
     for (method, params) in requests() {
         assert_same(&mut client, method, params, || {

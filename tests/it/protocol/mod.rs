@@ -39,8 +39,9 @@ fn host_in(scratch: Scratch, flags: &[&str], toml: &str) -> Hosting {
         true => "",
         false => "default = 'allow'",
     };
+    let unattended = !toml.contains("# attended");
     scratch.attempt(&format!(
-        "unattended = true\n[servers.s]\ncommand = '$FIXTURE'\nargs = {args}\n{default}\n{toml}"
+        "unattended = {unattended}\n[servers.s]\ncommand = '$FIXTURE'\nargs = {args}\n{default}\n{toml}"
     ));
     Hosting {
         serve: scratch.serve(),

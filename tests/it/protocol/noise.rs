@@ -157,3 +157,19 @@ fn megabytes_of_indented_json_are_skipped() {
     );
     assert_works(&mut client);
 }
+
+#[test]
+fn neither_a_server_nor_an_event_stream_gets_a_raw_line_separator() {
+    let mut hosting = host(&[], "");
+    let mut client = hosting.client();
+    let text = "é\u{85}\u{2028}\u{2029}".repeat(100_000);
+    let is_raw = |line: &str| line.contains(['\u{85}', '\u{2028}', '\u{2029}']);
+    assert!(!is_raw(&client.text("request", json!({"text": text}))));
+
+    let mut stream = client.listen();
+    let log = json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed", "params": {"data": text}});
+    client.text("raw", json!({"text": format!("{log}\n"), "reply": true}));
+    let event = stream.next_text().unwrap();
+    assert!(!is_raw(&event));
+    assert_eq!(event.parse::<serde_json::Value>().unwrap(), log);
+}
