@@ -38,6 +38,21 @@ pub(crate) struct Question {
     pub arguments: Box<RawValue>,
     pub rule: Arc<str>,
     pub risk: Risk,
+    /// Set if a restriction raised the question, which `rule` then names.
+    #[allow(dead_code)]
+    pub restricted: Option<Restricted>,
+}
+
+/// What a restriction asks about. Only a yes that was remembered for the same server, tool and
+/// `digest` may answer; a remembered no of any scope may.
+#[allow(dead_code)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Restricted {
+    /// Each argument that the tool's restrictions name, with its value as scrubbed JSON, or `None`
+    /// if it is not given. Empty if they have only `max_calls`.
+    pub values: Vec<(String, Option<String>)>,
+    /// Of the values before scrubbing, and of what was wrong with them. It must not be shown.
+    pub digest: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -43,6 +43,7 @@ pub(super) async fn ask(
         arguments: arguments.map_err(|_| Denial::Unshowable)?,
         rule: verdict.rule.clone(),
         risk: verdict.risk,
+        restricted: None,
     };
     let moot = async {
         let mut grant = grants.current();
