@@ -72,6 +72,16 @@ pub(crate) fn replace_durably(path: &Path, contents: &[u8]) -> io::Result<()> {
     })
 }
 
+/// Waits until the file's name is on the disk, and those of the new folders above it.
+pub(crate) fn sync_folders(path: &Path) -> io::Result<()> {
+    let folders = path.ancestors().skip(1);
+    let mut folders = folders.map_while(|folder| File::open(folder).ok());
+    let own = folders.next().map_or(Ok(()), |folder| folder.sync_all());
+    // Those further up may be on file systems that cannot do it.
+    folders.for_each(|folder| drop(folder.sync_all()));
+    own
+}
+
 fn replace_with(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
     // One draft name under a lock, so that the next writer clears up after a killed one.
     let draft_path = with_suffix(path, ".tmp");

@@ -326,7 +326,7 @@ fn hidden(config: &Config, state_dir: &Path) -> Vec<PathBuf> {
     let files = sources
         .chain(&config.bearer)
         .filter_map(|source| match source {
-            SecretSource::File(path) => Some(path.clone()),
+            SecretSource::File(path) | SecretSource::Dotenv { path, .. } => Some(path.clone()),
             _ => None,
         });
     let attempt_file = config

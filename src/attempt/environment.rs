@@ -60,7 +60,10 @@ pub(super) fn without_secrets(config: &Config, fetched: &Values, scrubber: &Scru
                 values.extend(env::var(name).ok().map(Secret::new));
             }
             SecretSource::Value(value) => values.push(value.clone()),
-            SecretSource::File(_) | SecretSource::Command(_) => {}
+            SecretSource::File(_)
+            | SecretSource::Stored(_)
+            | SecretSource::Dotenv { .. }
+            | SecretSource::Command(_) => {}
         }
     }
     let clean = |(name, value): &(OsString, OsString)| {

@@ -140,6 +140,10 @@ impl Servers {
                     confiner.server_path(server),
                     env.iter().map(|(name, value)| (name, render(value))),
                 ),
+                files: (args.iter().chain(env.iter().map(|(_, value)| value)))
+                    .flat_map(Template::files)
+                    .filter_map(|name| Some((name.to_owned(), values.get(name)?.clone())))
+                    .collect(),
                 cwd: confiner.server_cwd(server),
                 user: confiner.server_user(server),
                 confinement: confiner.server(server),

@@ -55,6 +55,7 @@ impl Context {
             vault: Vault {
                 config: config.clone(),
                 keeper: options.keeper.clone(),
+                state_dir: options.state_dir.clone(),
                 scrubber: reporter.scrubber.clone(),
                 warn: reporter.log.clone(),
             },

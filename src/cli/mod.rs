@@ -18,6 +18,7 @@ mod output;
 mod plan;
 mod run;
 mod runtime;
+mod secret;
 mod serve;
 
 use std::process::ExitCode;
@@ -62,6 +63,8 @@ enum Command {
     Approve(approve::Args),
     /// Write valet.toml from your MCP clients' configs
     Init(init::Args),
+    /// Store, list or remove the secrets that mcp-valet keeps
+    Secret(secret::Args),
     /// Show what the attempt file grants, and why
     Plan(plan::Args),
     /// Show the latest start of each server on this host
@@ -105,6 +108,7 @@ pub fn main() -> ExitCode {
         Command::Call(args) => call::run(args),
         Command::Approve(args) => approve::run(args),
         Command::Init(args) => init::run(args),
+        Command::Secret(args) => secret::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Health(args) => health::run(args),
         Command::Audit(args) => audit::run(args),

@@ -230,6 +230,7 @@ impl Run<'_> {
             program: program.clone(),
             args: Value::plain_args(args),
             env: Value::plain_env(prepared.env.clone()),
+            files: Default::default(),
             cwd: Cwd::Inherit,
             user: self.config.agent.user.clone(),
             confinement: prepared.confiner.agent(),

@@ -77,11 +77,17 @@ pub(super) struct File {
     _schema: Option<String>,
 }
 
-/// A secret's source: exactly one of `env`, `file`, `command` and `value`.
+/// A secret's source: exactly one of `stored`, `env`, `file`, `dotenv`, `command` and `value`.
 #[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct SecretKeys {
+    /// The name that `mcp-valet secret set` stored it under.
+    pub stored: Option<String>,
+    /// A .env file that sets `key`.
+    pub dotenv: Option<String>,
+    /// The key in the `dotenv` file.
+    pub key: Option<String>,
     /// The name of an environment variable.
     pub env: Option<String>,
     /// A file that holds the value.

@@ -53,6 +53,7 @@ pub(crate) async fn run(
         program: program.into(),
         args: Value::plain_args(args),
         env: Value::plain_env(env),
+        files: Default::default(),
         cwd: Cwd::Inherit,
         user: None,
         confinement: Confinement::default(),

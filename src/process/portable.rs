@@ -45,6 +45,11 @@ pub(crate) fn support() -> &'static Support {
     &SUPPORT
 }
 
+pub(super) fn secret_files(_: &[&str], _: &Setup) -> std::io::Result<Vec<std::path::PathBuf>> {
+    let why = "${secret_file:NAME} needs Linux; give the server the path of a file of your own";
+    Err(std::io::Error::other(why))
+}
+
 pub(super) fn restrict(setup: &Setup) -> Result<(), SpawnError> {
     setup.user.as_ref().map_or(Ok(()), User::assume)
 }

@@ -39,6 +39,7 @@ pub(super) struct Program<'a> {
     pub name: OsString,
     pub args: Vec<Cow<'a, OsStr>>,
     pub env: Vec<(OsString, Cow<'a, OsStr>)>,
+    pub files: Vec<(String, Cow<'a, str>)>,
 }
 
 impl<'a> Program<'a> {
@@ -53,6 +54,9 @@ impl<'a> Program<'a> {
             name: spawn.program.clone(),
             args: spawn.args.iter().map(expose).collect(),
             env: spawn.env.iter().map(variable).collect(),
+            files: (spawn.files.iter())
+                .map(|(name, secret)| (name.clone(), secret.expose().into()))
+                .collect(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What to start, and how to confine it.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
@@ -35,6 +36,8 @@ pub(crate) struct Spawn {
     pub args: Vec<Value>,
     /// The whole environment.
     pub env: Vec<(OsString, Value)>,
+    /// Files to make for it alone. A name between NULs in `args` or `env` becomes that file's path.
+    pub files: BTreeMap<String, Secret>,
     pub cwd: Cwd,
     /// A name, a uid or `uid:gid`.
     pub user: Option<String>,

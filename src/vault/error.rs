@@ -2,6 +2,8 @@
 
 use std::io;
 
+use super::dotenv::DotenvError;
+use super::store::StoreError;
 use crate::process::{Exit, SpawnError};
 
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +28,12 @@ pub(crate) enum Cause {
     NotForAHeader,
     #[error("the variable {0} is not set; export it first")]
     Unset(String),
+    #[error("nothing is stored as {0}; store it with `mcp-valet secret set {0}`")]
+    NotStored(String),
+    #[error(transparent)]
+    Store(StoreError),
+    #[error("{0} {1}")]
+    Dotenv(String, DotenvError),
     #[error("{0} cannot be read: {1}")]
     Unreadable(String, io::Error),
     #[error("{0} gave no value within {1} s")]

@@ -6,11 +6,15 @@
 
 #![forbid(unsafe_code)]
 
+pub(crate) mod dotenv;
 mod error;
 mod live;
 mod secrets;
 mod source;
+mod store;
 
 pub(crate) use error::{Cause, Unavailable};
 pub(crate) use live::Live;
 pub(crate) use secrets::{Values, Vault, random_bearer};
+pub(crate) use source::{MOST_BYTES, accept_output};
+pub(crate) use store::Store;

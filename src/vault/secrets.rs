@@ -1,6 +1,7 @@
 //! Finds, fetches and refreshes secrets by name, and only those that are asked for.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ring::rand::{SecureRandom, SystemRandom};
@@ -19,6 +20,7 @@ pub(crate) type Values = BTreeMap<String, Secret>;
 pub(crate) struct Vault {
     pub config: Arc<Config>,
     pub keeper: Keeper,
+    pub state_dir: PathBuf,
     pub scrubber: Scrubber,
     pub warn: Arc<dyn Fn(&str) + Send + Sync>,
 }
@@ -48,8 +50,14 @@ impl Vault {
     ) -> Vec<Result<(String, Secret), Unavailable>> {
         let mut tasks = JoinSet::new();
         for (index, (name, source)) in sources.into_iter().enumerate() {
-            let keeper = self.keeper.clone();
-            tasks.spawn(async move { (index, name, source::read(&source, &keeper).await) });
+            let (keeper, state_dir) = (self.keeper.clone(), self.state_dir.clone());
+            tasks.spawn(async move {
+                (
+                    index,
+                    name,
+                    source::read(&source, &keeper, &state_dir).await,
+                )
+            });
         }
         let mut results = tasks.join_all().await;
         results.sort_by_key(|(index, ..)| *index);
@@ -77,7 +85,7 @@ impl Vault {
         };
         loop {
             tokio::time::sleep(every).await;
-            let read = source::read(source, &self.keeper).await;
+            let read = source::read(source, &self.keeper, &self.state_dir).await;
             let value = read.map_err(|error| self.explain(name, error))?;
             if !last.matches(value.expose().as_bytes()) {
                 self.protect(name, &value);
@@ -96,7 +104,7 @@ impl Vault {
         let Some(source) = &self.config.bearer else {
             return Ok(None);
         };
-        match source::read(source, &self.keeper).await {
+        match source::read(source, &self.keeper, &self.state_dir).await {
             Ok(value) if value.expose().bytes().all(|b| b.is_ascii_graphic()) => Ok(Some(value)),
             Ok(_) => Err(Cause::NotForAHeader.of("bearer")),
             Err(error) => Err(self.explain("bearer", error)),

@@ -11,13 +11,16 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use zeroize::Zeroizing;
 
+use super::dotenv::{self, DotenvError};
 use super::error::{Cause, InvalidValue};
+use super::store::Store;
 use crate::config::SecretSource;
 use crate::process::Keeper;
 use crate::process::helper::{self, Finished};
 use crate::secret::Secret;
+use crate::text::decode_lossy;
 
-const MOST_BYTES: usize = 1 << 20;
+pub(crate) const MOST_BYTES: usize = 1 << 20;
 /// Long enough for a password manager to ask for a fingerprint.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -34,7 +37,11 @@ impl From<Cause> for ReadError {
     }
 }
 
-pub(super) async fn read(source: &SecretSource, keeper: &Keeper) -> Result<Secret, ReadError> {
+pub(super) async fn read(
+    source: &SecretSource,
+    keeper: &Keeper,
+    state_dir: &Path,
+) -> Result<Secret, ReadError> {
     let (shown, value) = match source {
         SecretSource::Value(value) => ("its value".to_owned(), accept(value.expose().as_bytes())),
         SecretSource::Env(name) => {
@@ -43,16 +50,54 @@ pub(super) async fn read(source: &SecretSource, keeper: &Keeper) -> Result<Secre
             (format!("the variable {name}"), accept(&value))
         }
         SecretSource::File(path) => {
-            let (shown, path) = (format!("the file {}", path.display()), path.clone());
-            // It may be a pipe, or on a disk that hangs.
-            let read = in_time(&shown, spawn_blocking(move || read_file(&path))).await?;
-            let read = read.unwrap_or_else(|error| Err(error.into()));
-            let bytes = read.map_err(|error| Cause::Unreadable(shown.clone(), error))?;
+            let (shown, bytes) = load(path).await?;
             (shown, accept_output(&bytes))
+        }
+        SecretSource::Dotenv { path, key } => read_dotenv(path, key).await?,
+        SecretSource::Stored(name) => {
+            let shown = format!("the stored secret {name}");
+            let (store, wanted) = (Store::new(state_dir), name.clone());
+            let read = in_time(&shown, spawn_blocking(move || store.get(&wanted))).await?;
+            let read = read.map_err(|error| Cause::Unreadable(shown.clone(), error.into()))?;
+            let value = read.map_err(Cause::Store)?;
+            let value = value.ok_or_else(|| Cause::NotStored(name.clone()))?;
+            (shown, accept(value.expose().as_bytes()))
         }
         SecretSource::Command(words) => return read_command(words, keeper).await,
     };
     Ok(value.map_err(|why| Cause::Invalid(shown, why))?)
+}
+
+/// What to call the file, and its bytes. It may be a pipe, or on a disk that hangs.
+async fn load(path: &Path) -> Result<(String, Zeroizing<Vec<u8>>), Cause> {
+    let (shown, path) = (format!("the file {}", path.display()), path.to_owned());
+    let read = in_time(&shown, spawn_blocking(move || read_file(&path))).await?;
+    match read.unwrap_or_else(|error| Err(error.into())) {
+        Ok(bytes) => Ok((shown, bytes)),
+        Err(error) => Err(Cause::Unreadable(shown, error)),
+    }
+}
+
+async fn read_dotenv(
+    path: &Path,
+    key: &str,
+) -> Result<(String, Result<Secret, InvalidValue>), Cause> {
+    let (file, bytes) = load(path).await?;
+    let text = match decode_lossy(&bytes) {
+        _ if bytes.len() > MOST_BYTES => return Ok((file, Err(InvalidValue::TooLarge))),
+        Err(why) => return Err(Cause::Unreadable(file, io::Error::other(why))),
+        Ok(text) => text,
+    };
+    let shown = format!("{key} in {file}");
+    match dotenv::parse(&text).remove(key) {
+        // A bad byte in a comment does no harm, but one in the value would change it.
+        Some(Ok(value)) if value.expose().contains(char::REPLACEMENT_CHARACTER) => {
+            Ok((shown, Err(InvalidValue::NotText)))
+        }
+        Some(Ok(value)) => Ok((shown, accept(value.expose().as_bytes()))),
+        Some(Err(why)) => Err(Cause::Dotenv(shown, why)),
+        None => Err(Cause::Dotenv(shown, DotenvError::Absent)),
+    }
 }
 
 async fn read_command(words: &[String], keeper: &Keeper) -> Result<Secret, ReadError> {
@@ -84,7 +129,7 @@ fn read_file(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
 }
 
 /// What a file or a command gives, without a BOM or surrounding white space.
-pub(super) fn accept_output(bytes: &[u8]) -> Result<Secret, InvalidValue> {
+pub(crate) fn accept_output(bytes: &[u8]) -> Result<Secret, InvalidValue> {
     if bytes.len() > MOST_BYTES {
         return Err(InvalidValue::TooLarge);
     }

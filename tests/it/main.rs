@@ -14,6 +14,7 @@ mod plan;
 mod promises;
 mod prompt;
 mod protocol;
+mod secrets;
 mod stores;
 // Parts of it serve only tests that need Linux.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]

@@ -132,6 +132,12 @@ pub(crate) struct SecretSpec {
 pub(crate) enum SecretSource {
     Env(String),
     File(PathBuf),
+    /// A name in the state folder's store.
+    Stored(String),
+    Dotenv {
+        path: PathBuf,
+        key: String,
+    },
     Command(Vec<String>),
     Value(Secret),
 }

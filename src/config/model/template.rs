@@ -1,4 +1,4 @@
-//! Text with `${secret:NAME}` and `${caller:NAME}` in it.
+//! Text with `${secret:NAME}`, `${secret_file:NAME}` and `${caller:NAME}` in it.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,8 @@ pub(crate) struct Template(pub Vec<Part>);
 pub(crate) enum Part {
     Text(String),
     Secret(String),
+    /// The name between NULs, which no value can have. The keeper puts the file's path there.
+    SecretFile(String),
     Caller(String),
 }
 
@@ -35,6 +37,9 @@ impl Template {
                 match (after.strip_prefix("secret:"), after.strip_prefix("caller:")) {
                     (Some(body), _) => (Part::Secret, body),
                     (_, Some(body)) => (Part::Caller, body),
+                    _ if let Some(body) = after.strip_prefix("secret_file:") => {
+                        (|name| Part::SecretFile(format!("\0{name}\0")), body)
+                    }
                     _ => {
                         plain.push_str("${");
                         continue;
@@ -63,7 +68,16 @@ impl Template {
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|part| match part {
             Part::Secret(name) => Some(name.as_str()),
+            Part::SecretFile(mark) => Some(mark.trim_matches('\0')),
             Part::Text(_) | Part::Caller(_) => None,
+        })
+    }
+
+    /// The names of the secrets that it wants as files.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|part| match part {
+            Part::SecretFile(mark) => Some(mark.trim_matches('\0')),
+            _ => None,
         })
     }
 
@@ -75,7 +89,7 @@ impl Template {
         caller: &BTreeMap<String, String>,
     ) -> Option<Secret> {
         let pieces = self.0.iter().map(|part| match part {
-            Part::Text(text) => Some(text.as_str()),
+            Part::Text(text) | Part::SecretFile(text) => Some(text.as_str()),
             Part::Secret(name) => secrets.get(name).map(Secret::expose),
             Part::Caller(name) => caller
                 .get(name)

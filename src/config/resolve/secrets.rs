@@ -45,19 +45,34 @@ impl Scope {
     }
 
     fn secret(&mut self, keys: SecretKeys, key: &Key) -> Result<SecretSpec, Problem> {
-        let source = match (keys.env, keys.file, keys.command, keys.value) {
-            (Some(name), None, None, None) => {
-                values::variable(&name, &key.child("env"))?;
-                SecretSource::Env(name)
+        let mut sources = Vec::from_iter(keys.value.map(SecretSource::Value));
+        if let Some(name) = keys.stored {
+            values::slug(&name, &key.child("stored"))?;
+            sources.push(SecretSource::Stored(name));
+        }
+        if let Some(name) = keys.env {
+            values::variable(&name, &key.child("env"))?;
+            sources.push(SecretSource::Env(name));
+        }
+        let file = self.optional_path(keys.file, &key.child("file"))?;
+        sources.extend(file.map(SecretSource::File));
+        let dotenv = self.optional_path(keys.dotenv, &key.child("dotenv"))?;
+        match (dotenv, keys.key) {
+            (Some(path), Some(name)) => {
+                values::variable(&name, &key.child("key"))?;
+                sources.push(SecretSource::Dotenv { path, key: name });
             }
-            (None, Some(file), None, None) => {
-                SecretSource::File(values::path(&file, &self.base, &key.child("file"))?)
-            }
-            (None, None, Some(argv), None) => {
-                SecretSource::Command(self.argv(argv, &key.child("command"))?)
-            }
-            (None, None, None, Some(value)) => SecretSource::Value(value),
-            _ => return key.refuse("give exactly one of `env`, `file`, `command` and `value`"),
+            (None, None) => {}
+            _ => return key.refuse("`dotenv` and `key` go together: the file, and the name in it"),
+        }
+        if let Some(argv) = keys.command {
+            let words = self.argv(argv, &key.child("command"))?;
+            sources.push(SecretSource::Command(words));
+        }
+        let Ok([source]) = <[_; 1]>::try_from(sources) else {
+            return key.refuse(
+                "give exactly one of `stored`, `env`, `file`, `dotenv`, `command` and `value`",
+            );
         };
         let key = key.child("refresh_seconds");
         let refresh = values::seconds(keys.refresh_seconds, &key)?;

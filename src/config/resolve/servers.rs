@@ -226,7 +226,7 @@ impl Scope {
         {
             return key.refuse("${caller:NAME} works only in `env` and `headers`; move it there");
         }
-        if !secret_args && template.secrets().next().is_some() {
+        if !secret_args && template.secrets().count() > template.files().count() {
             return key.refuse(
                 "`ps` shows a secret in an argument to every user; pass it in `env`, or set secret_args = true on a server under `servers`",
             );
@@ -273,6 +273,9 @@ impl Scope {
     fn template(&self, text: &str, local: bool, key: &Key) -> Result<Template, Problem> {
         values::no_nul(text, key)?;
         let mut template = Template::parse(text).map_err(|error| key.problem(error.to_string()))?;
+        if !local && template.files().next().is_some() {
+            return key.refuse("only a stdio server can be given a file; use ${secret:NAME}");
+        }
         if let Some(Part::Text(first)) = template.0.first_mut().filter(|_| local && !self.registry)
         {
             *first = values::expand_home(first, key)?;
@@ -314,7 +317,7 @@ impl Scope {
                     );
                     return Key::top("caller").child(name).refuse(message);
                 }
-                Part::Text(_) | Part::Caller(_) | Part::Secret(_) => {}
+                Part::Text(_) | Part::Caller(_) | Part::Secret(_) | Part::SecretFile(_) => {}
             }
         }
         Ok(())

@@ -48,7 +48,8 @@ pub(super) fn plain(text: &str, key: &Key) -> Result<(), Problem> {
     if text.trim().is_empty() {
         return key.refuse("this is empty; fill it in or remove the key");
     }
-    if text.contains("${secret:") || text.contains("${caller:") {
+    let references = ["${secret:", "${secret_file:", "${caller:"];
+    if references.iter().any(|start| text.contains(start)) {
         return key.refuse("a reference cannot be used here; put it in `env` or `headers`");
     }
     no_nul(text, key)

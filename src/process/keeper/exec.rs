@@ -18,12 +18,14 @@ use crate::process::spec::{Cwd, Io};
 use crate::process::system;
 
 /// Forks and executes the program, and returns once that has worked.
-pub(super) fn start(program: Program, setup: &Setup) -> Result<Pid, SpawnError> {
+pub(super) fn start(mut program: Program, setup: &Setup) -> Result<Pid, SpawnError> {
     let (mut reader, writer) = io::pipe().context("make a pipe")?;
     // SAFETY: this process has one thread.
     match unsafe { unistd::fork() }.context("fork")? {
         ForkResult::Child => {
-            let error = prepare(setup).err().unwrap_or_else(|| execute(&program));
+            let error = prepare(&mut program, setup)
+                .err()
+                .unwrap_or_else(|| execute(&program));
             Report::Failed(error).send(writer);
             // SAFETY: ends this fork without running the keeper's destructors.
             unsafe { libc::_exit(1) }
@@ -42,7 +44,7 @@ pub(super) fn start(program: Program, setup: &Setup) -> Result<Pid, SpawnError> 
     }
 }
 
-fn prepare(setup: &Setup) -> Result<(), SpawnError> {
+fn prepare(program: &mut Program, setup: &Setup) -> Result<(), SpawnError> {
     if setup.io == Io::Piped {
         unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("make a process group")?;
     }
@@ -60,12 +62,31 @@ fn prepare(setup: &Setup) -> Result<(), SpawnError> {
             let _ = std::os::unix::fs::fchown(pipe, Some(user.uid), Some(user.gid));
         }
     }
+    if !program.files.is_empty() {
+        place_files(program, setup).context("make a file for a secret")?;
+    }
     system::restrict(setup)?;
     if let Some((soft, hard)) = setup.descriptor_limit {
         setrlimit(Resource::RLIMIT_NOFILE, soft, hard)
             .context("restore the limit on open files")?;
     }
     SigSet::empty().thread_set_mask().context("unblock signals")
+}
+
+/// Makes the program's files, and puts their paths where their names stand.
+fn place_files(program: &mut Program, setup: &Setup) -> io::Result<()> {
+    let texts: Vec<&str> = program.files.iter().map(|(_, text)| &**text).collect();
+    let paths = system::secret_files(&texts, setup)?;
+    let variables = program.env.iter_mut().map(|(_, value)| value);
+    for value in program.args.iter_mut().chain(variables) {
+        for ((name, _), path) in program.files.iter().zip(&paths) {
+            if let Some(text) = value.to_str() {
+                let text = text.replace(&format!("\0{name}\0"), &path.to_string_lossy());
+                *value.to_mut() = text.into();
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Returns only if it fails.

@@ -6,6 +6,7 @@ mod privileges;
 mod probe;
 mod sandbox;
 mod seccomp;
+mod secret_files;
 mod ssh;
 mod this_process;
 mod view;
@@ -14,6 +15,7 @@ pub(crate) use peer::TrustedPeer;
 pub(super) use privileges::restrict;
 pub(crate) use probe::support;
 pub(super) use sandbox::Sandbox;
+pub(super) use secret_files::secret_files;
 pub(super) use this_process::{
     OWN_DESCRIPTORS, become_keeper, children, forbid_core_dumps, own_binary,
 };

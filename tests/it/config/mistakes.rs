@@ -58,7 +58,7 @@ fn a_mistake_in_toml_gets_its_place_and_its_fix() {
             ("servers = 'LEAK'", "expected a table of servers"),
             (
                 "secrets.a = 'LEAK'",
-                "secrets.a: expected a table (its keys: env, file, command, value",
+                "secrets.a: expected a table (its keys: stored, dotenv, key, env, file, command, value",
             ),
             (
                 "secrets.a = { value = LEAK }",
