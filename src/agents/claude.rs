@@ -1,6 +1,7 @@
 //! Claude Code. Flags are enough: `--strict-mcp-config` shuts out every other server.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
 use serde_json::{Map, Value, json};
@@ -37,6 +38,12 @@ const UNLOCKING: &[(&str, &str)] = &[
     ),
 ];
 const OUTLIVES: &str = "Claude Code returns at once, which ends the attempt and its servers";
+
+const MANAGED_SERVERS: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/ClaudeCode/managed-mcp.json"
+} else {
+    "/etc/claude-code/managed-mcp.json"
+};
 
 const APPEND_TEXT: &str = "--append-system-prompt";
 const APPEND_FILE: &str = "--append-system-prompt-file";
@@ -86,7 +93,19 @@ pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, LaunchError> {
         draft.push(user.without(&[APPEND_TEXT, APPEND_FILE], |_| true));
     }
     draft.warn_of(user, UNLOCKING);
+    draft.warnings.extend(managed(Path::new(MANAGED_SERVERS)));
     Ok(draft)
+}
+
+/// A warning and no error, since a wrapper may start Claude Code where that file is not.
+fn managed(file: &Path) -> Option<String> {
+    file.is_file().then(|| {
+        format!(
+            "Claude Code will refuse to start: {} lets it use only your organisation's MCP \
+             servers. Ask its administrator to add `mcp-valet stdio` there, or use another CLI",
+            file.display()
+        )
+    })
 }
 
 fn server(setup: &Setup, offer: &Offer) -> Value {
@@ -118,4 +137,20 @@ fn own_addition(setup: &Setup, user: Args) -> Result<String, LaunchError> {
     access(&path, AccessFlags::R_OK)
         .map_err(|error| LaunchError::FlagFile(APPEND_FILE, path.clone(), error.into()))?;
     Ok(after(&text, &settings::read_for_agent(setup, &path)?))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_managed_list_of_servers_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("managed-mcp.json");
+        assert_eq!(super::managed(&file), None);
+        std::fs::write(&file, "{}").unwrap();
+        assert!(
+            super::managed(&file)
+                .unwrap()
+                .contains(file.to_str().unwrap())
+        );
+    }
 }

@@ -46,6 +46,7 @@ const LOGIN_FILES: [&str; 4] = [
     "gemini-credentials.json",
     "installation_id",
 ];
+const ENABLEMENT_FILE: &str = "mcp-server-enablement.json";
 const PROMPT_FILE: &str = "MCP_VALET.md";
 
 pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, LaunchError> {
@@ -141,6 +142,9 @@ fn furnish_home(
         copy.join("settings.json"),
         format!("{:#}\n", Value::from(own)),
     );
+    // Only granted servers are allowed at all. The user may well have switched off their own entry
+    // of the same name.
+    draft.files.file(copy.join(ENABLEMENT_FILE), "{}\n".into());
     for name in entries(setup, &real) {
         draft.files.link(copy.join(&name), real.join(&name));
     }

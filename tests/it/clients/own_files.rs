@@ -290,3 +290,15 @@ fn no_file_is_left_after_sigkill_and_the_users_are_all_there() {
     wait_until("the settings are gone", || leftovers(&scratch) == 0);
     assert!(login.exists() && session.exists());
 }
+
+#[test]
+fn a_granted_server_is_not_switched_off_by_geminis_enablement_file() {
+    let scratch = machine(ATTEMPT);
+    let (name, off) = (
+        ".gemini/mcp-server-enablement.json",
+        r#"{"tools": {"enabled": false}}"#,
+    );
+    let own = scratch.write(&format!("../home/{name}"), off);
+    assert_eq!(start(&scratch, "gemini", &[]).file(name), "{}\n");
+    assert_eq!(fs::read_to_string(own).unwrap(), off);
+}
