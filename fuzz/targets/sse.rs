@@ -47,11 +47,10 @@ fn textbook(stream: &[u8], cap: usize) -> Vec<Event> {
         } else if line.is_empty() {
             let bytes: Vec<u8> = data.join("\n").chars().map(|c| c as u8).collect();
             if !data.is_empty() && bytes.len() <= cap {
-                let is_message = matches!(kind, "" | "message");
-                events.push(if is_message {
-                    Event::Message(bytes)
-                } else {
-                    Event::Other
+                events.push(match kind {
+                    "" | "message" => Event::Message(bytes),
+                    "endpoint" => Event::Endpoint(bytes),
+                    _ => Event::Other,
                 });
             }
             (data, kind) = (Vec::new(), "");

@@ -151,10 +151,17 @@ impl Servers {
             }),
             Transport::Remote {
                 url,
+                query,
                 headers,
                 ca_file,
             } => Source::Remote(Remote {
                 url: url.clone(),
+                query: query
+                    .as_ref()
+                    .and_then(|query| query.render(values))
+                    .map(Live::new),
+                startup_timeout: server.startup_timeout,
+                call_timeout: server.call_timeout,
                 headers: headers
                     .iter()
                     .filter_map(|(name, value)| Some((name.clone(), Live::new(render(value)?))))

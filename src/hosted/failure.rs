@@ -17,6 +17,9 @@ pub(crate) enum Cause {
     Revoked,
     #[error("dropped its session")]
     Moved,
+    /// The server has turned the request away for lack of its session.
+    #[error("dropped its session")]
+    Expired,
     /// Time has passed since the verdict, or the grant has changed. The gate decides again.
     #[error("has a new grant")]
     Outdated,
@@ -91,7 +94,9 @@ impl Cause {
         use Cause::*;
         match self {
             Transport(class, _) => *class,
-            Ended | Revoked | Moved | Outdated | CrashLoop { .. } | SlowStart(_) => Class::Down,
+            Ended | Revoked | Moved | Expired | Outdated | CrashLoop { .. } | SlowStart(_) => {
+                Class::Down
+            }
             Quiet(_) | Overdue(_) | NotReading(_) | SlowListing(_) => Class::Timeout,
             Refused(..) | ListRefused(_) | EndlessListing | StrayReplies | NoResponse
             | Unreadable(_) | SecretInEnvelope => Class::BadReply,

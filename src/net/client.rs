@@ -63,13 +63,14 @@ impl Client {
     ) -> Result<Response, Error> {
         let agent = request.headers_mut().entry(USER_AGENT);
         agent.or_insert(HeaderValue::from_static(AGENT));
+        recall.returned();
         let connection = capture_connection(&mut request);
         let mut response = self.pool.request(request);
         // A request is handed to a connection only within a poll, and after that connection has
         // been captured. Polling under the lock thus leaves no moment at which `Recall` is wrong.
         poll_fn(|context| {
             let mut progress = recall.0.lock();
-            if progress.recalled {
+            if progress.recalled && !progress.left {
                 return Poll::Ready(Err(Error::Recalled));
             }
             let polled = Pin::new(&mut response).poll(context);
@@ -96,6 +97,12 @@ impl Recall {
         let mut progress = self.0.lock();
         progress.recalled = true;
         !progress.left
+    }
+
+    /// The server has turned the request away. It can be recalled again, and if that was tried in
+    /// vain, it does not leave a second time.
+    pub(crate) fn returned(&self) {
+        self.0.lock().left = false;
     }
 }
 
@@ -145,7 +152,7 @@ pub(crate) async fn drain(mut response: Response) {
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::AsyncReadExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::TcpListener;
 
     use super::*;
@@ -164,6 +171,8 @@ mod tests {
             if wait_for_arrival {
                 peer.read_u8().await.unwrap();
                 assert!(!recall.recall());
+                peer.write_all(b"HTTP/1.1 204 X\r\n\r\n").await.unwrap();
+                assert_eq!(task.await.unwrap().unwrap().status(), 204);
             } else if recall.recall() {
                 assert!(peer.read_u8().await.is_err());
                 assert!(matches!(task.await, Ok(Err(Error::Recalled))));

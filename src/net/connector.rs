@@ -1,34 +1,37 @@
 //! Opens a connection to a server: TCP, perhaps through a proxy, perhaps with TLS.
 
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use hyper::Uri;
-use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::TokioIo;
+use tokio::net::lookup_host;
 use tokio::time::timeout;
 use tower_service::Service;
 
 use super::address::Address;
 use super::error::{DialError, Error, RootCause};
 use super::proxy::Proxy;
+use super::tcp::Dialler;
 use super::tls::{Stream, Tls};
 
 const DIAL_TIME: Duration = Duration::from_secs(30);
-/// Split among a name's addresses, so that a dead one leaves time for the next.
-const TCP_TIME: Duration = Duration::from_secs(16);
-/// Keeps a silent stream in the tables of NAT routers, and finds out when it has been dropped.
-const KEEP_ALIVE: Duration = Duration::from_secs(45);
 
 #[derive(Clone)]
-pub(crate) struct Connector(Arc<Tls>);
+pub(crate) struct Connector {
+    tls: Arc<Tls>,
+    dialler: Arc<Dialler>,
+}
 
 impl Connector {
     pub(crate) fn new(tls: Tls) -> Self {
-        Self(Arc::new(tls))
+        Self {
+            tls: Arc::new(tls),
+            dialler: Arc::default(),
+        }
     }
 
     pub(crate) async fn connect(&self, server: Address) -> Result<Stream, Error> {
@@ -44,24 +47,18 @@ impl Connector {
 
     async fn dial(&self, server: &Address, proxy: Option<&Proxy>) -> Result<Stream, DialError> {
         let first = proxy.map_or(server, |proxy| &proxy.address);
-        let mut io = tcp(first).await.map_err(DialError::Tcp)?;
+        let mut io = self.tcp(first).await.map_err(DialError::Tcp)?;
         if let Some(proxy) = proxy {
-            io = self.0.secure(io, first).await?;
+            io = self.tls.secure(io, first).await?;
             io = proxy.tunnel(io, server).await?;
         }
-        self.0.secure(io, server).await
+        self.tls.secure(io, server).await
     }
-}
 
-/// `HttpConnector` races IPv6 against IPv4.
-async fn tcp(address: &Address) -> Result<Stream, RootCause> {
-    let mut tcp = HttpConnector::new();
-    tcp.set_nodelay(true);
-    tcp.set_keepalive(Some(KEEP_ALIVE));
-    tcp.set_connect_timeout(Some(TCP_TIME));
-    poll_fn(|context| tcp.poll_ready(context)).await?;
-    let url = format!("http://{address}").parse::<Uri>()?;
-    Ok(Box::new(tcp.call(url).await?.into_inner()))
+    async fn tcp(&self, address: &Address) -> Result<Stream, RootCause> {
+        let found = lookup_host((&*address.host, address.port)).await?.collect();
+        Ok(Box::new(self.dialler.dial(found).await?))
+    }
 }
 
 impl Service<Uri> for Connector {

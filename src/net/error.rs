@@ -58,6 +58,11 @@ pub(crate) enum DialError {
     Tls(RootCause),
     #[error("TLS failed ({0}). If a private CA signed it, set `ca_file` to that CA's certificate")]
     UnknownIssuer(RootCause),
+    #[error(
+        "TLS failed (it shows an authority's certificate as its own). If it is self-signed, set \
+         `ca_file` to that very certificate"
+    )]
+    SelfSigned,
     #[error("TLS failed ({0}). It may be a port for plain http://")]
     NotTls(RootCause),
 }

@@ -6,12 +6,18 @@
 mod address;
 mod client;
 mod connector;
+mod cookies;
 mod error;
+mod origin;
 mod proxy;
+mod tcp;
 mod tls;
+mod verifier;
 
 pub(crate) use address::Address;
 pub(crate) use client::{Client, Recall, Response, chunk, drain, media_type};
 pub(crate) use connector::Connector;
+pub(crate) use cookies::Cookies;
 pub(crate) use error::Error;
+pub(crate) use origin::within_origin;
 pub(crate) use tls::Tls;

@@ -7,12 +7,14 @@ use std::sync::{Arc, LazyLock};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::client::WebPkiServerVerifier;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore};
 
 use super::address::Address;
 use super::error::{DialError, RootCause};
+use super::verifier::{Verifier, is_authority};
 
 /// Reading it takes milliseconds, which an attempt without TLS does not pay.
 static PLATFORM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -58,10 +60,11 @@ impl Tls {
 }
 
 fn config(ca_file: Option<&Path>) -> Result<ClientConfig, DialError> {
-    let mut roots = PLATFORM.clone();
+    let (mut roots, mut named) = (PLATFORM.clone(), Vec::new());
     if let Some(path) = ca_file {
         let added = trust(Arc::make_mut(&mut roots), path);
-        if added.map_err(|why| DialError::CaFile(path.into(), why))? == 0 {
+        named = added.map_err(|why| DialError::CaFile(path.into(), why))?;
+        if named.is_empty() {
             return Err(DialError::CaFileEmpty(path.into()));
         }
     }
@@ -72,24 +75,30 @@ fn config(ca_file: Option<&Path>) -> Result<ClientConfig, DialError> {
     // of a large C build.
     #[allow(deprecated)]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let usual = WebPkiServerVerifier::builder_with_provider(roots, provider.clone());
+    let usual = usual.build().map_err(failed)?;
     let mut config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(failed)?
-        .with_root_certificates(roots)
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier { usual, named }))
         .with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(config)
 }
 
-/// Says how many certificates the file added.
-fn trust(roots: &mut RootCertStore, path: &Path) -> Result<usize, RootCause> {
-    let before = roots.len();
+/// Gives the certificates that the file added.
+fn trust(
+    roots: &mut RootCertStore,
+    path: &Path,
+) -> Result<Vec<CertificateDer<'static>>, RootCause> {
     let bytes = std::fs::read(path)?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    for certificate in CertificateDer::pem_slice_iter(text.as_bytes()) {
-        roots.add(certificate?)?;
+    let all: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>()?;
+    for certificate in &all {
+        roots.add(certificate.clone())?;
     }
-    Ok(roots.len() - before)
+    Ok(all)
 }
 
 fn failed(error: impl Into<RootCause>) -> DialError {
@@ -101,6 +110,7 @@ fn explain(error: io::Error) -> DialError {
         Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
             DialError::UnknownIssuer(error.into())
         }
+        Some(inner) if is_authority(inner) => DialError::SelfSigned,
         Some(rustls::Error::InvalidMessage(_)) => DialError::NotTls(error.into()),
         _ => failed(error),
     }

@@ -59,9 +59,10 @@ fn transport_permits(transport: &Transport) -> bool {
         } => env.is_empty() && pass_env.is_empty() && cwd.is_none() && user.is_none(),
         Transport::Remote {
             url: _,
+            query,
             headers,
             ca_file,
-        } => headers.is_empty() && ca_file.is_none(),
+        } => query.is_none() && headers.is_empty() && ca_file.is_none(),
         Transport::Messages(_) | Transport::Memory(_) => false,
     }
 }

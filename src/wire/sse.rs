@@ -12,6 +12,8 @@ const NAME_BYTES: usize = 9;
 pub(crate) enum Event {
     /// An event of the type `message`, with its `data` lines joined by LF.
     Message(Vec<u8>),
+    /// An event of the type `endpoint`, with which the HTTP+SSE transport begins.
+    Endpoint(Vec<u8>),
     /// An event of another type.
     Other,
     /// The event's data has passed the cap. The rest of that event is skipped.
@@ -45,7 +47,8 @@ pub(crate) struct Parser {
     text: Vec<u8>,
     data: Option<Vec<u8>>,
     too_large: bool,
-    other_type: bool,
+    /// Makes an event of the data, according to its type.
+    kind: fn(Vec<u8>) -> Event,
     /// Becomes `last_id` only once its event is whole, or resuming would skip that event.
     id: Option<Vec<u8>>,
     last_id: Vec<u8>,
@@ -63,7 +66,7 @@ impl Parser {
             text: Vec::new(),
             data: None,
             too_large: false,
-            other_type: false,
+            kind: Event::Message,
             id: None,
             last_id: Vec::new(),
             retry_ms: None,
@@ -209,7 +212,13 @@ impl Parser {
     fn end_value(&mut self, field: Field) {
         let value = &self.text;
         match field {
-            Field::Type => self.other_type = !value.is_empty() && value != b"message",
+            Field::Type => {
+                self.kind = match &value[..] {
+                    b"" | b"message" => Event::Message,
+                    b"endpoint" => Event::Endpoint,
+                    _ => |_| Event::Other,
+                }
+            }
             // An id too long to keep clears the last one: resuming from that would repeat events.
             Field::Id if value.len() > FIELD_BYTES => self.id = Some(Vec::new()),
             Field::Id if !value.contains(&0) => self.id = Some(value.clone()),
@@ -226,13 +235,8 @@ impl Parser {
             self.last_id = id;
         }
         self.too_large = false;
-        let other_type = std::mem::take(&mut self.other_type);
-        let data = self.data.take()?;
-        Some(if other_type {
-            Event::Other
-        } else {
-            Event::Message(data)
-        })
+        let kind = std::mem::replace(&mut self.kind, Event::Message);
+        self.data.take().map(kind)
     }
 }
 
@@ -275,7 +279,10 @@ mod tests {
     #[test]
     fn a_type_holds_for_one_event() {
         let input = "event: endpoint\ndata: a\n\ndata: b\n\nevent: message\ndata: c\n\ndata: cut";
-        assert_eq!(events(9, input), [Event::Other, message("b"), message("c")]);
+        assert_eq!(
+            events(9, input),
+            [Event::Endpoint(b"a".into()), message("b"), message("c")]
+        );
     }
 
     #[test]

@@ -48,7 +48,7 @@ fn slugs(file: &Value) -> Vec<&str> {
 #[test]
 fn claude_code() {
     let (file, ran, scratch) = init_from(".mcp.json", sample("claude-code.json"));
-    assert_eq!(slugs(&file), ["github", "issues", "db"]);
+    assert_eq!(slugs(&file), ["github", "issues", "db", "old"]);
     assert_eq!(
         file["servers"]["github"],
         json!({"url": "https://api.github.example/mcp/", "headers": {"Authorization": "Bearer ${secret:github_token}"},
@@ -73,10 +73,7 @@ fn claude_code() {
     );
     assert_eq!(db["pass_env"], json!(["AWS_REGION"]));
     assert_contains(&ran.stdout, "export GITHUB_TOKEN=...");
-    assert_contains(
-        &ran.stderr,
-        "left out \"old\" in .mcp.json: it uses the old SSE transport",
-    );
+    assert_eq!(file["servers"]["old"]["url"], "https://old.example/sse");
     assert_contains(&ran.stderr, ".mcp.json still holds a secret");
 }
 

@@ -58,14 +58,8 @@ impl Converter<'_> {
 
     fn remote(&mut self, url: &str) {
         let url = self.without_secrets(url, "its URL");
-        let path = url
-            .split(['?', '#'])
-            .next()
-            .unwrap_or_default()
-            .trim_end_matches('/');
-        let kind = self.text(&["type", "transport"]);
-        if matches!(kind, Some("sse" | "ws")) || kind.is_none() && path.ends_with("/sse") {
-            self.refuse("it uses the old SSE transport or a WebSocket; add its Streamable HTTP URL, often /mcp, by hand");
+        if self.text(&["type", "transport"]) == Some("ws") {
+            self.refuse("it uses a WebSocket; add its HTTP URL, often /mcp, by hand");
         }
         let uri = url.parse::<hyper::Uri>().unwrap_or_default();
         let is_local = uri.host().is_some_and(is_loopback);

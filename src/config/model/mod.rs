@@ -1,6 +1,7 @@
 //! The validated attempt. Paths are absolute, defaults are filled in and names resolve.
 
 mod grants;
+mod query;
 mod template;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 pub(crate) use self::grants::*;
+pub(crate) use self::query::Query;
 pub(crate) use self::template::{Part, Template};
 use crate::secret::Secret;
 
@@ -83,11 +85,16 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// The names of the secrets in its arguments, environment and headers, with any repeats.
+    /// The names of the secrets in its arguments, environment, URL and headers, with any repeats.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
         let (args, named): (&[_], &[_]) = match &self.transport {
             Transport::Stdio { args, env, .. } => (args, env),
-            Transport::Remote { headers, .. } => (&[], headers),
+            Transport::Remote { query, headers, .. } => (
+                query
+                    .as_ref()
+                    .map_or(&[][..], |query| std::slice::from_ref(&query.0)),
+                headers,
+            ),
             Transport::Messages(_) | Transport::Memory(_) => (&[], &[]),
         };
         let templates = args.iter().chain(named.iter().map(|(_, value)| value));
@@ -114,7 +121,9 @@ pub(crate) enum Transport {
         user: Option<String>,
     },
     Remote {
+        /// Without its query, if that holds a secret.
         url: String,
+        query: Option<Query>,
         headers: Vec<(String, Template)>,
         ca_file: Option<PathBuf>,
     },

@@ -83,6 +83,7 @@ impl Scope {
                 bridge.allow_http,
                 &key.child("route"),
             )?,
+            query: None,
             headers: self.headers(&attachment.headers, &key.child("headers"))?,
             ca_file: self.optional_path(bridge.ca_file.clone(), &at.child("ca_file"))?,
         };

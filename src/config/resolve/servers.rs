@@ -7,7 +7,7 @@ use super::scope::Scope;
 use super::values::{self, user};
 use crate::config::file::{ClientFeature, Row, RowTransport, RuleKeys, ServerKeys, Servers};
 use crate::config::syntax::{Key, Problem, Table, Text};
-use crate::config::{ClientFeatures, Part, Protocol, Role, Server, Template, Transport};
+use crate::config::{ClientFeatures, Part, Protocol, Query, Role, Server, Template, Transport};
 
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 const CALL_TIMEOUT: Duration = Duration::from_secs(300);
@@ -118,8 +118,10 @@ impl Scope {
         };
         if kind == RowTransport::StreamableHttp {
             let url = keys.url.as_deref().ok_or_else(|| missing("url"))?;
+            let (url, query) = self.url(url, keys.allow_http, &key.child("url"))?;
             return Ok(Transport::Remote {
-                url: values::url(url, keys.allow_http, &key.child("url"))?,
+                url,
+                query,
                 headers: self.headers(&keys.headers, &key.child("headers"))?,
                 ca_file: self.optional_path(keys.ca_file.take(), &key.child("ca_file"))?,
             });
@@ -143,6 +145,29 @@ impl Scope {
             cwd: self.optional_path(keys.cwd.take(), &key.child("cwd"))?,
             user: user(keys.user.take(), &key.child("user"))?,
         })
+    }
+
+    fn url(
+        &self,
+        text: &str,
+        allow_http: bool,
+        key: &Key,
+    ) -> Result<(String, Option<Query>), Problem> {
+        let split = text.trim().split_once('?');
+        let Some((base, query)) = split.filter(|(_, query)| query.contains("${")) else {
+            return Ok((values::url(text, allow_http, key)?, None));
+        };
+        let template = self.template(query, false, key)?;
+        let sample = template.0.iter().map(|part| match part {
+            Part::Text(text) => text,
+            Part::Secret(_) => "0",
+            _ => "${",
+        });
+        let sample = format!("{base}?{}", String::from_iter(sample));
+        if values::url(&sample, allow_http, key)?.contains('#') {
+            return key.refuse("what follows a # is never sent; remove it, or write %23");
+        }
+        Ok((base.to_owned(), Some(Query(template))))
     }
 
     /// Adds what all servers have, however they are reached.

@@ -60,7 +60,7 @@ impl Inbox for Deliveries {
             connection.retire();
         }
         if let Some(id) = id {
-            self.failed(id, Cause::Moved.with(Fate::Retry));
+            self.failed(id, Cause::Expired.with(Fate::Retry));
         }
     }
 

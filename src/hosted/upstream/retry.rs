@@ -11,7 +11,7 @@ pub(crate) async fn retry<T, E, F: Future<Output = Result<T, E>>>(
     attempt: impl Fn() -> F,
     failure: fn(&E) -> Option<&Failure>,
 ) -> Result<T, E> {
-    let mut moves = 0;
+    let (mut moves, mut resent) = (0, false);
     loop {
         let result = attempt().await;
         match result.as_ref().err().and_then(failure) {
@@ -20,6 +20,16 @@ pub(crate) async fn retry<T, E, F: Future<Output = Result<T, E>>>(
                 cause: Cause::Outdated,
                 ..
             }) => {}
+            // Only here has the server seen the request. If a new session turns it away as well,
+            // sessions are not the trouble.
+            Some(Failure {
+                cause: Cause::Expired,
+                ..
+            }) => {
+                if std::mem::replace(&mut resent, true) {
+                    return result;
+                }
+            }
             Some(Failure {
                 fate: Fate::Retry, ..
             }) if moves < MOVES => moves += 1,

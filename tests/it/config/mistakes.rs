@@ -192,8 +192,14 @@ fn a_server_that_would_expose_a_secret_or_misread_a_rule_is_refused() {
             "command = 'x'\ndeny = ['prompt:']",
             "straight after the colon",
         ),
+        ("url = 'https://a.example/?k=${secret:githb}'", "github"),
         (
-            "url = 'https://a.example/?k=${secret:github}'",
+            "url = 'https://a.example/#?k=${secret:github}'",
+            "never sent",
+        ),
+        ("url = 'https://a.example/?k=${caller:x}'", "no reference"),
+        (
+            "url = 'https://a.example/${secret:github}?k=${secret:github}'",
             "put it in `headers`",
         ),
         (

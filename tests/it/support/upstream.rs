@@ -52,10 +52,12 @@ pub struct Peer {
 
 impl Peer {
     pub fn write(&mut self, text: &str) {
+        self.write_bytes(text.as_bytes());
+    }
+
+    pub fn write_bytes(&mut self, bytes: &[u8]) {
         let stream = self.stream.get_mut();
-        let _ = stream
-            .write_all(text.as_bytes())
-            .and_then(|()| stream.flush());
+        let _ = stream.write_all(bytes).and_then(|()| stream.flush());
     }
 
     /// `headers` are whole lines.

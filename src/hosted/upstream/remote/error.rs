@@ -10,6 +10,8 @@ use crate::hosted::budget::Budget;
 use crate::hosted::failure::{Cause, Class, Failure, Fate};
 use crate::net;
 
+const CHECK_URL: &str = ". Check that `url` is its MCP endpoint";
+
 /// Its words complete the sentence "The server …". They may quote the server, and are not scrubbed.
 #[derive(Debug)]
 pub(super) enum Error {
@@ -29,6 +31,11 @@ pub(super) enum Error {
         status: StatusCode,
         location: Option<String>,
     },
+    RedirectLoop,
+    /// An HTTP+SSE server wants its messages at another origin.
+    ForeignEndpoint(Option<String>),
+    /// A POST was answered with the beginning of an HTTP+SSE stream.
+    EndpointEvent,
     Status {
         status: StatusCode,
         said: Option<String>,
@@ -37,7 +44,10 @@ pub(super) enum Error {
     NoResponse {
         status: StatusCode,
         media_type: Option<String>,
+        said: Option<String>,
     },
+    OnlyAccepted,
+    Compressed,
     StreamClosed,
     TooLong,
     Skipped,
@@ -56,6 +66,8 @@ impl Error {
             | Self::HeaderValue(_)
             | Self::TooManyHeaders
             | Self::Expired
+            | Self::RedirectLoop
+            | Self::ForeignEndpoint(_)
             | Self::Unauthorized { .. } => false,
             Self::Net(error) => error.may_have_arrived(),
             // 302 and 303 are how a server points to the result of what it has done.
@@ -67,7 +79,7 @@ impl Error {
 
     pub(super) fn failure(self) -> Failure {
         let class = match self {
-            Self::NoResponse { .. } => Class::BadReply,
+            Self::NoResponse { .. } | Self::OnlyAccepted | Self::Compressed => Class::BadReply,
             Self::TooLong | Self::OverBudget(_) => Class::Limit,
             _ => Class::Down,
         };
@@ -124,10 +136,18 @@ impl fmt::Display for Error {
             }
             Self::Redirect { status, location } => write!(
                 f,
-                "redirects to {} (HTTP {status}). No redirect is followed, since the secret would \
-                 go along: if that address is right, make it the `url`",
+                "redirects to {} (HTTP {status}). Only a 307 or 308 within the origin is followed, since \
+                 the secret goes along: if that address is right, make it the `url`",
                 location.as_deref().unwrap_or("another address")
             ),
+            Self::RedirectLoop => f.write_str("redirects in a loop"),
+            Self::ForeignEndpoint(endpoint) => write!(
+                f,
+                "wants its messages at {}, which is not the origin of `url` and so gets no \
+                 secret. Correct the address that the server is set to announce",
+                endpoint.as_deref().unwrap_or("an address")
+            ),
+            Self::EndpointEvent => f.write_str("began an HTTP+SSE stream, but offers none to a GET"),
             Self::Status {
                 status,
                 said,
@@ -136,19 +156,24 @@ impl fmt::Display for Error {
                 write!(f, "answered HTTP {status}")?;
                 said.iter().try_for_each(|said| write!(f, ": {said}"))?;
                 match (status.as_u16(), retry_after) {
-                    (404 | 405, _) => f.write_str(
-                        ". Check that `url` is its Streamable HTTP endpoint; the older HTTP+SSE \
-                         transport is not supported",
-                    ),
+                    (404 | 405, _) => f.write_str(CHECK_URL),
                     (_, Some(after)) => write!(f, " (Retry-After: {after})"),
                     (_, None) => Ok(()),
                 }
             }
-            Self::NoResponse { status, media_type } => write!(
-                f,
-                "answered HTTP {status} ({}) with no JSON-RPC response to the request. Check that \
-                 `url` is its MCP endpoint",
-                media_type.as_deref().unwrap_or("no content type")
+            Self::NoResponse { status, media_type, said } => {
+                let kind = media_type.as_deref().unwrap_or("no content type");
+                write!(f, "answered HTTP {status} ({kind}) with no JSON-RPC response to the request")?;
+                match said {
+                    Some(said) => write!(f, ": {said}"),
+                    None => f.write_str(CHECK_URL),
+                }
+            }
+            Self::OnlyAccepted => {
+                f.write_str("answered HTTP 202 Accepted, and has no stream for its response")
+            }
+            Self::Compressed => f.write_str(
+                "compressed its reply in spite of `Accept-Encoding: identity`, which is not supported",
             ),
             Self::StreamClosed => f.write_str("closed its stream before it answered"),
             Self::TooLong => f.write_str("sent a message over limits.reply_bytes"),

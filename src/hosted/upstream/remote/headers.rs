@@ -1,11 +1,13 @@
-//! The owner's `headers`, as they are right now.
+//! The owner's `url` and `headers`, as they are right now.
 
 use std::fmt::Display;
 
+use hyper::Uri;
 use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 
 use super::error::Error;
 use super::settings::Remote;
+use crate::net;
 use crate::secret::Secret;
 use crate::vault::Live;
 
@@ -22,10 +24,22 @@ pub(super) fn current(headers: &[(String, Live)]) -> Result<HeaderMap, Error> {
 }
 
 impl Remote {
-    /// Gives the header values of `rotated` to every link of this server, for its next request.
-    /// If one does not fit in a header, nothing changes.
+    pub(super) fn current_url(&self) -> Result<Uri, Error> {
+        let parsed = match &self.query {
+            Some(query) => format!("{}?{}", self.url, query.get().expose()).parse(),
+            None => self.url.parse(),
+        };
+        Ok(parsed.map_err(|_| net::Error::Url)?)
+    }
+
+    /// Gives the secrets of `rotated` to every link of this server, for its next request.
+    /// If one does not fit in its place, nothing changes.
     pub(crate) fn rotate(&self, rotated: &Self) -> Result<(), impl Display + use<>> {
         current(&rotated.headers)?;
+        rotated.current_url()?;
+        if let (Some(live), Some(new)) = (&self.query, &rotated.query) {
+            live.set(new.get());
+        }
         for ((_, live), (_, new)) in self.headers.iter().zip(&rotated.headers) {
             live.set(new.get());
         }

@@ -1,10 +1,12 @@
-//! A server that is reached over Streamable HTTP.
+//! A server that is reached over Streamable HTTP, or else over the older HTTP+SSE.
 //!
-//! Each message is one POST in a task of its own. A request that may have reached the server is
-//! never sent again: only its stream is resumed.
+//! Each message is one POST in a task of its own. A request that may have run is never
+//! sent again: only its stream is resumed.
 
+mod busy;
 mod error;
 mod headers;
+mod http_sse;
 mod pending;
 mod post;
 mod receive;
@@ -12,6 +14,7 @@ mod server;
 mod settings;
 mod status;
 mod stream;
+mod words;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -70,6 +73,12 @@ struct RemoteLink {
     handshake: Arc<RwLock<()>>,
 }
 
+impl Drop for RemoteLink {
+    fn drop(&mut self) {
+        self.server.closed.cancel();
+    }
+}
+
 impl Link for RemoteLink {
     fn send(&self, message: Outgoing) -> Result<(), Cause> {
         let mut tasks = self.tasks.lock();
@@ -125,6 +134,7 @@ impl Link for RemoteLink {
     fn close(&self) -> BoxFuture<'_, String> {
         let mut tasks = self.tasks.lock().take().unwrap_or_default();
         tasks.abort_all();
+        self.server.closed.cancel();
         Box::pin(async move {
             tasks.shutdown().await;
             let _ = tokio::time::timeout(FAREWELL, self.server.end_session()).await;

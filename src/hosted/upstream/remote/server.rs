@@ -1,31 +1,58 @@
 //! What the tasks of one link share: the server's address, its session and its open requests.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Uri};
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
+use tokio_util::sync::CancellationToken;
 
 use super::error::Error;
 use super::headers;
 use super::pending::Pending;
 use super::settings::Remote;
 use crate::hosted::context::Context;
+use crate::hosted::failure::Failure;
 use crate::hosted::upstream::link::Inbox;
-use crate::net::{self, Address, Client, Connector, Tls};
+use crate::net::{self, Address, Client, Connector, Cookies, Recall, Response, Tls};
 use crate::wire::Era;
 use crate::wire::mcp_headers::{SESSION, VERSION};
+
+const REDIRECTS: u32 = 10;
+
+/// A request, as it is before it gets its address and credentials.
+pub(super) struct Draft {
+    pub method: Method,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    pub body: Bytes,
+}
+
+impl Draft {
+    pub(super) fn post(headers: Vec<(HeaderName, HeaderValue)>, body: Bytes) -> Self {
+        let method = Method::POST;
+        Self {
+            method,
+            headers,
+            body,
+        }
+    }
+}
 
 pub(super) struct RemoteServer {
     pub settings: Remote,
     pub context: Context,
     pub inbox: Arc<dyn Inbox>,
-    pub client: Client,
     pub pending: Pending,
-    url: Uri,
+    pub closed: CancellationToken,
+    /// Why no answer can come any more but in the response to its own POST.
+    pub streamless: SetOnce<Failure>,
+    client: Client,
+    cookies: Mutex<Cookies>,
+    pings: AtomicU64,
     agreed: Mutex<Agreed>,
     complained: AtomicBool,
 }
@@ -36,6 +63,8 @@ struct Agreed {
     era: Option<Era>,
     version: Option<HeaderValue>,
     session: Option<HeaderValue>,
+    /// Where an HTTP+SSE server takes messages.
+    endpoint: Option<Uri>,
     expired: bool,
 }
 
@@ -45,7 +74,7 @@ impl RemoteServer {
         context: Context,
         inbox: Arc<dyn Inbox>,
     ) -> Result<Self, Error> {
-        let url: Uri = settings.url.parse().map_err(|_| net::Error::Url)?;
+        let url = settings.current_url()?;
         Address::of(&url).ok_or(net::Error::Url)?;
         if url.authority().is_some_and(|at| at.as_str().contains('@')) {
             return Err(Error::CredentialsInUrl);
@@ -57,47 +86,96 @@ impl RemoteServer {
             inbox,
             client: Client::new(Connector::new(Tls::new(settings.ca_file.clone()))),
             pending: Pending::default(),
-            url,
+            closed: CancellationToken::new(),
+            streamless: SetOnce::new(),
+            cookies: Mutex::default(),
+            pings: AtomicU64::new(1),
             agreed: Mutex::default(),
             complained: AtomicBool::new(false),
         })
     }
 
-    /// No header of the agent's is sent but `extra`, which cannot replace a credential.
-    pub(super) fn request(
+    /// Every request goes out through here.
+    pub(super) async fn send(&self, draft: &Draft, recall: &Recall) -> Result<Response, Error> {
+        Ok(self.send_via(draft, recall).await?.1)
+    }
+
+    /// Follows the redirects that keep the method and the origin, and says where they led.
+    pub(super) async fn send_via(
         &self,
-        method: Method,
-        extra: Vec<(HeaderName, HeaderValue)>,
-        body: Bytes,
-    ) -> Result<Request<Full<Bytes>>, Error> {
+        draft: &Draft,
+        recall: &Recall,
+    ) -> Result<(Uri, Response), Error> {
+        let endpoint = self.agreed.lock().endpoint.clone();
+        let mut url = endpoint.map_or_else(|| self.settings.current_url(), Ok)?;
+        for _ in 0..=REDIRECTS {
+            let request = self.request(url.clone(), draft)?;
+            let response = self.client.send_unless(request, recall).await?;
+            self.cookies.lock().keep(response.headers());
+            match redirection(&draft.method, &url, &response) {
+                Some(next) => url = next,
+                None => return Ok((url, response)),
+            }
+            recall.returned();
+            net::drain(response).await;
+        }
+        Err(Error::RedirectLoop)
+    }
+
+    /// No header of the agent's is sent but the draft's, which cannot replace a credential.
+    fn request(&self, url: Uri, draft: &Draft) -> Result<Request<Full<Bytes>>, Error> {
         let fixed = HeaderValue::from_static;
         let agreed = self.agreed.lock();
-        let mut request = Request::new(Full::new(body));
+        let mut request = Request::new(Full::new(draft.body.clone()));
         let all = request.headers_mut();
         all.extend(agreed.version.clone().map(|version| (VERSION, version)));
-        for (name, value) in extra {
-            all.insert(name, value);
+        all.insert(header::ACCEPT, fixed("application/json, text/event-stream"));
+        for (name, value) in &draft.headers {
+            all.insert(name, value.clone());
         }
         all.extend(headers::current(&self.settings.headers)?);
         if let Some(id) = &agreed.session {
             all.insert(SESSION, id.clone());
         }
         all.insert(header::ACCEPT_ENCODING, fixed("identity"));
-        all.insert(header::ACCEPT, fixed("application/json, text/event-stream"));
-        if method == Method::POST {
+        self.cookies.lock().add_to(all);
+        if draft.method == Method::POST {
             all.insert(header::CONTENT_TYPE, fixed("application/json"));
         }
-        *request.method_mut() = method;
-        *request.uri_mut() = self.url.clone();
+        *request.method_mut() = draft.method.clone();
+        *request.uri_mut() = url;
         Ok(request)
     }
 
-    /// Keeps the session id that the response to `initialize` assigns.
+    /// Keeps the session id that the response to `initialize` assigns, or a later one replaces.
     pub(super) fn adopt_session(&self, response: &HeaderMap) {
         let mut agreed = self.agreed.lock();
-        if agreed.era.is_none() {
-            agreed.session = response.get(SESSION).cloned();
+        let given = response.get(SESSION).filter(|id| !id.is_empty());
+        if agreed.era.is_none() || agreed.era == Some(Era::Legacy) && given.is_some() {
+            agreed.session = given.cloned();
         }
+    }
+
+    pub(super) fn post_to(&self, endpoint: Uri) {
+        let mut agreed = self.agreed.lock();
+        (agreed.endpoint, agreed.session) = (Some(endpoint), None);
+    }
+
+    pub(super) fn is_http_sse(&self) -> bool {
+        self.agreed.lock().endpoint.is_some()
+    }
+
+    pub(super) fn is_opened(&self) -> bool {
+        self.agreed.lock().era.is_some()
+    }
+
+    /// An id far below those of the connection's requests.
+    pub(super) fn next_ping(&self) -> u64 {
+        self.pings.fetch_add(1, Relaxed)
+    }
+
+    pub(super) fn lose_stream(&self, why: Error) {
+        let _ = self.streamless.set(why.failure());
     }
 
     pub(super) fn opened(&self, era: Era, version: &str) {
@@ -111,9 +189,10 @@ impl RemoteServer {
         self.agreed.lock().era == Some(Era::Modern)
     }
 
-    /// Whether the server assigned a session id, be it still good or not.
+    /// Whether the server opened a session, be it still good or not.
     pub(super) fn has_session(&self) -> bool {
-        self.agreed.lock().session.is_some()
+        let agreed = self.agreed.lock();
+        agreed.session.is_some() || agreed.endpoint.is_some() && agreed.era.is_some()
     }
 
     /// The server has forgotten the session. `unrun` is the request that it turned away.
@@ -123,9 +202,13 @@ impl RemoteServer {
     }
 
     pub(super) async fn end_session(&self) -> Result<(), Error> {
-        if self.has_session() && !self.agreed.lock().expired {
-            let request = self.request(Method::DELETE, Vec::new(), Bytes::new())?;
-            self.client.send(request).await?;
+        if self.has_session() && !self.is_http_sse() && !self.agreed.lock().expired {
+            let delete = Draft {
+                method: Method::DELETE,
+                headers: Vec::new(),
+                body: Bytes::new(),
+            };
+            self.send(&delete, &Recall::default()).await?;
         }
         Ok(())
     }
@@ -140,4 +223,16 @@ impl RemoteServer {
             self.notice(&Error::Lost(Box::new(why)));
         }
     }
+}
+
+fn redirection(method: &Method, from: &Uri, response: &Response) -> Option<Uri> {
+    match response.status().as_u16() {
+        307 | 308 => {}
+        301..=303 if method == Method::GET => {}
+        _ => return None,
+    }
+    net::within_origin(
+        from,
+        response.headers().get(header::LOCATION)?.to_str().ok()?,
+    )
 }

@@ -5,110 +5,153 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::StatusCode;
-use hyper::header::{LOCATION, RETRY_AFTER};
+use hyper::header::{HeaderMap, LOCATION, RETRY_AFTER};
+use serde_json::json;
 
 use super::error::Error;
-use super::receive;
-use super::server::RemoteServer;
-use crate::net::Response;
+use super::server::{Draft, RemoteServer};
+use super::{receive, words};
+use crate::hosted::budget::Lease;
+use crate::net::{Recall, Response};
+use crate::wire::rpc::{self, code};
 use crate::wire::{Kind, Message};
 
 const BODY_BYTES: usize = 1 << 20;
 const BODY_TIME: Duration = Duration::from_secs(10);
-/// The server's words are quoted whole or not at all: a cut could hide a secret from the scrubber.
-const QUOTE_BYTES: usize = 400;
+const PING_TIME: Duration = Duration::from_secs(10);
 
-/// `Ok` if the body was the JSON-RPC response to the request `id`, and the inbox has it.
-pub(super) async fn read(
-    server: &Arc<RemoteServer>,
-    mut response: Response,
-    id: Option<u64>,
-) -> Result<(), Error> {
-    let body = receive::body(
-        server,
-        &mut response,
-        BODY_BYTES.min(server.context.limits.reply_bytes),
-    );
-    let (body, lease) = match tokio::time::timeout(BODY_TIME, body).await {
-        Ok(Ok(body)) => body,
-        _ => (Bytes::new(), server.context.budget.lease()),
-    };
-    let work = move |server: &RemoteServer, body| interpret(server, &response, body, id);
-    receive::process(server, body, lease, work).await
-}
-
-fn interpret(
-    server: &RemoteServer,
-    response: &Response,
+pub(super) struct Refusal {
+    status: StatusCode,
+    headers: HeaderMap,
     body: Bytes,
-    id: Option<u64>,
-) -> Result<(), Error> {
-    let (status, said) = (response.status(), quote(&body));
-    let header = |name| quote(response.headers().get(name)?.as_bytes());
-    let message = Message::from_server(body.clone(), server.context.limits.nesting).ok();
-    let answer = message
-        .filter(|message| message.kind() == Kind::Response)
-        .zip(id);
-    let ran = answer
-        .as_ref()
-        .is_some_and(|(answer, id)| shows_it_ran(answer, *id));
-    if server.has_session() && means_expired(status, &body) && !ran {
-        return Err(Error::Expired);
-    }
-    if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-        let secrets = server.settings.secret_names.clone();
-        return Err(Error::Unauthorized {
-            status,
-            secrets,
-            said,
-        });
-    }
-    if status.is_redirection() {
-        let location = header(LOCATION);
-        return Err(Error::Redirect { status, location });
-    }
-    let Some(answer) = answer.and_then(|(answer, id)| addressed(answer, status, id)) else {
-        let retry_after = header(RETRY_AFTER);
-        return Err(Error::Status {
-            status,
-            said,
-            retry_after,
-        });
-    };
-    server.inbox.message(answer, id);
-    Ok(())
+    /// The body, if it is a JSON-RPC response.
+    answer: Option<Message>,
+    _lease: Lease,
 }
 
-/// The specification says 404. Servers copied from the TypeScript SDK's examples say 400.
-fn means_expired(status: StatusCode, body: &[u8]) -> bool {
-    let says = |words: &[u8]| memchr::memmem::find(body, words).is_some();
-    status == StatusCode::NOT_FOUND
-        || status == StatusCode::BAD_REQUEST
-            && (says(b"No valid session ID") || says(b"Server not initialized"))
-}
+impl Refusal {
+    pub(super) async fn read(server: &Arc<RemoteServer>, mut response: Response) -> Self {
+        let limits = &server.context.limits;
+        let body = receive::body(server, &mut response, BODY_BYTES.min(limits.reply_bytes));
+        let (body, lease) = match tokio::time::timeout(BODY_TIME, body).await {
+            Ok(Ok(body)) => body,
+            _ => (Bytes::new(), server.context.budget.lease()),
+        };
+        let parse = |server: &RemoteServer, body| receive::parse(server, body).ok();
+        let message = receive::process(server, body.clone(), server.context.budget.lease(), parse);
+        Self {
+            answer: message
+                .await
+                .filter(|message| message.kind() == Kind::Response),
+            status: response.status(),
+            headers: response.into_parts().0.headers,
+            body,
+            _lease: lease,
+        }
+    }
 
-/// Some servers give a call's own failure the status 404, and such a call must not be sent again.
-fn shows_it_ran(answer: &Message, id: u64) -> bool {
-    let said = answer.error().get("message").string().unwrap_or_default();
-    let said = said.to_ascii_lowercase();
-    answer.id().integer() == Some(id)
-        && !said.contains("session")
-        && !said.contains("not initialized")
-}
+    /// The specification's sign, in answer to `initialize`, that the server may speak HTTP+SSE.
+    pub(super) fn suggests_http_sse(&self) -> bool {
+        let modern = [
+            code::NO_SUCH_METHOD,
+            code::HEADER_MISMATCH,
+            code::MISSING_CAPABILITY,
+            code::UNSUPPORTED_VERSION,
+        ];
+        matches!(self.status.as_u16(), 400 | 404 | 405) && !modern.contains(&self.code())
+    }
 
-/// A server that turns a request away before reading it cannot give its error the right id.
-fn addressed(answer: Message, status: StatusCode, id: u64) -> Option<Message> {
-    if answer.id().integer() == Some(id) {
-        Some(answer)
-    } else if status.is_client_error() && answer.error().exists() {
-        answer.with(&["id"], id.to_string().as_bytes()).ok()
-    } else {
-        None
+    /// `Ok` if the body was the JSON-RPC response to the request `id`, and the inbox has it.
+    pub(super) async fn settle(
+        self,
+        server: &Arc<RemoteServer>,
+        id: Option<u64>,
+    ) -> Result<(), Error> {
+        let own =
+            (self.answer.as_ref()).filter(|answer| id.is_some() && answer.id().integer() == id);
+        let mut is_lost = false;
+        if server.has_session() && self.may_blame_session() {
+            if self.status == StatusCode::NOT_FOUND && own.is_none() {
+                return Err(Error::Expired);
+            }
+            // Servers give a lost session 400, and a call's own failure 404, and words do not tell
+            // them apart. A ping does: if it fares just the same, the call got no further.
+            if own.is_none_or(|answer| answer.error().exists())
+                && let Some(ping) = refused_ping(server).await
+            {
+                if (ping.status, ping.gist()) == (self.status, self.gist()) {
+                    return Err(Error::Expired);
+                }
+                is_lost = true;
+            }
+        }
+        if is_lost {
+            server.expire(None);
+        }
+        let Some(answer) = id.and_then(|id| self.answer_to(server, id)) else {
+            return Err(self.into_error(server));
+        };
+        drop(self);
+        server.inbox.message(answer, id);
+        Ok(())
+    }
+
+    pub(super) fn into_error(self, server: &RemoteServer) -> Error {
+        let (status, said) = (self.status, words::of_body(&self.body));
+        let header = |name| words::quote(self.headers.get(name)?.as_bytes());
+        match status.as_u16() {
+            401 | 403 => Error::Unauthorized {
+                status,
+                secrets: server.settings.secret_names.clone(),
+                said,
+            },
+            300..=399 => Error::Redirect {
+                status,
+                location: header(LOCATION),
+            },
+            _ => Error::Status {
+                status,
+                said,
+                retry_after: header(RETRY_AFTER),
+            },
+        }
+    }
+
+    fn answer_to(&self, server: &RemoteServer, id: u64) -> Option<Message> {
+        let answer = self.answer.clone()?;
+        match self.status.as_u16() {
+            300..=399 | 401 | 403 => None,
+            // Taken for a refusal of the handshake, it would send the server into the other era.
+            408 | 429 | 502..=504 if !server.is_opened() => None,
+            _ if answer.id().integer() == Some(id) => Some(answer),
+            400..=499 => receive::readdressed(&answer, id),
+            _ => None,
+        }
+    }
+
+    fn may_blame_session(&self) -> bool {
+        matches!(self.status.as_u16(), 400 | 404)
+    }
+
+    fn code(&self) -> i32 {
+        self.answer.as_ref().map_or(0, rpc::error_code)
+    }
+
+    /// The body without the request's id.
+    fn gist(&self) -> &[u8] {
+        (self.answer.as_ref()).map_or(&self.body[..], |answer| answer.error().raw())
     }
 }
 
-fn quote(bytes: &[u8]) -> Option<String> {
-    let text = str::from_utf8(bytes).ok()?.trim();
-    let fit = (1..=QUOTE_BYTES).contains(&text.len()) && !text.starts_with('<');
-    fit.then(|| text.to_owned())
+/// How the server turns a ping away, if that shows that it has lost the session.
+pub(super) async fn refused_ping(server: &Arc<RemoteServer>) -> Option<Refusal> {
+    let ping = json!({"jsonrpc": "2.0", "id": server.next_ping(), "method": "ping"});
+    let ping = Draft::post(Vec::new(), ping.to_string().into());
+    let response = tokio::time::timeout(PING_TIME, server.send(&ping, &Recall::default())).await;
+    let response = response.ok()?.ok()?;
+    if response.status().is_success() {
+        return None;
+    }
+    let refusal = Refusal::read(server, response).await;
+    (refusal.may_blame_session() && refusal.code() != code::NO_SUCH_METHOD).then_some(refusal)
 }

@@ -9,9 +9,9 @@ use hyper::{Method, StatusCode};
 use tokio::time::{Instant, sleep};
 
 use super::error::Error;
-use super::receive;
-use super::server::RemoteServer;
-use crate::net::{self, Response};
+use super::server::{Draft, RemoteServer};
+use super::{busy, receive, status};
+use crate::net::{self, Recall, Response};
 use crate::wire::sse::{Event, Parser};
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
@@ -32,21 +32,39 @@ pub(super) async fn follow(
 ) -> Result<(), Error> {
     let mut parser = Parser::new(server.context.limits.reply_bytes);
     while !read(server, &mut parser, response, Some(id)).await? {
-        response = resume(server, &parser).await.ok_or(Error::StreamClosed)?;
+        match resume(server, &parser).await {
+            Some(next) => response = next,
+            None => return unfinished_event(server, parser, id).await,
+        }
     }
     Ok(())
+}
+
+/// Some servers leave out the blank line after their last event.
+async fn unfinished_event(
+    server: &Arc<RemoteServer>,
+    mut parser: Parser,
+    id: u64,
+) -> Result<(), Error> {
+    if let Some(Event::Message(data)) = parser.next(&mut &b"\n\n\n"[..])
+        && receive::deliver(server, data.into(), server.context.budget.lease(), Some(id)).await
+    {
+        return Ok(());
+    }
+    Err(Error::StreamClosed)
 }
 
 async fn resume(server: &RemoteServer, parser: &Parser) -> Option<Response> {
     if server.is_modern() || last_event_id(parser).is_none() {
         return None;
     }
+    let mut asked = Duration::ZERO;
     for failures in 0..RESUMPTIONS {
-        sleep(pause(parser, failures)).await;
+        sleep(pause(parser, failures).max(asked)).await;
         match get(server, parser).await {
             Ok(response) => return Some(response),
-            Err(Some(status)) if !may_pass(status) => return None,
-            Err(_) => {}
+            Err(NoStream::Never(_)) => return None,
+            Err(NoStream::NotNow(pause)) => asked = pause,
         }
     }
     None
@@ -54,10 +72,14 @@ async fn resume(server: &RemoteServer, parser: &Parser) -> Option<Response> {
 
 /// Keeps the GET stream open for as long as the server offers one.
 pub(super) async fn listen(server: &Arc<RemoteServer>) {
+    if server.is_http_sse() {
+        return;
+    }
     let mut parser = Parser::new(server.context.limits.reply_bytes);
     let (mut offered, mut failures) = (false, 0_u32);
-    loop {
+    let last = loop {
         failures = failures.saturating_add(1);
+        let mut asked = Duration::ZERO;
         match get(server, &parser).await {
             Ok(response) => {
                 offered = true;
@@ -67,34 +89,48 @@ pub(super) async fn listen(server: &Arc<RemoteServer>) {
                     failures = 0;
                 }
             }
-            Err(None) => {}
-            Err(Some(status)) if may_pass(status) => {}
+            Err(NoStream::NotNow(pause)) => asked = pause,
             // The server may only have forgotten the event.
             Err(_) if parser.last_id().is_some() => {
                 parser = Parser::new(server.context.limits.reply_bytes)
             }
-            // At first, 404 is just how some servers say that they have no route for GET.
-            Err(Some(StatusCode::NOT_FOUND)) if offered && server.has_session() => {
-                return server.expire(None);
-            }
-            Err(_) => return,
+            Err(NoStream::Never(status)) => break status,
         }
-        sleep(pause(&parser, failures)).await;
+        sleep(pause(&parser, failures).max(asked)).await;
+    };
+    // At first, 404 is just how some servers say that they have no route for GET.
+    if offered
+        && server.has_session()
+        && (last == StatusCode::NOT_FOUND || status::refused_ping(server).await.is_some())
+    {
+        server.expire(None);
     }
+    server.lose_stream(Error::OnlyAccepted);
 }
 
-/// An error holds the status, if the server answered.
-async fn get(server: &RemoteServer, parser: &Parser) -> Result<Response, Option<StatusCode>> {
-    let resume_from = Vec::from_iter(last_event_id(parser).map(|id| (LAST_EVENT_ID, id)));
-    let request = server.request(Method::GET, resume_from, Bytes::new());
-    let request = request.map_err(|_| None)?;
-    let response = server.client.send(request).await.map_err(|_| None)?;
-    let status = response.status();
+enum NoStream {
+    /// With the pause that the server asks for.
+    NotNow(Duration),
+    Never(StatusCode),
+}
+
+async fn get(server: &RemoteServer, parser: &Parser) -> Result<Response, NoStream> {
+    let get = Draft {
+        method: Method::GET,
+        headers: Vec::from_iter(last_event_id(parser).map(|id| (LAST_EVENT_ID, id))),
+        body: Bytes::new(),
+    };
+    let response = server.send(&get, &Recall::default()).await;
+    let response = response.map_err(|_| NoStream::NotNow(Duration::ZERO))?;
+    let (status, asked) = (response.status(), busy::retry_after(&response));
     if status.is_success() && is_event_stream(&response) {
         return Ok(response);
     }
     net::drain(response).await;
-    Err(Some(status))
+    Err(match may_pass(status) {
+        true => NoStream::NotNow(asked.unwrap_or_default()),
+        false => NoStream::Never(status),
+    })
 }
 
 fn last_event_id(parser: &Parser) -> Option<HeaderValue> {
@@ -118,12 +154,24 @@ fn pause(parser: &Parser, failures: u32) -> Duration {
 async fn read(
     server: &Arc<RemoteServer>,
     parser: &mut Parser,
-    mut response: Response,
+    response: Response,
     parent: Option<u64>,
 ) -> Result<bool, Error> {
     parser.reconnect();
+    read_on(server, parser, Bytes::new(), response, parent).await
+}
+
+/// `chunk` has been taken from the response already.
+pub(super) async fn read_on(
+    server: &Arc<RemoteServer>,
+    parser: &mut Parser,
+    mut chunk: Bytes,
+    mut response: Response,
+    parent: Option<u64>,
+) -> Result<bool, Error> {
+    receive::uncompressed(&response)?;
     let mut lease = server.context.budget.lease();
-    while let Ok(Some(chunk)) = net::chunk(&mut response).await {
+    loop {
         let (mut input, mut answered) = (&chunk[..], false);
         while let Some(event) = parser.next(&mut input) {
             let held = std::mem::replace(&mut lease, server.context.budget.lease());
@@ -133,9 +181,15 @@ async fn read(
                 Event::Message(data) => {
                     answered |= receive::deliver(server, data.into(), held, parent).await;
                 }
-                Event::TooLarge if parent.is_some() => return Err(Error::TooLong),
+                // Under HTTP+SSE it may be any call's answer, and that call must not wait in vain.
+                Event::TooLarge if parent.is_some() || server.is_http_sse() => {
+                    return Err(Error::TooLong);
+                }
                 Event::TooLarge => server.notice(&Error::Skipped),
-                Event::Other => {}
+                Event::Endpoint(_) if parent.is_some() && !server.is_opened() => {
+                    return Err(Error::EndpointEvent);
+                }
+                Event::Endpoint(_) | Event::Other => {}
             }
         }
         if answered {
@@ -146,6 +200,9 @@ async fn read(
             parser.reconnect();
             return Err(Error::OverBudget(server.context.budget.clone()));
         }
+        match net::chunk(&mut response).await {
+            Ok(Some(next)) => chunk = next,
+            _ => return Ok(false),
+        }
     }
-    Ok(false)
 }

@@ -83,13 +83,15 @@ fn a_json_rpc_error_is_passed_on_whatever_its_http_status() {
 }
 
 #[test]
-fn a_call_that_is_answered_under_404_is_not_sent_again_unless_the_session_is_blamed() {
+fn a_call_that_is_answered_under_404_is_not_sent_again_unless_a_ping_fares_the_same() {
     let upstream = Upstream::start(|upstream, request, peer| {
         let error = |message| json!({"jsonrpc": "2.0", "id": request.body["id"], "error": {"code": -32002, "message": message}});
         match (request.name(), request.header("mcp-session-id")) {
             ("missing", _) => peer.json(404, &error("No such page")),
             ("done", _) => peer.json(404, &request.text("No such session")),
-            ("echo", "s1") => peer.json(404, &error("Session not found")),
+            ("echo" | "ping", "s1") if !upstream.named("echo").is_empty() => {
+                peer.json(404, &error("Session not found"))
+            }
             _ => upstream.usual(request, peer),
         }
     });
@@ -136,7 +138,7 @@ fn a_secret_with_a_line_break_cannot_add_a_header() {
 }
 
 #[test]
-fn the_secret_never_follows_a_redirect() {
+fn the_secret_never_follows_a_redirect_to_another_origin() {
     let elsewhere = Upstream::start(Upstream::usual);
     let location = format!("location: {}\r\n", elsewhere.url());
     let upstream = Upstream::start(move |upstream, request, peer| {
@@ -214,7 +216,7 @@ fn a_session_that_always_expires_is_an_error_not_a_loop() {
     });
     let mut hosting = host(&upstream.url(), "");
     assert_contains(&hosting.client().error("echo", json!({})), "not run");
-    assert!(upstream.named("echo").len() <= 5);
+    assert_eq!(upstream.named("echo").len(), 2);
 }
 
 #[test]

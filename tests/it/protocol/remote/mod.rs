@@ -1,8 +1,10 @@
-//! Servers that are reached over Streamable HTTP.
+//! Servers that are reached over HTTP.
 
 mod failures;
+mod http_sse;
 mod modern;
 mod network;
+mod tolerance;
 
 use serde_json::json;
 

@@ -9,7 +9,7 @@ use std::thread;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
-use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use super::{SECRET, attempt};
@@ -39,18 +39,22 @@ impl Authority {
         let mut params = CertificateParams::new([name.to_owned()]).unwrap();
         params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
         let chain = vec![params.signed_by(&key, &self.0).unwrap().der().clone()];
-        #[allow(
-            deprecated,
-            reason = "ring is the provider that the product is built with"
-        )]
-        let provider = crypto::ring::default_provider();
-        let config = ServerConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into());
-        Upstream::start_with(Some(Arc::new(config.unwrap())), script)
+        secure(chain, &key, script)
     }
+}
+
+fn secure(chain: Vec<CertificateDer<'static>>, key: &KeyPair, script: impl Script) -> Upstream {
+    #[allow(
+        deprecated,
+        reason = "ring is the provider that the product is built with"
+    )]
+    let provider = crypto::ring::default_provider();
+    let config = ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into());
+    Upstream::start_with(Some(Arc::new(config.unwrap())), script)
 }
 
 /// `ca.pem` holds `ca`. The platform's store is `platform.pem`, which holds another CA.
@@ -124,6 +128,56 @@ fn a_certificate_that_does_not_hold_gets_no_secret() {
         ),
     ] {
         assert_contains(&failure(host(&https(&upstream), toml, pem, &[])), words);
+        assert!(upstream.requests().is_empty());
+    }
+}
+
+/// A server with a certificate like that of `openssl req -x509`, and that certificate.
+fn self_signed(common_name: &str, names: &[&str], last_year: i32) -> (Upstream, String) {
+    let key = KeyPair::generate().unwrap();
+    let names = Vec::from_iter(names.iter().map(|name| name.to_string()));
+    let mut params = CertificateParams::new(names).unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
+    params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+    let certificate = params.self_signed(&key).unwrap();
+    let upstream = secure(vec![certificate.der().clone()], &key, Upstream::usual);
+    (upstream, certificate.pem())
+}
+
+#[test]
+fn a_self_signed_certificate_holds_if_it_is_the_very_one_in_date_and_for_the_name() {
+    let hosting = |upstream: &Upstream, pem: &str| {
+        host(
+            &format!("https://localhost:{}/mcp", upstream.port),
+            CA_FILE,
+            pem,
+            &[],
+        )
+    };
+    for (upstream, pem) in [
+        self_signed("x", &["localhost"], 4000),
+        self_signed("localhost", &[], 4000),
+    ] {
+        assert_works(&mut hosting(&upstream, &pem).client());
+        let twin = self_signed("localhost", &["localhost"], 4000).1;
+        assert_contains(&failure(hosting(&upstream, &twin)), "that very certificate");
+    }
+    for ((upstream, pem), words) in [
+        (self_signed("localhost", &["localhost"], 2001), "expired"),
+        (self_signed("localhost", &[], 2001), "expired"),
+        (
+            self_signed("localhost", &["other.test"], 4000),
+            "not valid for name",
+        ),
+        (
+            self_signed("localhost.test", &[], 4000),
+            "not valid for name",
+        ),
+    ] {
+        assert_contains(&failure(hosting(&upstream, &pem)), words);
         assert!(upstream.requests().is_empty());
     }
 }

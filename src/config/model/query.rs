@@ -1,0 +1,29 @@
+//! The query of a remote server's URL, when it holds secrets.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::template::Template;
+use crate::secret::Secret;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+
+/// It is kept apart from the rest of the URL, which can then be shown.
+#[derive(Debug, Clone)]
+pub(crate) struct Query(pub Template);
+
+impl Query {
+    /// With its secrets percent-encoded, so that none can end its parameter or add another.
+    pub(crate) fn render(&self, secrets: &BTreeMap<String, Secret>) -> Option<Secret> {
+        let encoded = secrets.iter().map(|(name, value)| {
+            let value = utf8_percent_encode(value.expose(), RESERVED).to_string();
+            (name.clone(), Secret::new(value))
+        });
+        self.0.render(&encoded.collect(), &BTreeMap::new())
+    }
+}
