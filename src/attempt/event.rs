@@ -59,6 +59,10 @@ pub struct Ready {
     pub evidence: Value,
     /// Text to add to the agent's system prompt.
     pub prompt: String,
+    /// If the attempt has `messages`: its `contract_id`, `work_record_id`, `agent_id` and `roles`,
+    /// and the `channels` that the agent may read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub messages: Option<Value>,
 }
 
 impl fmt::Debug for Ready {
@@ -78,6 +82,8 @@ pub struct Endpoint {
     pub slug: String,
     /// The agent should not start without it.
     pub required: bool,
+    /// How it stood when the attempt became ready.
+    pub status: Status,
     /// Its Streamable HTTP address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
@@ -90,6 +96,22 @@ pub struct Endpoint {
     /// That program's arguments.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub args: Option<Vec<String>>,
+}
+
+/// How a server stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// It is hosted, and has answered.
+    #[default]
+    Up,
+    /// It is hosted, and did not start. A client that insists on all its servers should not get it.
+    Failed,
+    /// It is hosted, and starts at its first use.
+    Lazy,
+    /// The agent starts or calls it by itself.
+    Direct,
 }
 
 /// A question about one call, or about a whole server.
@@ -138,6 +160,7 @@ impl Scrub for Event {
                 clients: ready.clients.scrub(scrubber),
                 evidence: ready.evidence.scrub(scrubber),
                 prompt: ready.prompt.scrub(scrubber),
+                messages: ready.messages.scrub(scrubber),
             }),
             Self::Confirm(question) => Self::Confirm(question.scrub(scrubber)),
             Self::Call(call) => Self::Call(call.scrub(scrubber)),

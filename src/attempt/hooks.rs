@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use super::approvals::Approvals;
+use super::lease::Lease;
 use super::reporter::Reporter;
 use crate::audit::{Call, Sent};
 use crate::hosted::{Answer, Owner, Question};
@@ -12,11 +13,16 @@ use crate::hosted::{Answer, Owner, Question};
 pub(super) struct Hooks {
     pub reporter: Arc<Reporter>,
     pub approvals: Arc<Approvals>,
+    pub lease: Arc<Lease>,
 }
 
 impl Owner for Hooks {
     fn started(&self, slug: &str, answered: bool) {
         self.reporter.started(slug, answered);
+    }
+
+    fn lease_holds(&self) -> bool {
+        self.lease.holds()
     }
 
     fn sent(&self, sent: Sent) {

@@ -11,6 +11,7 @@ use super::lockfile::{self, Change, Pins};
 use super::startup::{Context, Started};
 use super::{Driver, Error, Options};
 use crate::agents;
+use crate::audit::Ending;
 use crate::config::{Config, Decision, Risk, Role};
 use crate::hosted::Tool;
 use crate::plan::{Granted, Pattern, plan};
@@ -102,7 +103,7 @@ impl Inspection {
 
     pub(crate) async fn stop(&self) {
         self.0.servers.stop().await;
-        self.0.reporter.close(None).await;
+        self.0.reporter.close(None, Ending::Stopped).await;
     }
 
     pub(crate) async fn report(&self, pin: bool) -> Scrubbed<Report> {

@@ -1,19 +1,23 @@
 //! A running attempt: its start, its rotations and its tear-down.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::ready::{self, Prepared};
 use super::startup::Context;
 use super::{Error, Event};
+use crate::audit::Ending;
 use crate::secret::Secret;
 
 pub(super) struct Lifecycle {
     pub context: Context,
     pub phase: watch::Sender<Phase>,
     pub stopping: watch::Sender<bool>,
+    /// The first reason that was given for stopping.
+    pub ending: OnceLock<Ending>,
     /// Rotations take turns, in the order in which they came.
     rotating: tokio::sync::Mutex<()>,
 }
@@ -31,6 +35,7 @@ impl Lifecycle {
             context,
             phase: watch::Sender::new(Phase::Starting),
             stopping: watch::Sender::new(false),
+            ending: OnceLock::new(),
             rotating: tokio::sync::Mutex::default(),
         })
     }
@@ -52,7 +57,11 @@ impl Lifecycle {
         self.context.servers.stop().await;
         // This drops `Prepared`, and its files must be gone before the runner hears of the end.
         self.phase.send_replace(Phase::Ending);
-        self.context.reporter.close(failure).await;
+        let reason = match failure {
+            Some(_) => Ending::Failed,
+            None => self.ending.get().copied().unwrap_or_default(),
+        };
+        self.context.reporter.close(failure, reason).await;
         self.phase.send_replace(Phase::Ended);
     }
 
@@ -70,7 +79,19 @@ impl Lifecycle {
         reporter.release_health().await;
         let refresh = |(name, value)| self.clone().refresh(name, value);
         let _refreshers: JoinSet<()> = values.into_iter().map(refresh).collect();
-        std::future::pending().await
+        let lease = self.context.lease.run(|holds| self.lease_changed(holds));
+        match tokio::join!(lease, reporter.release_health()).0 {}
+    }
+
+    fn lease_changed(&self, holds: bool) {
+        let Context {
+            reporter, servers, ..
+        } = &self.context;
+        reporter.note("lease", json!({ "holds": holds }));
+        if !holds {
+            servers.decide_again();
+            reporter.notice("the lease has ended, so every call is refused until the next `renew`");
+        }
     }
 
     pub(super) async fn rotate(&self, name: &str, value: &str) -> Result<(), Error> {

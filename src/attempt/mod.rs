@@ -12,11 +12,13 @@ mod error;
 mod event;
 mod hooks;
 pub(crate) mod inspect;
+mod lease;
 mod lifecycle;
 pub(crate) mod lockfile;
 mod options;
 mod outbox;
 mod ready;
+mod regrant;
 mod reporter;
 mod servers;
 mod startup;
@@ -24,18 +26,22 @@ pub(crate) mod tamper;
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use error::Error;
-pub use event::{Confirm, Endpoint, Event, Ready, Remember};
+pub use event::{Confirm, Endpoint, Event, Ready, Remember, Status};
 use lifecycle::{Lifecycle, Phase};
 pub(crate) use options::Driver;
 pub use options::Options;
+pub(crate) use outbox::Timed;
 pub(crate) use ready::Prepared;
+use regrant::Regrant;
 use startup::Context;
 
-use crate::config::{Config, GrantSnapshot};
+use crate::audit::Ending;
+use crate::config::Config;
 use crate::secret::{Scrub, Scrubbed};
+use crate::text::sha256;
 
 /// A running attempt. Dropping it begins the tear-down; [`Attempt::stop`] also waits for it.
 pub struct Attempt(Arc<Lifecycle>);
@@ -53,13 +59,26 @@ impl Attempt {
         Self(lifecycle)
     }
 
+    /// The id that its audit log has.
+    pub fn id(&self) -> &str {
+        &self.0.context.reporter.id
+    }
+
     /// The next event, or `None` once the attempt has ended. Cancel-safe.
     pub async fn next_event(&self) -> Option<Event> {
+        self.next_timed().await.map(|(event, _)| event)
+    }
+
+    pub(crate) async fn next_timed(&self) -> Option<Timed> {
         self.0.context.reporter.outbox.next().await
     }
 
     /// The next event, if one is waiting.
     pub fn try_next_event(&self) -> Option<Event> {
+        self.try_next_timed().map(|(event, _)| event)
+    }
+
+    pub(crate) fn try_next_timed(&self) -> Option<Timed> {
         self.0.context.reporter.outbox.try_next()
     }
 
@@ -71,20 +90,51 @@ impl Attempt {
     /// Replaces the `grant_snapshot` with this JSON text, which decides every later hosted call.
     /// A revoked server may still be ending; [`Attempt::apply_grants`] waits for that.
     pub fn set_grants(&self, grant_snapshot: &str) -> Result<(), Error> {
-        let snapshot = GrantSnapshot::from_json(grant_snapshot).map_err(|error| {
+        self.regrant(Some(grant_snapshot), None)
+    }
+
+    /// Replaces the snapshot, the limit or both in one step.
+    fn regrant(&self, snapshot: Option<&str>, limit: Option<&str>) -> Result<(), Error> {
+        let Context {
+            reporter, servers, ..
+        } = &self.0.context;
+        let (regrant, warnings) = Regrant::read(snapshot, limit).map_err(|error| {
             let message = format!("the grants stay as they were: {error}");
             self.scrub(Error::new("bad_op", message)).into_inner()
         })?;
-        self.0.context.servers.set_grants(Arc::new(snapshot));
+        warnings.iter().for_each(|warning| reporter.notice(warning));
+        let [digest, limit_digest] = [snapshot, limit].map(|text| Some(sha256(text?.as_bytes())));
+        let direct = servers.set_grants(regrant);
+        let fields =
+            json!({"digest": digest, "runner_limit_digest": limit_digest, "not_hosted": direct});
+        reporter.note("grants", fields);
         Ok(())
     }
 
     /// Like [`Attempt::set_grants`], and returns once no process of a revoked server is left.
     /// It does not wait for a rotation.
     pub async fn apply_grants(&self, grant_snapshot: &str) -> Result<(), Error> {
-        self.set_grants(grant_snapshot)?;
+        self.apply(Some(grant_snapshot), None).await
+    }
+
+    /// Like [`Attempt::apply_grants`], for the JSON text of a new `runner_limit`.
+    pub async fn apply_runner_limit(&self, runner_limit: &str) -> Result<(), Error> {
+        self.apply(None, Some(runner_limit)).await
+    }
+
+    pub(crate) async fn apply(
+        &self,
+        snapshot: Option<&str>,
+        limit: Option<&str>,
+    ) -> Result<(), Error> {
+        self.regrant(snapshot, limit)?;
         self.0.context.servers.settled().await;
         Ok(())
+    }
+
+    /// Lets calls go on for another `lease_seconds`. It fails if the attempt has no lease.
+    pub fn renew(&self) -> Result<(), Error> {
+        self.0.context.lease.renew()
     }
 
     /// Gives a secret a new value, and returns once that holds for every later call.
@@ -99,6 +149,12 @@ impl Attempt {
     pub async fn stop(&self) {
         self.0.stopping.send_replace(true);
         self.ended().await;
+    }
+
+    /// Like [`Attempt::stop`], with a reason for the audit log. The first one stands.
+    pub(crate) async fn stop_because(&self, reason: Ending) {
+        let _ = self.0.ending.set(reason);
+        self.stop().await;
     }
 
     pub(crate) async fn ended(&self) {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::pin::pin;
 
+use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -14,6 +15,9 @@ const CALL_BACKLOG: usize = 8 << 20;
 /// Past this backlog the runner is plainly not reading, and no more questions are put to it.
 const QUESTION_BACKLOG: usize = 64 << 20;
 
+/// An event, and when it happened.
+pub(crate) type Timed = (Event, DateTime<Utc>);
+
 #[derive(Default)]
 pub(super) struct Outbox {
     queue: Mutex<Queue>,
@@ -22,7 +26,7 @@ pub(super) struct Outbox {
 
 #[derive(Default)]
 struct Queue {
-    events: VecDeque<Event>,
+    events: VecDeque<Timed>,
     bytes: usize,
     dropped: u64,
     closed: bool,
@@ -40,7 +44,7 @@ impl Outbox {
             return;
         }
         queue.bytes += weight(&event);
-        queue.events.push_back(event);
+        queue.events.push_back((event, Utc::now()));
         if queue.events.len() == 1 {
             self.changed.notify_waiters();
         }
@@ -55,12 +59,12 @@ impl Outbox {
         self.changed.notify_waiters();
     }
 
-    pub(super) fn try_next(&self) -> Option<Event> {
+    pub(super) fn try_next(&self) -> Option<Timed> {
         self.queue.lock().pop()
     }
 
     /// `None` once it is closed and empty.
-    pub(super) async fn next(&self) -> Option<Event> {
+    pub(super) async fn next(&self) -> Option<Timed> {
         loop {
             let changed = pin!(self.changed.notified());
             {
@@ -76,14 +80,13 @@ impl Outbox {
 }
 
 impl Queue {
-    fn pop(&mut self) -> Option<Event> {
+    fn pop(&mut self) -> Option<Timed> {
         if self.dropped > 0 {
-            return Some(Event::Dropped {
-                calls: std::mem::take(&mut self.dropped),
-            });
+            let calls = std::mem::take(&mut self.dropped);
+            return Some((Event::Dropped { calls }, Utc::now()));
         }
         let event = self.events.pop_front()?;
-        self.bytes -= weight(&event);
+        self.bytes -= weight(&event.0);
         Some(event)
     }
 }

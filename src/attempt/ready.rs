@@ -9,7 +9,7 @@ use super::confinement::Confiner;
 use super::environment::{self, Env};
 use super::servers::Servers;
 use super::startup::{Context, Started};
-use super::{Driver, Endpoint, Ready};
+use super::{Driver, Endpoint, Ready, Status};
 use crate::agents::{self, Offer, Reach, Scratch, Setup};
 use crate::config::{Config, Transport};
 use crate::plan::Plan;
@@ -63,15 +63,27 @@ pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) 
     if let Some(Ok(user)) = prepared.user.as_deref().map(User::find) {
         user.adopt(&mut prepared.env);
     }
+    // A server that was revoked during start-up has not been started.
+    let unstarted: BTreeSet<_> = (plan.granted().iter())
+        .filter(|granted| !context.servers.is_usable(granted))
+        .map(|granted| &granted.server().slug)
+        .chain(&started.down)
+        .collect();
+    let status = |offer: &Offer| match offer.reach {
+        Reach::Url { .. } | Reach::Command { .. } => Status::Direct,
+        Reach::Hosted { .. } if unstarted.contains(&offer.slug) => Status::Failed,
+        Reach::Hosted { .. } => Status::Up,
+    };
     let mut ready = Ready {
         bearer: bearer.expose().to_owned(),
         servers: prepared
             .offers
             .iter()
-            .map(|offer| endpoint(offer, config))
+            .map(|offer| endpoint(offer, status(offer), config))
             .collect(),
         clients: Value::Null,
         evidence: plan.evidence(),
+        messages: context.servers.reader(),
         prompt,
     };
     if context.options.driver == Driver::Runner {
@@ -148,10 +160,11 @@ fn prompt(config: &Config, plan: &Plan, offers: &[Offer], down: &BTreeSet<String
     agents::prompt(config, &up, &withheld.chain(failed).collect::<Vec<_>>())
 }
 
-fn endpoint(offer: &Offer, config: &Config) -> Endpoint {
+fn endpoint(offer: &Offer, status: Status, config: &Config) -> Endpoint {
     let mut endpoint = Endpoint {
         slug: offer.slug.clone(),
         required: offer.required,
+        status,
         ..Endpoint::default()
     };
     match &offer.reach {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -14,7 +14,8 @@ use tokio::time::timeout;
 use super::options::Log;
 use super::outbox::Outbox;
 use super::{Driver, Error, Event, Options};
-use crate::audit::{AuditLog, Call, Sent};
+use crate::audit::{self, AuditLog, Call, Ending, Heading, Sent};
+use crate::config::Config;
 use crate::health::{HealthEntry, HealthLog};
 use crate::secret::Scrubber;
 
@@ -22,6 +23,8 @@ use crate::secret::Scrubber;
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Reporter {
+    /// The attempt's id.
+    pub id: String,
     pub outbox: Outbox,
     pub scrubber: Scrubber,
     audit: Option<AuditLog>,
@@ -48,17 +51,25 @@ enum Health {
 }
 
 impl Reporter {
-    pub(super) fn new(options: &Options, audit_bytes: u64) -> Arc<Self> {
+    pub(super) fn new(options: &Options, config: &Config) -> Arc<Self> {
         let (scrubber, sink) = (Scrubber::default(), options.log.clone());
         let log: Log = Arc::new({
             let scrubber = scrubber.clone();
             move |text: &str| sink(&scrubber.text(text.as_bytes()))
         });
         let warn = log.clone();
-        let audit = (options.driver != Driver::Check)
-            .then(|| AuditLog::open(&options.state_dir, audit_bytes, move |text| warn(&text)));
+        let id = audit::new_id();
+        let audit = (options.driver != Driver::Check).then(|| {
+            let heading = Heading {
+                attempt: id.clone(),
+                about: scrubber.scrub(about(config)),
+            };
+            let most = config.limits.audit_bytes;
+            AuditLog::open(&options.state_dir, heading, most, move |text| warn(&text))
+        });
         let (health_jobs, mut jobs) = mpsc::unbounded_channel();
         let reporter = Arc::new(Self {
+            id,
             outbox: Outbox::default(),
             scrubber,
             audit,
@@ -94,7 +105,7 @@ impl Reporter {
     }
 
     pub(super) fn error(&self, error: Error) {
-        self.note("error", serde_json::json!(error));
+        self.note("error", json!(error));
         self.emit(Event::Error(error));
     }
 
@@ -174,14 +185,27 @@ impl Reporter {
         }
     }
 
-    pub(super) async fn close(&self, failure: Option<Error>) {
+    pub(super) async fn close(&self, failure: Option<Error>, reason: Ending) {
         self.release_health().await;
         if let Some(error) = failure {
             self.error(error.fatal());
         }
         if let Some(audit) = self.audit.clone() {
-            let _ = spawn_blocking(move || audit.close()).await;
+            let _ = spawn_blocking(move || audit.close(reason)).await;
         }
         self.outbox.close();
     }
+}
+
+/// Whose attempt this is, without what the file does not say.
+fn about(config: &Config) -> Value {
+    let snapshot = config.grant_snapshot.as_ref();
+    let fields = [
+        ("labels", json!(config.labels)),
+        ("caller", json!(config.caller)),
+        ("agent_id", json!(snapshot.map(|s| &s.agent_id))),
+        ("contract_id", json!(snapshot.map(|s| &s.contract_id))),
+    ];
+    let given = |(_, value): &(&str, Value)| !value.is_null() && *value != json!({});
+    fields.into_iter().filter(given).collect()
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::confinement::Confiner;
+use super::regrant::Regrant;
 use super::reporter::Reporter;
 use super::{Error, Options, environment};
 use crate::builtin;
@@ -30,11 +31,20 @@ pub(super) struct Servers {
 #[derive(Default)]
 struct State {
     members: Vec<Arc<Member>>,
-    /// The runner's latest snapshot, if it has replaced the file's.
-    regranted: Option<Arc<GrantSnapshot>>,
+    regranted: Regrant,
     /// The slugs of the servers that are not hosted.
     direct: Vec<String>,
     awaited: Vec<String>,
+}
+
+impl State {
+    fn set_policies(&self) {
+        for member in &self.members {
+            member
+                .hosted
+                .set_policy(self.regranted.over(member.granted.policy()));
+        }
+    }
 }
 
 pub(super) struct Member {
@@ -72,7 +82,7 @@ impl Servers {
     pub(super) fn add_direct(&self, slug: &str) {
         let mut state = self.state.lock();
         state.direct.push(slug.to_owned());
-        if state.regranted.is_some() {
+        if !state.regranted.is_empty() {
             self.warn_not_hosted(slug);
         }
     }
@@ -80,7 +90,7 @@ impl Servers {
     /// False once the runner has revoked all of it.
     pub(super) fn is_usable(&self, granted: &Granted) -> bool {
         let regranted = self.state.lock().regranted.clone();
-        regranted.is_none_or(|snapshot| granted.policy().with_snapshot(&snapshot).usable())
+        regranted.is_empty() || regranted.over(granted.policy()).usable()
     }
 
     /// Binds a server's endpoint. Nothing starts yet.
@@ -111,8 +121,8 @@ impl Servers {
             Error::new("bind_failed", format!("{slug}: cannot host it{why}")).of_server(slug)
         })?;
         let mut state = self.state.lock();
-        if let Some(snapshot) = &state.regranted {
-            hosted.set_policy(granted.policy().with_snapshot(snapshot));
+        if !state.regranted.is_empty() {
+            hosted.set_policy(state.regranted.over(granted.policy()));
         }
         state.members.push(Arc::new(Member {
             granted: granted.clone(),
@@ -185,6 +195,19 @@ impl Servers {
         }
     }
 
+    /// Who the agent is to the messages server, if it has that.
+    pub(super) fn reader(&self) -> Option<serde_json::Value> {
+        let snapshot = self.snapshot.lock().clone();
+        self.members()
+            .iter()
+            .find_map(|member| match &member.granted.server().transport {
+                Transport::Messages(own) => {
+                    Some(builtin::messages::reader(own, snapshot.as_deref()))
+                }
+                _ => None,
+            })
+    }
+
     /// Takes a server out of the attempt for good.
     pub(super) async fn remove(&self, member: &Arc<Member>) {
         member.hosted.stop().await;
@@ -194,20 +217,23 @@ impl Servers {
             .retain(|other| !Arc::ptr_eq(other, member));
     }
 
-    pub(super) fn set_grants(&self, snapshot: Arc<GrantSnapshot>) {
+    /// Returns the slugs of the servers that it does not reach.
+    pub(super) fn set_grants(&self, regrant: Regrant) -> Vec<String> {
         let mut state = self.state.lock();
-        *self.snapshot.lock() = Some(snapshot.clone());
-        for member in &state.members {
-            member
-                .hosted
-                .set_policy(member.granted.policy().with_snapshot(&snapshot));
+        if let Some(snapshot) = &regrant.snapshot {
+            *self.snapshot.lock() = Some(snapshot.clone());
         }
-        state.regranted = Some(snapshot);
+        state.regranted.update(regrant);
+        state.set_policies();
         if !state.direct.is_empty() {
             self.warn_not_hosted(&state.direct.join(", "));
         }
-        self.reporter
-            .note("grants", json!({"not_hosted": state.direct}));
+        state.direct.clone()
+    }
+
+    /// Takes back the calls that are still queued, and has each decided again.
+    pub(super) fn decide_again(&self) {
+        self.state.lock().set_policies();
     }
 
     fn warn_not_hosted(&self, slugs: &str) {

@@ -11,15 +11,16 @@ use super::approvals::{AgentContext, Approvals};
 use super::confinement::Confiner;
 use super::environment::{self, Env};
 use super::hooks::Hooks;
+use super::lease::Lease;
 use super::lockfile::Lock;
 use super::reporter::Reporter;
 use super::servers::Servers;
 use super::{Driver, Error, Options};
 use crate::config::{Config, Role, SecretSource};
 use crate::hosted::{Answer, Host};
-use crate::plan::{Consent, Plan, plan};
+use crate::plan::{Consent, Plan, malformed_grant, plan};
 use crate::secret::Secret;
-use crate::vault::{Values, Vault, random_bearer};
+use crate::vault::{Unavailable, Values, Vault, random_bearer};
 
 /// The parts of an attempt that exist before its start-up and outlast it.
 pub(super) struct Context {
@@ -27,6 +28,7 @@ pub(super) struct Context {
     pub options: Options,
     pub reporter: Arc<Reporter>,
     pub approvals: Arc<Approvals>,
+    pub lease: Arc<Lease>,
     pub vault: Vault,
     pub servers: Servers,
     /// The failures that `check` went past.
@@ -48,9 +50,10 @@ pub(super) struct Started {
 impl Context {
     pub(super) fn new(config: Config, options: Options) -> Self {
         let config = Arc::new(config);
-        let reporter = Reporter::new(&options, config.limits.audit_bytes);
+        let reporter = Reporter::new(&options, &config);
         Self {
             approvals: Arc::new(Approvals::new(&config, &options, reporter.clone())),
+            lease: Arc::new(Lease::new(config.lease)),
             servers: Servers::new(&config, &options, reporter.clone()),
             vault: Vault {
                 config: config.clone(),
@@ -68,6 +71,10 @@ impl Context {
 
     pub(super) async fn start(&self, mut warn: impl FnMut(&str)) -> Result<Started, Error> {
         let (config, reporter, driver) = (&*self.config, &self.reporter, self.options.driver);
+        self.lease.suits(driver)?;
+        if let Some(why) = malformed_grant(config) {
+            return Err(Error::new("invalid_attempt", why));
+        }
         config.warnings.iter().for_each(|warning| warn(warning));
         let lock = Lock::read(config)?;
         let confiner = Confiner::new(config, &self.options.state_dir)
@@ -92,6 +99,7 @@ impl Context {
         let hooks = Arc::new(Hooks {
             reporter: reporter.clone(),
             approvals: self.approvals.clone(),
+            lease: self.lease.clone(),
         });
         let (scrubber, keeper) = (reporter.scrubber.clone(), self.options.keeper.clone());
         let host = Host::new(bearer.clone(), scrubber, config.limits, keeper, hooks);
@@ -170,7 +178,7 @@ impl Context {
         let servers = plan.granted().iter().map(|granted| granted.server());
         for name in servers.flat_map(|server| server.secrets()) {
             if seen.insert(name)
-                && let Some(source) = self.tolerate(self.vault.locate(name))?
+                && let Some(source) = self.do_without(plan, self.vault.locate(name))?
             {
                 sources.push((name.to_owned(), source));
             }
@@ -184,10 +192,37 @@ impl Context {
             let awaited = sources.iter().map(|(name, _)| format!("the secret {name}"));
             self.servers.set_awaited(awaited.collect());
             for fetched in self.vault.fetch(sources).await {
-                values.extend(self.tolerate(fetched)?);
+                values.extend(self.do_without(plan, fetched)?);
             }
         }
         Ok(values)
+    }
+
+    /// A secret that only attachments use costs only them, as any other failure of theirs does.
+    fn do_without<T>(
+        &self,
+        plan: &Plan,
+        result: Result<T, Unavailable>,
+    ) -> Result<Option<T>, Error> {
+        let Err(error) = &result else {
+            return self.tolerate(result);
+        };
+        let servers = plan.granted().iter().map(|granted| granted.server());
+        let users: Vec<_> = servers
+            .filter(|server| server.secrets().any(|name| name == error.name))
+            .collect();
+        let attached = users
+            .iter()
+            .all(|server| matches!(server.role, Role::Attachment(_)));
+        if users.is_empty() || !attached || self.options.driver == Driver::Check {
+            return self.tolerate(result);
+        }
+        let slugs: Vec<_> = users.iter().map(|server| server.slug.as_str()).collect();
+        self.reporter.notice(&format!(
+            "{error}\nThe attempt goes on without these attachments: {}",
+            slugs.join(", ")
+        ));
+        Ok(None)
     }
 
     async fn bearer(&self) -> Result<Secret, Error> {

@@ -2,10 +2,11 @@
 //! the file that it is writing, so a lock is the sign of life, and no kill can leave one behind.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use chrono::Utc;
+use serde_json::Value;
 
 use crate::files;
 
@@ -30,7 +31,7 @@ pub(super) fn part_path(dir: &Path, attempt: &str, part: u32) -> PathBuf {
 }
 
 /// Ids sort by the time at which the attempts began.
-pub(super) fn new_id() -> String {
+pub(crate) fn new_id() -> String {
     let time = Utc::now().format("%Y%m%dT%H%M%SZ-%6f");
     format!("{time}{:04x}", uuid::Uuid::new_v4().as_u128() as u16)
 }
@@ -79,6 +80,18 @@ impl AttemptLog {
         let before = open(last.saturating_sub(1)).ok();
         let later = (last..=u32::MAX).map_while(|part| open(part).ok());
         before.into_iter().chain(later).any(is_held)
+    }
+
+    /// An object, from the first record of any file that is left.
+    pub(crate) fn labels(&self) -> Value {
+        let heading = |&part: &u32| {
+            let file = File::open(part_path(&self.dir, &self.id, part)).ok()?;
+            let line = BufReader::new(file).lines().next()?.ok()?;
+            serde_json::from_str::<Value>(&line).ok()
+        };
+        let heading = self.parts.iter().find_map(heading);
+        let labels = heading.and_then(|heading| heading.get("labels")?.as_object().cloned());
+        labels.unwrap_or_default().into()
     }
 
     pub(crate) fn bytes(&self) -> u64 {

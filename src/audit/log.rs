@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::record::{Call, Sent, line};
+use super::record::{Call, Ending, Heading, Sent, line};
 use super::unlisted::Unlisted;
 use super::writer::LogWriter;
 use crate::secret::Scrubbed;
@@ -42,6 +42,7 @@ struct Waiting {
     lines: String,
     dropped: u64,
     closed: bool,
+    ending: Ending,
     flushes: Vec<oneshot::Sender<()>>,
     unlisted: Unlisted,
 }
@@ -51,11 +52,12 @@ impl AuditLog {
     /// goes to `warn`.
     pub(crate) fn open(
         state_dir: &Path,
+        heading: Heading,
         max_bytes: u64,
         warn: impl Fn(String) + Send + Sync + 'static,
     ) -> Self {
         let (queue, warn) = (Arc::new(LineQueue::new(max_bytes)), Arc::new(warn));
-        let writer = LogWriter::new(state_dir, max_bytes, warn.clone());
+        let writer = LogWriter::new(state_dir, heading, max_bytes, warn.clone());
         let thread = thread::Builder::new().name("audit".into()).spawn({
             let queue = queue.clone();
             move || queue.drain_into(writer)
@@ -102,7 +104,8 @@ impl AuditLog {
     }
 
     /// Returns once all is written. Later records are ignored.
-    pub(crate) fn close(&self) {
+    pub(crate) fn close(&self, reason: Ending) {
+        self.0.queue.waiting.lock().ending = reason;
         self.0.close();
     }
 }
@@ -130,6 +133,7 @@ impl LineQueue {
                 lines: String::new(),
                 dropped: 0,
                 closed: false,
+                ending: Ending::default(),
                 flushes: Vec::new(),
                 unlisted: Unlisted::new(max_bytes),
             }),
@@ -183,7 +187,8 @@ impl LineQueue {
             writer.write(lines.as_bytes(), dropped);
             drop(flushes);
             if closed {
-                return writer.end();
+                let reason = self.waiting.lock().ending;
+                return writer.end(reason);
             }
         }
     }
@@ -215,7 +220,7 @@ mod tests {
     #[tokio::test]
     async fn after_a_flush_the_records_are_in_the_file() {
         let dir = tempfile::tempdir().unwrap();
-        let log = AuditLog::open(dir.path(), 1 << 20, |_| {});
+        let log = AuditLog::open(dir.path(), Heading::default(), 1 << 20, |_| {});
         log.note("note", &Scrubbed::own_words(json!({})));
         let _ = log.0.queue.flush().await;
         let mut reader = LogReader::new(&attempts(dir.path()).unwrap()[0]);
@@ -244,7 +249,12 @@ mod tests {
         let heard = warnings.clone();
         let warn = Arc::new(move |warning| heard.lock().push(warning));
         queue.waiting.lock().closed = true;
-        queue.drain_into(LogWriter::new(dir.path(), 256 << 20, warn));
+        queue.drain_into(LogWriter::new(
+            dir.path(),
+            Heading::default(),
+            256 << 20,
+            warn,
+        ));
 
         let attempt = attempts(dir.path()).unwrap().remove(0);
         let (mut reader, mut records) = (LogReader::new(&attempt), 0);

@@ -9,8 +9,8 @@ mod record;
 mod unlisted;
 mod writer;
 
-pub(crate) use folder::{AttemptLog, attempts};
+pub(crate) use folder::{AttemptLog, attempts, new_id};
 pub(crate) use log::AuditLog;
 pub(crate) use reader::LogReader;
 pub use record::Call;
-pub(crate) use record::{Outcome, Sent, VERSION};
+pub(crate) use record::{Ending, Heading, Outcome, Sent, VERSION};

@@ -5,11 +5,44 @@ use std::sync::Arc;
 
 use chrono::{SecondsFormat, Utc};
 use serde::Serialize;
+use serde_json::Value;
 
-use crate::secret::{Scrub, Scrubber};
+use crate::secret::{Scrub, Scrubbed, Scrubber};
 
 /// Raised only if a field changes its meaning. New events and fields need no new version.
 pub(crate) const VERSION: u64 = 1;
+
+/// What the first record of each of an attempt's files says about it.
+pub(crate) struct Heading {
+    pub attempt: String,
+    /// An object.
+    pub about: Scrubbed<Value>,
+}
+
+#[cfg(test)]
+impl Default for Heading {
+    fn default() -> Self {
+        Self {
+            attempt: "attempt".into(),
+            about: Scrubbed::own_words(serde_json::json!({})),
+        }
+    }
+}
+
+/// Why an attempt ended.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ending {
+    /// By the program that holds the `Attempt`, for a reason that it did not give.
+    #[default]
+    Stopped,
+    AgentExited,
+    StdinClosed,
+    StdoutClosed,
+    Signal,
+    /// The `error` record before says how.
+    Failed,
+}
 
 /// A call's audit record. It has no arguments and no result.
 #[derive(Debug, Serialize)]

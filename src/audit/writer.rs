@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::folder;
-use super::record::{VERSION, line};
+use super::record::{Ending, Heading, VERSION, line};
 use crate::files;
 
 /// The share of the limit that one file may take.
@@ -21,8 +21,9 @@ const MENDED_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct LogWriter {
     dir: PathBuf,
-    attempt: String,
+    heading: Heading,
     max_bytes: u64,
+    part_bytes: u64,
     warn: Arc<dyn Fn(String) + Send + Sync>,
     part: Option<LogFile>,
     /// Records that were not written, and that the log does not yet own up to.
@@ -42,12 +43,16 @@ struct LogFile {
 impl LogWriter {
     pub(super) fn new(
         state_dir: &Path,
+        heading: Heading,
         max_bytes: u64,
         warn: Arc<dyn Fn(String) + Send + Sync>,
     ) -> Self {
+        // A file must have room for more than its first record.
+        let smallest = SMALLEST_PART.max(2 * heading.about.to_string().len() as u64);
         Self {
             dir: folder::path(state_dir),
-            attempt: folder::new_id(),
+            heading,
+            part_bytes: (max_bytes / PARTS_IN_LIMIT).max(smallest),
             max_bytes,
             warn,
             part: None,
@@ -78,8 +83,8 @@ impl LogWriter {
         }
     }
 
-    pub(super) fn end(mut self) {
-        self.write(line("end", json!({})).as_bytes(), 0);
+    pub(super) fn end(mut self, reason: Ending) {
+        self.write(line("end", json!({ "reason": reason })).as_bytes(), 0);
         if self.lost > 0 {
             (self.warn)(format!(
                 "the audit log lacks its last {} records",
@@ -101,7 +106,7 @@ impl LogWriter {
     }
 
     fn append(&mut self, lines: &mut &[u8]) -> io::Result<()> {
-        let part_bytes = (self.max_bytes / PARTS_IN_LIMIT).max(SMALLEST_PART);
+        let part_bytes = self.part_bytes;
         while !lines.is_empty() {
             // Not with the first file, when it would compete with the attempt's start.
             if std::mem::take(&mut self.prune_due) {
@@ -122,13 +127,17 @@ impl LogWriter {
     fn next_part(&mut self) -> io::Result<()> {
         let number = self.part.as_ref().map_or(1, |part| part.number + 1);
         files::private_dir(&self.dir)?;
-        let file = files::lock(&folder::part_path(&self.dir, &self.attempt, number))?;
+        let file = files::lock(&folder::part_path(&self.dir, &self.heading.attempt, number))?;
         let mut part = LogFile {
             file,
             number,
             bytes: 0,
         };
-        let fields = json!({ "version": VERSION, "attempt": self.attempt, "part": number });
+        let Heading { attempt, about } = &self.heading;
+        let mut fields = json!({ "version": VERSION, "attempt": attempt, "part": number });
+        for (name, value) in about.as_object().into_iter().flatten() {
+            fields[name] = value.clone();
+        }
         part.append(line("log", fields).as_bytes())?;
         // The old file is unlocked only now, so the attempt never looks as if it had ended.
         self.part = Some(part);
@@ -157,7 +166,7 @@ mod tests {
     fn a_disk_that_fails_off_and_on_gets_one_warning_until_it_is_mended() {
         let (dir, (sender, warnings)) = (tempfile::tempdir().unwrap(), mpsc::channel());
         let warn = Arc::new(move |warning| sender.send(warning).unwrap());
-        let mut writer = LogWriter::new(dir.path(), 1 << 20, warn);
+        let mut writer = LogWriter::new(dir.path(), Heading::default(), 1 << 20, warn);
         for dropped in [1, 0, 1, 0, 1] {
             writer.write(&[], dropped);
         }

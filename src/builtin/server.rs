@@ -20,7 +20,9 @@ pub(super) trait Tools: Send + Sync {
 }
 
 /// Why a call did nothing. Scripts rely on `code`; the message is for the model.
-pub(super) struct ToolError {
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct ToolError {
     code: &'static str,
     message: String,
 }

@@ -73,11 +73,15 @@ impl ConfigArg {
         } else {
             Config::load(&self.path)
         };
-        match &self.profile {
+        let config = match &self.profile {
             Some(name) => config.and_then(|config| config.with_profile(name)),
             None => config,
+        };
+        let config = config.map_err(Failure::usage)?;
+        match crate::plan::malformed_grant(&config) {
+            Some(why) => Err(Failure::usage(why)),
+            None => Ok(config),
         }
-        .map_err(Failure::usage)
     }
 }
 

@@ -24,6 +24,7 @@ Examples:
   mcp-valet audit --follow                        A live one, until it ends
   mcp-valet audit --server github --tool 'get_*'  Only these calls
   mcp-valet audit --outcome refused --json        The records themselves
+  mcp-valet audit --label workflow=nightly        The last attempt with this label
   mcp-valet audit --list                          The attempts that have a log";
 
 const HEADINGS: [&str; 7] = [
@@ -50,6 +51,9 @@ pub(super) struct Args {
     /// List the attempts that have a log
     #[arg(long, conflicts_with_all = ["attempt", "follow", "Filter"])]
     list: bool,
+    /// Only attempts with this label; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
     /// Go on printing until the attempt ends; prefers one that is live
     #[arg(short, long)]
     follow: bool,
@@ -87,6 +91,11 @@ fn pattern(source: &str) -> Result<Pattern, std::convert::Infallible> {
     Ok(Pattern::new(source))
 }
 
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
 impl Filter {
     fn passes(&self, record: &Value) -> bool {
         let matches = |pattern: &Option<Pattern>, field: &str| {
@@ -112,7 +121,10 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             state_dir.display()
         ))
     };
-    let attempts = audit::attempts(&state_dir).map_err(unreadable)?;
+    let mut attempts = audit::attempts(&state_dir).map_err(unreadable)?;
+    for (name, value) in &args.label {
+        attempts.retain(|attempt| attempt.labels()[name] == *value);
+    }
     if args.list {
         return list(&attempts, args.json);
     }
@@ -192,8 +204,13 @@ fn choose<'a>(
             .iter()
             .rfind(|attempt| args.follow && attempt.is_live());
         return live.or(attempts.last()).ok_or_else(|| {
+            let which = if args.label.is_empty() {
+                ""
+            } else {
+                " with those labels"
+            };
             Failure::failed(format!(
-                "no attempt has left an audit log in {}",
+                "no attempt{which} has left an audit log in {}",
                 dir.display()
             ))
         });
@@ -212,17 +229,22 @@ fn choose<'a>(
 
 fn list(attempts: &[AttemptLog], as_json: bool) -> Result<(), Failure> {
     if as_json {
-        let describe =
-            |a: &AttemptLog| json!({ "attempt": a.id, "live": a.is_live(), "bytes": a.bytes() });
+        let describe = |a: &AttemptLog| json!({ "attempt": a.id, "live": a.is_live(), "bytes": a.bytes(), "labels": a.labels() });
         return output::json(&attempts.iter().map(describe).collect::<Vec<_>>());
     }
-    let mut table = Table::new(["ATTEMPT", "STATE", "BYTES"]);
+    let mut table = Table::new(["ATTEMPT", "STATE", "BYTES", "LABELS"]);
     for attempt in attempts {
         let state = if attempt.is_live() { "live" } else { "ended" };
+        let labels = attempt.labels();
+        let labels = labels.as_object().into_iter().flatten();
+        let labels: Vec<_> = labels
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
         table.row([
             attempt.id.as_str().into(),
             state.into(),
             attempt.bytes().to_string().into(),
+            labels.join(" ").into(),
         ]);
     }
     table.print()

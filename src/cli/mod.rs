@@ -71,7 +71,7 @@ enum Command {
     Health(health::Args),
     /// Show what an attempt was granted and what it called
     Audit(audit::Args),
-    /// List, print, seal or remove the agents' message stores
+    /// Read, write, seal or remove the agents' message stores
     Messages(messages::Args),
     /// Print the attempt file's JSON Schema
     #[command(hide = true)]

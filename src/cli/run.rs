@@ -17,6 +17,7 @@ use super::runtime::{Signals, block_on, status_of};
 use super::{Failure, changes};
 use crate::agents::Client;
 use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Prepared, tamper};
+use crate::audit::Ending;
 use crate::config::Config;
 use crate::process::{self, Child, Cwd, Exit, Io, Keeper, Signal, Spawn, Value};
 
@@ -82,12 +83,21 @@ pub(super) async fn around(
         Options::with_keeper(Keeper::current(), state_dir.to_owned()).log(run.notices.log());
     (options.driver, options.has_terminal) = (Driver::Run, run.terminal.is_some());
     let attempt = Attempt::start(config.clone(), options);
-    let status = match run.until_ready(&attempt).await {
-        Ok(None) => run.agent(&attempt, client, command).await,
-        Ok(Some(signal)) => Ok(status_of(signal)),
-        Err(failure) => Err(failure),
+    let (status, reason) = match run.until_ready(&attempt).await {
+        Ok(None) => (
+            run.agent(&attempt, client, command).await,
+            Ending::AgentExited,
+        ),
+        Ok(Some(signal)) => (Ok(status_of(signal)), Ending::Signal),
+        Err(failure) => (Err(failure), Ending::Failed),
     };
-    attempt.stop().await;
+    attempt
+        .stop_because(if status.is_ok() {
+            reason
+        } else {
+            Ending::Failed
+        })
+        .await;
     // Only now, since a server may still have been writing on the agent's behalf.
     let changed = run.watch.map(tamper::Watch::end).unwrap_or_default();
     if !changed.is_empty() {

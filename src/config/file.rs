@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::syntax::{Argv, Open, Table, Text};
@@ -62,6 +62,10 @@ pub(super) struct File {
     pub profile: Option<String>,
     /// Who the attempt is for. A server uses a value as `${caller:NAME}`.
     pub caller: Table<Option<Text>>,
+    /// Texts by which `audit --label` finds this attempt's log.
+    pub labels: Table<Text>,
+    /// With no `renew` from the runner for this long, every call is refused until the next one.
+    pub lease_seconds: Option<f64>,
     /// Background for the agent's prompt.
     pub context: Context,
     /// How attachments are reached.
@@ -322,15 +326,28 @@ pub(super) struct MessageKeys {
 pub(super) struct MemoryKeys {
     /// The memories that the agent may read and write.
     pub attach: Vec<String>,
+    /// `contract` keeps each contract's memories apart. By default the state folder has one set.
+    pub scope: Option<MemoryScope>,
+    /// For that scope, a UUID. A snapshot's takes its place.
+    pub contract_id: Option<String>,
     /// The loopback port of its endpoint. By default any free one.
     pub port: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub(super) enum MemoryScope {
+    Shared,
+    Contract,
 }
 
 /// A person's table, or a runner's list of registry rows.
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(untagged))]
 pub(super) enum Servers {
     Table(Table<ServerKeys>),
-    Registry(Vec<Row>),
+    /// `None` stands for a row that cannot be read.
+    Registry(#[cfg_attr(test, schemars(with = "Vec<Row>"))] Vec<Option<Row>>),
 }
 
 impl Default for Servers {
@@ -350,8 +367,9 @@ impl<'de> Deserialize<'de> for Servers {
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Servers, A::Error> {
                 Table::deserialize(MapAccessDeserializer::new(map)).map(Servers::Table)
             }
-            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Servers, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(list)).map(Servers::Registry)
+            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Servers, A::Error> {
+                let rows = std::iter::from_fn(|| list.next_element().transpose());
+                Ok(Servers::Registry(rows.map(Result::ok).collect()))
             }
         }
         deserializer.deserialize_any(Shape)

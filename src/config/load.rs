@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 use zeroize::Zeroizing;
 
 use super::syntax::{self, ConfigError, Document};
-use super::{Config, GrantSnapshot, Limits, MAX_ATTEMPT_FILE_BYTES, resolve};
+use super::{Config, Grant, GrantSnapshot, Limits, MAX_ATTEMPT_FILE_BYTES, resolve};
 use crate::text::{decode, harmless, sha256};
+
+/// The most malformed rows that get a warning.
+const SHOWN_ROWS: usize = 20;
 
 impl Config {
     /// Reads an attempt file, TOML or JSON. No secret is read and nothing is started.
@@ -69,13 +72,19 @@ impl Config {
         let looks_like_json = text.trim_start().starts_with(['{', '/']);
         let is_json = looks_like_json || name.to_ascii_lowercase().ends_with(".json");
         let document = Document::parse(name, &text, is_json)?;
-        let resolved = syntax::read(&document.root)
-            .and_then(|file| resolve::resolve(file, path, sha256(bytes)));
-        let (mut config, warnings) = resolved.map_err(|problem| document.error(&problem))?;
+        let placed = |problem| document.error(&problem);
+        let (file, mut warnings) = syntax::read_with_warnings(&document.root).map_err(placed)?;
+        let (mut config, more) =
+            resolve::resolve(file, &document, path, sha256(bytes)).map_err(placed)?;
+        warnings.extend(more);
         if bytes.len() > config.limits.attempt_file_bytes {
             return Err(too_big(config.limits.attempt_file_bytes));
         }
         config.warnings = document.warnings(&warnings);
+        let withheld = config.malformed.values().take(SHOWN_ROWS);
+        config
+            .warnings
+            .extend(withheld.map(|why| format!("{why} (the row is withheld)")));
         // What a failed `<(command)` leaves.
         if text.trim().is_empty() {
             config.warnings.push(format!(
@@ -88,13 +97,24 @@ impl Config {
 }
 
 impl GrantSnapshot {
-    /// Reads a snapshot by itself, with the checks and errors of one in an attempt file.
-    pub(crate) fn from_json(text: &str) -> Result<Self, ConfigError> {
+    /// Reads a snapshot by itself, with the checks, errors and warnings of one in an attempt file.
+    pub(crate) fn from_json(text: &str) -> Result<(Self, Vec<String>), ConfigError> {
         let document = Document::parse("grant_snapshot", text, true)?;
-        let snapshot: Result<syntax::Open<Self>, _> = syntax::read(&document.root);
-        snapshot
-            .map(|open| open.0)
-            .map_err(|problem| document.error(&problem))
+        let read = syntax::read_with_warnings(&document.root);
+        let (syntax::Open(snapshot), warnings) =
+            read.map_err(|problem| document.error(&problem))?;
+        Ok((snapshot, document.warnings(&warnings)))
+    }
+}
+
+impl Grant {
+    /// Reads a `runner_limit` by itself, with its warnings.
+    pub(crate) fn runner_limit(text: &str) -> Result<(Self, Vec<String>), ConfigError> {
+        let document = Document::parse("runner_limit", text, true)?;
+        let limit = syntax::read(&document.root).map_err(|problem| document.error(&problem))?;
+        let mut warnings = Vec::new();
+        let limit = resolve::runner_limit(limit, &mut warnings);
+        Ok((limit, document.warnings(&warnings)))
     }
 }
 

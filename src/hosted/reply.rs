@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::context::Context;
-use super::failure::{Class, Failure};
+use super::failure::{Cause, Class, Failure};
 use crate::audit::Outcome;
 use crate::secret::Scrubbed;
 use crate::wire::rpc::{self, code};
@@ -85,6 +85,7 @@ impl Reply {
 
     pub(crate) fn failure(context: &Context, id: Json<'_>, failure: &Failure) -> Self {
         let (code, outcome) = match failure.cause.class() {
+            _ if matches!(failure.cause, Cause::Ended) => (code::SERVER_DOWN, Outcome::Cancelled),
             Class::Down => (code::SERVER_DOWN, Outcome::ServerDown),
             Class::Timeout => (code::TIMEOUT, Outcome::Timeout),
             Class::Limit => (code::LIMIT, Outcome::Error),

@@ -13,18 +13,19 @@ pub(super) fn may_be_direct(config: &Config, server: &Server) -> bool {
 #[rustfmt::skip]
 fn attempt_permits(config: &Config, slug: &str) -> bool {
     let Config {
-        granularity, runner_limit, profile, groups,
+        granularity, runner_limit, lease, profile, groups,
         // These decide a whole server before it starts.
         grant_snapshot: _, consented: _, declined: _, unattended: _, approver: _,
-        confirm_timeout: _, stdio: _,
+        confirm_timeout: _, stdio: _, malformed: _,
         // These apply only through `profile` or a server's own keys.
         profiles: _, servers: _, secrets: _, credentials_dir: _, credential_references: _,
         // These restrict no server's calls.
         origin: _, egress_allow_list: _, bearer: _, bearer_token_env: _, agent: _, limits: _,
-        caller: _, context: _, warnings: _,
+        caller: _, context: _, labels: _, warnings: _,
     } = config;
     *granularity == Granularity::Server
         && (runner_limit.iter()).all(|limit| Limit::new(limit, slug).is_empty())
+        && lease.is_none()
         && profile.is_none()
         && groups.values().all(|group| !group.operator_only)
 }

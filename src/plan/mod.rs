@@ -89,6 +89,8 @@ pub(crate) enum Because {
     OwnerDeclined,
     StdioForbidden,
     NoOwnerStep,
+    /// Its registry row is not valid, and it would otherwise be granted or asked about.
+    Malformed,
 }
 
 /// The outcome of asking the owner about a whole server.
@@ -128,8 +130,13 @@ pub fn plan(config: &Config) -> Plan {
         };
         let forbidden =
             users && !config.stdio && matches!(server.transport, Transport::Stdio { .. });
+        let malformed = config.malformed.contains_key(slug);
+        let refused = whole && earlier.map_or(config.unattended, |said| said == Consent::No);
         match (candidate.decided.decision, earlier) {
             (Decision::Deny, _) => plan.withhold(candidate, Because::Denied),
+            (decision, _) if malformed && !(decision == Decision::Confirm && refused) => {
+                plan.withhold(candidate, Because::Malformed);
+            }
             _ if forbidden => plan.withhold(candidate, Because::StdioForbidden),
             (Decision::Confirm, Some(consent)) => plan.settle(candidate, consent),
             (Decision::Confirm, None) if whole && config.unattended => {
@@ -145,6 +152,16 @@ pub fn plan(config: &Config) -> Plan {
         }
     }
     plan
+}
+
+/// What is wrong with a registry row that this attempt would be granted, if there is such a one.
+pub(crate) fn malformed_grant(config: &Config) -> Option<&str> {
+    if config.malformed.is_empty() {
+        return None;
+    }
+    let mut withheld = plan(config).withheld.into_iter();
+    let row = withheld.find(|row| row.because == Because::Malformed)?;
+    config.malformed.get(&row.server).map(String::as_str)
 }
 
 fn slugs(answers: &[String]) -> HashSet<&str> {
@@ -245,6 +262,7 @@ impl Plan {
         } = candidate;
         match because {
             Because::Denied => {}
+            Because::Malformed => decided.reason.push_str("; but its row is not valid"),
             Because::OwnerDeclined => decided.reason.push_str("; the owner declined"),
             Because::NoOwnerStep => decided.reason.push_str("; there is nobody to ask"),
             Because::StdioForbidden => {

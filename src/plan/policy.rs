@@ -8,7 +8,7 @@ use super::groups::Groups;
 use super::hints::Hints;
 use super::link::{Link, Rule, lowest};
 use super::rules::RuleSet;
-use crate::config::{Config, Decision, GrantSnapshot, Granularity, Risk, Role, Server};
+use crate::config::{Config, Decision, Grant, GrantSnapshot, Granularity, Risk, Role, Server};
 
 static FIRST_PARTY: LazyLock<Rule> =
     LazyLock::new(|| Rule::fixed(Decision::Allow, "first-party server"));
@@ -48,17 +48,17 @@ struct FromFile {
     first_party: bool,
     heeds_destructive: bool,
     groups: Arc<Groups>,
-    limit: Limit,
     rules: Option<RuleSet>,
     profile: Option<RuleSet>,
     /// The refusal of a profile that leaves the server out.
     left_out: Option<Rule>,
 }
 
-/// What a new snapshot replaces.
+/// What the runner can replace.
 #[derive(Debug)]
 struct Grants {
-    chain: Option<Chain>,
+    chain: Option<Arc<Chain>>,
+    limit: Arc<Limit>,
     /// The most that anything but a tool call can get.
     ceiling: Option<Rule>,
 }
@@ -78,16 +78,16 @@ impl Policy {
         let first_party = !matches!(server.role, Role::User);
         let chosen = config.profile.as_ref().filter(|_| !first_party);
         let profile = chosen.and_then(|name| config.profiles.get(name)?.get(slug));
-        let limit = config.runner_limit.as_ref();
+        let limit = config
+            .runner_limit
+            .as_ref()
+            .map(|limit| Limit::new(limit, slug));
         let file = FromFile {
             slug: slug.clone(),
             registered: server.tools.clone(),
             first_party,
             heeds_destructive: !first_party && config.granularity == Granularity::Tool,
             groups: groups.clone(),
-            limit: limit
-                .map(|limit| Limit::new(limit, slug))
-                .unwrap_or_default(),
             rules: server
                 .rules
                 .as_ref()
@@ -101,8 +101,12 @@ impl Policy {
                 )
             }),
         };
+        let chain = config
+            .grant_snapshot
+            .as_ref()
+            .and_then(|snapshot| file.chain(snapshot));
         Self {
-            grants: Arc::new(file.grants(config.grant_snapshot.as_ref())),
+            grants: file.grants(chain, Arc::new(limit.unwrap_or_default())),
             file: Arc::new(file),
             answer: Consented::Unasked,
         }
@@ -110,7 +114,17 @@ impl Policy {
 
     pub(crate) fn with_snapshot(&self, snapshot: &Arc<GrantSnapshot>) -> Self {
         Self {
-            grants: Arc::new(self.file.grants(Some(snapshot))),
+            grants: self
+                .file
+                .grants(self.file.chain(snapshot), self.grants.limit.clone()),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn with_limit(&self, runner_limit: &Grant) -> Self {
+        let limit = Arc::new(Limit::new(runner_limit, &self.file.slug));
+        Self {
+            grants: self.file.grants(self.grants.chain.clone(), limit),
             ..self.clone()
         }
     }
@@ -262,17 +276,33 @@ impl Policy {
     }
 }
 
+impl Grants {
+    /// What the snapshot's links and the host say, in order.
+    fn imposed<'a>(&'a self, tool: &str) -> impl Iterator<Item = &'a Rule> {
+        let links = self.chain.iter().flat_map(|chain| &chain.links);
+        links
+            .map(move |link| link.decide(tool, Hints::default()))
+            .chain(self.limit.denies(tool))
+    }
+}
+
 impl FromFile {
-    fn grants(&self, snapshot: Option<&GrantSnapshot>) -> Grants {
-        // A first-party server needs no grant, but a contract that is not dispatchable gets nothing.
-        let snapshot = snapshot.filter(|snapshot| !self.first_party || !snapshot.dispatchable);
-        let chain = snapshot.map(|snapshot| Chain::new(snapshot, &self.slug));
-        let over_tools = chain.iter().flat_map(|chain| {
-            self.verbs()
-                .flat_map(|tool| self.imposed(Some(chain), tool))
-        });
-        let ceiling = lowest(over_tools).cloned();
-        Grants { chain, ceiling }
+    /// A first-party server needs no grant, but a contract that is not dispatchable gets nothing.
+    fn chain(&self, snapshot: &GrantSnapshot) -> Option<Arc<Chain>> {
+        (!self.first_party || !snapshot.dispatchable)
+            .then(|| Arc::new(Chain::new(snapshot, &self.slug)))
+    }
+
+    fn grants(&self, chain: Option<Arc<Chain>>, limit: Arc<Limit>) -> Arc<Grants> {
+        let mut grants = Grants {
+            chain,
+            limit,
+            ceiling: None,
+        };
+        if grants.chain.is_some() {
+            grants.ceiling = lowest(self.verbs().flat_map(|tool| grants.imposed(tool))).cloned();
+        }
+        Arc::new(grants)
     }
 
     /// The verbs that stand for the whole server.
@@ -293,7 +323,7 @@ impl FromFile {
     /// A refusal of everything.
     fn outright<'a>(&'a self, grants: &'a Grants) -> Option<&'a Rule> {
         self.ungranted(grants)
-            .or(self.limit.denies_everything())
+            .or(grants.limit.denies_everything())
             .or(self.left_out.as_ref())
     }
 
@@ -305,23 +335,11 @@ impl FromFile {
         }
     }
 
-    /// What the snapshot's links and the host say, in order.
-    fn imposed<'a>(
-        &'a self,
-        chain: Option<&'a Chain>,
-        tool: &str,
-    ) -> impl Iterator<Item = &'a Rule> {
-        let links = chain.into_iter().flat_map(|chain| &chain.links);
-        links
-            .map(move |link| link.decide(tool, Hints::default()))
-            .chain(self.limit.denies(tool))
-    }
-
     fn linked<'a>(&'a self, grants: &'a Grants, tool: &str, hints: Hints) -> &'a Rule {
         let hints = self.classed(tool, hints);
         self.ungranted(grants).unwrap_or_else(|| {
             let written = self.rule_sets().map(|set| set.tools.decide(tool, hints));
-            let all = self.imposed(grants.chain.as_ref(), tool).chain(written);
+            let all = grants.imposed(tool).chain(written);
             lowest(all.chain(&self.left_out)).unwrap_or(&FIRST_PARTY)
         })
     }

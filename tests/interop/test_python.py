@@ -6,9 +6,10 @@ import multiprocessing
 import os
 import signal
 import sys
+import uuid
 
 import pytest
-from mcp_valet import Attempt, AttemptError
+from mcp_valet import Attempt, AttemptError, Messages, plan
 from runner import SECRET, all_end, asynchronous, call, descendants, example, post, request, text
 
 pytestmark = pytest.mark.usefixtures("state")
@@ -211,3 +212,40 @@ async def test_the_manuals_example_and_that_it_ends_with_its_process(
         with all_end(descendants(python.pid)):
             python.kill()
             await python.wait()
+
+
+@asynchronous
+async def test_plan_decides_without_a_secret(config):
+    planned = await plan(config | {"secrets": {"token": {"env": "UNSET"}}})
+    assert [granted["server"] for granted in planned["evidence"]["granted"]] == ["s"]
+    with pytest.raises(AttemptError, match="did you mean `servers`") as error:
+        await plan({"server": {}})
+    assert error.value.code == "invalid_attempt"
+
+
+@asynchronous
+async def test_a_lease_and_a_new_limit(config):
+    limit = {"tools": [{"resource_type": "mcp:s", "selector": "*", "verbs": {"echo": "deny"}}]}
+    async with Attempt(config | {"lease_seconds": 600}) as attempt:
+        await attempt.renew()
+        await attempt.set_grants(runner_limit=limit)
+        assert "runner_limit" in str(await call(*await endpoint(attempt), "echo", text="hi"))
+
+
+@asynchronous
+async def test_the_runners_half_of_messages(valet):
+    contract, record, agent, sender, channel = (uuid.UUID(int=n) for n in range(5))
+    store, references = Messages(contract, record), [{"kind": "branch", "value": "--a=b"}]
+    sent = await store.send(sender, channel, "--é\n", recipient_role="-r", references=references)
+    assert sent["wake"]["payload"]["count"] == await store.depth(channel) == 1
+    assert await store.pending(agent) == await store.pending(agent, roles=["-r"], channels=[]) == []
+    [message] = await store.pending(agent, roles=["-r"], channels=[channel])
+    assert (message["body"], message["references"]) == ("--é\n", references)
+    await store.consume(agent, [message["message_id"]])
+    assert await store.pending(agent, roles=["-r"]) == []
+    assert await store.transcript() == [message]
+
+    await (await asyncio.create_subprocess_exec(valet, "messages", "seal", str(contract))).wait()
+    with pytest.raises(AttemptError) as error:
+        await store.transcript()
+    assert (error.value.code, error.value.event["refused"]) == ("sealed", "terminated")

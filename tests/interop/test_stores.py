@@ -35,6 +35,7 @@ class Attempt:
     def event(self, kind: str) -> dict:
         event = next(event for event in self.events if event.pop("event") in (kind, "error"))
         assert "code" not in event, event
+        del event["attempt"], event["at"]
         return event
 
     def call(self, tool: str, **arguments: object) -> dict:

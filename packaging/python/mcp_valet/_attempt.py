@@ -6,16 +6,11 @@ import json
 import os
 import weakref
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any, Literal
 
 from mcp_valet._binary import find_binary
-
-Event = dict[str, Any]
-"""A line of `serve`'s output. Its `event` says which kind."""
-
-Spawner = Callable[..., Awaitable[asyncio.subprocess.Process]]
-"""Stands in for `asyncio.create_subprocess_exec`."""
+from mcp_valet._program import AttemptError, Event, Spawner, StrPath, config_input, line, state_args
 
 # Past this many unread events, `call` events are dropped. The audit log still has them.
 _BACKLOG = 10_000
@@ -35,38 +30,26 @@ def _let_go_of_attempts() -> None:
 os.register_at_fork(after_in_child=_let_go_of_attempts)
 
 
-class AttemptError(RuntimeError):
-    """An `error` event, or the end of `serve` where something was awaited from it."""
-
-    def __init__(self, event: Event) -> None:
-        super().__init__(event)
-        self.event = event
-        self.code: str = event["code"]
-
-    def __str__(self) -> str:
-        return str(self.event["message"])
-
-
 class Attempt:
     """An attempt that lasts as long as its `async with` block, or this process.
 
     `config` is the attempt file's path, or its content, which then goes over a pipe.
-    `env` is the environment of mcp-valet, by default this process's own.
+    `env` is the environment of mcp-valet and `cwd` the workspace, by default this process's own.
     """
 
     def __init__(
         self,
-        config: Mapping[str, Any] | str | os.PathLike[str],
+        config: Mapping[str, Any] | StrPath,
         *,
-        state_dir: str | os.PathLike[str] | None = None,
+        state_dir: StrPath | None = None,
+        cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
         spawner: Spawner | None = None,
     ) -> None:
-        self._first_line = _line(config) if isinstance(config, Mapping) else b""
-        path = "-" if isinstance(config, Mapping) else os.path.abspath(config)
-        self._args = ["serve", "--config", path]
-        if state_dir is not None:
-            self._args += ["--state-dir", os.path.abspath(state_dir)]
+        args, self._first_line = config_input(config)
+        self._args = ["serve", *args, *state_args(state_dir)]
+        # Left out unless it is given, since a spawner need not take it.
+        self._folder: dict[str, Any] = {} if cwd is None else {"cwd": os.path.abspath(cwd)}
         self._env = env
         self._spawner = spawner or asyncio.create_subprocess_exec
         self._stdin: asyncio.StreamWriter | None = None
@@ -88,6 +71,7 @@ class Attempt:
             stderr=None,
             # Ctrl-C is the runner's to handle; the attempt ends when its stdin does.
             start_new_session=True,
+            **self._folder,
         )
         if process.stdin is None or process.stdout is None:
             process.kill()
@@ -141,21 +125,31 @@ class Attempt:
         more = {} if remember is None else {"remember": remember}
         await self._command("answer", id=id, allow=allow, **more)
 
-    async def set_grants(self, grant_snapshot: Mapping[str, Any]) -> None:
-        """Returns once this snapshot decides every later call."""
-        await self._command("grants", grant_snapshot=grant_snapshot)
+    async def set_grants(
+        self,
+        grant_snapshot: Mapping[str, Any] | None = None,
+        *,
+        runner_limit: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Returns once these decide every later call. One that is not given stays as it is."""
+        more = {} if runner_limit is None else {"runner_limit": runner_limit}
+        await self._command("grants", grant_snapshot=grant_snapshot, **more)
+
+    async def renew(self) -> None:
+        """Lets calls go on for another `lease_seconds`."""
+        await self._command("renew")
 
     async def set_secret(self, name: str, value: str) -> None:
         """Returns once every later call uses the new value."""
         await self._command("secret", name=name, value=value)
 
     async def _command(self, op: str, **fields: object) -> None:
-        line, pipe = _line({"op": op, **fields}), self._pipe()
+        command, pipe = line({"op": op, **fields}), self._pipe()
         if self._reader.done() or pipe.is_closing():
             raise self._end()
         reply: asyncio.Future[Event] = asyncio.get_running_loop().create_future()
         self._replies.append(reply)
-        pipe.write(line)
+        pipe.write(command)
         if (event := await reply)["event"] == "error":
             raise AttemptError(event)
 
@@ -171,8 +165,8 @@ class Attempt:
 
     async def _read(self, stdout: asyncio.StreamReader) -> None:
         try:
-            async for line in _lines(stdout):
-                self._dispatch(json.loads(line, parse_int=_integer))
+            async for text in _lines(stdout):
+                self._dispatch(json.loads(text, parse_int=_integer))
             await self._process.wait()
         finally:
             self._pipe().close()
@@ -208,18 +202,6 @@ def _integer(digits: str) -> int | str:
         return int(digits)
     except ValueError:
         return digits
-
-
-def _line(value: Mapping[str, Any]) -> bytes:
-    return json.dumps(value, default=_plain, allow_nan=False).encode() + b"\n"
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
 
 
 async def _lines(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:

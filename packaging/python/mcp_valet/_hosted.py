@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
-from mcp_valet._attempt import Attempt, Event, Spawner
+from mcp_valet._attempt import Attempt
+from mcp_valet._program import Event, Spawner
 
 # What a server inherits, and where mcp-valet keeps its logs.
 _INHERITED = ("PATH", "HOME", "LANG", "TZ", "XDG_STATE_HOME", "MCP_VALET_STATE_DIR")

@@ -25,10 +25,12 @@ const CARD_BYTES: usize = 4 << 20;
 const MOST_MATCHES: usize = 50;
 
 pub(crate) fn memory(state_dir: &Path, config: &config::Memory) -> Arc<dyn Responder> {
+    let mut folder = state_dir.join("memory");
+    folder.extend(config.contract_id.map(|id| id.to_string()));
     let attached = config
         .attach
         .iter()
-        .map(|name| (name.clone(), Stored::new(state_dir, name)));
+        .map(|name| (name.clone(), Stored::new(&folder, name)));
     Arc::new(Server(Memories(attached.collect())))
 }
 

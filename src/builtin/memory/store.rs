@@ -23,7 +23,7 @@ pub(super) struct Stored {
 }
 
 impl Stored {
-    pub(super) fn new(state_dir: &Path, name: &str) -> Self {
+    pub(super) fn new(folder: &Path, name: &str) -> Self {
         // Capitals are escaped too, since some file systems ignore case.
         let escape = |byte: u8| match byte {
             b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-' => char::from(byte).to_string(),
@@ -31,7 +31,7 @@ impl Stored {
         };
         let file = name.bytes().map(escape).collect::<String>() + ".json";
         Self {
-            path: state_dir.join("memory").join(file),
+            path: folder.join(file),
         }
     }
 

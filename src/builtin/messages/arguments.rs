@@ -19,7 +19,7 @@ const LARGEST_PAGE: usize = 1000;
 /// Unknown arguments are refused: a misspelt addressee would otherwise send to everyone.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Send {
+pub(crate) struct Send {
     pub channel_id: Uuid,
     pub body: String,
     #[serde(default)]
@@ -73,6 +73,12 @@ fn unless_empty<'de, D: Deserializer<'de>, T: DeserializeOwned>(
 }
 
 impl Send {
+    /// From the arguments of `send_message`, within its limits.
+    pub(crate) fn read(arguments: Value) -> Result<Self, ToolError> {
+        let call: Self = serde_path_to_error::deserialize(arguments).map_err(ToolError::invalid)?;
+        call.check().map(|()| call)
+    }
+
     pub(super) fn check(&self) -> Result<(), ToolError> {
         ToolError::if_longer("body", &self.body, BODY_CHARS)?;
         let role = self.recipient_role.as_deref().unwrap_or_default();
@@ -102,7 +108,7 @@ impl Send {
     }
 }
 
-pub(super) fn page_size(limit: Option<usize>) -> usize {
+pub(crate) fn page_size(limit: Option<usize>) -> usize {
     limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE)
 }
 

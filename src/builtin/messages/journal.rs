@@ -60,6 +60,10 @@ impl Journal {
         self.by_id.get(&id).copied()
     }
 
+    pub(super) fn channels(&self) -> impl Iterator<Item = Uuid> {
+        self.by_channel.keys().copied()
+    }
+
     /// The positions of a channel's messages, or of those that come after one.
     pub(super) fn channel(&self, channel: Uuid, after: Option<usize>) -> &[usize] {
         let all = self.by_channel.get(&channel).map_or(&[][..], Vec::as_slice);

@@ -5,19 +5,21 @@ mod contract;
 mod cursors;
 mod journal;
 mod message;
+mod send;
 mod store;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use chrono::{SubsecRound, Utc};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use self::arguments::{List, MarkConsumed, Pending, page_size};
+use self::arguments::{List, MarkConsumed, Pending};
+pub(crate) use self::arguments::{Send as Draft, page_size};
 pub(crate) use self::contract::{Contract, StoreError};
 pub(crate) use self::message::Message;
+pub(crate) use self::send::{Receipt, send};
 pub(crate) use self::store::Store;
 use super::server::{Server, ToolError, Tools, run};
 use crate::config::{self, GrantSnapshot};
@@ -84,31 +86,11 @@ impl Messages {
         call.check()?;
         // Held until the events are out, so that they come in the order of the store.
         let mut store = self.store.lock();
-        let mut message = Message {
-            message_id: Uuid::new_v4(),
-            sender_agent_id: self.own.agent_id,
-            channel_id: call.channel_id,
-            work_record_id: self.own.work_record_id,
-            kind: call.kind,
-            references: call.references,
-            size_bytes: call.body.len(),
-            sent_at: Utc::now().trunc_subsecs(6),
-            recipient_agent_id: call.recipient_agent_id,
-            recipient_role: call.recipient_role,
-            verdict: call.verdict,
-            head_sha: call.head_sha,
-            body: call.body,
-        };
-        let depth = store.append(&mut message)?;
-
-        let mut metadata = json!(message);
-        metadata
-            .as_object_mut()
-            .map(|fields| fields.shift_remove("body"));
+        let Receipt { metadata, wake } = send(&mut store, self.own.agent_id, call)?;
         let mut event = metadata.clone();
         event["event"] = "message".into();
         (self.emit)(event);
-        (self.emit)(wake(&message, depth));
+        (self.emit)(wake);
         Ok(metadata)
     }
 
@@ -157,44 +139,37 @@ impl Messages {
 
     fn allowed(&self, verb: &str) -> Vec<Uuid> {
         let snapshot = self.snapshot.lock().clone();
-        let mut channels = snapshot.map_or_else(
-            || self.own.channels.clone(),
-            |snapshot| {
-                let rows = snapshot
-                    .resources
-                    .iter()
-                    .filter(|row| row.resource_type == "channel");
-                let ids = rows.filter_map(|row| row.resource_id.as_ref()?.parse().ok());
-                ids.filter(|&id| channel_allows(&snapshot, id, verb))
-                    .collect()
-            },
-        );
-        channels.sort_unstable();
-        channels.dedup();
-        channels
+        allowed(&self.own, snapshot.as_deref(), verb)
     }
 }
 
-/// The signal's receiver has strings for all of these, and takes no null.
-fn wake(message: &Message, depth: usize) -> Value {
-    let or_empty = |value: Value| if value.is_null() { "".into() } else { value };
+/// What a runner needs in order to ask what is pending for this agent.
+pub(crate) fn reader(own: &config::Messages, snapshot: Option<&GrantSnapshot>) -> Value {
     json!({
-        "event": "wake",
-        "workflow_id": format!("pull_request.{}", message.work_record_id),
-        "signal": "channel.messages_pending",
-        "payload": {
-            "work_record_id": message.work_record_id,
-            "agent_id": message.sender_agent_id,
-            "channel_id": message.channel_id,
-            "count": depth,
-            "kind": message.kind,
-            "message_id": message.message_id,
-            "recipient_agent_id": or_empty(json!(message.recipient_agent_id)),
-            "recipient_role": or_empty(json!(message.recipient_role)),
-            "verdict": or_empty(json!(message.verdict)),
-            "head_sha": or_empty(json!(message.head_sha)),
-        },
+        "contract_id": own.contract_id,
+        "work_record_id": own.work_record_id,
+        "agent_id": own.agent_id,
+        "roles": own.roles,
+        "channels": allowed(own, snapshot, "read"),
     })
+}
+
+fn allowed(own: &config::Messages, snapshot: Option<&GrantSnapshot>, verb: &str) -> Vec<Uuid> {
+    let mut channels = snapshot.map_or_else(
+        || own.channels.clone(),
+        |snapshot| {
+            let rows = snapshot
+                .resources
+                .iter()
+                .filter(|row| row.resource_type == "channel");
+            let ids = rows.filter_map(|row| row.resource_id.as_ref()?.parse().ok());
+            ids.filter(|&id| channel_allows(snapshot, id, verb))
+                .collect()
+        },
+    );
+    channels.sort_unstable();
+    channels.dedup();
+    channels
 }
 
 /// The same for a message that does not exist and for one that the agent may not read.

@@ -1,5 +1,6 @@
 //! One work record's messages and cursors, shared with other processes.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 
 use serde::Serialize;
@@ -15,15 +16,15 @@ const PAGE_BYTES: usize = 512 << 10;
 
 pub(crate) struct Store {
     contract: Contract,
-    work_record: Uuid,
+    pub(super) work_record: Uuid,
     journal: Journal,
 }
 
 /// The oldest of the messages that were asked for.
 #[derive(Serialize)]
-pub(super) struct Page {
-    messages: Vec<Message>,
-    remaining: usize,
+pub(crate) struct Page {
+    pub messages: Vec<Message>,
+    pub remaining: usize,
 }
 
 impl Store {
@@ -45,6 +46,13 @@ impl Store {
         let messages = self.journal.entries().iter();
         let messages = messages.map(|entry| self.contract.told(self.journal.load(entry)));
         Ok((messages, self.journal.damaged_lines))
+    }
+
+    /// How many messages each channel holds, if it holds any.
+    pub(crate) fn depths(&mut self) -> Result<BTreeMap<Uuid, usize>, StoreError> {
+        let _lock = self.enter(Access::Read)?;
+        let depth = |channel| (channel, self.journal.channel(channel, None).len());
+        Ok(self.journal.channels().map(depth).collect())
     }
 
     /// Returns the depth of the message's channel.
@@ -86,7 +94,7 @@ impl Store {
     }
 
     /// After the agent's cursor, not its own, and addressed to it, to a role of its or to nobody.
-    pub(super) fn pending(
+    pub(crate) fn pending(
         &mut self,
         channels: &[Uuid],
         agent: Uuid,
@@ -128,6 +136,30 @@ impl Store {
         self.contract
             .told(self.cursors()?.advance(&self.journal, agent, position))?;
         Ok(Some(self.journal.entries()[position].channel))
+    }
+
+    /// Returns one of `messages` that the store lacks, and then moves no cursor.
+    pub(crate) fn consume_all(
+        &mut self,
+        agent: Uuid,
+        messages: &[Uuid],
+    ) -> Result<Option<Uuid>, StoreError> {
+        let _lock = self.enter(Access::Write)?;
+        let positions = messages
+            .iter()
+            .map(|&id| self.journal.position(id).ok_or(id));
+        let mut positions: Vec<_> = match positions.collect() {
+            Ok(positions) => positions,
+            Err(unknown) => return Ok(Some(unknown)),
+        };
+        // Newest first, so that each channel's cursor is written once.
+        positions.sort_unstable_by(|a, b| b.cmp(a));
+        let mut cursors = self.cursors()?;
+        for position in positions {
+            self.contract
+                .told(cursors.advance(&self.journal, agent, position))?;
+        }
+        Ok(None)
     }
 
     fn enter(&mut self, access: Access) -> Result<Option<File>, StoreError> {

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
@@ -16,7 +17,8 @@ use super::Failure;
 use super::args::{ConfigArg, StateArg};
 use super::output::notices::Notices;
 use super::runtime::{Signals, block_on};
-use crate::attempt::{Attempt, Driver, Error, Event, Options};
+use crate::attempt::{Attempt, Driver, Error, Event, Options, Timed};
+use crate::audit::Ending;
 use crate::config::Config;
 use crate::process::Keeper;
 use crate::secret::Scrubbed;
@@ -61,7 +63,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     })();
     let (config, state_dir) = loaded.inspect_err(|failure| {
         let error = Error::new("invalid_attempt", failure).fatal();
-        let _ = print(&[Line::Event(Event::Error(error))]);
+        let _ = print(None, &[(Line::Event(Event::Error(error)), Utc::now())]);
     })?;
     let notices = Notices::default();
     let mut options = Options::with_keeper(Keeper::current(), state_dir).log(notices.log());
@@ -99,14 +101,14 @@ async fn serve(config: Config, options: Options, notices: &Notices) -> Result<()
         let _ = timeout(GRACE, settled).await;
     };
     let control = async {
-        tokio::select! {
-            () = runner_leaves => {}
-            _ = signals.next() => {}
-            () = attempt.ended() => {}
+        let reason = tokio::select! {
+            () = runner_leaves => Ending::StdinClosed,
+            _ = signals.next() => Ending::Signal,
+            () = attempt.ended() => Ending::Failed,
             never = notices.show_progress(|| attempt.awaited()) => match never {},
-        }
+        };
         progress.send_replace(Progress::Ending);
-        attempt.stop().await;
+        attempt.stop_because(reason).await;
         progress.send_replace(Progress::Ended);
     };
     let mut writer = Writer {
@@ -118,9 +120,9 @@ async fn serve(config: Config, options: Options, notices: &Notices) -> Result<()
         failure: None,
     };
     tokio::join!(control, writer.pass_on(&attempt, replied));
-    writer.failure.map_or(Ok(()), |message| {
-        notices.error(&message);
-        Err(Failure::silent(1))
+    writer.failure.map_or(Ok(()), |failure| {
+        notices.error(&failure.message);
+        Err(Failure::silent(failure.status))
     })
 }
 
@@ -142,13 +144,13 @@ enum Line {
 }
 
 struct Writer<'a> {
-    batch: Vec<Line>,
+    batch: Vec<(Line, DateTime<Utc>)>,
     with_runner: bool,
     progress: &'a watch::Sender<Progress>,
     ready: bool,
     /// False once stdout is closed, or stuck after the end.
     open: bool,
-    failure: Option<String>,
+    failure: Option<Failure>,
 }
 
 impl Writer<'_> {
@@ -161,54 +163,62 @@ impl Writer<'_> {
         loop {
             tokio::select! {
                 biased;
-                event = attempt.next_event() => {
+                event = attempt.next_timed() => {
                     let Some(event) = event else { break };
-                    let gather = matches!(event, Event::Call(_)) && !backlog;
+                    let gather = matches!(event.0, Event::Call(_)) && !backlog;
                     self.add(event);
                     if gather {
                         sleep(GATHER).await;
                     }
                 }
-                Some(reply) = replies.recv() => self.batch.push(Line::Reply(reply)),
+                Some(reply) = replies.recv() => self.batch.push((Line::Reply(reply), Utc::now())),
             }
             while self.batch.len() < BATCH_LINES
-                && let Some(event) = attempt.try_next_event()
+                && let Some(event) = attempt.try_next_timed()
             {
                 self.add(event);
             }
             while self.failure.is_none()
                 && let Ok(reply) = replies.try_recv()
             {
-                self.batch.push(Line::Reply(reply));
+                self.batch.push((Line::Reply(reply), Utc::now()));
             }
             backlog = self.batch.len() >= BATCH_LINES;
             // A runner that has ended the attempt need not read to the end.
-            if let Err(error) = self.write().await
+            if let Err(error) = self.write(attempt.id()).await
                 && *self.progress.borrow() < Progress::Ending
             {
                 let why = format!("cannot write events to stdout, so the attempt ends: {error}");
-                self.failure.get_or_insert(why);
-                return attempt.stop().await;
+                self.failure.get_or_insert(Failure::failed(why));
+                return attempt.stop_because(Ending::StdoutClosed).await;
             }
         }
     }
 
-    fn add(&mut self, event: Event) {
+    fn add(&mut self, (event, at): Timed) {
         match &event {
             Event::Ready(_) => self.ready = true,
-            Event::Error(error) if error.fatal => self.failure = Some(error.message.clone()),
+            Event::Error(error) if error.fatal => {
+                let status = if error.code == "invalid_attempt" {
+                    2
+                } else {
+                    1
+                };
+                self.failure = Some(Failure::failed(error).with_status(status));
+            }
             _ => {}
         }
-        match event {
-            Event::Ready(_) if !self.with_runner => self
-                .batch
-                .push(Line::ReadyWithoutBearer(without_bearer(json!(event)))),
-            event => self.batch.push(Line::Event(event)),
-        }
+        let line = match event {
+            Event::Ready(_) if !self.with_runner => {
+                Line::ReadyWithoutBearer(without_bearer(json!(event)))
+            }
+            event => Line::Event(event),
+        };
+        self.batch.push((line, at));
     }
 
-    async fn write(&mut self) -> io::Result<()> {
-        let batch = std::mem::take(&mut self.batch);
+    async fn write(&mut self, attempt: &str) -> io::Result<()> {
+        let (attempt, batch) = (attempt.to_owned(), std::mem::take(&mut self.batch));
         if !std::mem::take(&mut self.open) {
             return Ok(());
         }
@@ -218,7 +228,7 @@ impl Writer<'_> {
             sleep(GRACE).await;
         };
         tokio::select! {
-            written = spawn_blocking(move || print(&batch)) => written??,
+            written = spawn_blocking(move || print(Some(&attempt), &batch)) => written??,
             () = given_up => return Ok(()),
         }
         self.open = true;
@@ -238,9 +248,20 @@ fn without_bearer(mut ready: Value) -> Value {
     ready
 }
 
-/// Runs off the thread that serves calls.
-fn print(lines: &[Line]) -> io::Result<()> {
-    let text: serde_json::Result<String> = lines.iter().map(json_line).collect();
+/// Runs off the thread that serves calls. A file that cannot be read makes no `attempt`.
+fn print(attempt: Option<&str>, lines: &[(Line, DateTime<Utc>)]) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Stamped<'a> {
+        #[serde(flatten)]
+        line: &'a Line,
+        attempt: Option<&'a str>,
+        at: String,
+    }
+    let stamp = |(line, at): &(Line, DateTime<Utc>)| {
+        let at = at.to_rfc3339_opts(SecondsFormat::Millis, true);
+        json_line(&Stamped { line, attempt, at })
+    };
+    let text: serde_json::Result<String> = lines.iter().map(stamp).collect();
     let mut stdout = io::stdout().lock();
     stdout.write_all(text?.as_bytes())?;
     stdout.flush()

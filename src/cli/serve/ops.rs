@@ -28,7 +28,11 @@ enum Op<'a> {
         allow: bool,
         remember: Option<Remember>,
     },
-    Grants(&'a str),
+    Grants {
+        snapshot: Option<&'a str>,
+        limit: Option<&'a str>,
+    },
+    Renew,
     Secret {
         name: String,
         value: Zeroizing<String>,
@@ -117,7 +121,8 @@ async fn reply_to(attempt: Arc<Attempt>, line: Line, longest: usize) -> Scrubbed
             allow,
             remember,
         }) => attempt.answer(id, allow, remember),
-        Ok(Op::Grants(snapshot)) => attempt.apply_grants(snapshot).await,
+        Ok(Op::Grants { snapshot, limit }) => attempt.apply(snapshot, limit).await,
+        Ok(Op::Renew) => attempt.renew(),
         Ok(Op::Secret { name, value }) => attempt.rotate(&name, &value).await,
         Err(why) => Err(Error::new("bad_op", why)),
     };
@@ -136,7 +141,7 @@ fn parse(mut fields: Fields<'_>) -> Result<Op<'_>, BadOp> {
     fn read<T: DeserializeOwned>(json: &str, otherwise: &'static str) -> Result<T, BadOp> {
         serde_json::from_str(json).map_err(|_| BadOp::BadValue(otherwise))
     }
-    const OPS: &str = "`op` must be answer, grants or secret";
+    const OPS: &str = "`op` must be answer, grants, renew or secret";
     const STRINGS: &str = "`name` and `value` must be strings";
     let mut take = |key: &str| fields.remove(key).map_or("null", RawValue::get);
     let id = take("id");
@@ -149,7 +154,17 @@ fn parse(mut fields: Fields<'_>) -> Result<Op<'_>, BadOp> {
                 "`remember` must be tool, risk, server or all",
             )?,
         },
-        "grants" => Op::Grants(take("grant_snapshot")),
+        "grants" => match ["grant_snapshot", "runner_limit"]
+            .map(|key| Some(take(key)).filter(|json| *json != "null"))
+        {
+            [None, None] => {
+                return Err(BadOp::BadValue(
+                    "give `grant_snapshot`, `runner_limit` or both",
+                ));
+            }
+            [snapshot, limit] => Op::Grants { snapshot, limit },
+        },
+        "renew" => Op::Renew,
         "secret" => Op::Secret {
             name: read(take("name"), STRINGS)?,
             value: Zeroizing::new(read(take("value"), STRINGS)?),

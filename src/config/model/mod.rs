@@ -49,6 +49,10 @@ pub struct Config {
     pub(crate) profile: Option<String>,
     pub(crate) caller: BTreeMap<String, String>,
     pub(crate) context: Context,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) lease: Option<Duration>,
+    /// What is wrong with each registry row that `servers` has only a stand-in for, by slug.
+    pub(crate) malformed: BTreeMap<String, String>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -274,4 +278,6 @@ pub(crate) struct Messages {
 #[derive(Debug, Clone)]
 pub(crate) struct Memory {
     pub attach: Vec<String>,
+    /// Set if the memories are this contract's own.
+    pub contract_id: Option<Uuid>,
 }

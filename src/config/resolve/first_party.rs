@@ -5,7 +5,7 @@ use uuid::Uuid;
 use super::scope::Scope;
 use super::servers::pass_env;
 use super::values;
-use crate::config::file::{Attachment, Bridge, MemoryKeys, MessageKeys, ServerKeys};
+use crate::config::file::{Attachment, Bridge, MemoryKeys, MemoryScope, MessageKeys, ServerKeys};
 use crate::config::syntax::{Argv, Key, Problem, Table};
 use crate::config::{GrantSnapshot, Memory, Messages, ROLE_CHARS, Role, Server, Transport};
 
@@ -125,14 +125,6 @@ impl Scope {
         snapshot: Option<&GrantSnapshot>,
     ) -> Result<Server, Problem> {
         let key = Key::top("messages");
-        let identity = |name, issued: Option<&String>, given: Option<String>| match (issued, given)
-        {
-            (Some(id), _) => uuid(id, &Key::top("grant_snapshot").child(name)),
-            (None, Some(id)) => uuid(&id, &key.child(name)),
-            (None, None) => key.refuse(format!(
-                "the key `{name}` is missing; add it, or a grant_snapshot that has it"
-            )),
-        };
         let unfit = |role: &String| !(1..=ROLE_CHARS).contains(&role.chars().count());
         if let Some(index) = keys.roles.iter().position(unfit) {
             return key
@@ -145,11 +137,13 @@ impl Scope {
         let messages = Messages {
             work_record_id: uuid(&keys.work_record_id, &key.child("work_record_id"))?,
             contract_id: identity(
+                &key,
                 "contract_id",
                 snapshot.and_then(|s| s.contract_id.as_ref()),
                 keys.contract_id,
             )?,
             agent_id: identity(
+                &key,
                 "agent_id",
                 snapshot.and_then(|s| s.agent_id.as_ref()),
                 keys.agent_id,
@@ -166,8 +160,24 @@ impl Scope {
         self.builtin(MESSAGES, Transport::Messages(messages), keys.port, &key)
     }
 
-    pub(super) fn memory(&mut self, keys: MemoryKeys) -> Result<Server, Problem> {
+    pub(super) fn memory(
+        &mut self,
+        keys: MemoryKeys,
+        snapshot: Option<&GrantSnapshot>,
+    ) -> Result<Server, Problem> {
         let key = Key::top("memory");
+        let contract_id = match (keys.scope, keys.contract_id) {
+            (Some(MemoryScope::Contract), given) => {
+                let issued = snapshot.and_then(|s| s.contract_id.as_ref());
+                Some(identity(&key, "contract_id", issued, given)?)
+            }
+            (Some(MemoryScope::Shared) | None, None) => None,
+            (Some(MemoryScope::Shared) | None, Some(_)) => {
+                let why =
+                    "all contracts would still share these memories; add scope = \"contract\"";
+                return key.child("contract_id").refuse(why);
+            }
+        };
         let mut attach = Vec::new();
         for (index, name) in keys.attach.into_iter().enumerate() {
             // A memory's name becomes a file's.
@@ -178,7 +188,10 @@ impl Scope {
         }
         self.builtin(
             MEMORY,
-            Transport::Memory(Memory { attach }),
+            Transport::Memory(Memory {
+                attach,
+                contract_id,
+            }),
             keys.port,
             &key,
         )
@@ -199,6 +212,22 @@ impl Scope {
             role: Role::Builtin,
             ..self.server(slug.to_owned(), transport, keys, key)?
         })
+    }
+}
+
+/// The id that the snapshot has `issued`, or else the one that is `given` under `key`.
+fn identity(
+    key: &Key,
+    name: &str,
+    issued: Option<&String>,
+    given: Option<String>,
+) -> Result<Uuid, Problem> {
+    match (issued, given) {
+        (Some(id), _) => uuid(id, &Key::top("grant_snapshot").child(name)),
+        (None, Some(id)) => uuid(&id, &key.child(name)),
+        (None, None) => key.refuse(format!(
+            "the key `{name}` is missing; add it, or a grant_snapshot that has it"
+        )),
     }
 }
 

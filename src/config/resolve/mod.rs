@@ -4,7 +4,9 @@
 
 mod agent;
 mod first_party;
+mod labels;
 mod limits;
+mod malformed;
 mod rules;
 mod scope;
 mod secrets;
@@ -15,15 +17,17 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub(super) use self::rules::runner_limit;
 use self::scope::Scope;
 use super::file::{File, Servers};
-use super::syntax::{Key, Problem, suggest};
+use super::syntax::{Document, Key, Problem, suggest};
 use super::{Config, Granularity, Origin, SecretSource, Server, is_slug};
 
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(240);
 
 pub(super) fn resolve(
     file: File,
+    document: &Document,
     path: Option<PathBuf>,
     digest: String,
 ) -> Result<(Config, Vec<Problem>), Problem> {
@@ -43,6 +47,8 @@ pub(super) fn resolve(
             .collect(),
         groups: file.groups,
         ports: HashSet::new(),
+        has_snapshot: file.grant_snapshot.is_some(),
+        malformed: Vec::new(),
         warnings: Vec::new(),
     };
 
@@ -58,8 +64,12 @@ pub(super) fn resolve(
             .map(|keys| scope.messages(keys, grant_snapshot.as_ref()))
             .transpose()?,
     );
-    own.extend(file.memory.map(|keys| scope.memory(keys)).transpose()?);
-    let mut servers = scope.servers(file.servers, &own)?;
+    own.extend(
+        file.memory
+            .map(|keys| scope.memory(keys, grant_snapshot.as_ref()))
+            .transpose()?,
+    );
+    let mut servers = scope.servers(file.servers, &own, &document.root)?;
     scope.check_groups()?;
     // A runner's rows wait for a snapshot, but a person has forgotten something.
     let ruled = |server: &Server| server.rules.is_some() || registry || grant_snapshot.is_some();
@@ -106,7 +116,8 @@ pub(super) fn resolve(
         grant_snapshot,
         consented: file.consented,
         declined: file.declined,
-        runner_limit: file.runner_limit.map(|limit| scope.runner_limit(limit)),
+        runner_limit: (file.runner_limit)
+            .map(|limit| rules::runner_limit(limit, &mut scope.warnings)),
         egress_allow_list: file.egress_allow_list,
         bearer,
         bearer_token_env: agent::bearer_variable(file.bearer_token_env)?,
@@ -124,6 +135,11 @@ pub(super) fn resolve(
         profile: file.profile,
         caller: scope.caller,
         context: file.context,
+        labels: labels::resolve(file.labels)?,
+        lease: values::seconds(file.lease_seconds, &Key::top("lease_seconds"))?,
+        malformed: (scope.malformed.into_iter())
+            .map(|(slug, problem)| (slug, document.error(&problem).to_string()))
+            .collect(),
         warnings: Vec::new(),
     };
     Ok((config, scope.warnings))

@@ -117,27 +117,19 @@ impl Scope {
             _ => Ok(()),
         }
     }
+}
 
-    pub(super) fn runner_limit(&mut self, limit: RunnerLimit) -> Grant {
-        for (index, entry) in limit.tools.iter().enumerate() {
-            let key = Key::top("runner_limit").child("tools").item(index);
-            if entry
-                .verbs
-                .values()
-                .any(|&decision| decision != Decision::Deny)
-            {
-                self.warn(
-                    &key.child("verbs"),
-                    "this is a deny list: only its `deny` verbs count",
-                );
-            }
-            if entry.resource_type.contains('*') {
-                self.warn(
-                    &key.child("resource_type"),
-                    "a type is not a pattern, so this denies nothing; write mcp:SLUG",
-                );
-            }
+pub(in crate::config) fn runner_limit(limit: RunnerLimit, warnings: &mut Vec<Problem>) -> Grant {
+    for (index, entry) in limit.tools.iter().enumerate() {
+        let key = Key::top("runner_limit").child("tools").item(index);
+        if entry.verbs.values().any(|&verb| verb != Decision::Deny) {
+            let why = "this is a deny list: only its `deny` verbs count";
+            warnings.push(key.child("verbs").problem(why));
         }
-        Grant::new(limit.tools)
+        if entry.resource_type.contains('*') {
+            let why = "a type is not a pattern, so this denies nothing; write mcp:SLUG";
+            warnings.push(key.child("resource_type").problem(why));
+        }
     }
+    Grant::new(limit.tools)
 }

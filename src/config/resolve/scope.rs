@@ -18,6 +18,9 @@ pub(super) struct Scope {
     pub caller: BTreeMap<String, String>,
     pub groups: BTreeMap<String, Group>,
     pub ports: HashSet<u16>,
+    pub has_snapshot: bool,
+    /// The rows that have a stand-in, by slug.
+    pub malformed: Vec<(String, Problem)>,
     pub warnings: Vec<Problem>,
 }
 

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use super::malformed::Malformed;
 use super::scope::Scope;
 use super::values::{self, user};
 use crate::config::file::{ClientFeature, Row, RowTransport, RuleKeys, ServerKeys, Servers};
-use crate::config::syntax::{Key, Problem, Table, Text};
+use crate::config::syntax::{Key, Node, Problem, Table, Text};
 use crate::config::{ClientFeatures, Part, Protocol, Query, Role, Server, Template, Transport};
 
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -18,6 +19,7 @@ impl Scope {
         &mut self,
         servers: Servers,
         reserved: &[Server],
+        root: &Node,
     ) -> Result<Vec<Server>, Problem> {
         let reserved: HashSet<&str> = reserved.iter().map(|server| server.slug.as_str()).collect();
         let mut seen = HashSet::new();
@@ -47,8 +49,15 @@ impl Scope {
             Servers::Registry(rows) => {
                 for (index, row) in rows.into_iter().enumerate() {
                     let key = key.item(index);
-                    if keep(self, &row.slug, &key.child("slug"))? {
-                        all.push(self.registered(row, &key)?);
+                    let node = root.nearest(&key);
+                    let written = Malformed { node, key: &key };
+                    let slug = row.as_ref().map(|row| row.slug.clone());
+                    let slug = slug.or_else(|| written.slug());
+                    let slug = slug.ok_or_else(|| written.problem())?;
+                    if keep(self, &slug, &key.child("slug"))? {
+                        let row = row.ok_or_else(|| written.problem());
+                        let server = row.and_then(|row| self.registered(row, &key));
+                        all.push(server.or_else(|why| self.stand_in(slug, &written, why))?);
                     }
                 }
             }

@@ -1,12 +1,13 @@
 //! Reads typed values from the tree. Serde's usual errors quote the offending value; these give
 //! the key and the fix in its place.
 
+use std::cell::RefCell;
 use std::fmt;
 
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, Expected, Unexpected, Visitor};
 
-use super::problem::{Key, Problem, Segment, suggest};
+use super::problem::{Key, Problem, Segment, nearest, suggest};
 use super::tree::{Node, Value};
 
 /// A value that a control plane writes: keys that we do not know are ignored, at any depth.
@@ -15,10 +16,21 @@ use super::tree::{Node, Value};
 pub(crate) struct Open<T>(pub T);
 
 pub(crate) fn read<T: de::DeserializeOwned>(node: &Node) -> Result<T, Problem> {
-    T::deserialize(Reader {
-        node,
-        context: Context::default(),
-    })
+    read_with_warnings(node).map(|(value, _)| value)
+}
+
+/// Also names the ignored keys that look like mistakes.
+pub(crate) fn read_with_warnings<T: de::DeserializeOwned>(
+    node: &Node,
+) -> Result<(T, Vec<Problem>), Problem> {
+    let warnings = RefCell::default();
+    let context = Context {
+        open: false,
+        top_keys: None,
+        warnings: &warnings,
+    };
+    let value = T::deserialize(Reader { node, context })?;
+    Ok((value, warnings.into_inner()))
 }
 
 impl de::Error for Problem {
@@ -55,18 +67,39 @@ impl de::Error for Problem {
 }
 
 /// What a value inherits from those around it.
-#[derive(Clone, Copy, Default)]
-struct Context {
+#[derive(Clone, Copy)]
+struct Context<'a> {
     /// It is inside an [`Open`].
     open: bool,
     /// The keys of the outermost struct, or `None` while that is the one being read.
     top_keys: Option<&'static [&'static str]>,
+    warnings: &'a RefCell<Vec<Problem>>,
+}
+
+impl<'a> Context<'a> {
+    /// Reads a value that is one `step` further in, which its problems and warnings then show.
+    fn descend<'de, S: DeserializeSeed<'de>>(
+        self,
+        seed: S,
+        node: &'a Node,
+        step: impl Fn() -> Segment,
+    ) -> Result<S::Value, Problem> {
+        let earlier = self.warnings.borrow().len();
+        let read = seed.deserialize(Reader {
+            node,
+            context: self,
+        });
+        for warning in &mut self.warnings.borrow_mut()[earlier..] {
+            warning.key.0.insert(0, step());
+        }
+        read.map_err(|problem| problem.inside(step()))
+    }
 }
 
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     node: &'a Node,
-    context: Context,
+    context: Context<'a>,
 }
 
 impl<'a> Reader<'a> {
@@ -204,6 +237,9 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         {
             return Key::top(name).refuse(unknown_key(name, fields, self.context.top_keys));
         }
+        let ignored = entries.iter().filter(|(name, _)| !known(name));
+        let missed = ignored.filter_map(|(name, _)| near_miss(name, fields, entries));
+        self.context.warnings.borrow_mut().extend(missed);
         self.context.top_keys.get_or_insert(fields);
         // A runner writes null for what it does not set.
         let set = entries
@@ -242,12 +278,22 @@ fn unknown_key(name: &str, fields: &[&str], top_keys: Option<&[&str]>) -> String
     format!("unknown key; {}", suggest(name, fields.iter().copied()))
 }
 
-struct Items<I> {
-    items: I,
-    context: Context,
+/// A misspelt link or `deny` is ignored like any other key, and so leaves a grant wider than meant.
+fn near_miss(name: &str, fields: &[&str], entries: &[(String, Node)]) -> Option<Problem> {
+    let meant = nearest(name, fields.iter().copied())?;
+    let is_typo = strsim::damerau_levenshtein(&name.to_lowercase(), meant) <= 2;
+    // A longer name, such as `agent_grant_version`, or one beside the real key, is the writer's own.
+    let is_own = name.len() > meant.len() + 2 || entries.iter().any(|(other, _)| other == meant);
+    (is_typo || !is_own)
+        .then(|| Key::top(name).problem(format!("this key is ignored; did you mean `{meant}`?")))
 }
 
-impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Items<I> {
+struct Items<'a, I> {
+    items: I,
+    context: Context<'a>,
+}
+
+impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Items<'a, I> {
     type Error = Problem;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(
@@ -255,10 +301,8 @@ impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Item
         seed: S,
     ) -> Result<Option<S::Value>, Problem> {
         let context = self.context;
-        let item = self.items.next().map(|(index, node)| {
-            seed.deserialize(Reader { node, context })
-                .map_err(|problem| problem.inside(Segment::Index(index)))
-        });
+        let item = (self.items.next())
+            .map(|(index, node)| context.descend(seed, node, || Segment::Index(index)));
         item.transpose()
     }
 }
@@ -266,7 +310,7 @@ impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Item
 struct Entries<'a, I> {
     entries: I,
     current: Option<&'a (String, Node)>,
-    context: Context,
+    context: Context<'a>,
 }
 
 impl<'de, 'a, I: Iterator<Item = &'a (String, Node)>> de::MapAccess<'de> for Entries<'a, I> {
@@ -286,10 +330,7 @@ impl<'de, 'a, I: Iterator<Item = &'a (String, Node)>> de::MapAccess<'de> for Ent
         let (name, node) = self
             .current
             .ok_or_else(|| Problem::new("a value has no key"))?;
-        seed.deserialize(Reader {
-            node,
-            context: self.context,
-        })
-        .map_err(|problem| problem.inside(Segment::Name(name.clone())))
+        self.context
+            .descend(seed, node, || Segment::Name(name.clone()))
     }
 }

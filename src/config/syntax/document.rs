@@ -30,7 +30,7 @@ impl<'a> Document<'a> {
     }
 
     pub(crate) fn error(&self, problem: &Problem) -> ConfigError {
-        let offset = self.root.locate(&problem.key);
+        let offset = self.root.nearest(&problem.key).offset;
         ConfigError(describe(self.name, self.text, Some(offset), problem))
     }
 

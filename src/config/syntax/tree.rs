@@ -65,8 +65,8 @@ impl Node {
         from_json(value.start(), value)
     }
 
-    /// Where `key` stands, or the nearest thing around it that exists.
-    pub(crate) fn locate(&self, key: &Key) -> usize {
+    /// The value at `key`, or the nearest one around it that exists.
+    pub(crate) fn nearest(&self, key: &Key) -> &Self {
         let mut node = self;
         for step in &key.0 {
             let child = match (&node.value, step) {
@@ -80,7 +80,7 @@ impl Node {
             let Some(child) = child else { break };
             node = child;
         }
-        node.offset
+        node
     }
 }
 

@@ -36,6 +36,8 @@ pub(super) async fn call(gate: &State, request: &Request) -> Result<Reply, Refus
 
 /// Validate, decide, ask, record, send.
 async fn pass(gate: &State, record: &Record<'_>) -> Result<Message, Refusal> {
+    // No server is started for a call that the lease refuses.
+    record.leased()?;
     let (connection, catalog) = validate(gate, record).await?;
     let grant = authorize(gate, record, catalog.as_deref()).await?;
     record.sent().await;
@@ -94,6 +96,7 @@ pub(super) async fn authorize(
     record: &Record<'_>,
     catalog: Option<&Catalog>,
 ) -> Result<Arc<Grant>, Refusal> {
+    record.leased()?;
     let grant = gate.grants.current();
     let verdict = grant.verdict(&record.subject, catalog);
     record.decided(&verdict);

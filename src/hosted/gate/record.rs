@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::refusal::Denial;
 use super::request::{Request, Subject};
 use crate::audit::{Call, Outcome, Sent};
+use crate::config::Decision;
 use crate::hosted::context::Context;
 use crate::plan::Verdict;
 
@@ -62,6 +64,16 @@ impl<'a> Record<'a> {
 
     pub(super) fn decided(&self, verdict: &Verdict) {
         self.facts.lock().verdict = verdict.clone();
+    }
+
+    /// Once the lease has ended, that decides the call, whatever the grant says.
+    pub(super) fn leased(&self) -> Result<(), Denial> {
+        if self.context.owner.lease_holds() {
+            return Ok(());
+        }
+        let verdict = &mut self.facts.lock().verdict;
+        (verdict.decision, verdict.rule) = (Decision::Deny, "the lease has ended".into());
+        Err(Denial::LeaseEnded)
     }
 
     pub(super) fn answered(&self, by: &'static str) {

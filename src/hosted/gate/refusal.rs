@@ -56,6 +56,11 @@ pub(super) enum Denial {
          `approver`, or add it to the server's `allow` list."
     )]
     NobodyToAsk(Arc<str>),
+    #[error(
+        "cannot be used now, since the runner has not renewed this attempt's lease \
+         (lease_seconds). The call did not run. Try again later, or stop."
+    )]
+    LeaseEnded,
     #[error("has arguments that cannot be shown to the owner. The call did not run.")]
     Unshowable,
 }
@@ -158,7 +163,9 @@ impl Denial {
     pub(super) fn outcome(&self) -> Outcome {
         match self {
             Self::Declined | Self::Unanswered => Outcome::Declined,
-            Self::NotGranted(_) | Self::NobodyToAsk(_) | Self::Unshowable => Outcome::Refused,
+            Self::NotGranted(_) | Self::LeaseEnded | Self::NobodyToAsk(_) | Self::Unshowable => {
+                Outcome::Refused
+            }
         }
     }
 

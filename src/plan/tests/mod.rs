@@ -38,7 +38,7 @@ fn snapshot(agent: Value) -> Value {
 }
 
 fn issued(snapshot: &Value) -> Arc<GrantSnapshot> {
-    Arc::new(GrantSnapshot::from_json(&snapshot.to_string()).unwrap())
+    Arc::new(GrantSnapshot::from_json(&snapshot.to_string()).unwrap().0)
 }
 
 fn tool(policy: &Policy, name: &str, class: Risk) -> Decision {

@@ -7,6 +7,8 @@ mod check;
 mod commands;
 mod console;
 mod grants;
+mod identity;
+mod lease;
 mod library;
 mod lines;
 mod released_api;
@@ -15,6 +17,7 @@ mod rotation;
 mod run;
 mod secrets;
 mod serve;
+mod tolerance;
 
 use std::fs;
 use std::path::Path;

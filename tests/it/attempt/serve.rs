@@ -33,9 +33,9 @@ fn ready_comes_first_and_has_all_that_a_runner_needs() {
     )));
     let (ready, url) = (serve.ready(), serve.url("hosted"));
     let servers = json!([
-        {"slug": "hosted", "required": false, "url": url, "bearer_token_env": "OUR_BEARER"},
-        {"slug": "local", "required": true, "command": "tool", "args": ["a b"]},
-        {"slug": "public", "required": false, "url": "http://127.0.0.1:9/mcp"},
+        {"slug": "hosted", "required": false, "status": "up", "url": url, "bearer_token_env": "OUR_BEARER"},
+        {"slug": "local", "required": true, "status": "direct", "command": "tool", "args": ["a b"]},
+        {"slug": "public", "required": false, "status": "direct", "url": "http://127.0.0.1:9/mcp"},
     ]);
     assert_eq!(ready["servers"], servers);
     assert_eq!(serve.bearer().len(), 64);
@@ -176,7 +176,7 @@ fn every_bad_line_gets_its_error_in_order_and_the_attempt_goes_on() {
         (
             json!({"op": TOKEN}).to_string(),
             "bad_op",
-            "answer, grants or secret",
+            "answer, grants, renew or secret",
         ),
         (
             r#"{"op":"answer","id":1,"allow":"yes"}"#.into(),
@@ -239,7 +239,7 @@ fn every_bad_line_gets_its_error_in_order_and_the_attempt_goes_on() {
 fn the_manuals_operations_apply() {
     let scratch = Scratch::new();
     scratch.attempt(
-        "[secrets]\ngithub = { value = 'the-old-token-value' }\n\
+        "lease_seconds = 600\n[secrets]\ngithub = { value = 'the-old-token-value' }\n\
         [servers.s]\ncommand = '$FIXTURE'\nenv = { T = '${secret:github}' }\ndefault = 'confirm'",
     );
     let mut serve = scratch.serve();

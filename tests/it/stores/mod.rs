@@ -1,6 +1,7 @@
 //! What is kept in the state folder, and the first-party servers.
 
 mod audit;
+mod delivery;
 mod health;
 mod memory;
 mod message_store;

@@ -26,6 +26,17 @@ pub struct Serve {
     ready: Option<Value>,
 }
 
+/// An event without `attempt` and `at`, which every one must have.
+#[track_caller]
+pub fn unstamped(line: &str) -> Value {
+    let mut event: Value = serde_json::from_str(line).expect("each line of stdout is JSON");
+    for key in ["attempt", "at"] {
+        let stamp = event.as_object_mut().unwrap().shift_remove(key);
+        assert!(stamp.is_some(), "no `{key}` in {line}");
+    }
+    event
+}
+
 impl Serve {
     /// Starts the command and waits for nothing.
     pub fn start(command: &mut Command) -> Self {
@@ -76,7 +87,7 @@ impl Serve {
                 panic!("no {what} ({error})\nstdout:\n{stdout}\nstderr:\n{stderr}")
             });
             self.stdout.extend([&line, "\n"]);
-            let event = serde_json::from_str(&line).expect("each line of stdout is JSON");
+            let event = unstamped(&line);
             if matches(&event) {
                 return event;
             }

@@ -1,22 +1,28 @@
 //! `mcp-valet messages`
 
+mod delivery;
+mod display;
+mod unfinished;
+
 use std::path::Path;
 
-use chrono::SecondsFormat;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use self::display::for_people;
+use self::unfinished::Unfinished;
 use super::Failure;
 use super::args::StateArg;
+use super::output;
 use super::output::table::Table;
-use super::output::{self, Style};
-use crate::builtin::messages::{Contract, Message, Store, StoreError};
-use crate::text::harmless;
+use crate::builtin::messages::{Contract, Store, StoreError};
 
 const EXAMPLES: &str = "\
 Examples:
   mcp-valet messages                                     List the stores
   mcp-valet messages transcript CONTRACT WORK_RECORD     Print one
+  mcp-valet messages pending CONTRACT WORK_RECORD --agent ID
+                                                         Print what that agent has yet to deal with
   mcp-valet messages seal CONTRACT --state terminated    Keep a contract's stores, but refuse them
   mcp-valet messages remove CONTRACT WORK_RECORD         Delete one";
 
@@ -46,6 +52,8 @@ enum Action {
         #[arg(long, value_name = "ID")]
         channel: Option<Uuid>,
     },
+    #[command(flatten)]
+    Delivery(delivery::Action),
     /// Keep a contract's stores, but refuse all reading and writing
     Seal {
         /// The contract's id
@@ -76,12 +84,26 @@ fn state_name(name: &str) -> Result<String, &'static str> {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let as_json = args.json;
+    match act(args) {
+        Ok(()) => Ok(()),
+        Err(Unfinished::Other(failure)) => Err(failure),
+        Err(Unfinished::Store(error)) => {
+            if let (StoreError::Sealed { state, .. }, true) = (&error, as_json) {
+                output::json(&json!({ "refused": state }))?;
+            }
+            Err(Failure::failed(error))
+        }
+    }
+}
+
+fn act(args: Args) -> Result<(), Unfinished> {
     let state_dir = args.state.dir()?;
     let report = |value: Value, text: String| {
         if args.json {
-            output::json(&value)
+            Ok(output::json(&value)?)
         } else {
-            output::say(&text)
+            Ok(output::say(&text)?)
         }
     };
     match args.action.unwrap_or(Action::List) {
@@ -96,6 +118,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             channel,
             args.json,
         ),
+        Action::Delivery(action) => action.run(&state_dir, args.json),
         Action::Seal { contract, state } => {
             let stores = Contract::new(&state_dir, contract).seal(&state)?;
             let text = match stores {
@@ -120,7 +143,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     }
 }
 
-fn list(state_dir: &Path, as_json: bool) -> Result<(), Failure> {
+fn list(state_dir: &Path, as_json: bool) -> Result<(), Unfinished> {
     let mut table = Table::new(["CONTRACT", "WORK RECORD", "BYTES", "SEALED"]);
     let mut stores = Vec::new();
     for contract in Contract::all(state_dir)? {
@@ -142,10 +165,11 @@ fn list(state_dir: &Path, as_json: bool) -> Result<(), Failure> {
         }
     }
     match stores[..] {
-        _ if as_json => output::json(&stores),
-        [] => output::say("There are no message stores."),
-        _ => table.print(),
+        _ if as_json => output::json(&stores)?,
+        [] => output::say("There are no message stores.")?,
+        _ => table.print()?,
     }
+    Ok(())
 }
 
 fn transcript(
@@ -153,12 +177,12 @@ fn transcript(
     work_record: Uuid,
     channel: Option<Uuid>,
     as_json: bool,
-) -> Result<(), Failure> {
+) -> Result<(), Unfinished> {
     if !contract.work_records()?.contains(&work_record) {
         return Err(Failure::failed(format!(
             "contract {} has no store for work record {work_record}; `mcp-valet messages` lists them",
             contract.id
-        )));
+        )).into());
     }
     let mut store = Store::new(contract, work_record);
     let (messages, damaged_lines) = store.transcript()?;
@@ -176,45 +200,4 @@ fn transcript(
         output::warn(&format!("damaged lines that were skipped: {damaged_lines}"));
     }
     Ok(())
-}
-
-fn for_people(message: &Message) -> String {
-    let word = |name: Value| name.as_str().map(str::to_owned);
-    let at = message.sent_at.to_rfc3339_opts(SecondsFormat::Secs, true);
-    let kind = word(json!(message.kind)).unwrap_or_default();
-    let mut text = Style::Bold.paint(&format!("{at} {kind} {}", message.message_id)) + "\n";
-    let fields = [
-        ("channel", Some(message.channel_id.to_string())),
-        ("from", Some(message.sender_agent_id.to_string())),
-        (
-            "to",
-            message.recipient_agent_id.map(|agent| agent.to_string()),
-        ),
-        ("to role", message.recipient_role.clone()),
-        ("verdict", word(json!(message.verdict))),
-        ("head", message.head_sha.clone()),
-    ];
-    let references = message.references.iter().map(|reference| {
-        (
-            "see",
-            word(json!(reference.kind)).map(|kind| format!("{kind} {}", reference.value)),
-        )
-    });
-    for (name, value) in fields.into_iter().chain(references) {
-        if let Some(value) = value {
-            text += &Style::Dim.paint(&format!("{name:<8}{}", harmless(&value)));
-            text.push('\n');
-        }
-    }
-    // Indented, so that a body cannot pass for another message.
-    for line in message.body.lines() {
-        text += &format!("    {}\n", harmless(line));
-    }
-    text + "\n"
-}
-
-impl From<StoreError> for Failure {
-    fn from(error: StoreError) -> Self {
-        Self::failed(error)
-    }
 }
