@@ -51,7 +51,9 @@ mod text;
 mod vault;
 mod wire;
 
-pub use attempt::{Attempt, Confirm, Endpoint, Error, Event, Options, Ready, Remember, Status};
+pub use attempt::{
+    Answer, Attempt, Confirm, Endpoint, Error, Event, Options, Ready, Remember, Status,
+};
 pub use audit::Call;
 #[doc(hidden)]
 pub use cli::main as cli_main;

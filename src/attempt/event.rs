@@ -1,5 +1,6 @@
 //! What an attempt tells its runner. Serialised, these are the lines of `serve`.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -133,6 +134,9 @@ pub struct Confirm {
     pub rule: String,
     /// The tool's class: `read`, `write`, `destructive` or `external`.
     pub risk: Option<String>,
+    /// If a restriction asked: each argument that the tool's restrictions name, with its value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restricted: Option<BTreeMap<String, Option<Box<RawValue>>>>,
 }
 
 /// Which later questions of the attempt an answer also settles.
@@ -148,6 +152,8 @@ pub enum Remember {
     Server,
     /// All of them.
     All,
+    /// Those about this tool with the same [`Confirm::restricted`], or else the same arguments.
+    Values,
 }
 
 // Slugs, our own addresses and the bearer stay as they are: programs act on them.
@@ -192,6 +198,10 @@ impl Scrub for Confirm {
             tool: self.tool.scrub(scrubber),
             arguments: self.arguments.scrub(scrubber),
             rule: self.rule.scrub(scrubber),
+            restricted: self.restricted.map(|values| {
+                let scrub = |(name, value): (_, Option<_>)| (name, value.scrub(scrubber));
+                values.into_iter().map(scrub).collect()
+            }),
             ..self
         }
     }

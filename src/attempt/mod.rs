@@ -28,6 +28,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+pub use approvals::Answer;
 pub use error::Error;
 pub use event::{Confirm, Endpoint, Event, Ready, Remember, Status};
 use lifecycle::{Lifecycle, Phase};
@@ -84,7 +85,13 @@ impl Attempt {
 
     /// Answers an [`Event::Confirm`].
     pub fn answer(&self, id: u64, allow: bool, remember: Option<Remember>) -> Result<(), Error> {
-        self.0.context.approvals.answer(id, allow, remember)
+        let answer = Answer::new(allow);
+        self.answer_with(id, Answer { remember, ..answer })
+    }
+
+    /// Like [`Attempt::answer`], with a reason for the model or a name for the log.
+    pub fn answer_with(&self, id: u64, answer: Answer) -> Result<(), Error> {
+        self.0.context.approvals.answer(id, answer)
     }
 
     /// Replaces the `grant_snapshot` with this JSON text, which decides every later hosted call.

@@ -16,6 +16,8 @@ pub struct Options {
     pub(crate) driver: Driver,
     /// Under `run`: someone can be asked about a whole server before the agent starts.
     pub(crate) has_terminal: bool,
+    /// Under `run`: someone can be asked about a call too, over the agent's screen.
+    pub(crate) relays_terminal: bool,
 }
 
 /// Who reads the events.
@@ -45,6 +47,7 @@ impl Options {
             log: Arc::new(|_| {}),
             driver: Driver::Runner,
             has_terminal: false,
+            relays_terminal: false,
         }
     }
 

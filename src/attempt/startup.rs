@@ -152,7 +152,7 @@ impl Context {
         for (answer, slug) in questions.join_all().await {
             let (consent, by) = match answer {
                 Answer::Yes { by } => (Consent::Yes, Some(by)),
-                Answer::No { by } => (Consent::No, Some(by)),
+                Answer::No { by, .. } => (Consent::No, Some(by)),
                 Answer::TimedOut => {
                     self.reporter
                         .notice(&format!("{slug} is withheld: nobody answered in time"));

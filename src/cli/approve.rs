@@ -7,6 +7,7 @@ use std::time::Duration;
 use nix::sys::socket::{MsgFlags, recv};
 use nix::sys::termios::{FlushArg, tcflush};
 use nix::unistd::geteuid;
+use terminal_size::terminal_size_of;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
@@ -15,21 +16,15 @@ use tokio::time::{sleep, timeout};
 use super::Failure;
 use super::args::StateArg;
 use super::output::{self, Style};
+use super::question::{CHOICES, Line, Question, Response};
 use super::runtime::{Signals, block_on};
-use crate::attempt::Remember;
+use crate::attempt::Answer;
 use crate::attempt::approvals::socket::{Listener, Reply, Request};
-use crate::text::harmless;
 
 const LONGEST_REQUEST: u64 = 256 << 20;
 /// The agent can cancel a question just as its yes is typed, and have another one take its place.
 /// So what is typed for this long after a withdrawal is thrown away.
 const SETTLE: Duration = Duration::from_secs(2);
-
-const CHOICES: &str = "\
-y   allow this call           n   refuse it (so does Enter)
-To hold for the rest of the attempt, add a letter, as in yt or ns:
-t   this tool                 r   this server's tools of the same risk
-s   this server               a   everything";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -75,7 +70,15 @@ async fn answer_all(listener: &Listener) -> Result<(), Failure> {
             continue;
         };
         keyboard.discard();
-        output::print(shown(&request))?;
+        let question = Question {
+            confirm: request.question,
+            folder: Some(request.workspace),
+            exposed: request.exposed,
+        };
+        if io::stdout().is_terminal() {
+            output::print("\x07")?;
+        }
+        show(&question.page())?;
         let choice = tokio::select! {
             biased;
             _ = stream.read_u8() => {
@@ -85,17 +88,13 @@ async fn answer_all(listener: &Listener) -> Result<(), Failure> {
                 }
                 continue;
             }
-            choice = keyboard.choose(&request) => choice?,
+            choice = keyboard.choose(&question) => choice?,
         };
-        let Some((allow, remember)) = choice else {
+        let Some(answer) = choice else {
             return output::say("");
         };
-        let reply = serde_json::to_vec(&Reply {
-            nonce: request.nonce,
-            allow,
-            remember,
-        })
-        .map_err(Failure::failed)?;
+        let (nonce, allow) = (request.nonce, answer.allow);
+        let reply = serde_json::to_vec(&Reply { nonce, answer }).map_err(Failure::failed)?;
         let sent = stream.write_all(&reply).await.is_ok();
         // The attempt checks that we are still there, and then hangs up.
         let _ = timeout(SETTLE, stream.read_u8()).await;
@@ -127,85 +126,10 @@ async fn receive(stream: &mut BufReader<UnixStream>) -> Option<Request> {
     serde_json::from_slice(&line).ok().filter(|_| !withdrawn)
 }
 
-fn shown(request: &Request) -> String {
-    let question = &request.question;
-    let mut text = String::from("\n");
-    let mut field = |label: &str, value: &str| {
-        text += &format!(
-            "{} {}\n",
-            Style::Dim.paint(&format!("{label:<9}")),
-            harmless(value)
-        )
-    };
-    field("Folder", &request.workspace);
-    field("Server", &question.server);
-    field(
-        "Tool",
-        question.tool.as_deref().unwrap_or("(the whole server)"),
-    );
-    if let Some(risk) = &question.risk {
-        field("Risk", risk);
-    }
-    field("Rule", &question.rule);
-    for (index, line) in question
-        .arguments
-        .iter()
-        .flat_map(|arguments| indented(arguments.get()))
-        .enumerate()
-    {
-        field(if index == 0 { "Arguments" } else { "" }, &line);
-    }
-    if request.exposed {
-        let warning = "This agent is not confined by mcp-valet, so it may be able to answer its own questions.";
-        text += &(Style::Warn.paint(warning) + "\n");
-    }
-    text
-}
-
-/// Valid JSON laid out for reading. Keys and numbers stay exactly as they are, which a parser would
-/// not promise; padding and needless escapes, which could hide something, go.
-fn indented(json: &str) -> Vec<String> {
-    let (mut lines, mut line, mut depth, mut rest) = (Vec::new(), String::new(), 0_usize, json);
-    let mut break_line = |line: &mut String, depth: usize| {
-        lines.push(std::mem::replace(line, "  ".repeat(depth.min(8))))
-    };
-    while let Some(first) = rest.chars().next() {
-        let mut length = first.len_utf8();
-        let closes_at_once = || rest[1..].trim_start().starts_with(['}', ']']);
-        match first {
-            '"' => {
-                let mut strings = serde_json::Deserializer::from_str(rest)
-                    .into_iter::<&serde_json::value::RawValue>();
-                let raw = strings
-                    .next()
-                    .and_then(Result::ok)
-                    .map_or(rest, |raw| raw.get());
-                length = raw.len();
-                line += &serde_json::from_str::<serde_json::Value>(raw)
-                    .map_or_else(|_| raw.to_owned(), |text| text.to_string());
-            }
-            '{' | '[' | ',' => {
-                line.push(first);
-                depth += usize::from(first != ',');
-                if !closes_at_once() {
-                    break_line(&mut line, depth);
-                }
-            }
-            '}' | ']' => {
-                depth = depth.saturating_sub(1);
-                if !line.ends_with(['{', '[']) {
-                    break_line(&mut line, depth);
-                }
-                line.push(first);
-            }
-            ':' => line += ": ",
-            _ if first.is_ascii_whitespace() => {}
-            _ => line.push(first),
-        }
-        rest = &rest[length..];
-    }
-    break_line(&mut line, 0);
-    lines
+fn show(lines: &[Line]) -> Result<(), Failure> {
+    let width = terminal_size_of(io::stdout()).map_or(usize::MAX, |(width, _)| width.0.into());
+    let rows: Vec<_> = lines.iter().flat_map(|line| line.rows(width)).collect();
+    output::print(format!("\n{}\n", rows.join("\n")))
 }
 
 struct Keyboard {
@@ -252,83 +176,19 @@ impl Keyboard {
     }
 
     /// `None` at the end of the input.
-    async fn choose(
-        &mut self,
-        request: &Request,
-    ) -> Result<Option<(bool, Option<Remember>)>, Failure> {
-        let question = &request.question;
-        // Named again, since long arguments push the top off the screen.
-        let subject = format!(
-            "{} {}",
-            question.server,
-            question.tool.as_deref().unwrap_or("as a whole")
-        );
+    async fn choose(&mut self, question: &Question) -> Result<Option<Answer>, Failure> {
         loop {
-            output::print(Style::Bold.paint(&format!("Allow {}? [y/N/?] ", harmless(&subject))))?;
+            output::print(Style::Bold.paint(&question.prompt()))?;
             let line = match self.ahead.take() {
                 Some(line) => Some(line),
                 None => self.lines.recv().await,
             };
-            match line.as_deref().map(choice) {
-                Some(None) => output::say(CHOICES)?,
-                chosen => return Ok(chosen.flatten()),
+            match line.map(|line| question.respond(&line)) {
+                None => return Ok(None),
+                Some(Response::Answer(answer)) => return Ok(Some(answer)),
+                Some(Response::Page(lines)) => show(&lines)?,
+                Some(Response::Permanent(lines)) => output::say(&lines)?,
             }
-        }
-    }
-}
-
-fn choice(line: &str) -> Option<(bool, Option<Remember>)> {
-    let line = line.trim().to_ascii_lowercase();
-    let (allow, scope) = match line.as_str() {
-        "" | "no" => (false, ""),
-        "yes" => (true, ""),
-        _ => line
-            .strip_prefix('y')
-            .map(|scope| (true, scope))
-            .or(line.strip_prefix('n').map(|scope| (false, scope)))?,
-    };
-    let remember = match scope.trim() {
-        "" => None,
-        "t" | "tool" => Some(Remember::Tool),
-        "r" | "risk" => Some(Remember::Risk),
-        "s" | "server" => Some(Remember::Server),
-        "a" | "all" => Some(Remember::All),
-        _ => return None,
-    };
-    Some((allow, remember))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn arguments_are_shown_exactly_and_cannot_hide() {
-        let json = r#"{"n":  12345678901234567890123, "n":1.10,"cmd":"\u0072m {a,b}\"","none":[ ],"in":{"a":[1]}}"#;
-        let expected = [
-            "{",
-            r#"  "n": 12345678901234567890123,"#,
-            r#"  "n": 1.10,"#,
-            r#"  "cmd": "rm {a,b}\"","#,
-            r#"  "none": [],"#,
-            r#"  "in": {"#,
-            r#"    "a": ["#,
-            "      1",
-            "    ]",
-            "  }",
-            "}",
-        ];
-        assert_eq!(indented(json), expected);
-    }
-
-    #[test]
-    fn only_a_clear_yes_allows() {
-        assert_eq!(choice(" Y\r"), Some((true, None)));
-        assert_eq!(choice(""), Some((false, None)));
-        assert_eq!(choice("y tool"), Some((true, Some(Remember::Tool))));
-        assert_eq!(choice("ns"), Some((false, Some(Remember::Server))));
-        for unclear in ["?", "yy", "yeah", "a", "ÿ"] {
-            assert_eq!(choice(unclear), None, "{unclear}");
         }
     }
 }

@@ -16,6 +16,8 @@ mod manual;
 mod messages;
 mod output;
 mod plan;
+mod question;
+mod relay;
 mod run;
 mod runtime;
 mod secret;

@@ -8,11 +8,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::args::{ConfigArg, StateArg};
 use super::output::notices::Notices;
 use super::output::terminal::Terminal;
+use super::relay::{News, Relay, Tty};
 use super::runtime::{Signals, block_on, status_of};
 use super::{Failure, changes};
 use crate::agents::Client;
@@ -73,6 +74,9 @@ pub(super) async fn around(
         state_dir,
         signals: Signals::catch()?,
         terminal: Terminal::open(),
+        tty: (config.ask_on_terminal && !config.unattended)
+            .then(Tty::open)
+            .flatten(),
         notices: Notices::default(),
         watch: None,
     };
@@ -82,6 +86,7 @@ pub(super) async fn around(
     let mut options =
         Options::with_keeper(Keeper::current(), state_dir.to_owned()).log(run.notices.log());
     (options.driver, options.has_terminal) = (Driver::Run, run.terminal.is_some());
+    options.relays_terminal = run.tty.is_some();
     let attempt = Attempt::start(config.clone(), options);
     let (status, reason) = match run.until_ready(&attempt).await {
         Ok(None) => (
@@ -113,6 +118,8 @@ struct Run<'a> {
     state_dir: &'a Path,
     signals: Signals,
     terminal: Option<Terminal>,
+    /// Where calls are asked about, until the agent starts and a relay takes it.
+    tty: Option<Tty>,
     notices: Notices,
     watch: Option<tamper::Watch>,
 }
@@ -217,15 +224,22 @@ impl Run<'_> {
             })
             .ok();
 
+        let mut relay = self.relay(&prepared, &mut spawn)?;
+
         // An agent with the terminal on both sides may draw on all of it. Notices then wait for
         // its end; the audit log has the starts and calls meanwhile.
-        if io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal() {
+        let may_draw = relay.is_some() || io::stdin().is_terminal() && io::stdout().is_terminal();
+        if may_draw && io::stderr().is_terminal() {
             self.notices.hold();
         } else {
             self.notices.flush();
         }
-        let status = match process::spawn(&Keeper::current(), &spawn).await {
-            Ok(mut child) => self.until_exit(&mut child, attempt).await.shell_code(),
+        let pty = relay.as_ref().map(Relay::agents_end);
+        let status = match process::spawn_on(&Keeper::current(), &spawn, pty).await {
+            Ok(mut child) => self
+                .until_exit(&mut child, attempt, &mut relay)
+                .await
+                .shell_code(),
             Err(error) => {
                 self.notices.error(&error.to_string());
                 error.shell_code()
@@ -233,6 +247,22 @@ impl Run<'_> {
         };
         attempt.note("agent_exit", &json!({"status": status}));
         Ok(status)
+    }
+
+    fn relay(&mut self, prepared: &Prepared, spawn: &mut Spawn) -> Result<Option<Relay>, Failure> {
+        let Some(tty) = self.tty.take() else {
+            return Ok(None);
+        };
+        // By its name, the agent could draw over a question or take its keys.
+        if spawn.confinement.level.hides_files() {
+            spawn.confinement.hide.push(tty.path.clone());
+        }
+        let relay = Relay::new(tty, !prepared.confiner.agent_confined());
+        relay.map(Some).map_err(|error| {
+            Failure::failed(format!(
+                "cannot give the agent a terminal of its own: {error}; set ask_on_terminal = false"
+            ))
+        })
     }
 
     fn spawn_of(&self, prepared: &Prepared, program: &OsString, args: &[OsString]) -> Spawn {
@@ -249,23 +279,51 @@ impl Run<'_> {
     }
 
     /// Ctrl-C is the agent's to interpret, but SIGTERM and SIGHUP end the attempt.
-    async fn until_exit(&mut self, child: &mut Child, attempt: &Attempt) -> Exit {
+    async fn until_exit(
+        &mut self,
+        child: &mut Child,
+        attempt: &Attempt,
+        relay: &mut Option<Relay>,
+    ) -> Exit {
         let mut deadline = None;
+        let pass_on = |child: &Child, signal, deadline: &mut Option<Instant>| {
+            child.signal(signal);
+            if matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
+                deadline.get_or_insert(Instant::now() + GRACE);
+            }
+        };
+        relay.iter_mut().for_each(Relay::resume);
         loop {
             tokio::select! {
-                exit = child.wait() => return exit,
-                signal = self.signals.next() => {
-                    child.signal(signal);
-                    if matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
-                        deadline = deadline.or(Some(Instant::now() + GRACE));
+                exit = child.exit_or_stop() => {
+                    // A terminal that takes no output must not keep a signal from ending us.
+                    tokio::select! {
+                        _ = async { Some(relay.as_mut()?.release(exit.is_some()).await) } => {}
+                        signal = self.signals.next() => pass_on(child, signal, &mut deadline),
+                        () = sleep(GRACE), if deadline.is_some() => {}
+                    }
+                    match exit {
+                        Some(exit) => return exit,
+                        None => child.suspend(|| relay.iter_mut().for_each(Relay::resume)),
                     }
                 }
+                signal = self.signals.next() => pass_on(child, signal, &mut deadline),
+                Some(news) = async { Some(relay.as_mut()?.next().await) } => match news {
+                    // If it timed out meanwhile, the answer is already no.
+                    News::Answered(id, answer) => drop(attempt.answer_with(id, answer)),
+                    News::Permanent(lines) => self.notices.log()(&format!("to allow that call for good:\n{lines}")),
+                    News::HungUp => pass_on(child, Signal::SIGHUP, &mut deadline),
+                },
                 () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() => {
                     child.kill();
-                    deadline = None;
+                    deadline = Some(Instant::now() + GRACE);
                 }
-                // Nobody else reads them under `run`.
-                Some(_) = attempt.next_event() => {}
+                Some(event) = attempt.next_event() => match (event, relay.as_mut()) {
+                    (Event::Confirm(question), Some(relay)) => relay.ask(question),
+                    (Event::Withdrawn { id }, Some(relay)) => relay.withdraw(id),
+                    // Nobody else reads them under `run`.
+                    _ => {}
+                },
             }
         }
     }

@@ -44,6 +44,8 @@ pub(super) struct File {
     pub bearer_token_env: Option<String>,
     /// Nobody is there to ask: whatever needs confirming is refused at once.
     pub unattended: bool,
+    /// Under `run` on a terminal, questions appear there, over the agent's screen.
+    pub ask_on_terminal: bool,
     /// A command that gets each question as JSON on stdin. Exit status 0 allows the call.
     pub approver: Option<Argv>,
     /// How long a question waits before it counts as a no.

@@ -44,7 +44,6 @@ pub(crate) struct Question {
     pub rule: Arc<str>,
     pub risk: Risk,
     /// Set if a restriction raised the question, which `rule` then names.
-    #[allow(dead_code)]
     pub restricted: Option<Restricted>,
 }
 
@@ -60,10 +59,16 @@ pub(crate) struct Restricted {
     pub digest: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Its texts come scrubbed.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Answer {
-    Yes { by: &'static str },
-    No { by: &'static str },
+    Yes {
+        by: Arc<str>,
+    },
+    No {
+        by: Arc<str>,
+        reason: Option<Arc<str>>,
+    },
     TimedOut,
     NobodyToAsk,
 }

@@ -16,7 +16,7 @@ fn attempt_permits(config: &Config, slug: &str) -> bool {
         granularity, runner_limit, lease, profile, groups,
         // These decide a whole server before it starts.
         grant_snapshot: _, consented: _, declined: _, unattended: _, approver: _,
-        confirm_timeout: _, stdio: _, malformed: _,
+        confirm_timeout: _, ask_on_terminal: _, stdio: _, malformed: _,
         // These apply only through `profile` or a server's own keys.
         profiles: _, servers: _, secrets: _, credentials_dir: _, credential_references: _,
         // These restrict no server's calls.

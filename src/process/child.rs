@@ -1,7 +1,7 @@
 //! Our end of a keeper.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
@@ -19,6 +19,7 @@ use super::error::{Context, SpawnError};
 use super::exit::Exit;
 use super::hidden_file::HiddenFile;
 use super::job::Job;
+use super::own_terminal::OwnTerminal;
 use super::protocol::{self, Program, Report, Setup};
 use super::spec::{Io, Spawn};
 use super::user::User;
@@ -61,8 +62,19 @@ pub(crate) struct Child {
 
 /// Returns once the program has been executed, confined as asked.
 pub(crate) async fn spawn(keeper: &Keeper, spawn: &Spawn) -> Result<Child, SpawnError> {
-    let frames = frames(spawn)?;
-    let mut child = Child::start_guard(keeper, spawn.io)
+    spawn_on(keeper, spawn, None).await
+}
+
+/// Like [`spawn`]. A program with [`Io::Inherit`] gets `pty` in place of our terminal.
+pub(crate) async fn spawn_on(
+    keeper: &Keeper,
+    spawn: &Spawn,
+    pty: Option<BorrowedFd<'_>>,
+) -> Result<Child, SpawnError> {
+    let own_terminal = pty.map(|_| OwnTerminal::in_place_of_ours());
+    let frames = frames(spawn, own_terminal)?;
+    let replaced = own_terminal.map_or([None; 3], |own| own.0.map(|is| pty.filter(|_| is)));
+    let mut child = Child::start_guard(keeper, spawn.io, replaced)
         .context(format_args!("start the keeper {:?}", keeper.binary))?;
     // A keeper that fails early stops reading, and its report says more than our error would.
     let _ = child.socket.write_all(&frames).await;
@@ -79,7 +91,10 @@ pub(crate) async fn spawn(keeper: &Keeper, spawn: &Spawn) -> Result<Child, Spawn
     }
 }
 
-fn frames(spawn: &Spawn) -> Result<Zeroizing<Vec<u8>>, SpawnError> {
+fn frames(
+    spawn: &Spawn,
+    own_terminal: Option<OwnTerminal>,
+) -> Result<Zeroizing<Vec<u8>>, SpawnError> {
     let hidden = spawn.confinement.held.iter();
     let setup = Setup {
         cwd: spawn.cwd.clone(),
@@ -87,6 +102,7 @@ fn frames(spawn: &Spawn) -> Result<Zeroizing<Vec<u8>>, SpawnError> {
         confinement: spawn.confinement.clone(),
         anchors: hidden.filter_map(HiddenFile::anchor).collect(),
         io: spawn.io,
+        own_terminal,
         descriptor_limit: limits::inherited(),
     };
     let mut program = Program::expose(spawn);
@@ -103,13 +119,24 @@ fn frames(spawn: &Spawn) -> Result<Zeroizing<Vec<u8>>, SpawnError> {
 impl Child {
     /// The socket is the guard's stdin and the program's stdin goes over it. That needs no code
     /// between fork and exec, so a large runner's memory is never copied.
-    fn start_guard(keeper: &Keeper, io: Io) -> io::Result<Self> {
+    fn start_guard(
+        keeper: &Keeper,
+        io: Io,
+        replaced: [Option<BorrowedFd<'_>>; 3],
+    ) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let mut command = Command::new(&keeper.binary);
         command.arg0("valet-keeper").arg(protocol::ARGUMENT);
         command.env_clear().stdin(OwnedFd::from(theirs));
         let stdin = if io == Io::Inherit {
-            protocol::send_descriptor(&ours, io::stdin().as_fd())?;
+            let [input, output, errors] = replaced;
+            protocol::send_descriptor(&ours, input.unwrap_or(io::stdin().as_fd()))?;
+            if let Some(pty) = output {
+                command.stdout(pty.try_clone_to_owned()?);
+            }
+            if let Some(pty) = errors {
+                command.stderr(pty.try_clone_to_owned()?);
+            }
             None
         } else {
             let (reader, writer) = io::pipe()?;
@@ -143,19 +170,33 @@ impl Child {
 
     /// Waits until the program and all its descendants are gone. Can be cancelled and repeated.
     pub(crate) async fn wait(&mut self) -> Exit {
+        loop {
+            match self.exit_or_stop().await {
+                Some(exit) => return exit,
+                None => self.suspend(|| {}),
+            }
+        }
+    }
+
+    /// Like [`Self::wait`], but `None` when the agent has stopped. [`Self::suspend`] must follow.
+    pub(crate) async fn exit_or_stop(&mut self) -> Option<Exit> {
         while let Some(report) = self.report().await {
             match (report, &self.job) {
                 (Report::Ended(status), _) => self.exit = Exit(ExitStatus::from_raw(status)),
-                (Report::Suspended, Some(job)) => {
-                    job.suspend();
-                    self.signal(Signal::SIGCONT);
-                }
+                (Report::Suspended, Some(_)) => return None,
                 _ => {}
             }
         }
         let _ = self.guard.wait().await;
         self.job = None;
-        self.exit
+        Some(self.exit)
+    }
+
+    /// Stops our job too. After `fg` or `bg`, `resumed` runs before the agent goes on.
+    pub(crate) fn suspend(&self, resumed: impl FnOnce()) {
+        self.job.iter().for_each(Job::suspend);
+        resumed();
+        self.signal(Signal::SIGCONT);
     }
 
     /// Passes a signal on, unless the program has just had it as a member of our process group.

@@ -37,8 +37,8 @@ pub(crate) fn exists(program: &str) -> bool {
     env::split_paths(&path).any(|folder| runs(&folder.join(program)))
 }
 
-/// Stdout is closed after `wanted` bytes, or with `None` thrown away. Dropping the future kills the
-/// command and all that it started.
+/// Stdout is closed after `wanted` bytes, or with `None` its end is kept. Dropping the future kills
+/// the command and all that it started.
 pub(crate) async fn run(
     keeper: &Keeper,
     command: &[String],
@@ -82,7 +82,7 @@ async fn head(stream: Option<impl AsyncRead + Unpin>, wanted: Option<usize>) -> 
         (Some(stream), Some(wanted)) => {
             drop(stream.take(wanted as u64).read_to_end(&mut bytes).await)
         }
-        (stream, _) => drop(tail(stream).await),
+        (stream, _) => return tail(stream).await.bytes,
     }
     bytes
 }

@@ -20,6 +20,7 @@ mod hidden_file;
 mod job;
 mod keeper;
 mod limits;
+mod own_terminal;
 mod protocol;
 mod raw_path;
 mod signals;
@@ -31,7 +32,7 @@ mod user;
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
-pub(crate) use child::{Child, Keeper, spawn};
+pub(crate) use child::{Child, Keeper, spawn, spawn_on};
 pub(crate) use error::SpawnError;
 pub(crate) use exit::Exit;
 pub(crate) use hidden_file::HiddenFile;

@@ -104,7 +104,7 @@ impl TrustedPeer {
         &self,
         stream: &tokio::net::UnixStream,
     ) -> std::io::Result<Vec<u8>> {
-        let mut message = Vec::with_capacity(512);
+        let mut message = Vec::with_capacity(16 << 10);
         let read = || stream.try_read_buf(&mut message);
         stream.async_io(tokio::io::Interest::READABLE, read).await?;
         Ok(message)

@@ -17,6 +17,7 @@ use zeroize::Zeroizing;
 use super::error::SpawnError;
 use super::hidden_file::Anchor;
 use super::limits::Limit;
+use super::own_terminal::OwnTerminal;
 use super::spec::{Confinement, Cwd, Io, Spawn, Value};
 use super::user::User;
 
@@ -31,6 +32,7 @@ pub(super) struct Setup {
     pub confinement: Confinement,
     pub anchors: Vec<Anchor>,
     pub io: Io,
+    pub own_terminal: Option<OwnTerminal>,
     pub descriptor_limit: Option<Limit>,
 }
 

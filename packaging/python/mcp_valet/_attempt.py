@@ -119,10 +119,13 @@ class Attempt:
         id: int,
         allow: bool,
         *,
-        remember: Literal["tool", "risk", "server", "all"] | None = None,
+        remember: Literal["values", "tool", "risk", "server", "all"] | None = None,
+        reason: str | None = None,
+        by: str | None = None,
     ) -> None:
-        """Answers the `confirm` event with this `id`."""
-        more = {} if remember is None else {"remember": remember}
+        """Answers the `confirm` event with this `id`. The model gets a no's `reason`."""
+        given = {"remember": remember, "reason": reason, "by": by}
+        more = {key: value for key, value in given.items() if value is not None}
         await self._command("answer", id=id, allow=allow, **more)
 
     async def set_grants(

@@ -1,5 +1,7 @@
 //! Puts questions to the owner, and remembers the answers that were meant to last.
 
+mod answer;
+mod memory;
 pub(crate) mod socket;
 
 use std::collections::HashMap;
@@ -15,72 +17,38 @@ use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::environment::Env;
 use super::reporter::Reporter;
-use super::{Confirm, Driver, Error, Event, Options, Remember};
+use super::{Confirm, Driver, Error, Event, Options};
 use crate::config::Config;
-use crate::hosted::{Answer, Question};
+use crate::hosted::{Answer as Outcome, Question};
 use crate::process::{Keeper, helper};
 use crate::secret::Scrubbed;
 use crate::text::{json_line, one_line};
+pub use answer::Answer;
+pub(crate) use answer::LONGEST_REASON;
+use memory::{Memory, Topic};
 
 /// How many approver processes, or connections to `approve`, there may be at once.
 const AT_ONCE: usize = 16;
+/// `EX_TEMPFAIL`, by which an approver leaves a question to the owner.
+const PASS_ON: u8 = 75;
 
-/// Who is asked. Always one party, so that a refusal cannot lose a race with someone else's yes.
-#[derive(Clone)]
+/// Who is asked, unless an approver answers. Always one party at a time, so that a refusal cannot
+/// lose a race with someone else's yes.
 enum Asker {
     Nobody,
     /// Running `check` is the owner's yes to starting a server that needs one.
     Check,
-    Approver(Vec<String>),
     /// Whoever reads the events.
     Runner,
     /// Every `mcp-valet approve` that is waiting.
     Terminals,
 }
 
-/// What an answer can be remembered by.
-#[derive(Clone)]
-struct Topic {
-    server: String,
-    tool: Option<String>,
-    risk: Option<String>,
-}
-
-type Key = (Remember, String, String);
-
-impl Topic {
-    fn of(question: &Confirm) -> Self {
-        Self {
-            server: question.server.clone(),
-            tool: question.tool.clone(),
-            risk: question.risk.clone(),
-        }
-    }
-
-    fn key(&self, scope: Remember) -> Option<Key> {
-        let (server, detail) = match scope {
-            Remember::Tool => (self.server.as_str(), self.tool.as_deref()?),
-            Remember::Risk => (self.server.as_str(), self.risk.as_deref()?),
-            Remember::Server => (self.server.as_str(), ""),
-            Remember::All => ("", ""),
-        };
-        Some((scope, server.to_owned(), detail.to_owned()))
-    }
-
-    /// The narrowest remembered answer that covers it.
-    fn recall(&self, memory: &HashMap<Key, bool>) -> Option<bool> {
-        [
-            Remember::Tool,
-            Remember::Risk,
-            Remember::Server,
-            Remember::All,
-        ]
-        .into_iter()
-        .find_map(|scope| memory.get(&self.key(scope)?).copied())
-    }
-}
+type Waiting = (Arc<Topic>, oneshot::Sender<Answer>);
 
 pub(super) struct Approvals {
+    approver: Option<Vec<String>>,
+    may_pass_on: bool,
     about_servers: Asker,
     about_calls: Asker,
     /// What the audit log calls whoever reads the events.
@@ -93,8 +61,8 @@ pub(super) struct Approvals {
     pub agent: OnceLock<AgentContext>,
     early_env: Env,
     last_id: AtomicU64,
-    with_runner: Mutex<HashMap<u64, (Topic, oneshot::Sender<bool>)>>,
-    memory: watch::Sender<HashMap<Key, bool>>,
+    with_runner: Mutex<HashMap<u64, Waiting>>,
+    memory: watch::Sender<Memory>,
     turns: Semaphore,
 }
 
@@ -105,11 +73,10 @@ pub(super) struct AgentContext {
 
 impl Approvals {
     pub(super) fn new(config: &Config, options: &Options, reporter: Arc<Reporter>) -> Self {
-        let asker = |runner_answers| match &config.approver {
+        let asker = |runner_answers| match runner_answers {
             _ if config.unattended => Asker::Nobody,
-            Some(command) => Asker::Approver(command.clone()),
-            None if runner_answers => Asker::Runner,
-            None => Asker::Terminals,
+            true => Asker::Runner,
+            false => Asker::Terminals,
         };
         let early_env = match config.approver {
             Some(_) => {
@@ -118,11 +85,13 @@ impl Approvals {
             None => Env::new(),
         };
         Self {
+            approver: config.approver.clone(),
+            may_pass_on: config.ask_on_terminal,
             about_servers: match options.driver {
                 Driver::Check => Asker::Check,
                 driver => asker(driver == Driver::Runner || options.has_terminal),
             },
-            about_calls: asker(options.driver == Driver::Runner),
+            about_calls: asker(options.driver == Driver::Runner || options.relays_terminal),
             runner: if options.has_terminal {
                 "terminal"
             } else {
@@ -141,7 +110,7 @@ impl Approvals {
         }
     }
 
-    pub(super) async fn ask_about_server(&self, slug: &str, reason: &str) -> Answer {
+    pub(super) async fn ask_about_server(&self, slug: &str, reason: &str) -> Outcome {
         let question = Confirm {
             id: self.next_id(),
             call: None,
@@ -150,15 +119,23 @@ impl Approvals {
             arguments: None,
             rule: reason.to_owned(),
             risk: None,
+            restricted: None,
         };
-        self.ask(&self.about_servers, question).await
+        self.ask(&self.about_servers, question, None).await
     }
 
-    pub(super) async fn ask_about_call(&self, question: Question) -> Answer {
+    pub(super) async fn ask_about_call(&self, question: Question) -> Outcome {
         // A runner in Rust may write the event out itself.
-        let Ok(arguments) = RawValue::from_string(one_line(question.arguments.get())) else {
-            return Answer::NobodyToAsk;
+        let raw = |json: &str| RawValue::from_string(one_line(json)).ok();
+        let Some(arguments) = raw(question.arguments.get()) else {
+            return Outcome::NobodyToAsk;
         };
+        let restricted = question.restricted.map(|restricted| {
+            let values = restricted.values.into_iter();
+            let values = values.map(|(name, value)| (name, value.as_deref().and_then(raw)));
+            (values.collect(), restricted.digest)
+        });
+        let (restricted, objection) = restricted.unzip();
         let question = Confirm {
             id: self.next_id(),
             call: Some(question.call),
@@ -167,45 +144,51 @@ impl Approvals {
             arguments: Some(arguments),
             rule: question.rule.to_string(),
             risk: Some(question.risk.to_string()),
+            restricted,
         };
-        self.ask(&self.about_calls, question).await
+        self.ask(&self.about_calls, question, objection).await
     }
 
     fn next_id(&self) -> u64 {
         self.last_id.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    async fn ask(&self, asker: &Asker, question: Confirm) -> Answer {
-        let topic = Topic::of(&question);
-        let question = self.reporter.scrubber.scrub(question);
+    async fn ask(&self, asker: &Asker, question: Confirm, objection: Option<String>) -> Outcome {
+        let topic = Arc::new(Topic::of(&question, objection));
+        let scrubber = &self.reporter.scrubber;
+        let question = scrubber.scrub(question);
+        let recall = |memory: &Memory| Some(memory.recall(&topic)?.given("remembered", scrubber));
         let mut memory = self.memory.subscribe();
         let remembered = async {
-            let found = memory
-                .wait_for(|memory| topic.recall(memory).is_some())
-                .await;
-            found.is_ok_and(|memory| topic.recall(&memory) == Some(true))
+            let found = memory.wait_for(|memory| recall(memory).is_some()).await;
+            found.ok().and_then(|memory| recall(&memory))
         };
-        if let Some(allow) = topic.recall(&self.memory.borrow()) {
-            return answer(allow, "remembered");
+        if let Some(outcome) = recall(&self.memory.borrow()) {
+            return outcome;
         }
         let asked = async {
-            match asker {
-                Asker::Nobody => Answer::NobodyToAsk,
-                Asker::Check => answer(true, "check"),
-                Asker::Approver(command) => self.ask_approver(command, &question).await,
-                Asker::Runner => self.ask_runner(question, topic.clone()).await,
-                Asker::Terminals => self.ask_terminals(&question, &topic).await,
+            if let (Some(command), Asker::Runner | Asker::Terminals) = (&self.approver, asker)
+                && let Some(answer) = self.ask_approver(command, &question).await
+            {
+                return answer.given("approver", scrubber);
             }
+            let (answer, party) = match asker {
+                Asker::Nobody => return Outcome::NobodyToAsk,
+                Asker::Check => (Some(Answer::new(true)), "check"),
+                Asker::Runner => (self.ask_runner(question, topic.clone()).await, self.runner),
+                Asker::Terminals => (self.ask_terminals(&question, &topic).await, "approve"),
+            };
+            answer.map_or(Outcome::NobodyToAsk, |answer| answer.given(party, scrubber))
         };
         tokio::select! {
             biased;
-            answer = asked => answer,
-            allow = remembered => answer(allow, "remembered"),
-            () = tokio::time::sleep(self.timeout) => Answer::TimedOut,
+            outcome = asked => outcome,
+            Some(outcome) = remembered => outcome,
+            () = tokio::time::sleep(self.timeout) => Outcome::TimedOut,
         }
     }
 
-    async fn ask_runner(&self, question: Scrubbed<Confirm>, topic: Topic) -> Answer {
+    async fn ask_runner(&self, question: Scrubbed<Confirm>, topic: Arc<Topic>) -> Option<Answer> {
         /// Takes the question back if it ends unanswered.
         struct Open<'a>(&'a Approvals, u64);
         impl Drop for Open<'_> {
@@ -216,22 +199,17 @@ impl Approvals {
             }
         }
         if self.reporter.outbox.is_jammed() {
-            return Answer::NobodyToAsk;
+            return None;
         }
         let (reply, replied) = oneshot::channel();
         self.with_runner.lock().insert(question.id, (topic, reply));
         let _open = Open(self, question.id);
         self.reporter.outbox.push(question.map(Event::Confirm));
-        answer(replied.await.unwrap_or(false), self.runner)
+        Some(replied.await.unwrap_or_default())
     }
 
     /// The runner's answer to a `confirm` event.
-    pub(super) fn answer(
-        &self,
-        id: u64,
-        allow: bool,
-        remember: Option<Remember>,
-    ) -> Result<(), Error> {
+    pub(super) fn answer(&self, id: u64, answer: Answer) -> Result<(), Error> {
         let (topic, reply) = self.with_runner.lock().remove(&id).ok_or_else(|| {
             let why = "it was never asked, is already answered, timed out or was cancelled";
             Error::new(
@@ -239,65 +217,60 @@ impl Approvals {
                 format!("question {id} is not open: {why}"),
             )
         })?;
-        let _ = reply.send(allow);
-        self.remember(&topic, allow, remember);
+        let _ = reply.send(answer.clone());
+        self.remember(&topic, &answer);
         Ok(())
     }
 
-    fn remember(&self, topic: &Topic, allow: bool, scope: Option<Remember>) {
-        if let Some(key) = scope.and_then(|scope| topic.key(scope)) {
+    fn remember(&self, topic: &Topic, answer: &Answer) {
+        let keep = |memory: &mut Memory| memory.keep(topic, answer);
+        if self.memory.send_if_modified(keep) {
+            let (scope, allow) = (answer.remember, answer.allow);
             let fields =
                 json!({"server": topic.server, "tool": topic.tool, "scope": scope, "allow": allow});
             self.reporter.note("remembered", fields);
-            self.memory.send_modify(|memory| {
-                memory.insert(key, allow);
-            });
         }
     }
 
-    async fn ask_approver(&self, words: &[String], question: &Scrubbed<Confirm>) -> Answer {
+    /// `None` if it passes the question on.
+    async fn ask_approver(&self, words: &[String], question: &Scrubbed<Confirm>) -> Option<Answer> {
         let _turn = self.turns.acquire().await;
         let env = self
             .agent
             .get()
             .map_or(&self.early_env, |agent| &agent.approver_env);
         let input = json_line(question).unwrap_or_default();
-        match helper::run(&self.keeper, words, env.clone(), input.as_bytes(), None).await {
-            Ok(finished) if finished.exit.success() => return answer(true, "approver"),
-            // An approver that quietly says no is doing its job.
-            Ok(finished) if finished.exit.shell_code() == 1 && finished.stderr.bytes.is_empty() => {
+        let ran = helper::run(&self.keeper, words, env.clone(), input.as_bytes(), None).await;
+        let finished = match ran {
+            Ok(finished) => finished,
+            Err(why) => {
+                let text = format!("the approver did not start, which means no: {why}");
+                self.reporter.notice(&text);
+                return Some(Answer::new(false));
             }
-            Ok(finished) => {
+        };
+        match finished.exit.shell_code() {
+            0 => {}
+            PASS_ON if self.may_pass_on => return None,
+            // An approver that quietly says no is doing its job.
+            1 if finished.stderr.bytes.is_empty() => {}
+            _ => {
                 let stderr = finished.stderr.quoted(&self.reporter.scrubber);
                 self.reporter.notice(&format!(
                     "the approver ended with {}, which means no{stderr}",
                     finished.exit
                 ));
             }
-            Err(why) => self.reporter.notice(&format!(
-                "the approver did not start, which means no: {why}"
-            )),
         }
-        answer(false, "approver")
+        let allow = finished.exit.success();
+        Some(Answer::of_approver(allow, &finished.stdout))
     }
 
-    async fn ask_terminals(&self, question: &Scrubbed<Confirm>, topic: &Topic) -> Answer {
+    async fn ask_terminals(&self, question: &Scrubbed<Confirm>, topic: &Topic) -> Option<Answer> {
         let _turn = self.turns.acquire().await;
         let exposed = self.agent.get().is_some_and(|agent| !agent.agent_confined);
-        match socket::ask(&self.state_dir, question, exposed, &self.reporter).await {
-            Some(reply) => {
-                self.remember(topic, reply.allow, reply.remember);
-                answer(reply.allow, "approve")
-            }
-            None => Answer::NobodyToAsk,
-        }
-    }
-}
-
-fn answer(allow: bool, by: &'static str) -> Answer {
-    if allow {
-        Answer::Yes { by }
-    } else {
-        Answer::No { by }
+        let answer = socket::ask(&self.state_dir, question, exposed, &self.reporter).await?;
+        self.remember(topic, &answer);
+        Some(answer)
     }
 }

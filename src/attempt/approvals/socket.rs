@@ -15,8 +15,9 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
+use super::answer::Answer;
+use crate::attempt::Confirm;
 use crate::attempt::reporter::Reporter;
-use crate::attempt::{Confirm, Remember};
 use crate::files;
 use crate::process::TrustedPeer;
 use crate::secret::Scrubbed;
@@ -40,8 +41,8 @@ pub(crate) struct Request {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reply {
     pub nonce: Uuid,
-    pub allow: bool,
-    pub remember: Option<Remember>,
+    #[serde(flatten)]
+    pub answer: Answer,
 }
 
 /// The first reply from any waiting terminal, or `None` if there is none or they all leave.
@@ -50,7 +51,7 @@ pub(super) async fn ask(
     question: &Scrubbed<Confirm>,
     exposed: bool,
     reporter: &Reporter,
-) -> Option<Reply> {
+) -> Option<Answer> {
     let workspace = std::env::current_dir()
         .unwrap_or_default()
         .display()
@@ -87,12 +88,12 @@ pub(super) async fn ask(
     None
 }
 
-async fn exchange(mut stream: UnixStream, peer: TrustedPeer, request: Request) -> Option<Reply> {
+async fn exchange(mut stream: UnixStream, peer: TrustedPeer, request: Request) -> Option<Answer> {
     let (nonce, line) = (request.nonce, json_line(&request).ok()?);
     stream.write_all(line.as_bytes()).await.ok()?;
     drop((request, line));
     let reply: Reply = serde_json::from_slice(&peer.receive(&stream).await.ok()?).ok()?;
-    (reply.nonce == nonce).then_some(reply)
+    (reply.nonce == nonce).then_some(reply.answer)
 }
 
 /// Where `approve` waits. Dropping it removes the socket.

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use zeroize::Zeroizing;
 
-use crate::attempt::{Attempt, Error, Remember};
+use crate::attempt::{Answer, Attempt, Error};
 use crate::secret::Scrubbed;
 
 /// `None` stands for a line that was too long.
@@ -23,11 +23,7 @@ type Line = Option<Zeroizing<Vec<u8>>>;
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 enum Op<'a> {
-    Answer {
-        id: u64,
-        allow: bool,
-        remember: Option<Remember>,
-    },
+    Answer(u64, Answer),
     Grants {
         snapshot: Option<&'a str>,
         limit: Option<&'a str>,
@@ -116,11 +112,7 @@ async fn reply_to(attempt: Arc<Attempt>, line: Line, longest: usize) -> Scrubbed
         }
     };
     let outcome = match op {
-        Ok(Op::Answer {
-            id,
-            allow,
-            remember,
-        }) => attempt.answer(id, allow, remember),
+        Ok(Op::Answer(id, answer)) => attempt.answer_with(id, answer),
         Ok(Op::Grants { snapshot, limit }) => attempt.apply(snapshot, limit).await,
         Ok(Op::Renew) => attempt.renew(),
         Ok(Op::Secret { name, value }) => attempt.rotate(&name, &value).await,
@@ -146,14 +138,19 @@ fn parse(mut fields: Fields<'_>) -> Result<Op<'_>, BadOp> {
     let mut take = |key: &str| fields.remove(key).map_or("null", RawValue::get);
     let id = take("id");
     let op = match read::<String>(take("op"), OPS)?.as_str() {
-        "answer" => Op::Answer {
-            id: read(id, "`id` must be the number that the `confirm` event gave")?,
-            allow: read(take("allow"), "`allow` must be true or false")?,
-            remember: read(
-                take("remember"),
-                "`remember` must be tool, risk, server or all",
-            )?,
-        },
+        "answer" => Op::Answer(
+            read(id, "`id` must be the number that the `confirm` event gave")?,
+            Answer {
+                allow: read(take("allow"), "`allow` must be true or false")?,
+                remember: read(
+                    take("remember"),
+                    "`remember` must be values, tool, risk, server or all",
+                )?,
+                reason: read(take("reason"), "`reason` must be a string")?,
+                by: read(take("by"), "`by` must be a string")?,
+                names: Vec::new(),
+            },
+        ),
         "grants" => match ["grant_snapshot", "runner_limit"]
             .map(|key| Some(take(key)).filter(|json| *json != "null"))
         {

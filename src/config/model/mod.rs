@@ -39,6 +39,7 @@ pub struct Config {
     pub(crate) bearer: Option<SecretSource>,
     pub(crate) bearer_token_env: String,
     pub(crate) unattended: bool,
+    pub(crate) ask_on_terminal: bool,
     pub(crate) approver: Option<Vec<String>>,
     pub(crate) confirm_timeout: Duration,
     pub(crate) stdio: bool,

@@ -122,6 +122,7 @@ pub(super) fn resolve(
         bearer,
         bearer_token_env: agent::bearer_variable(file.bearer_token_env)?,
         unattended: file.unattended,
+        ask_on_terminal: file.ask_on_terminal,
         approver: file
             .approver
             .map(|argv| scope.argv(argv, &Key::top("approver")))

@@ -1,6 +1,7 @@
 //! Asks the owner about a call.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -59,12 +60,12 @@ pub(super) async fn ask(
         () = moot => return Ok(()),
         answer = context.owner.ask(question) => answer,
     };
-    if let Answer::Yes { by } | Answer::No { by } = answer {
-        record.answered(by);
+    if let Answer::Yes { by } | Answer::No { by, .. } = &answer {
+        record.answered(by.clone());
     }
     match answer {
         Answer::Yes { .. } => Ok(()),
-        Answer::No { .. } => Err(Denial::Declined.into()),
+        Answer::No { reason, .. } => Err(reason.map_or(Denial::Declined, Denial::Because).into()),
         Answer::TimedOut => Err(Denial::Unanswered.into()),
         Answer::NobodyToAsk => Err(Denial::NobodyToAsk(verdict.rule).into()),
     }
@@ -73,17 +74,17 @@ pub(super) async fn ask(
 /// Approved calls that a modern server has interrupted for input. Each may be sent once more, with
 /// the same arguments and the server's state, without a second question.
 #[derive(Default)]
-pub(super) struct Continuations(Mutex<VecDeque<(String, &'static str)>>);
+pub(super) struct Continuations(Mutex<VecDeque<(String, Arc<str>)>>);
 
 impl Continuations {
-    pub(super) fn add(&self, request: &Message, response: &Message, by: &'static str) {
+    pub(super) fn add(&self, request: &Message, response: &Message, by: Arc<str>) {
         let mut open = self.0.lock();
         open.truncate(63);
         open.push_front((digest(request, response.result().get("requestState")), by));
     }
 
     /// Who approved the call that this request continues.
-    pub(super) fn take(&self, request: &Message) -> Option<&'static str> {
+    pub(super) fn take(&self, request: &Message) -> Option<Arc<str>> {
         let state = request.params().get("requestState");
         if !state.exists() && !request.field(Field::InputResponses).exists() {
             return None;

@@ -30,7 +30,7 @@ pub(super) struct Record<'a> {
 struct Facts {
     verdict: Verdict,
     /// Who answered the question, if there was one.
-    approver: Option<&'static str>,
+    approver: Option<Arc<str>>,
     sent: bool,
     outcome: Outcome,
     reply_bytes: usize,
@@ -76,13 +76,13 @@ impl<'a> Record<'a> {
         Err(Denial::LeaseEnded)
     }
 
-    pub(super) fn answered(&self, by: &'static str) {
+    pub(super) fn answered(&self, by: Arc<str>) {
         self.facts.lock().approver = Some(by);
     }
 
     /// A no ends the call, so while it goes on this is someone who said yes.
-    pub(super) fn approver(&self) -> Option<&'static str> {
-        self.facts.lock().approver
+    pub(super) fn approver(&self) -> Option<Arc<str>> {
+        self.facts.lock().approver.clone()
     }
 
     /// A call that someone approved is in the log's file before its server has it.
@@ -112,7 +112,7 @@ impl<'a> Record<'a> {
             tool: self.subject.label().into_owned(),
             decision: facts.verdict.decision.as_str(),
             rule: facts.verdict.rule.clone(),
-            approver: facts.approver.map(String::from),
+            approver: facts.approver.as_deref().map(String::from),
         }
     }
 }

@@ -45,6 +45,8 @@ pub(super) enum Denial {
         "was declined by the owner. The call did not run. Do not try it again; go on without it."
     )]
     Declined,
+    #[error("was declined by the owner. The call did not run. The owner says: {0}")]
+    Because(Arc<str>),
     #[error(
         "needs the owner's approval, and no answer came in time (confirm_timeout_seconds). The call \
          did not run. Go on without it, and say that it is waiting for approval."
@@ -162,7 +164,7 @@ impl Refusal {
 impl Denial {
     pub(super) fn outcome(&self) -> Outcome {
         match self {
-            Self::Declined | Self::Unanswered => Outcome::Declined,
+            Self::Declined | Self::Because(_) | Self::Unanswered => Outcome::Declined,
             Self::NotGranted(_) | Self::LeaseEnded | Self::NobodyToAsk(_) | Self::Unshowable => {
                 Outcome::Refused
             }

@@ -206,9 +206,12 @@ async fn run(events: Vec<Event>) {
                 if let Some((mark, reply)) = seen.questions.pop() {
                     seen.approved.extend(yes.then_some(mark));
                     let _ = reply.send(if *yes {
-                        Answer::Yes { by: "test" }
+                        Answer::Yes { by: "test".into() }
                     } else {
-                        Answer::No { by: "test" }
+                        Answer::No {
+                            by: "test".into(),
+                            reason: None,
+                        }
                     });
                 }
             }

@@ -48,6 +48,11 @@ fn prepare(program: &mut Program, setup: &Setup) -> Result<(), SpawnError> {
     if setup.io == Io::Piped {
         unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("make a process group")?;
     }
+    if let Some(terminal) = setup.own_terminal {
+        terminal
+            .take_foreground()
+            .context("give the agent its own terminal")?;
+    }
     if let Cwd::At(folder) = &setup.cwd {
         std::env::set_current_dir(folder)
             .context(format_args!("start in the folder {folder:?}"))?;

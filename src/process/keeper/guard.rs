@@ -17,6 +17,7 @@ use super::descriptors::{close_inherited, release_stdio};
 use super::signals::Signals;
 use super::{supervise, tree};
 use crate::process::error::{Context, SpawnError};
+use crate::process::own_terminal::Found;
 use crate::process::protocol::{self, Report, Setup};
 use crate::process::spec::{Cwd, Io};
 use crate::process::system::{self, Sandbox};
@@ -63,10 +64,14 @@ fn guard(socket: &UnixStream) -> Result<(), SpawnError> {
     };
     drop(lifeline);
     system::protect_self();
+    let terminal = setup.own_terminal.and_then(|_| Found::now());
     let _ = unistd::setsid();
     let watched = release_stdio()
         .and_then(|()| lifeline_writer.write_all(&[0]))
         .and_then(|()| watch(socket, keeper));
+    if let Some(terminal) = terminal {
+        terminal.restore_if_gone(socket);
+    }
     tree::kill_all();
     watched.context("watch the keeper")
 }

@@ -39,6 +39,9 @@ pub(super) fn run(
     if setup.io == Io::Piped {
         unistd::setsid().context("leave the terminal")?;
     }
+    if let Some(terminal) = setup.own_terminal {
+        terminal.lead().context("give the agent its own terminal")?;
+    }
     // SAFETY: this installs no handler. If SIGCHLD were ignored, exit statuses would be lost.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.context("reset SIGCHLD")?;
     let view = sandbox.enter(setup)?;

@@ -56,7 +56,7 @@ impl TrustedPeer {
     /// One short message, if that very process wrote it. The socket could have been handed on, and
     /// its maker's pid taken by an innocent process.
     pub(crate) async fn receive(&self, stream: &UnixStream) -> io::Result<Vec<u8>> {
-        let mut message = vec![0; 512];
+        let mut message = vec![0; 16 << 10];
         let mut control = nix::cmsg_space!(UnixCredentials);
         let read = stream.async_io(Interest::READABLE, || {
             let mut buffers = [IoSliceMut::new(&mut message)];

@@ -1,5 +1,6 @@
 //! An attempt from start to end, through `run`, `serve`, `check`, `approve` and the Rust API.
 
+mod answers;
 mod approvals;
 mod approve;
 mod attachments;

@@ -1,6 +1,8 @@
 //! An interactive agent behaves as it does without us. A real shell runs on a pseudo-terminal.
 #![cfg(target_os = "linux")]
 
+mod asking;
+
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::process::Command;
