@@ -6,6 +6,7 @@
 mod args;
 mod claude;
 mod codex;
+mod configs;
 mod draft;
 mod error;
 mod gemini;
@@ -21,6 +22,7 @@ use std::ffi::OsString;
 use serde_json::{Map, Value, json};
 
 use self::args::Args;
+pub(crate) use self::configs::usual_places;
 use self::draft::Draft;
 use self::error::{LONGEST_ARGUMENT, LaunchError};
 pub(crate) use self::names::{dropped_names, suits_every_client};

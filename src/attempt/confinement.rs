@@ -7,12 +7,13 @@ use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use super::protect::code::real;
+use super::protect::{Launch, Protection, is_within, sets};
+use super::shortfall;
+use crate::agents::Client;
 use crate::config::{Config, Isolation, SecretSource, Server, Transport};
 use crate::files;
 use crate::process::{self, Confinement, Cwd, HiddenFile, IsolationLevel, User};
-
-/// The most files that the warning names one by one.
-const NAMED: usize = 12;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum IsolationError {
@@ -27,6 +28,8 @@ pub(crate) enum IsolationError {
     Root(PathBuf),
     #[error("cannot hide {0:?}: {1}")]
     Hide(PathBuf, std::io::Error),
+    #[error("agent.reveal: {0:?} is a secret's or mcp-valet's own, and is never shown; remove it")]
+    Reveal(PathBuf),
 }
 
 pub(crate) struct Confiner {
@@ -35,6 +38,9 @@ pub(crate) struct Confiner {
     lack: &'static str,
     isolation: Isolation,
     hidden: Vec<PathBuf>,
+    /// How many of `hidden` the file gives. The rest come from sets and patterns.
+    given: usize,
+    protection: Protection,
     /// What each hidden path named at the start.
     held: BTreeMap<PathBuf, HiddenFile>,
     workspace: Option<PathBuf>,
@@ -62,16 +68,11 @@ impl Confiner {
 
         // A folder that exists is hidden from the first instant. The logs report a failure.
         let _ = files::private_dir(state_dir);
-        let hidden = hidden(config, state_dir);
-        let is_root = |path: &&PathBuf| real(path).parent().is_none();
-        if let Some(path) = hidden.iter().find(is_root).filter(|_| level.hides_files()) {
-            return Err(IsolationError::Root(path.clone()));
-        }
-        let mut held = BTreeMap::new();
-        for path in hidden.iter().filter(|_| level.hides_files()) {
-            let found =
-                HiddenFile::open(path).map_err(|error| IsolationError::Hide(path.clone(), error));
-            held.extend(found?.map(|found| (path.clone(), found)));
+        let own = own_paths(config, state_dir);
+        let real_own: Vec<_> = own.iter().map(|path| real(path)).collect();
+        let is_own = |path: &&PathBuf| is_within(path, &own) || is_within(&real(path), &real_own);
+        if let Some(path) = config.agent.reveal.iter().find(is_own) {
+            return Err(IsolationError::Reveal(path.clone()));
         }
         let workspace = env::current_dir().ok();
         let home = env::var_os("HOME").map(|home| real(home.as_ref()));
@@ -81,8 +82,10 @@ impl Confiner {
             level,
             lack,
             isolation,
-            hidden,
-            held,
+            hidden: Vec::new(),
+            given: 0,
+            protection: Protection::default(),
+            held: BTreeMap::new(),
             workspace,
             holds_home,
             inherit_home: Vec::new(),
@@ -93,7 +96,53 @@ impl Confiner {
         let inherit = config.servers.iter();
         let inherit = inherit.filter(|server| confiner.is_kept_out(server, "HOME"));
         confiner.inherit_home = inherit.map(|server| server.slug.clone()).collect();
+        confiner.protection = confiner.protect(config, state_dir);
+        confiner.hide(own.into_iter().chain(config.agent.hide.clone()))?;
+        confiner.given = confiner.hidden.len();
+        let found = confiner.protection.hidden.clone();
+        let linked: Vec<_> = found.iter().flat_map(|it| linked_from(it)).collect();
+        // A link may lead to a file that the agent needs, or to all of them.
+        let linked = linked.into_iter().filter(|path| path.is_file());
+        confiner.hide(found.into_iter().chain(linked))?;
         Ok(confiner)
+    }
+
+    fn protect(&self, config: &Config, state_dir: &Path) -> Protection {
+        let trusted = config.servers.iter().filter(|server| is_trusted(server));
+        let launches = trusted.map(|server| Launch {
+            server,
+            cwd: match self.server_cwd(server) {
+                Cwd::At(folder) => Some(folder),
+                Cwd::Inherit => self.workspace.clone(),
+                Cwd::PrivateEmpty => None,
+            },
+            path: (self.server_path(server).or_else(|| env::var_os("PATH"))).unwrap_or_default(),
+        });
+        let state_dir = std::path::absolute(state_dir).unwrap_or_else(|_| state_dir.into());
+        Protection::new(config, &state_dir, &launches.collect::<Vec<_>>())
+    }
+
+    fn hide(&mut self, paths: impl Iterator<Item = PathBuf>) -> Result<(), IsolationError> {
+        let mut seen: BTreeSet<_> = self.hidden.iter().cloned().collect();
+        for path in paths
+            .filter_map(to_cover)
+            .filter(|it| seen.insert(it.clone()))
+        {
+            if self.hides_files() {
+                if real(&path).parent().is_none() {
+                    return Err(IsolationError::Root(path));
+                }
+                let found = HiddenFile::open(&path);
+                let found = found.map_err(|error| IsolationError::Hide(path.clone(), error))?;
+                self.held.extend(found.map(|found| (path.clone(), found)));
+            }
+            self.hidden.push(path);
+        }
+        Ok(())
+    }
+
+    pub(super) fn protection(&self) -> &Protection {
+        &self.protection
     }
 
     /// The paths that the agent is not to read, whether or not this host can hide them.
@@ -110,23 +159,49 @@ impl Confiner {
         self.hides_files() || self.agent_is_other
     }
 
+    /// For an agent that is no known CLI, and so has no login.
     pub(crate) fn agent(&self) -> Confinement {
-        self.revealing(&[])
+        self.agent_as(None)
+    }
+
+    pub(crate) fn agent_as(&self, client: Option<Client>) -> Confinement {
+        self.confine(None, &sets::logins(|whose| Some(whose) == client))
     }
 
     pub(crate) fn server(&self, server: &Server) -> Confinement {
-        self.revealing(&server.reveal)
+        let mut confinement = self.confine(Some(server), &server.reveal);
+        let caches = self.server_caches(server).into_iter();
+        confinement.folders = caches.map(|(_, folder)| folder.into()).collect();
+        confinement
     }
 
-    fn revealing(&self, reveal: &[PathBuf]) -> Confinement {
+    /// The variables that lead a server's launcher to its own package cache.
+    pub(crate) fn server_caches(&self, server: &Server) -> Vec<(OsString, OsString)> {
+        let trusted = self.protection.trusted.get(&server.slug);
+        let Some((folder, names)) = trusted.and_then(|trusted| trusted.cache.as_ref()) else {
+            return Vec::new();
+        };
+        let variable = |name: &&str| (name.into(), folder.join(name.to_lowercase()).into());
+        names.iter().map(variable).collect()
+    }
+
+    /// `exceptions` are to the sets and patterns. Only a server's `reveal` also lifts the rest.
+    fn confine(&self, server: Option<&Server>, exceptions: &[PathBuf]) -> Confinement {
         let mut confinement = Confinement {
             level: self.level,
+            scope_sockets: self.protection.sockets,
             ..Confinement::default()
         };
         if self.hides_files() {
+            let reveal = server.map_or(&[][..], |server| &server.reveal);
             let revealed: BTreeSet<_> = reveal.iter().map(|path| real(path)).collect();
             let stays = |path: &&PathBuf| revealed.is_empty() || !revealed.contains(&real(path));
-            confinement.hide = self.hidden.iter().filter(stays).cloned().collect();
+            let (given, found) = self.hidden.split_at(self.given);
+            let linked = exceptions.iter().flat_map(|folder| linked_from(folder));
+            let linked: Vec<_> = linked.filter(|_| server.is_some()).collect();
+            let found =
+                (found.iter()).filter(|it| !is_within(it, exceptions) && !linked.contains(it));
+            confinement.hide = given.iter().chain(found).filter(stays).cloned().collect();
             let held = confinement
                 .hide
                 .iter()
@@ -135,6 +210,8 @@ impl Confiner {
             // Not by its name, which the agent could turn into a link to something hidden.
             let workspace = self.workspace.as_ref().map(|_| PathBuf::from("."));
             confinement.keep = workspace.into_iter().chain(reveal.to_vec()).collect();
+            let slug = server.map(|server| server.slug.as_str());
+            self.protection.apply(&mut confinement, reveal, slug);
         }
         confinement
     }
@@ -184,33 +261,6 @@ impl Confiner {
         }
     }
 
-    /// What to add when the server fails to start.
-    pub(crate) fn server_hint(&self, server: &Server) -> Option<String> {
-        let Transport::Stdio { command, cwd, .. } = &server.transport else {
-            return None;
-        };
-        let confinement = self.server(server);
-        let within = |path: &Path, folders: &[PathBuf]| folders.iter().any(|f| path.starts_with(f));
-        let mut needed = [Path::new(command)].into_iter().chain(cwd.as_deref());
-        let shown =
-            |path: &Path| within(path, self.workspace.as_slice()) || within(path, &server.reveal);
-        if let Some(path) = needed.find(|path| within(path, &confinement.hide) && !shown(path)) {
-            return Some(format!(
-                "Hint: {path:?} is hidden from it; list that in the server's `reveal`."
-            ));
-        }
-        let without = match self.server_path(server) {
-            Some(_) => ", and its PATH leaves out the folders in the workspace",
-            None => "",
-        };
-        (self.server_cwd(server) == Cwd::PrivateEmpty).then(|| {
-            format!(
-                "Hint: a server with a secret starts in a private empty folder{without}. If it \
-                 needs files from another, set `cwd`."
-            )
-        })
-    }
-
     pub(crate) fn warnings(&self) -> Vec<String> {
         let exposed = self.holds_home && !self.inherit_home.is_empty();
         let home = exposed.then(|| {
@@ -228,46 +278,34 @@ impl Confiner {
         if self.isolation == Isolation::None || self.hides_files() {
             return None;
         }
-        let named = self.hidden.iter().take(NAMED);
-        let mut files: Vec<_> = named.map(|path| path.display().to_string()).collect();
-        if self.hidden.len() > NAMED {
-            files.push(format!("and {} more", self.hidden.len() - NAMED));
-        }
-        let processes = match self.level {
-            IsolationLevel::Nothing => "other processes are not protected, and",
-            _ => "other processes are protected, but",
-        };
-        let (lack, files) = (self.lack, files.join(", "));
-        Some(format!(
-            "{lack}: {processes} only their permissions guard these files: {files}"
-        ))
+        let (given, found) = self.hidden.split_at(self.given);
+        let found = found.iter().filter(|path| path.exists());
+        let files: Vec<_> = given.iter().chain(found).cloned().collect();
+        Some(shortfall::warning(process::support(), &files))
+    }
+
+    /// What would let this host hide files, if that is known.
+    pub(crate) fn remedy(config: &Config) -> Option<String> {
+        let binary = env::current_exe().ok()?;
+        let applies = config.agent.isolation != Isolation::None && process::support().apparmor;
+        applies.then(|| shortfall::apparmor_remedy(&binary))
     }
 
     /// Names each of the owner's helpers that the agent could rewrite and so run unconfined.
-    pub(crate) fn editable_helpers(&self, config: &Config) -> Vec<String> {
+    pub(crate) fn editable_helpers(&self) -> Vec<String> {
         let Some(workspace) = self.workspace.as_ref().filter(|dir| dir.parent().is_some()) else {
             return Vec::new();
         };
+        let agent = self.agent();
         let is_covered = |path: &Path| {
-            let mut covers = self.hidden.iter().map(|hidden| real(hidden));
-            self.hides_files()
-                && covers.any(|cover| path.starts_with(&cover) && !workspace.starts_with(&cover))
+            let mut covers = agent.hide.iter().chain(&agent.read_only).map(|it| real(it));
+            covers.any(|cover| path.starts_with(&cover) && !workspace.starts_with(&cover))
         };
         let is_editable =
             |path: &PathBuf| path.starts_with(workspace) && path.is_file() && !is_covered(path);
-        let fetchers = config
-            .secrets
-            .iter()
-            .filter_map(|(name, spec)| match &spec.source {
-                SecretSource::Command(words) => Some((format!("the secret {name:?}"), words)),
-                _ => None,
-            });
-        let approver = config
-            .approver
-            .iter()
-            .map(|words| ("the approver".to_owned(), words));
-        let warnings = approver.chain(fetchers).filter_map(|(whose, words)| {
-            let path = code_of(words).map(real).find(is_editable)?;
+        let warnings = self.protection.helpers.iter().filter_map(|(whose, code)| {
+            let files = code.binaries.iter().chain(&code.sources);
+            let path = files.map(|path| real(path)).find(is_editable)?;
             Some(format!(
                 "{whose} runs {path:?} unconfined, and the agent can rewrite it; move it out of \
                  the workspace, or add it to agent.hide"
@@ -302,26 +340,8 @@ fn is_trusted(server: &Server) -> bool {
     server.secrets().next().is_some() || !server.reveal.is_empty()
 }
 
-/// The program if it is given as a path, and the arguments that look like scripts.
-fn code_of(words: &[String]) -> impl Iterator<Item = &Path> {
-    const SCRIPTS: [&str; 9] = ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "pl"];
-    let is_script = |word: &&String| {
-        word.rsplit_once('.')
-            .is_some_and(|(_, end)| SCRIPTS.contains(&end))
-    };
-    let program = words.first().filter(|program| program.contains('/'));
-    program
-        .into_iter()
-        .chain(words.iter().skip(1).filter(is_script))
-        .map(Path::new)
-}
-
-fn real(path: &Path) -> PathBuf {
-    fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
-}
-
 /// A withheld server's secret is never read, but is hidden like the rest.
-fn hidden(config: &Config, state_dir: &Path) -> Vec<PathBuf> {
+fn own_paths(config: &Config, state_dir: &Path) -> Vec<PathBuf> {
     let sources = config.secrets.values().map(|spec| &spec.source);
     let files = sources
         .chain(&config.bearer)
@@ -343,13 +363,8 @@ fn hidden(config: &Config, state_dir: &Path) -> Vec<PathBuf> {
                 .flat_map(|folder| linked_from(folder)),
         )
         .chain(attempt_file)
-        .chain(config.agent.hide.iter().cloned())
         .chain(std::path::absolute(state_dir));
-    let mut seen = BTreeSet::new();
-    paths
-        .filter_map(to_cover)
-        .filter(|path| seen.insert(path.clone()))
-        .collect()
+    paths.collect()
 }
 
 /// What the links in a folder point to outside it.

@@ -7,6 +7,8 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
+use super::confinement::Confiner;
+use super::exposure::{Exposure, Survey};
 use super::lockfile::{self, Change, Pins};
 use super::startup::{Context, Started};
 use super::{Driver, Error, Options};
@@ -23,6 +25,11 @@ use crate::secret::{Scrub, Scrubbed, Scrubber};
 pub(crate) struct Report {
     pub ok: bool,
     pub isolation: Option<String>,
+    /// The sets of `agent.protect`.
+    pub protect: Vec<&'static str>,
+    pub hidden: Vec<String>,
+    pub read_only: Vec<String>,
+    pub exposed: Vec<Exposure>,
     pub secrets: Vec<SecretReport>,
     pub servers: Vec<ServerReport>,
     pub problems: Vec<String>,
@@ -70,6 +77,8 @@ pub(crate) struct ToolReport {
 impl Scrub for Report {
     fn scrub(mut self, scrubber: &Scrubber) -> Self {
         let mut texts: Vec<_> = self.problems.iter_mut().chain(&mut self.warnings).collect();
+        texts.extend(self.hidden.iter_mut().chain(&mut self.read_only));
+        texts.extend((self.exposed.iter_mut()).flat_map(|it| [&mut it.path, &mut it.why]));
         for tool in self.servers.iter_mut().flat_map(|server| &mut server.tools) {
             texts.push(&mut tool.name);
             for Change { at, pinned, now } in &mut tool.changes {
@@ -111,6 +120,7 @@ impl Inspection {
         if let Err(error) = self.examine(&mut report, pin).await {
             report.problems.push(error.message);
         }
+        report.warnings.extend(Confiner::remedy(&self.0.config));
         report.ok = report.problems.is_empty();
         self.0.reporter.scrubber.scrub(report)
     }
@@ -120,6 +130,7 @@ impl Inspection {
         let warn = |text: &str| report.warnings.push(text.into());
         let mut started = self.0.start(warn).await?;
         report.isolation = Some(started.confiner.describe());
+        self.survey(&started.confiner, report);
         // It is only looked for: running it would put a question to a person.
         if let Some(program) = config.approver.iter().flatten().next()
             && !helper::exists(program)
@@ -195,6 +206,26 @@ impl Inspection {
             report.pinned = Some(path);
         }
         Ok(())
+    }
+
+    /// What the agent is kept from, and what it is not.
+    fn survey(&self, confiner: &Confiner, report: &mut Report) {
+        let (config, agent) = (&*self.0.config, confiner.agent());
+        let existing = |paths: &[PathBuf]| {
+            let paths = paths.iter().filter(|path| path.exists());
+            paths.map(|path| path.display().to_string()).collect()
+        };
+        report.protect = config.agent.protect.iter().map(|set| set.name()).collect();
+        // Which login stays in sight depends on the CLI that is run.
+        let logins = super::protect::sets::logins(|_| true);
+        let mut hidden = agent.hide;
+        hidden.retain(|path| !logins.contains(path) || config.agent.hide.contains(path));
+        (report.hidden, report.read_only) = (existing(&hidden), existing(&agent.read_only));
+        if let Some(survey) = Survey::new(config, confiner) {
+            report.exposed = survey.with_own_files().finish(&self.0.reporter.scrubber);
+        }
+        let warning = |it: &Exposure| format!("{} is exposed: {}", it.path, it.why);
+        report.warnings.extend(report.exposed.iter().map(warning));
     }
 
     /// The tools of each server that is up and lists them.

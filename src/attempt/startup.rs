@@ -10,6 +10,8 @@ use tokio::task::JoinSet;
 use super::approvals::{AgentContext, Approvals};
 use super::confinement::Confiner;
 use super::environment::{self, Env};
+use super::exposure::{self, Survey};
+use super::hints;
 use super::hooks::Hooks;
 use super::lease::Lease;
 use super::lockfile::Lock;
@@ -82,7 +84,9 @@ impl Context {
         let mut warnings = confiner.warnings();
         // Under `serve` our folder need not be the agent's.
         if matches!(driver, Driver::Run | Driver::Check) {
-            warnings.extend(confiner.editable_helpers(config));
+            warnings.extend(confiner.editable_helpers());
+            let servers = config.servers.iter();
+            warnings.extend(servers.filter_map(|it| hints::about_local_package(&confiner, it)));
         }
         warnings.iter().for_each(|warning| warn(warning));
         let plan = self.decide(&lock).await;
@@ -90,6 +94,11 @@ impl Context {
 
         let values = self.fetch(&plan).await?;
         let bearer = self.bearer().await?;
+        if driver == Driver::Run {
+            let exposed = Survey::new(config, &confiner).map(|it| it.finish(&reporter.scrubber));
+            let line = exposure::in_one_line(&exposed.unwrap_or_default());
+            line.iter().for_each(|line| warn(line));
+        }
         let clean_env = environment::without_secrets(config, &values, &reporter.scrubber);
         self.approvals.agent.get_or_init(|| AgentContext {
             approver_env: clean_env.clone(),
@@ -250,7 +259,7 @@ impl Context {
             awaited.retain(|other| other != slug);
             self.servers.set_awaited(awaited.clone());
             let Err(why) = result else { continue };
-            let hint = confiner.server_hint(server).map(|hint| format!("\n{hint}"));
+            let hint = hints::for_failure(confiner, server, &why.to_string());
             let why = format!("{why}{}", hint.unwrap_or_default());
             if server.required || self.options.driver == Driver::Check {
                 let required = if server.required { "required " } else { "" };

@@ -98,6 +98,8 @@ pub(crate) struct Watch {
     /// The record's path, and the record, locked to show that its run is alive.
     record: Option<(PathBuf, File)>,
     hidden: Vec<HiddenFile>,
+    /// Start-up files that did not exist when the attempt began.
+    absent: Vec<PathBuf>,
 }
 
 impl Watch {
@@ -113,6 +115,7 @@ impl Watch {
         let mut watch = Self {
             record: None,
             hidden: confiner.agent().held,
+            absent: confiner.protection().absent.clone(),
         };
         if !record.files.is_empty() {
             let folder = state_dir.join(FOLDER);
@@ -133,7 +136,12 @@ impl Watch {
     /// Call it once the agent and the servers are gone. Returns what has changed.
     pub(crate) fn end(self) -> Vec<PathBuf> {
         let moved = self.hidden.iter().filter(|held| held.has_moved());
-        let moved: Vec<_> = moved.map(|held| held.path().to_owned()).collect();
+        let made = self
+            .absent
+            .into_iter()
+            .filter(|it| it.symlink_metadata().is_ok());
+        let moved = moved.map(|held| held.path().to_owned());
+        let moved: Vec<_> = moved.chain(made).collect();
         let Some((path, file)) = self.record else {
             return moved;
         };
@@ -155,7 +163,8 @@ impl Watch {
 #[derive(Serialize, Deserialize)]
 struct Record {
     files: Vec<Seen>,
-    /// Hidden paths whose file now lies elsewhere, where the next agent could read it.
+    /// Hidden paths whose file now lies elsewhere, where the next agent could read it, and
+    /// start-up files that appeared.
     moved: Vec<OsString>,
 }
 

@@ -7,6 +7,7 @@ use super::output::{self, Style};
 use super::runtime::{Signals, block_on, status_of};
 use super::{Failure, changes};
 use crate::attempt::Options;
+use crate::attempt::exposure::short;
 use crate::attempt::inspect::{Inspection, Report, ServerReport, Status};
 use crate::process::Keeper;
 use crate::secret::Scrubbed;
@@ -93,6 +94,18 @@ fn print(report: &Scrubbed<Report>) -> Result<(), Failure> {
     if let Some(isolation) = &report.isolation {
         labelled(Style::Bold, "Isolation:", isolation)?;
     }
+    if !report.protect.is_empty() {
+        labelled(Style::Bold, "Protected:", &report.protect.join(", "))?;
+    }
+    for (label, paths) in [
+        ("Hidden:", &report.hidden),
+        ("Read-only:", &report.read_only),
+    ] {
+        let paths: Vec<_> = paths.iter().map(|path| short(path.as_ref())).collect();
+        if !paths.is_empty() {
+            labelled(Style::Bold, label, &paths.join(", "))?;
+        }
+    }
     if !report.secrets.is_empty() {
         let state = |ok| if ok { "found" } else { "NOT FOUND" };
         let secrets: Vec<_> = report
@@ -116,6 +129,10 @@ fn print(report: &Scrubbed<Report>) -> Result<(), Failure> {
         output::say(&format!("Pinned in {}.", path.display()))?;
     }
     match report.problems.len() {
+        0 if !report.exposed.is_empty() => output::say(&format!(
+            "No problems found. Exposed to the agent: {} (see the warnings).",
+            report.exposed.len()
+        )),
         0 => output::print(Style::Good.paint("No problems found.") + "\n"),
         1 => output::say("1 problem found."),
         count => output::say(&format!("{count} problems found.")),

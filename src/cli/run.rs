@@ -203,6 +203,7 @@ impl Run<'_> {
         let mut spawn = self.spawn_of(&prepared, program, args);
         let warn = self.notices.log();
         let client = client.or_else(|| Client::recognise(program));
+        spawn.confinement = prepared.confiner.agent_as(client);
         // It may own files that the agent reads, so it lives until the agent ends.
         let launch = client
             .map(|client| client.launch(&prepared.setup(), args))
@@ -236,10 +237,13 @@ impl Run<'_> {
         }
         let pty = relay.as_ref().map(Relay::agents_end);
         let status = match process::spawn_on(&Keeper::current(), &spawn, pty).await {
-            Ok(mut child) => self
-                .until_exit(&mut child, attempt, &mut relay)
-                .await
-                .shell_code(),
+            Ok(mut child) => {
+                let exit = self.until_exit(&mut child, attempt, &mut relay).await;
+                child.failure.map_or(exit.shell_code(), |why| {
+                    self.notices.error(&format!("the agent was ended: {why}"));
+                    OWN_FAILURE
+                })
+            }
             Err(error) => {
                 self.notices.error(&error.to_string());
                 error.shell_code()

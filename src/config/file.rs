@@ -226,8 +226,12 @@ pub(super) struct AgentKeys {
     pub user: Option<String>,
     /// `auto` takes the best that the host allows; `require` fails unless files can be hidden.
     pub isolation: Option<Isolation>,
-    /// More paths that the agent must not read.
+    /// More paths that the agent must not read. `*` and `?` match within a name.
     pub hide: Vec<String>,
+    /// Named sets of paths to keep the agent from.
+    pub protect: Vec<super::Protect>,
+    /// Exceptions to `protect`, and to the patterns and folders in `hide`.
+    pub reveal: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]

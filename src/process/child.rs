@@ -52,6 +52,10 @@ pub(crate) struct Child {
     pub stdin: Option<ChildStdin>,
     pub stdout: Option<ChildStdout>,
     pub stderr: Option<ChildStderr>,
+    /// Why its keeper ended it, once [`Child::wait`] has returned.
+    pub failure: Option<SpawnError>,
+    /// The name of a file that was lost with its private folder, likewise.
+    pub left: Option<std::ffi::OsString>,
     guard: tokio::process::Child,
     socket: BufReader<UnixStream>,
     /// The part of a report that a cancelled `wait` had read.
@@ -154,6 +158,8 @@ impl Child {
             stdin,
             stdout: guard.stdout.take(),
             stderr: guard.stderr.take(),
+            failure: None,
+            left: None,
             guard,
             socket,
             line: Vec::new(),
@@ -184,6 +190,8 @@ impl Child {
             match (report, &self.job) {
                 (Report::Ended(status), _) => self.exit = Exit(ExitStatus::from_raw(status)),
                 (Report::Suspended, Some(_)) => return None,
+                (Report::Failed(error), _) => self.failure = Some(error),
+                (Report::Left(name), _) => self.left = Some(name),
                 _ => {}
             }
         }

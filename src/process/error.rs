@@ -18,6 +18,11 @@ pub(crate) enum SpawnError {
     NotExecutable { program: OsString, cause: String },
     #[error("cannot run {0:?}: an argument or a variable holds a NUL byte")]
     NulByte(OsString),
+    #[error(
+        "cannot run {0:?}: an argument or a variable is too long for this system; give a long \
+         secret as a file, with ${{secret_file:NAME}}"
+    )]
+    TooLong(OsString),
     #[error("there is no user {0:?} on this host; give a name, a uid or uid:gid")]
     NoSuchUser(String),
     #[error(
@@ -30,6 +35,11 @@ pub(crate) enum SpawnError {
          or end the attempt and see what became of it"
     )]
     HiddenPathMoved(OsString),
+    #[error(
+        "cannot keep {path:?} hidden: it now leads to {target:?}, which cannot be covered; see \
+         what became of it"
+    )]
+    CannotHideAgain { path: OsString, target: OsString },
     #[error(
         "the workspace {0:?} is itself hidden from the agent; start in another folder, or move \
          the state folder, `credentials_dir` or the entry of `agent.hide`"
@@ -46,7 +56,7 @@ impl SpawnError {
     pub(crate) fn shell_code(&self) -> u8 {
         match self {
             Self::NotFound(_) | Self::NotInPath(_) | Self::NoInterpreter(_) => 127,
-            Self::NotExecutable { .. } => 126,
+            Self::NotExecutable { .. } | Self::TooLong(_) => 126,
             _ => 125,
         }
     }

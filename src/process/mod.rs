@@ -26,6 +26,7 @@ mod raw_path;
 mod signals;
 mod spec;
 mod user;
+pub(crate) mod wildcard;
 
 // The one seam between systems. Both modules offer the same names.
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
@@ -40,6 +41,6 @@ pub(crate) use keeper::keeper_main;
 pub(crate) use limits::raise_descriptor_limit;
 pub(crate) use nix::sys::signal::Signal;
 pub(crate) use signals::{is_ignored, prepare_signals};
-pub(crate) use spec::{Confinement, Cwd, Io, IsolationLevel, Spawn, Value};
+pub(crate) use spec::{Confinement, Cwd, Io, IsolationLevel, Spawn, Support, Value};
 pub(crate) use system::{TrustedPeer, limit_name_lookups, protect_self, support};
 pub(crate) use user::User;

@@ -41,6 +41,7 @@ pub(crate) fn support() -> &'static Support {
     static SUPPORT: LazyLock<Support> = LazyLock::new(|| Support {
         level: IsolationLevel::Nothing,
         lack: format!("{} has no namespaces or Landlock", std::env::consts::OS),
+        ..Support::default()
     });
     &SUPPORT
 }

@@ -69,6 +69,8 @@ pub(super) enum Report {
     Failed(SpawnError),
     /// By Ctrl-Z, or by a SIGSTOP or SIGTSTP of its own.
     Suspended,
+    /// The program left files in its private folder; this is one of their names.
+    Left(OsString),
     /// With this raw wait status.
     Ended(i32),
 }

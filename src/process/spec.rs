@@ -77,6 +77,21 @@ pub(crate) struct Confinement {
     /// Paths that stay visible although a folder above them is hidden.
     #[serde(with = "raw_path::list")]
     pub keep: Vec<PathBuf>,
+    /// Whatever comes to match one of these is hidden too.
+    #[serde(with = "raw_path::list")]
+    pub patterns: Vec<PathBuf>,
+    #[serde(with = "raw_path::list")]
+    pub read_only: Vec<PathBuf>,
+    /// Exceptions to `patterns`, and paths that stay writable inside one of `read_only`.
+    #[serde(with = "raw_path::list")]
+    pub spared: Vec<PathBuf>,
+    /// Hidden files that show this text in place of nothing.
+    pub copies: Vec<(OsString, Vec<u8>)>,
+    /// Private folders that are made before each start, if they are missing.
+    #[serde(with = "raw_path::list")]
+    pub folders: Vec<PathBuf>,
+    /// Abstract sockets made outside are out of reach, if [`Support::scopes`] says so.
+    pub scope_sockets: bool,
 }
 
 /// The ways to confine, weakest first.
@@ -99,9 +114,13 @@ impl IsolationLevel {
 }
 
 /// The best confinement that this host gives.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Support {
     pub level: IsolationLevel,
     /// Why it is no better; empty when it is the best there is.
     pub lack: String,
+    /// Landlock has scopes, as it does from Linux 6.12.
+    pub scopes: bool,
+    /// It is AppArmor that refuses the namespaces, so a profile would allow them.
+    pub apparmor: bool,
 }

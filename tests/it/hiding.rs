@@ -4,7 +4,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::process::ChildStdout;
+use std::process::{ChildStdout, Command};
 
 use serde_json::json;
 
@@ -13,13 +13,19 @@ use crate::support::scratch::{Reaped, spawn_piped};
 use crate::support::{Ran, Serve, assert_contains, wait_until};
 
 /// An agent that runs each line that it is sent.
-struct Agent(Reaped, BufReader<ChildStdout>);
+pub struct Agent(pub Reaped, BufReader<ChildStdout>);
 
 impl Agent {
-    fn start(site: &Site) -> Self {
-        let script =
-            "while read -r line; do printf '%s\\n' \"$(eval \"$line\" 2>/dev/null)\"; done";
-        let mut child = spawn_piped(&mut site.agent(script));
+    pub const SCRIPT: &str =
+        "while read -r line; do printf '%s\\n' \"$(eval \"$line\" 2>/dev/null)\"; done";
+
+    pub fn start(site: &Site) -> Self {
+        Self::of(&mut site.agent(Self::SCRIPT))
+    }
+
+    /// For a command whose agent is [`Self::SCRIPT`].
+    pub fn of(command: &mut Command) -> Self {
+        let mut child = spawn_piped(command);
         let stdout = BufReader::new(child.0.stdout.take().unwrap());
         let mut agent = Self(child, stdout);
         assert_eq!(agent.ask("echo up"), "up");
@@ -27,7 +33,7 @@ impl Agent {
     }
 
     /// The command must print at most one line.
-    fn ask(&mut self, command: &str) -> String {
+    pub fn ask(&mut self, command: &str) -> String {
         writeln!(self.0.0.stdin.as_mut().unwrap(), "{command}").unwrap();
         let mut line = String::new();
         assert!(

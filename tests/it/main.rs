@@ -13,6 +13,7 @@ mod layout;
 mod plan;
 mod promises;
 mod prompt;
+mod protect;
 mod protocol;
 mod secrets;
 mod stores;

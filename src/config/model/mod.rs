@@ -1,6 +1,7 @@
 //! The validated attempt. Paths are absolute, defaults are filled in and names resolve.
 
 mod grants;
+mod protect;
 mod query;
 mod template;
 
@@ -12,6 +13,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 pub(crate) use self::grants::*;
+pub(crate) use self::protect::Protect;
 pub(crate) use self::query::Query;
 pub(crate) use self::template::{Part, Template};
 use crate::secret::Secret;
@@ -186,6 +188,10 @@ pub(crate) struct Agent {
     pub user: Option<String>,
     pub isolation: Isolation,
     pub hide: Vec<PathBuf>,
+    /// The entries of `hide` that have a `*` or a `?`.
+    pub hide_patterns: Vec<PathBuf>,
+    pub protect: Vec<Protect>,
+    pub reveal: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]

@@ -64,6 +64,15 @@ impl Template {
         Ok(Self(parts))
     }
 
+    /// Its text, if it has no reference.
+    pub(crate) fn plain(&self) -> Option<String> {
+        let texts = self.0.iter().map(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
+    }
+
     /// The names of the secrets in it.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|part| match part {

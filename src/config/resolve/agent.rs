@@ -7,12 +7,44 @@ use crate::config::syntax::{Key, Problem};
 use crate::config::{Agent, Isolation, is_variable};
 
 impl Scope {
-    pub(super) fn agent(&self, keys: AgentKeys) -> Result<Agent, Problem> {
+    pub(super) fn agent(&mut self, keys: AgentKeys) -> Result<Agent, Problem> {
         let key = Key::top("agent");
+        if keys.isolation == Some(Isolation::None) && !keys.protect.is_empty() {
+            let message = "this has no effect with isolation = \"none\"; remove one of the two";
+            return key.child("protect").refuse(message);
+        }
+        let (mut hide, mut hide_patterns) = (Vec::new(), Vec::new());
+        for (index, text) in keys.hide.iter().enumerate() {
+            let key = key.child("hide").item(index);
+            if text.contains("**") {
+                self.warn(
+                    &key,
+                    "`**` matches within one name, as `*` does; add an entry for each depth",
+                );
+            }
+            let path = values::path(text, &self.base, &key)?;
+            match text.contains(['*', '?']) {
+                true => hide_patterns.push(path),
+                false => hide.push(path),
+            }
+        }
+        let reveal = self.paths(&keys.reveal, &key.child("reveal"))?;
+        for (index, (text, path)) in keys.reveal.iter().zip(&reveal).enumerate() {
+            let key = key.child("reveal").item(index);
+            if hide.contains(path) {
+                return key.refuse("this is in agent.hide too; remove one of the two");
+            }
+            if text.contains(['*', '?']) {
+                return key.refuse("this takes no pattern; name each path");
+            }
+        }
         Ok(Agent {
             user: values::user(keys.user, &key.child("user"))?,
             isolation: keys.isolation.unwrap_or(Isolation::Auto),
-            hide: self.paths(&keys.hide, &key.child("hide"))?,
+            hide,
+            hide_patterns,
+            protect: keys.protect,
+            reveal,
         })
     }
 }

@@ -82,13 +82,18 @@ pub(super) fn expand_home(text: &str, key: &Key) -> Result<String, Problem> {
 /// An absolute path. Symbolic links stay: a virtual environment's `python` depends on it.
 pub(super) fn path(text: &str, base: &Path, key: &Key) -> Result<PathBuf, Problem> {
     plain(text, key)?;
+    let unreadable = |error| key.problem(format!("the current folder cannot be read: {error}"));
+    if let Some(rest) = text.strip_prefix("${workspace}")
+        && (rest.is_empty() || rest.starts_with('/'))
+    {
+        return std::path::absolute(format!(".{rest}")).map_err(unreadable);
+    }
     let text = expand_home(text, key)?;
     if text.starts_with('~') || text.starts_with("$HOME") || text.starts_with("${") {
         return key
-            .refuse("only a leading ~/ is expanded in a path; use that or write the whole path");
+            .refuse("only a leading ~/ or ${workspace}/ is expanded in a path; use one or write the whole path");
     }
-    std::path::absolute(base.join(text))
-        .map_err(|error| key.problem(format!("the current folder cannot be read: {error}")))
+    std::path::absolute(base.join(text)).map_err(unreadable)
 }
 
 pub(super) fn url(text: &str, allow_http: bool, key: &Key) -> Result<String, Problem> {

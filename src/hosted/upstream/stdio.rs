@@ -101,7 +101,7 @@ impl Connector for Program {
     }
 
     fn hint(&self, stderr: &str) -> Option<&'static str> {
-        hint(&self.spawn, stderr)
+        hint(stderr)
     }
 }
 
@@ -200,6 +200,14 @@ async fn watch_over(mut child: Child, tasks: Tasks, shared: Arc<Shared>) {
     }
     finish(tasks.writer).await;
     let exit = child.stop().await;
+    if let Some(why) = &child.failure {
+        shared.context.notice(format!("was ended: {why}"));
+    }
+    if let Some(name) = &child.left {
+        shared.context.notice(format!(
+            "saved {name:?} in its private folder, which is gone now; set its `cwd` to keep such files"
+        ));
+    }
     // Its last replies count.
     finish(tasks.reader).await;
     let cause = Cause::from(Error::Exited(exit));
@@ -374,28 +382,25 @@ async fn tail(mut stderr: ChildStderr, scrubber: Scrubber) -> String {
     text[text.ceil_char_boundary(text.len().saturating_sub(STDERR_SHOWN))..].into()
 }
 
-fn hint(spawn: &Spawn, stderr: &str) -> Option<&'static str> {
-    const NETWORK: [&str; 11] = [
+fn hint(stderr: &str) -> Option<&'static str> {
+    const NETWORK: [&str; 14] = [
         "enotfound",
         "eai_again",
         "econnrefused",
         "econnreset",
         "etimedout",
         "enetunreach",
-        "cert",
-        "proxy",
-        "network",
+        "certificate",
+        "self_signed",
+        "proxy error",
+        "proxyerror",
+        "network is unreachable",
+        "error sending request",
         "dns error",
         "name resolution",
     ];
     let stderr = stderr.to_lowercase();
-    let program = std::path::Path::new(&spawn.program)
-        .file_name()
-        .unwrap_or_default();
-    let downloads = ["npx", "uvx", "pipx", "bunx", "pnpx"]
-        .iter()
-        .any(|name| program == *name);
-    (downloads || NETWORK.iter().any(|sign| stderr.contains(sign))).then_some(
+    NETWORK.iter().any(|sign| stderr.contains(sign)).then_some(
         "a server inherits only PATH, HOME, LANG and TZ. If it needs a proxy or a private CA, \
          add pass_env = [\"HTTPS_PROXY\", \"NO_PROXY\", \"NODE_EXTRA_CA_CERTS\", \"SSL_CERT_FILE\"].",
     )

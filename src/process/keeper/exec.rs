@@ -114,6 +114,7 @@ fn execute(program: &Program) -> SpawnError {
             SpawnError::NotInPath(program)
         }
         io::ErrorKind::NotFound => SpawnError::NotFound(program),
+        io::ErrorKind::ArgumentListTooLong => SpawnError::TooLong(program),
         io::ErrorKind::InvalidInput => SpawnError::NulByte(program),
         _ => SpawnError::NotExecutable {
             program,

@@ -54,13 +54,17 @@ fn guard(socket: &UnixStream) -> Result<(), SpawnError> {
     if setup.io == Io::Piped {
         system::forbid_core_dumps()?;
     }
+    for folder in &setup.confinement.folders {
+        crate::files::private_dir(folder).context(format_args!("make the folder {folder:?}"))?;
+    }
+    let is_private = setup.cwd == Cwd::PrivateEmpty;
     let sandbox = Sandbox::prepare(&mut setup);
     let _folder = private_folder(&mut setup)?;
     let (lifeline, mut lifeline_writer) = io::pipe().context("make a pipe")?;
 
     let Some(keeper) = sandbox.fork()? else {
         drop(lifeline_writer);
-        return supervise::run(socket, lifeline, &setup, &sandbox);
+        return supervise::run(socket, lifeline, &setup, &sandbox, is_private);
     };
     drop(lifeline);
     system::protect_self();

@@ -5,6 +5,7 @@ mod descriptors;
 mod exec;
 mod guard;
 mod signals;
+mod stand_in;
 mod supervise;
 mod tree;
 

@@ -12,10 +12,10 @@ use nix::unistd::{self, Pid};
 
 use super::descriptors::release_stdio;
 use super::signals::{self, Signals};
-use super::{exec, tree};
+use super::{stand_in, tree};
 use crate::process::error::{Context, SpawnError};
 use crate::process::protocol::{self, Report, Setup};
-use crate::process::spec::Io;
+use crate::process::spec::{Cwd, Io};
 use crate::process::system::{self, Sandbox, View};
 
 /// How long what a program leaves behind gets between SIGTERM and SIGKILL.
@@ -29,6 +29,7 @@ pub(super) fn run(
     mut lifeline: PipeReader,
     setup: &Setup,
     sandbox: &Sandbox,
+    in_private_folder: bool,
 ) -> Result<(), SpawnError> {
     if lifeline.read_exact(&mut [0]).is_err() {
         // The guard says why.
@@ -46,7 +47,7 @@ pub(super) fn run(
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.context("reset SIGCHLD")?;
     let view = sandbox.enter(setup)?;
     let program = protocol::read_frame(socket).context("read the keeper's instructions")?;
-    let program = exec::start(program, setup)?;
+    let program = stand_in::start(program, setup)?;
 
     let ended = release_stdio().and_then(|()| {
         let mut keeper = Supervisor {
@@ -74,7 +75,19 @@ pub(super) fn run(
         }
         tree::kill_all();
     }
-    ended.map(drop).context("supervise the program")
+    if let (true, Cwd::At(folder)) = (in_private_folder, &setup.cwd) {
+        let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        // A launcher's own dot files are no loss.
+        if let Some(entry) = entries.find(|it| !it.file_name().as_encoded_bytes().starts_with(b"."))
+        {
+            Report::Left(entry.file_name()).send(socket);
+        }
+    }
+    match ended.map_err(io::Error::downcast::<SpawnError>) {
+        Ok(_) => Ok(()),
+        Err(Ok(unprotected)) => Err(unprotected),
+        Err(Err(error)) => Err(error).context("supervise the program"),
+    }
 }
 
 struct Supervisor<'a> {

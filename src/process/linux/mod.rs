@@ -1,9 +1,12 @@
 //! The seam on Linux.
 
+mod mounts;
 mod paths;
 mod peer;
+mod pins;
 mod privileges;
 mod probe;
+mod routes;
 mod sandbox;
 mod seccomp;
 mod secret_files;

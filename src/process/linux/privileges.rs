@@ -47,15 +47,16 @@ pub(in crate::process) fn restrict(setup: &Setup) -> Result<(), SpawnError> {
     keep_only(kept).context("drop capabilities")?;
     prctl::set_no_new_privs().context("forbid new privileges")?;
 
+    let sockets = setup.confinement.scope_sockets;
     let domain = match level {
         IsolationLevel::Nothing => None,
         IsolationLevel::Landlock => Some(
-            landlock_domain()
+            landlock_domain(sockets)
                 .ok_or(Errno::ENOSYS)
                 .context("use Landlock")?,
         ),
         // Landlock's signal scope, where the kernel has it, keeps `kill 0` from reaching mcp-valet.
-        IsolationLevel::Mounts | IsolationLevel::Namespaces => scoped_domain(),
+        IsolationLevel::Mounts | IsolationLevel::Namespaces => scoped_domain(sockets),
     };
     if let Some(domain) = domain {
         let entered = domain.restrict_self().map_err(std::io::Error::other);
@@ -68,8 +69,8 @@ pub(in crate::process) fn restrict(setup: &Setup) -> Result<(), SpawnError> {
 }
 
 /// Any domain keeps a process from reading those outside it, so this one restricts all but nothing.
-pub(super) fn landlock_domain() -> Option<RulesetCreated> {
-    scoped_domain().or_else(file_domain)
+pub(super) fn landlock_domain(sockets: bool) -> Option<RulesetCreated> {
+    scoped_domain(sockets).or_else(file_domain)
 }
 
 /// Before Linux 6.12 a domain needs a file rule. Any such rule also forbids mounts, and moving
@@ -80,8 +81,12 @@ fn file_domain() -> Option<RulesetCreated> {
     rules.ok()?.create().ok()?.add_rule(everywhere).ok()
 }
 
-fn scoped_domain() -> Option<RulesetCreated> {
-    strict().scope(Scope::Signal).ok()?.create().ok()
+pub(super) fn scoped_domain(sockets: bool) -> Option<RulesetCreated> {
+    let scopes = match sockets {
+        true => Scope::Signal | Scope::AbstractUnixSocket,
+        false => Scope::Signal.into(),
+    };
+    strict().scope(scopes).ok()?.create().ok()
 }
 
 /// By default the crate silently leaves out what the kernel lacks.

@@ -20,7 +20,11 @@ pub(crate) fn support() -> &'static Support {
     SUPPORT.get_or_init(probe)
 }
 
+/// Ubuntu's switch, which is on from 24.04.
+const APPARMOR: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+
 fn probe() -> Support {
+    let mut apparmor = false;
     let (level, lack) = match try_level(IsolationLevel::Namespaces) {
         Ok(()) => (IsolationLevel::Namespaces, String::new()),
         Err(error) if try_level(IsolationLevel::Mounts).is_ok() => (
@@ -28,8 +32,15 @@ fn probe() -> Support {
             format!("this host refuses a pid namespace ({})", error.desc()),
         ),
         Err(error) => {
-            let lack = format!("this host refuses user namespaces ({})", error.desc());
-            match privileges::landlock_domain() {
+            apparmor = std::fs::read(APPARMOR).is_ok_and(|value| value.starts_with(b"1"));
+            let cause = match apparmor {
+                true => {
+                    "AppArmor restricts them; `mcp-valet check` gives the profile that allows them"
+                }
+                false => error.desc(),
+            };
+            let lack = format!("this host refuses user namespaces ({cause})");
+            match privileges::landlock_domain(false) {
                 Some(_) => (IsolationLevel::Landlock, lack),
                 None => (
                     IsolationLevel::Nothing,
@@ -38,7 +49,12 @@ fn probe() -> Support {
             }
         }
     };
-    Support { level, lack }
+    Support {
+        level,
+        lack,
+        scopes: privileges::scoped_domain(true).is_some(),
+        apparmor,
+    }
 }
 
 fn try_level(level: IsolationLevel) -> nix::Result<()> {

@@ -14,7 +14,7 @@ use nix::unistd::{Gid, Pid, Uid, getpid};
 use rustix::thread::CapabilitySet;
 
 use super::view::{self, View};
-use super::{privileges, ssh};
+use super::{mounts, privileges, ssh};
 use crate::process::error::{Context, SpawnError};
 use crate::process::protocol::Setup;
 use crate::process::spec::{Cwd, Io, IsolationLevel};
@@ -105,12 +105,14 @@ impl Sandbox {
         if self.flags.contains(CloneFlags::CLONE_NEWPID) {
             // The program takes the guard's pid. Else every one would be process 2, and those
             // that name a lock or a temporary file after their pid would collide.
-            let last = (self.guard.as_raw() - 1).to_string();
+            // A server's stand-in parent is forked first.
+            let last = (self.guard.as_raw() - 1 - i32::from(setup.io == Io::Piped)).to_string();
             let _ = fs::write("/proc/sys/kernel/ns_last_pid", last);
             // The new `/proc` must allow no more than the old. Read-only parts on every host would
             // make the kernel refuse a `/proc` to the agent's own sandbox.
             for path in read_only {
-                view::make_read_only(path).context(format_args!("keep {path} read-only"))?;
+                mounts::make_read_only(path.as_ref())
+                    .context(format_args!("keep {path} read-only"))?;
             }
         }
         if setup.io == Io::Piped && Path::new("/dev/pts").is_dir() {

@@ -7,27 +7,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
-use nix::libc;
+use nix::fcntl::OFlag;
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::{Mode, umask};
 
+use super::mounts::{Handle, NO_SUID_DEV_EXEC, NONE, bind, make_read_only};
 use super::paths;
+use super::pins::Pins;
+use super::routes::Routes;
 use crate::process::error::{Context, SpawnError};
 use crate::process::hidden_file::{Anchor, cover_target};
 use crate::process::protocol::Setup;
-use crate::process::spec::{Cwd, Io, IsolationLevel};
-
-const NONE: Option<&str> = None;
-const NO_SUID_DEV_EXEC: MsFlags = MsFlags::MS_NOSUID
-    .union(MsFlags::MS_NODEV)
-    .union(MsFlags::MS_NOEXEC);
+use crate::process::spec::{Confinement, Cwd, Io, IsolationLevel};
+use crate::process::wildcard;
 
 /// Where there is no new `/proc` to cover the stage, it takes a corner of the old one.
 fn stage_path(level: IsolationLevel) -> &'static str {
@@ -51,35 +48,6 @@ pub(super) fn mount_new(kind: &str, at: &str, flags: MsFlags, options: &str) -> 
     mount(Some(kind), at, Some(kind), flags, Some(options))
 }
 
-/// Makes a part of our own `/proc` read-only.
-pub(super) fn make_read_only(path: &str) -> nix::Result<()> {
-    bind(path.as_ref(), path.as_ref(), MsFlags::empty())?;
-    let flags = MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | NO_SUID_DEV_EXEC;
-    bind(path.as_ref(), path.as_ref(), flags)
-}
-
-fn bind(source: &Path, at: &Path, flags: MsFlags) -> nix::Result<()> {
-    mount(Some(source), at, NONE, MsFlags::MS_BIND | flags, NONE)
-}
-
-/// An `O_PATH` descriptor: a file that can still be mounted from once its path is covered.
-struct Handle(OwnedFd);
-
-impl Handle {
-    fn open(path: &Path, flags: OFlag) -> nix::Result<Self> {
-        open(
-            path,
-            OFlag::O_PATH | OFlag::O_CLOEXEC | flags,
-            Mode::empty(),
-        )
-        .map(Self)
-    }
-
-    fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
-    }
-}
-
 struct Stage {
     root: Handle,
     device: u64,
@@ -94,13 +62,12 @@ struct Kept {
 
 #[derive(Default)]
 pub(in crate::process) struct View {
-    stage: Option<Stage>,
+    stage: Option<(Stage, Pins)>,
+    confinement: Confinement,
     /// As they were named, and as they resolved at the start.
     hidden: BTreeSet<PathBuf>,
-    /// Open folders that send us SIGIO when a name appears in them.
-    watches: Vec<File>,
-    /// Some folder cannot be watched.
-    polling: bool,
+    /// The latest look, whose watches send us SIGIO.
+    routes: Routes,
 }
 
 impl View {
@@ -117,33 +84,26 @@ impl View {
         let hidden: BTreeSet<_> = confinement.hide.iter().chain(&targets).cloned().collect();
         let kept = kept(&confinement.keep, &targets);
         let cwd = covered_cwd(setup, &targets)?;
+        let edited = confinement.copies.iter();
+        let edited =
+            edited.filter_map(|(path, text)| Some((cover_target(path.as_ref())?, text.clone())));
+        let copies = &copies.iter().cloned().chain(edited).collect::<Vec<_>>();
 
         open_stage(level).context("mount in a new namespace")?;
         let path = Path::new(stage_path(level));
         let stage = Stage::populate(path, &kept, copies).context("prepare the empty files")?;
-        let pinned = paths::renamable_ancestors(hidden.iter());
-        let (links, folders): (Vec<_>, Vec<_>) = pinned.iter().partition(|path| path.is_symlink());
-        // A mount point cannot be renamed, by whichever path it is reached. So each folder becomes
-        // one, stacked on the stage, and not in place, where it would break `rename` (EXDEV).
-        for folder in folders {
-            bind(folder, path, MsFlags::empty())
-                .or_else(|_| bind(folder, path, MsFlags::MS_REC))
-                .context(format_args!("hold {folder:?} in place"))?;
-        }
+        let shelf = format!("{}/shelf", stage_path(level));
+        let shelf = mount_new("tmpfs", &shelf, NO_SUID_DEV_EXEC, "mode=700")
+            .and_then(|()| Handle::open(shelf.as_ref(), OFlag::empty()))
+            .context("prepare to hold folders in place")?;
         match level {
             IsolationLevel::Namespaces => mount_proc(),
             _ => bind(&stage.item("folder"), path, MsFlags::empty()),
         }
         .context("mount /proc")?;
-        for link in links {
-            // Not every kernel can mount on a link.
-            if let Ok(link) = Handle::open(link, OFlag::O_NOFOLLOW) {
-                let _ = bind(&link.path(), &link.path(), MsFlags::empty());
-            }
-        }
 
         for (index, (original, _)) in copies.iter().enumerate() {
-            // Without it ssh complains, but nothing is exposed.
+            // Without it ssh complains, or the file is empty, but nothing is exposed.
             let _ = bind(
                 &stage.item(&format!("copy-{index}")),
                 original,
@@ -152,6 +112,9 @@ impl View {
         }
         // The deepest first, so that a kept folder takes along the covers that are in it.
         for target in targets.iter().rev() {
+            if copies.iter().any(|(path, _)| path == target) && stage.covers(target) {
+                continue;
+            }
             // By its handle, since it could be renamed at this very moment.
             let at = anchored.get(target).map_or(target.clone(), Handle::path);
             match kept
@@ -173,8 +136,15 @@ impl View {
             // Our working directory is still the folder beneath the cover.
             std::env::set_current_dir(&cwd).context(format_args!("start in the folder {cwd:?}"))?;
         }
+        for path in &confinement.spared {
+            if confinement.read_only.iter().any(|it| path.starts_with(it)) {
+                // As a mount of its own it stays writable. A failure leaves it read-only.
+                let _ = bind(path, path, MsFlags::MS_REC);
+            }
+        }
         let mut view = Self {
-            stage: Some(stage),
+            stage: Some((stage, Pins::on(shelf))),
+            confinement: confinement.clone(),
             hidden,
             ..Self::default()
         };
@@ -184,32 +154,58 @@ impl View {
 
     /// How soon [`Self::refresh`] is due even without a SIGIO.
     pub(in crate::process) fn poll_interval(&self) -> Option<Duration> {
-        self.polling.then_some(Duration::from_millis(250))
+        self.routes
+            .is_incomplete()
+            .then_some(Duration::from_millis(250))
     }
 
-    /// Covers what has appeared since. The kernel drops a cover when its file is replaced from
-    /// outside, as editors and secret managers do.
+    /// Protects what has appeared since. The kernel drops a mount when its path, or a folder on the
+    /// way, is replaced from outside, as editors and secret managers do.
     pub(in crate::process) fn refresh(&mut self) -> Result<(), SpawnError> {
-        let Some(stage) = &self.stage else {
+        let Some((stage, pins)) = &mut self.stage else {
             return Ok(());
         };
-        // Watch first and look second, so that nothing can appear in between.
-        let above = |path: &'_ PathBuf| {
-            let mut folders = path.ancestors().skip(1);
-            folders.find(|folder| folder.is_dir()).map(Path::to_owned)
-        };
-        let folders: BTreeSet<_> = self.hidden.iter().filter_map(above).collect();
-        self.watches = folders.iter().filter_map(|path| watch(path).ok()).collect();
-        self.polling = self.watches.len() < folders.len();
-        for path in &self.hidden {
-            if !stage.covers(path)
+        let (mut routes, mut matched) = (Routes::default(), Vec::new());
+        for pattern in &self.confinement.patterns {
+            matched.extend(wildcard::matches(pattern, |it| routes.watch_inside(it)));
+        }
+        let spared = self.confinement.spared.iter();
+        let spared: Vec<_> = spared.filter_map(|it| paths::unfollowed(it)).collect();
+        matched.retain(|path| {
+            let path = paths::unfollowed(path).unwrap_or_default();
+            !spared.iter().any(|spared| path.starts_with(spared))
+        });
+        for path in self.hidden.iter().chain(&matched) {
+            if routes.follow(path)
+                && !stage.covers(path)
                 && let Some(target) = cover_target(path)
+                // Everybody needs `/dev/null`.
+                && !fs::metadata(&target).is_ok_and(|it| it.file_type().is_char_device())
             {
-                stage
-                    .cover(&target)
-                    .context(format_args!("hide {target:?}"))?;
+                // A program that stands in a folder stays beneath its cover.
+                let is_entered = std::env::current_dir().is_ok_and(|it| it.starts_with(&target));
+                if is_entered || target.starts_with("/proc") {
+                    let (path, target) = (path.into(), target.into());
+                    return Err(SpawnError::CannotHideAgain { path, target });
+                }
+                (stage.cover(&target)).context(format_args!("hide {target:?}"))?;
             }
         }
+        for path in self
+            .confinement
+            .read_only
+            .iter()
+            .filter(|it| routes.follow(it))
+        {
+            match make_read_only(path) {
+                // What we cannot reach, the program cannot write.
+                Ok(()) | Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES) => {}
+                failed => failed.context(format_args!("make {path:?} read-only"))?,
+            }
+        }
+        routes.passed.retain(|_, found| found.dev() != stage.device);
+        pins.hold(&routes.passed, &stage.item("folder"))?;
+        self.routes = routes;
         Ok(())
     }
 }
@@ -258,15 +254,6 @@ fn covered_cwd(setup: &Setup, targets: &BTreeSet<PathBuf>) -> Result<Option<Path
     Ok(covered.then_some(cwd))
 }
 
-/// Uses dnotify, since a user may have only 128 inotify instances and the agent needs its share.
-fn watch(folder: &Path) -> io::Result<File> {
-    const DN_CREATE: libc::c_int = 4;
-    let folder = File::open(folder)?;
-    // SAFETY: this `fcntl` takes an integer, and the descriptor is open.
-    Errno::result(unsafe { libc::fcntl(folder.as_raw_fd(), libc::F_NOTIFY, DN_CREATE) })?;
-    Ok(folder)
-}
-
 impl Stage {
     /// Makes everything that will be mounted from the stage, and then makes it read-only.
     fn populate(
@@ -277,6 +264,7 @@ impl Stage {
         let mask = umask(Mode::from_bits_truncate(0o022));
         File::create(path.join("file"))?;
         fs::create_dir(path.join("folder"))?;
+        fs::create_dir(path.join("shelf"))?;
         for (index, (_, text)) in copies.iter().enumerate() {
             fs::write(path.join(format!("copy-{index}")), text)?;
         }
@@ -321,7 +309,7 @@ impl Stage {
         let empty = self.item(if target.is_dir() { "folder" } else { "file" });
         match bind(&empty, target, MsFlags::empty()) {
             // It is inside a folder that is covered, or has just changed and will be seen again.
-            Err(Errno::ENOENT | Errno::ENOTDIR) => Ok(()),
+            Err(Errno::ENOENT | Errno::ENOTDIR) if self.covers(&empty) => Ok(()),
             done => done,
         }
     }

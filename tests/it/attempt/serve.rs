@@ -118,7 +118,7 @@ fn a_required_server_that_fails_ends_the_attempt_without_waiting_for_the_others(
         (&error["code"], &error["server"]),
         (&json!("server_failed"), &json!("bad"))
     );
-    for part in ["exit status 4", "T=[redacted:token]", "`cwd`"] {
+    for part in ["exit status 4", "T=[redacted:token]"] {
         assert_eq!(ran.stderr.matches(part).count(), 1, "{part}: {ran:?}");
     }
     assert!(!is_running(&scratch.expand("$WORK/never")));

@@ -1,0 +1,148 @@
+//! What `check` and `run` say is hidden and exposed.
+
+use std::os::unix::net::UnixListener;
+
+use serde_json::json;
+
+use super::{SECRET, TOKEN, WITH_SECRET, at_home, check, program, why};
+use crate::support::hosts::{PLAIN, Site, on_hosts};
+use crate::support::{Ran, assert_contains};
+
+const VARIABLES: &str = "PATH=~/bin:$PATH TMUX=$ROOT/tmux,1,0";
+
+on_hosts!(check_names_what_is_exposed_and_each_line_closes_it: as_root = Root, as_a_user = User);
+fn check_names_what_is_exposed_and_each_line_closes_it(site: Site) {
+    for name in [".aws/credentials", ".bashrc", ".npm/_npx/package"] {
+        at_home(&site, name, "");
+    }
+    at_home(&site, ".claude.json", TOKEN);
+    for (name, text) in [
+        (".mcp.json", TOKEN),
+        (".env.local", TOKEN),
+        (".env.example", "T="),
+    ] {
+        site.scratch.write(name, text);
+    }
+    let _tmux = UnixListener::bind(site.scratch.root().join("tmux")).unwrap();
+    program(&site, "../home/bin/npx", "exec $FIXTURE");
+    let server = format!("{SECRET}servers.s = {{ command = 'npx', {WITH_SECRET} }}\n");
+    site.attempt(&server);
+    let run = || {
+        let script = format!("{VARIABLES} exec $VALET run -- true");
+        Ran::of(&mut site.shell(&script), "").expect_code(0).stderr
+    };
+
+    let report = check(&site, VARIABLES);
+    for (path, line) in [
+        ("$ROOT/home/.aws", r#"agent.protect = ["credentials"]"#),
+        ("$ROOT/tmux", r#"agent.protect = ["sockets"]"#),
+        ("$ROOT/home/.bashrc", r#"agent.protect = ["startup"]"#),
+        ("$ROOT/home/.npm", r#"agent.protect = ["startup"]"#),
+        (
+            "$WORK/.mcp.json",
+            r#""${workspace}/.mcp.json" to agent.hide"#,
+        ),
+        ("$WORK/.env.local", "to agent.hide"),
+        ("$ROOT/home/.claude.json", "init --move-secrets"),
+    ] {
+        assert_contains(why(&site, &report, path), line);
+        assert_contains(&report["warnings"].to_string(), &site.expand(path));
+    }
+    assert_eq!(why(&site, &report, "$WORK/.env.example"), "");
+    assert!(!report.to_string().contains(TOKEN));
+    let stderr = run();
+    assert_eq!(stderr.lines().count(), 1, "{stderr}");
+    assert_contains(&stderr, "exposed to the agent: ${workspace}/.env.local");
+
+    at_home(&site, ".claude.json", "{}");
+    site.attempt(&format!(
+        "{server}agent.protect = ['credentials', 'sockets', 'startup']\n\
+         agent.hide = ['${{workspace}}/.mcp.json', '.env*']"
+    ));
+    let report = check(&site, VARIABLES);
+    assert_eq!(
+        (&report["exposed"], &report["warnings"]),
+        (&json!([]), &json!([]))
+    );
+    for path in [
+        "$ROOT/home/.aws",
+        "$ROOT/tmux",
+        "$WORK/.env.local",
+        "$ROOT/state",
+    ] {
+        assert!(
+            report["hidden"]
+                .as_array()
+                .unwrap()
+                .contains(&site.expand(path).into())
+        );
+    }
+    assert_eq!(run(), "");
+    let script = format!("{VARIABLES} exec $VALET check");
+    let text = Ran::of(&mut site.shell(&script), "").stdout;
+    for part in [
+        "Protected: credentials, sockets, startup",
+        "~/.aws",
+        "Read-only:",
+    ] {
+        assert_contains(&text, part);
+    }
+}
+
+on_hosts!(what_is_revealed_is_exposed: as_a_user = User);
+fn what_is_revealed_is_exposed(site: Site) {
+    at_home(&site, ".kube/config", "");
+    at_home(&site, ".aws/credentials", "");
+    site.attempt(
+        "agent = { protect = ['credentials'], reveal = ['~/.kube', '~/.aws/credentials'] }",
+    );
+    let report = check(&site, "");
+    for path in ["$ROOT/home/.kube", "$ROOT/home/.aws/credentials"] {
+        assert_contains(why(&site, &report, path), "agent.reveal");
+    }
+}
+
+on_hosts!(nothing_is_called_hidden_where_it_cannot_be: refusing);
+fn nothing_is_called_hidden_where_it_cannot_be(site: Site) {
+    at_home(&site, ".aws/credentials", "");
+    site.attempt("agent.protect = ['credentials', 'startup']");
+    let report = check(&site, "");
+    assert_eq!(
+        (&report["hidden"], &report["read_only"]),
+        (&json!([]), &json!([]))
+    );
+    for path in ["$ROOT/home/.aws", "$ROOT/state"] {
+        assert_contains(why(&site, &report, path), "nothing can be hidden");
+    }
+    assert!(!report.to_string().contains("AppArmor"));
+}
+
+#[test]
+fn what_another_user_may_not_read_is_not_exposed() {
+    let Some(site) = Site::of_real_root() else {
+        return;
+    };
+    at_home(&site, ".pgpass", "");
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o600);
+    std::fs::set_permissions(at_home(&site, ".netrc", ""), private).unwrap();
+    site.attempt(&format!("agent.user = '{PLAIN}'"));
+    let report = check(&site, "");
+    assert_eq!(why(&site, &report, "$ROOT/home/.netrc"), "");
+    assert_contains(why(&site, &report, "$ROOT/home/.pgpass"), "credentials");
+}
+
+on_hosts!(check_names_apparmor_and_gives_the_profile: as_a_user = User);
+fn check_names_apparmor_and_gives_the_profile(site: Site) {
+    for (isolation, status) in [("auto", 0), ("require", 1)] {
+        site.attempt(&format!("agent.isolation = '{isolation}'"));
+        let mut check = site.shell("$FIXTURE host apparmor $VALET check");
+        let text = Ran::of(&mut check, "").expect_code(status).stdout;
+        for part in [
+            "AppArmor restricts",
+            "apparmor_parser -r",
+            "mcp-valet \"$VALET\" flags",
+        ] {
+            assert_contains(&text, &site.expand(part));
+        }
+    }
+}
