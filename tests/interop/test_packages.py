@@ -100,17 +100,33 @@ def test_a_dynamic_binary_is_not_packed(repo, tmp_path):
     assert not os.listdir(tmp_path)
 
 
-def test_the_deb(home):
+@pytest.mark.parametrize("abi", ["3.0", "4.0"])
+def test_the_deb(home, abi):
     root = home / "root"
-    dpkg = f"dpkg --root={root} --log={home}/dpkg.log --force-not-root"
+    dpkg = f"dpkg --root={root} --log={home}/dpkg.log --force-not-root,script-chrootless"
     (root / "var/lib/dpkg").mkdir(parents=True)
+    (root / "etc/apparmor.d/abi").mkdir(parents=True)
+    (root / "etc/apparmor.d/abi" / abi).touch()
+    profile = root / "etc/apparmor.d/mcp-valet"
     path = os.defpath + ":/usr/sbin:/sbin"
     script = example("install.md", "From the .deb").replace("sudo dpkg", dpkg)
     run(home, "sh", "-ec", script, PATH=path)
     runs_demo(home, root / "usr/bin/mcp-valet")
     has_manual_and_completions(home, root / "usr", zsh="vendor-completions")
+    assert profile.exists() == (abi == "4.0"), "an older AppArmor would fail on it at each boot"
     run(home, "sh", "-ec", f"{dpkg} --purge mcp-valet", PATH=path)
     assert not (root / "usr").exists()
+    assert not profile.is_symlink()
+
+
+def test_apparmor_parses_the_profile(repo, tmp_path):
+    """Nothing is loaded. AppArmor 3 is given all but the two lines that need version 4."""
+    profile = (repo / "packaging/apparmor/mcp-valet").read_text()
+    if not Path("/etc/apparmor.d/abi/4.0").exists():
+        profile = profile.replace("abi/4.0", "abi/3.0").replace("userns,", "")
+    (tmp_path / "profile").write_text(profile)
+    parser = ["apparmor_parser", "--skip-kernel-load", "--skip-cache", "profile"]
+    run(tmp_path, *parser, PATH="/usr/sbin:/sbin")
 
 
 def test_the_wheel(home, tools):
