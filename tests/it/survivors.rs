@@ -259,13 +259,13 @@ fn no_process_that_holds_a_secret_can_dump_core(site: Site) {
     assert_eq!(read("/proc/self/coredump_filter"), "00000000\n");
 
     // The files in `/proc` of a process that may not be dumped belong to root.
-    let [valet, guard, keeper, stand_in, server] = family(serve.pid())[..] else {
-        panic!("{:?}", family(serve.pid()))
-    };
+    let processes = family(serve.pid());
+    let (&server, ours) = processes.split_last().unwrap();
+    assert_eq!(ours.len(), if site.host == Host::User { 4 } else { 3 });
     let owner = |pid| {
         std::os::unix::fs::MetadataExt::uid(&fs::metadata(format!("/proc/{pid}/environ")).unwrap())
     };
-    for ours in [valet, guard, keeper, stand_in] {
+    for &ours in ours {
         assert_ne!(owner(ours), owner(server));
         let line = fs::read(format!("/proc/{ours}/cmdline")).unwrap();
         assert!(!String::from_utf8_lossy(&line).contains("made-up"));
@@ -276,7 +276,7 @@ fn no_process_that_holds_a_secret_can_dump_core(site: Site) {
 
     let mut valet = spawn_piped(&mut site.shell(script));
     wait_until("it has started its server", || {
-        family(valet.0.id()).len() == 5
+        family(valet.0.id()).len() == processes.len()
     });
     kill(pid(valet.0.id()), Signal::SIGABRT).unwrap();
     valet.wait();

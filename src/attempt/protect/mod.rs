@@ -120,8 +120,13 @@ impl Protection {
         let own = trusted.map_or(&[][..], |trusted| &trusted.code.sources);
         let stays = |path: &&PathBuf| !is_within(path, reveal) && !own.contains(path);
         to.read_only = self.read_only.iter().filter(stays).cloned().collect();
-        // Only by name: the agent could make any other into a link to something hidden.
-        let inside = |path: &&PathBuf| path.parent().is_some_and(|it| is_within(it, &to.hide));
+        // With no link below the hidden folder: the agent could make one to something else.
+        let inside = |path: &&PathBuf| {
+            let mut above = to.hide.iter();
+            above.any(|it| {
+                (path.strip_prefix(it)).is_ok_and(|rest| real(path) == real(it).join(rest))
+            })
+        };
         let kept: Vec<_> = self.revealed.iter().filter(inside).cloned().collect();
         to.keep.extend(kept);
         if let Some((path, text)) = self.npmrc.as_ref().filter(|it| to.hide.contains(&it.0)) {

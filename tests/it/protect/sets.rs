@@ -140,6 +140,11 @@ fn the_agents_reveal_makes_exceptions_but_follows_no_link(site: Site) {
     );
     let script = "$VALET run -- cat ~/.aws/* ~/.kube/* planted";
     assert_eq!(output(&site, script), "shown shown");
+    site.attempt("agent = { hide = ['$ROOT'], reveal = ['planted'] }");
+    assert_eq!(
+        output(&site, "$VALET run -- sh -c 'cat planted; echo end'"),
+        "end"
+    );
 }
 
 on_hosts!(what_cannot_be_enforced_or_revealed_is_refused: as_a_user = User);
