@@ -49,8 +49,8 @@ pub(crate) enum Cause {
     Refused(&'static str, String),
     #[error("would not list its tools: {0}")]
     ListRefused(String),
-    #[error("lists its tools in pages that never end")]
-    EndlessListing,
+    #[error("asked for input {0} times in one call")]
+    EndlessInput(u32),
     #[error("answered many requests that were never made while it listed its tools")]
     StrayReplies,
     #[error("gave no response")]
@@ -98,7 +98,7 @@ impl Cause {
                 Class::Down
             }
             Quiet(_) | Overdue(_) | NotReading(_) | SlowListing(_) => Class::Timeout,
-            Refused(..) | ListRefused(_) | EndlessListing | StrayReplies | NoResponse
+            Refused(..) | ListRefused(_) | EndlessInput(_) | StrayReplies | NoResponse
             | Unreadable(_) | SecretInEnvelope => Class::BadReply,
             LongListing
             | LongReply(_)

@@ -23,15 +23,14 @@ mod reply;
 mod simulation;
 mod upstream;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-pub(crate) use gate::Tool;
+pub(crate) use gate::{GateOptions, Tool};
 #[allow(unused_imports)]
 pub(crate) use owner::Restricted;
 pub(crate) use owner::{Answer, Owner, Question};
-pub(crate) use upstream::{Remote, Responder, ServerError, Source};
+pub(crate) use upstream::{Remote, Responder, ServerError, Source, StartOptions};
 
 use self::budget::Budget;
 use self::context::Context;
@@ -79,7 +78,7 @@ impl Host {
         &self,
         granted: &Granted,
         connector: Arc<dyn Connector>,
-        pins: Option<BTreeMap<String, String>>,
+        options: GateOptions,
     ) -> Arc<Proxy> {
         let context = Arc::new(Context {
             slug: granted.server().slug.as_str().into(),
@@ -90,7 +89,7 @@ impl Host {
                 context,
                 granted,
                 connector,
-                pins,
+                options,
                 self.call_ids.clone(),
                 clients,
             )
@@ -107,14 +106,14 @@ pub(crate) struct Hosted {
 }
 
 impl Hosted {
-    /// Opens the endpoint. `pins` maps each pinned tool to the digest of its definition.
+    /// Opens the endpoint.
     pub(crate) fn bind(
         host: &Host,
         granted: &Granted,
         source: Source,
-        pins: Option<BTreeMap<String, String>>,
+        options: GateOptions,
     ) -> io::Result<Self> {
-        let proxy = host.proxy(granted, source.connector(&host.keeper), pins);
+        let proxy = host.proxy(granted, source.connector(&host.keeper), options);
         let port = granted.server().port.unwrap_or(0);
         let listener = Listener::bind(port, host.admission.clone(), proxy.clone())?;
         Ok(Self {
@@ -130,6 +129,11 @@ impl Hosted {
 
     pub(crate) fn slug(&self) -> &str {
         self.proxy.slug()
+    }
+
+    /// Whether it is lazy, has not started, and need not until it is called.
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.proxy.gate.is_asleep()
     }
 
     /// The first start. A server of which nothing is granted any more is not started.

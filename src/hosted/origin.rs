@@ -4,12 +4,15 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) struct Origin {
     /// Names the request when the server's messages about it are reported. Higher is newer.
     pub key: u64,
     /// What the server is told if the request is given up.
     pub cancel_reason: OnceLock<String>,
+    /// Cancelled when the server acknowledges a subscription.
+    pub acknowledged: CancellationToken,
     progressed: Mutex<Option<Instant>>,
 }
 
@@ -18,6 +21,7 @@ impl Origin {
         Self {
             key,
             cancel_reason: OnceLock::new(),
+            acknowledged: CancellationToken::new(),
             progressed: Mutex::new(None),
         }
     }

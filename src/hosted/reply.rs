@@ -21,6 +21,8 @@ pub(crate) struct Reply {
     pub outcome: Outcome,
     /// The session that this reply opens.
     pub session: Option<String>,
+    /// The call goes on as a task, so more of its progress may come.
+    pub is_task: bool,
 }
 
 /// For a transport that says more than the message does.
@@ -52,6 +54,7 @@ impl Reply {
             status,
             outcome,
             session: None,
+            is_task: false,
         }
     }
 

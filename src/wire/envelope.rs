@@ -271,7 +271,7 @@ impl Found {
             }
             [top, parent, member] if *top.key == *b"params" => match &*parent.key {
                 b"ref" => (&member.key, &["type", "name", "uri"]),
-                b"notifications" => (&member.key, &["resourceSubscriptions"]),
+                b"notifications" => (&member.key, &["resourceSubscriptions", "taskIds"]),
                 b"_meta" => (&member.key, GUARDED_META),
                 _ => return,
             },
@@ -294,6 +294,7 @@ const GUARDED_PARAMS: &[&str] = &[
     "ref",
     "notifications",
     "inputResponses",
+    "taskId",
 ];
 const GUARDED_META: &[&str] = &[
     "progressToken",

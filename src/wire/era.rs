@@ -5,14 +5,20 @@ use serde_json::{Value, json};
 use super::envelope::{Field, Invalid, Message};
 
 /// Oldest first.
-pub(crate) const LEGACY_VERSIONS: [&str; 4] =
-    ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
+pub(crate) const LEGACY_VERSIONS: [&str; 5] = [
+    "2024-10-07",
+    "2024-11-05",
+    "2025-03-26",
+    "2025-06-18",
+    "2025-11-25",
+];
 pub(crate) const MODERN_VERSION: &str = "2026-07-28";
 
 pub(crate) const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 pub(crate) const LOG_LEVEL_KEY: &str = "io.modelcontextprotocol/logLevel";
 pub(crate) const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 pub(crate) const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
+pub(crate) const SERVER_KEY: &str = "io.modelcontextprotocol/serverInfo";
 const CLIENT_KEY: &str = "io.modelcontextprotocol/clientInfo";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,7 +54,11 @@ pub(crate) fn meta(capabilities: Value) -> Value {
 
 /// Makes a modern request of a bare one, such as a script sends.
 pub(crate) fn complete(request: &Message) -> Result<Message, Invalid> {
-    let version = json!(MODERN_VERSION).to_string();
-    let request = request.with(&["params", "_meta", VERSION_KEY], version.as_bytes())?;
-    request.with(&["params", "_meta", CAPABILITIES_KEY], b"{}")
+    let mut request = request.clone();
+    for (key, value) in meta(json!({})).as_object().into_iter().flatten() {
+        if key != CLIENT_KEY || !request.field(Field::Meta).get(key).exists() {
+            request = request.with(&["params", "_meta", key], value.to_string().as_bytes())?;
+        }
+    }
+    Ok(request)
 }

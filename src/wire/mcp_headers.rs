@@ -14,7 +14,7 @@ pub(crate) const SESSION: HeaderName = HeaderName::from_static("mcp-session-id")
 const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 const NAME: HeaderName = HeaderName::from_static("mcp-name");
 /// Each level of a schema is scanned once for every level above it.
-const DEEPEST: usize = 16;
+const DEEPEST: usize = 32;
 
 /// A tool's parameter that is marked `x-mcp-header`.
 pub(crate) struct Mirrored {
@@ -22,24 +22,57 @@ pub(crate) struct Mirrored {
     path: Vec<String>,
 }
 
-pub(crate) fn parameters(tool: Json<'_>) -> Vec<Mirrored> {
-    let mut found = Vec::new();
-    let mut schemas = Vec::new();
-    if memchr::memmem::find(tool.raw(), b"x-mcp-header").is_some() {
-        schemas.push((tool.get("inputSchema"), Vec::new()));
-    }
-    while let Some((schema, path)) = schemas.pop() {
-        for (key, property) in schema.get("properties").members() {
-            let path = [path.clone(), vec![String::from_utf8_lossy(&key).into()]].concat();
-            let name = property.get("x-mcp-header").string();
-            if let Some(header) = name.and_then(|name| format!("mcp-param-{name}").parse().ok()) {
-                found.push(Mirrored { header, path });
-            } else if path.len() < DEEPEST {
-                schemas.push((property, path));
+/// `None` if an annotation breaks the specification's rules, which makes the tool invalid.
+pub(crate) fn parameters(tool: Json<'_>) -> Option<Vec<Mirrored>> {
+    let mut found: Vec<Mirrored> = Vec::new();
+    // Each schema, with its path if that consists only of `properties`.
+    let mut schemas = vec![(tool.get("inputSchema"), Some(Vec::new()), 0)];
+    while let Some((schema, path, depth)) = schemas.pop() {
+        if memchr::memmem::find(schema.raw(), b"x-mcp-header").is_none() {
+            continue;
+        }
+        let depth = Some(depth + 1).filter(|depth| *depth <= DEEPEST)?;
+        schemas.extend(schema.items().into_iter().map(|item| (item, None, depth)));
+        for (key, value) in schema.members() {
+            match &*key {
+                b"x-mcp-header" => {
+                    let name = value.string().filter(|name| !name.is_empty())?;
+                    let header = format!("mcp-param-{name}").parse().ok()?;
+                    let path = path.clone().filter(|path| !path.is_empty())?;
+                    if !is_primitive(schema.get("type"))
+                        || found.iter().any(|other| other.header == header)
+                    {
+                        return None;
+                    }
+                    found.push(Mirrored { header, path });
+                }
+                b"properties" => {
+                    schemas.extend(value.members().into_iter().map(|(name, property)| {
+                        let step = || vec![String::from_utf8_lossy(&name).into_owned()];
+                        (
+                            property,
+                            path.clone().map(|path| [path, step()].concat()),
+                            depth,
+                        )
+                    }))
+                }
+                // These hold data, not schemas.
+                b"const" | b"default" | b"enum" | b"examples" => {}
+                _ => schemas.push((value, None, depth)),
             }
         }
     }
-    found
+    Some(found)
+}
+
+fn is_primitive(kind: Json<'_>) -> bool {
+    let one = |kind: Json<'_>| {
+        ["string", "integer", "boolean"]
+            .iter()
+            .any(|name| kind.is(name))
+    };
+    let kinds = kind.items();
+    one(kind) || !kinds.is_empty() && kinds.into_iter().all(|kind| one(kind) || kind.is("null"))
 }
 
 /// Each header that applies to `request`, with what the body has for it.

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::envelope::{Invalid, Message};
+use super::envelope::{Field, Invalid, Message};
 use super::json::{Json, quote};
 
 /// Error codes. Ours are outside the range that JSON-RPC and MCP reserve.
@@ -60,4 +60,14 @@ pub(crate) fn parse(own: Bytes) -> Result<Message, Invalid> {
 /// The code of a response's error, or 0.
 pub(crate) fn error_code(response: &Message) -> i32 {
     serde_json::from_slice(response.error().get("code").raw()).unwrap_or_default()
+}
+
+/// The task that a response to `tools/call` starts, in either era.
+pub(crate) fn task_id(response: &Message) -> Option<String> {
+    let task = match response.field(Field::ResultType) {
+        kind if kind.is("task") => response.result(),
+        kind if kind.exists() => return None,
+        _ => response.result().get("task"),
+    };
+    task.get("taskId").string().map(String::from)
 }

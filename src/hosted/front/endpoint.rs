@@ -21,9 +21,12 @@ pub(super) async fn handle(
 ) -> Result<Response<Body>, Rejection> {
     let (head, body) = request.into_parts();
     admission.admit(peer, &head)?;
+    let session = (head.headers.get(SESSION)).map(|id| proxy.session(id.as_bytes()));
     // The modern transport has no sessions, and ignores the header.
-    let named = (head.headers.get(SESSION)).filter(|_| proxy.gate.era() != Some(Era::Modern));
-    let session = named.map(|id| proxy.session(id.as_bytes()));
+    let is_modern = proxy.gate.era() == Some(Era::Modern);
+    let named = session
+        .as_ref()
+        .filter(|session| session.is_some() || !is_modern);
     if head.method != Method::POST
         && !(named.is_some() && [Method::GET, Method::DELETE].contains(&head.method))
     {
@@ -38,7 +41,11 @@ pub(super) async fn handle(
             (message, _) if message.is("initialize") => {
                 post(proxy, &head.headers, message, None).await
             }
-            (_, Some(None)) => no_such_session(),
+            (message, Some(None))
+                if !is_modern || Era::of(&message, version(&head.headers)) == Era::Legacy =>
+            {
+                no_such_session()
+            }
             (message, session) => post(proxy, &head.headers, message, session.flatten()).await,
         },
         (&Method::GET, Some(Some(session))) => Ok(response::stream(proxy.listen(&session), None)),
@@ -48,6 +55,10 @@ pub(super) async fn handle(
         }
         _ => no_such_session(),
     }
+}
+
+fn version(headers: &HeaderMap) -> Option<&[u8]> {
+    headers.get(VERSION).map(|version| version.as_bytes())
 }
 
 fn no_such_session<T>() -> Result<T, Rejection> {
@@ -73,12 +84,12 @@ async fn post(
         *accepted.status_mut() = StatusCode::ACCEPTED;
         return Ok(accepted);
     }
-    let version = headers.get(VERSION).map(|version| version.as_bytes());
+    let version = version(headers);
     let (mut era, opening) = (Era::of(&message, version), message.is("initialize"));
     // The session's id is a header, so the answer to `initialize` cannot be a stream.
     let may_stream = accepts_events(headers) && !opening;
     let bare = era == Era::Legacy && !may_stream && !opening && version.is_none();
-    if bare && proxy.gate.era() == Some(Era::Modern) {
+    if bare && session.is_none() && proxy.gate.era() == Some(Era::Modern) {
         (message, era) = (era::complete(&message)?, Era::Modern);
     }
     let headers = (!bare).then(|| McpHeaders::of(headers));

@@ -7,13 +7,16 @@ use super::record::Record;
 use super::refusal::{Denial, Refusal};
 use super::request::{Request, Subject};
 use super::state::State;
-use super::{confirm, era, filter, outgoing};
+use super::tasks::{Running, Task};
+use super::{confirm, era, filter, outgoing, translate};
 use crate::config::Decision;
 use crate::hosted::failure::{Cause, Fate};
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{self, Catalog, Connection};
 use crate::wire::mcp_headers::Mirrored;
-use crate::wire::{Era, Field, Message};
+use crate::wire::{Era, Field, Message, rpc};
+
+const MOST_ROUNDS: u32 = 100;
 
 pub(super) async fn call(gate: &State, request: &Request) -> Result<Reply, Refusal> {
     let record = match Subject::of(&request.message) {
@@ -23,10 +26,7 @@ pub(super) async fn call(gate: &State, request: &Request) -> Result<Reply, Refus
             return Err(Refusal::MissingParam(key));
         }
     };
-    let answered = async {
-        let response = upstream::retry(|| pass(gate, &record), Refusal::failure).await?;
-        pass_back(gate, &record, response).await
-    };
+    let answered = rounds(gate, &record);
     let reply = answered
         .await
         .unwrap_or_else(|refusal| refusal.reply(&gate.context, request));
@@ -34,21 +34,92 @@ pub(super) async fn call(gate: &State, request: &Request) -> Result<Reply, Refus
     Ok(reply)
 }
 
+/// The server's response, and where it came from.
+struct Passed {
+    response: Message,
+    connection: Arc<Connection>,
+    catalog: Option<Arc<Catalog>>,
+}
+
+/// A call has one round, unless a modern server wants input from a legacy client.
+async fn rounds(gate: &State, record: &Record<'_>) -> Result<Reply, Refusal> {
+    let mut message = gate.request_states.restore(&record.request.message)?;
+    for _ in 0..MOST_ROUNDS {
+        let passed = upstream::retry(|| pass(gate, record, &message), Refusal::failure).await?;
+        let needs_input = era::needs_input(&passed.response);
+        if needs_input {
+            era::check_questions(&gate.grants.current(), passed.response.result())?;
+        }
+        if !needs_input || !translate::applies(record.request, &passed.connection) {
+            return pass_back(gate, record, passed).await;
+        }
+        message = translate::next_round(&gate.inbound, record.request, &passed.response).await?;
+    }
+    Err(Cause::EndlessInput(MOST_ROUNDS)
+        .with(Fate::MayHaveRun)
+        .into())
+}
+
 /// Validate, decide, ask, record, send.
-async fn pass(gate: &State, record: &Record<'_>) -> Result<Message, Refusal> {
+async fn pass(gate: &State, record: &Record<'_>, message: &Message) -> Result<Passed, Refusal> {
     // No server is started for a call that the lease refuses.
     record.leased()?;
     let (connection, catalog) = validate(gate, record).await?;
     let grant = authorize(gate, record, catalog.as_deref()).await?;
     record.sent().await;
-    let Request {
-        message, origin, ..
-    } = record.request;
-    let (permit, mirrored) = (
-        grant.permit(message.clone()),
-        mirrored(record, catalog.as_deref()),
-    );
-    Ok(connection.request(permit, mirrored, Some(origin)).await?)
+    let Record {
+        request, subject, ..
+    } = record;
+    let response = match subject {
+        Subject::Resource(uri)
+            if translate::applies(request, &connection)
+                && message.method().ends_with("subscribe") =>
+        {
+            subscribe_in_translation(gate, record, uri).await?
+        }
+        _ => {
+            let permit = grant.permit(translate::request(
+                &grant,
+                request,
+                &connection,
+                message.clone(),
+            )?);
+            connection
+                .request(
+                    permit,
+                    mirrored(record, catalog.as_deref()),
+                    Some(&request.origin),
+                )
+                .await?
+        }
+    };
+    Ok(Passed {
+        response,
+        connection,
+        catalog,
+    })
+}
+
+async fn subscribe_in_translation(
+    gate: &State,
+    record: &Record<'_>,
+    uri: &str,
+) -> Result<Message, Refusal> {
+    let message = &record.request.message;
+    if message.is("resources/subscribe")
+        && let Some(refusal) = gate
+            .follows
+            .add(
+                &gate.upstream,
+                &gate.grants,
+                uri,
+                record.approver().is_some(),
+            )
+            .await?
+    {
+        return Ok(refusal);
+    }
+    Ok(rpc::parse(rpc::result(message.id(), b"{}"))?)
 }
 
 /// The connection that would take the call, and for a tool the catalog that it is decided on.
@@ -123,11 +194,45 @@ fn mirrored<'a>(record: &Record<'_>, catalog: Option<&'a Catalog>) -> &'a [Mirro
 }
 
 /// Filter, then scrub.
-async fn pass_back(gate: &State, record: &Record<'_>, response: Message) -> Result<Reply, Refusal> {
-    let (Request { message, era, .. }, approver) = (record.request, record.approver());
+async fn pass_back(gate: &State, record: &Record<'_>, passed: Passed) -> Result<Reply, Refusal> {
+    let Passed {
+        mut response,
+        connection,
+        catalog,
+    } = passed;
+    let (
+        Request {
+            message,
+            era,
+            origin,
+            ..
+        },
+        approver,
+    ) = (record.request, record.approver());
     let (grant, needs_input) = (gate.grants.current(), era::needs_input(&response));
     if needs_input {
-        era::check_questions(&grant, &response)?;
+        response = gate.request_states.conceal(&gate.context, response)?;
+    }
+    if translate::applies(record.request, &connection) {
+        response = translate::response(response)?;
+    }
+    let mut is_task = false;
+    if let Subject::Tool(tool) = &record.subject
+        && connection.has_task(origin.key)
+        && let Some(id) = rpc::task_id(&response)
+    {
+        let running = Some(Running {
+            closing: record.defer(),
+            connection,
+            call: origin.key,
+        });
+        gate.inbound.tasks.add(Task {
+            id,
+            tool: tool.to_string(),
+            catalog,
+            running,
+        });
+        is_task = true;
     }
     let failed = response.error().exists() || response.field(Field::IsError).is_true();
     if failed && gate.upstream.is_built_in() {
@@ -142,5 +247,8 @@ async fn pass_back(gate: &State, record: &Record<'_>, response: Message) -> Resu
         }
         _ => {}
     }
-    Ok(Reply::relay(response, message.id(), *era))
+    Ok(Reply {
+        is_task,
+        ..Reply::relay(response, message.id(), *era)
+    })
 }

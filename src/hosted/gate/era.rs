@@ -4,7 +4,7 @@ use super::grant::Grant;
 use super::refusal::Refusal;
 use super::request::Request;
 use crate::wire::era::{CAPABILITIES_KEY, MODERN_VERSION, VERSION_KEY};
-use crate::wire::{Era, Field, Invalid, Message, folded};
+use crate::wire::{Era, Field, Invalid, Json, Message, folded};
 
 /// Each client feature, the request that uses it, and a key that only its answers have.
 const FEATURES: [(&str, &str, &str); 3] = [
@@ -19,7 +19,10 @@ pub(super) fn validate(request: &Request, server: Era) -> Result<(), Refusal> {
     } = request;
     let headers = match (request.era, server, headers) {
         (Era::Modern, Era::Legacy, _) => return Err(Refusal::LegacyServer),
-        (Era::Legacy, Era::Modern, _) => {
+        // A client that opens a session is translated.
+        (Era::Legacy, Era::Modern, _)
+            if request.capabilities.is_none() && !message.is("initialize") =>
+        {
             let requested = message.params().get("protocolVersion").string();
             let header = headers.as_ref().and_then(|headers| headers.version());
             return Err(Refusal::ModernServer(
@@ -71,8 +74,8 @@ pub(super) fn needs_input(response: &Message) -> bool {
 }
 
 /// A result may not ask the client for something that the server was not offered.
-pub(super) fn check_questions(grant: &Grant, response: &Message) -> Result<(), Refusal> {
-    let questions = response.result().get("inputRequests").members();
+pub(super) fn check_questions(grant: &Grant, result: Json<'_>) -> Result<(), Refusal> {
+    let questions = result.get("inputRequests").members();
     let asks = |method| {
         questions
             .iter()

@@ -12,15 +12,17 @@ use super::record::CallIds;
 use super::refusal::Refusal;
 use super::request::Request;
 use super::state::State;
-use super::{call, era, listen, open};
+use super::{call, era, listen, open, poll};
 use crate::hosted::context::Context;
 use crate::hosted::reply::Reply;
-use crate::hosted::upstream::{self, Connector, Entry, Sender, ServerError, Supervisor};
+use crate::hosted::upstream::{
+    self, Connection, Connector, Entry, Sender, ServerError, StartOptions, Supervisor,
+};
 use crate::plan::{Granted, Hints, Policy};
 use crate::wire::{Era, Message, folded, rpc};
 
 /// The methods whose names the gate relies on.
-const KNOWN: [&str; 15] = [
+const KNOWN: [&str; 20] = [
     "initialize",
     "server/discover",
     "ping",
@@ -36,6 +38,11 @@ const KNOWN: [&str; 15] = [
     "resources/unsubscribe",
     "subscriptions/listen",
     "completion/complete",
+    "tasks/get",
+    "tasks/result",
+    "tasks/update",
+    "tasks/cancel",
+    "tasks/list",
 ];
 
 /// A tool as `check` shows and pins it.
@@ -50,35 +57,45 @@ pub(crate) struct Tool {
     pub digest: String,
 }
 
+#[derive(Default)]
+pub(crate) struct GateOptions {
+    /// The digest of each pinned tool's definition.
+    pub pins: Option<BTreeMap<String, String>>,
+    pub start: StartOptions,
+}
+
 pub(crate) struct Gate(State);
 
 impl Gate {
-    /// `pins` maps each pinned tool to the digest of its definition.
     pub(crate) fn new(
         context: Arc<Context>,
         granted: &Granted,
         connector: Arc<dyn Connector>,
-        pins: Option<BTreeMap<String, String>>,
+        options: GateOptions,
         call_ids: CallIds,
         downstream: Arc<dyn Downstream>,
     ) -> Self {
-        let grants = Arc::new(Grants::new(granted, pins, context.scrubber.clone()));
+        let grants = Arc::new(Grants::new(granted, options.pins, context.scrubber.clone()));
         let inbound = Arc::new(Inbound {
             context: context.clone(),
             grants: grants.clone(),
             downstream,
             approved: Default::default(),
+            tasks: Default::default(),
         });
         let upstream = Supervisor::new(
             context.clone(),
             granted.server(),
             connector,
             inbound.clone(),
+            options.start,
         );
         Self(State {
             context,
             grants,
-            upstream,
+            upstream: Arc::new(upstream),
+            follows: Default::default(),
+            request_states: Default::default(),
             inbound,
             continuations: Default::default(),
             call_ids,
@@ -113,9 +130,10 @@ impl Gate {
 
     /// Ends subscriptions that no client holds any more.
     pub(crate) async fn release(&self, uri: &str) {
+        self.0.follows.remove(uri);
         let request = rpc::request("resources/unsubscribe", &json!({"uri": uri}));
         let permit = request.ok().and_then(Permit::always);
-        if let Some((connection, permit)) = self.0.upstream.current().zip(permit) {
+        if let Some((connection, permit)) = self.legacy_connection().zip(permit) {
             let _ = connection.request(permit, &[], None).await;
         }
     }
@@ -124,6 +142,11 @@ impl Gate {
     pub(crate) fn notify(&self, notification: Message, is_asked: bool) {
         let grant = self.0.grants.current();
         let may_pass = match &*notification.method() {
+            "notifications/roots/list_changed" | "notifications/progress"
+                if self.legacy_connection().is_none() =>
+            {
+                false
+            }
             "notifications/roots/list_changed" => grant.features.roots,
             "notifications/progress" => is_asked,
             method => {
@@ -139,6 +162,18 @@ impl Gate {
         }
     }
 
+    fn legacy_connection(&self) -> Option<Arc<Connection>> {
+        self.0
+            .upstream
+            .current()
+            .filter(|connection| connection.era() == Era::Legacy)
+    }
+
+    /// Whether a lazy server's handshake and lists are known without starting it.
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.0.upstream.current().is_none() && self.0.upstream.known().is_some()
+    }
+
     pub(crate) fn set_policy(&self, policy: Policy) {
         let wanted = policy.usable();
         self.0.grants.replace(policy);
@@ -147,7 +182,7 @@ impl Gate {
 
     /// Whether the server has `tools`, `prompts` or `resources`. One that is down has only tools.
     pub(crate) fn offers(&self, list: &str) -> bool {
-        let connection = self.0.upstream.current();
+        let connection = self.0.upstream.known();
         let handshake = connection
             .as_ref()
             .and_then(|connection| connection.handshake());
@@ -168,6 +203,7 @@ impl Gate {
         let catalog = listing
             .await
             .map_err(|failure| ServerError::new(context, failure.cause, "", None))?;
+        upstream.keep().await;
         let describe = |entry: &Entry| {
             let (name, digest) = entry.pin(&context.scrubber).clone();
             let definition = entry.definition(&context.scrubber);
@@ -192,6 +228,7 @@ impl Gate {
 
     pub(crate) fn stop(&self) {
         self.0.upstream.stop();
+        self.0.inbound.tasks.clear();
     }
 
     pub(crate) async fn settled(&self) {
@@ -219,6 +256,9 @@ async fn by_method(gate: &State, request: &Request, subscribed: bool) -> Result<
         | ("logging/setLevel" | "resources/subscribe" | "resources/unsubscribe", Era::Modern) => {
             gate.connection_for(request).await?;
             Err(Refusal::NoSuchMethod)
+        }
+        ("tasks/get" | "tasks/result" | "tasks/update" | "tasks/cancel" | "tasks/list", _) => {
+            poll::poll(gate, request).await
         }
         ("resources/unsubscribe", _) if !subscribed => call::call(gate, request).await,
         (method, _) if always_passes(method) => open::relay(gate, request).await,

@@ -78,6 +78,7 @@ impl Grant {
             .tool(name, entry.map(|entry| entry.hints).unwrap_or_default());
         let objection = match entry {
             _ if verdict.decision == Decision::Deny => None,
+            Some(entry) if entry.is_invalid => Some("its `x-mcp-header` annotations are invalid"),
             None if catalog.has_lookalike(name) || name.contains(char::is_control) => {
                 Some("the name could be mistaken for another tool's")
             }

@@ -7,9 +7,11 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::json;
 
+use super::era;
 use super::grant::Grants;
 use super::outgoing::scrub;
 use super::permit::Permit;
+use super::tasks::Tasks;
 use crate::hosted::context::Context;
 use crate::hosted::upstream::{Observer, Sender};
 use crate::secret::Scrubbed;
@@ -27,6 +29,9 @@ pub(crate) trait Downstream: Send + Sync {
 
     /// A call was given up, so what was asked in it needs no answer.
     fn abandoned(&self, call: u64);
+
+    /// `list` is `tools`, `prompts` or `resources`.
+    fn list_changed(&self, list: &str);
 
     /// The most verbose log level that a session has asked for.
     fn log_level(&self) -> Option<&'static str>;
@@ -63,6 +68,7 @@ pub(super) struct Inbound {
     pub downstream: Arc<dyn Downstream>,
     /// The resources to which the owner has approved a subscription.
     pub approved: Mutex<BTreeSet<String>>,
+    pub tasks: Tasks,
 }
 
 impl Inbound {
@@ -95,9 +101,23 @@ impl Observer for Inbound {
             return (self.downstream)
                 .withdraw(&|request| request.from.ptr_eq(&from) && request.id == id);
         }
-        let may_follow = |uri: &str| self.grants.current().may_read(uri, true);
-        let passes = !message.is("notifications/resources/updated")
-            || (message.params().get("uri").string()).is_some_and(|uri| may_follow(&uri));
+        let (grant, params) = (self.grants.current(), message.params());
+        let passes = match &*message.method() {
+            "notifications/resources/updated" => params
+                .get("uri")
+                .string()
+                .is_some_and(|uri| grant.may_read(&uri, true)),
+            "notifications/tasks/status" | "notifications/tasks" => {
+                self.tasks.observe(params);
+                // A task that is not known yet may be one whose response is still on its way.
+                self.tasks
+                    .denial(&grant, params.get("taskId"))
+                    .flatten()
+                    .is_none()
+                    && era::check_questions(&grant, params).is_ok()
+            }
+            _ => true,
+        };
         if passes && let Ok(message) = scrub(&self.context, message) {
             self.downstream.notification(&message, calls);
         }
@@ -105,6 +125,10 @@ impl Observer for Inbound {
 
     fn abandoned(&self, call: u64) {
         self.downstream.abandoned(call);
+    }
+
+    fn list_changed(&self, list: &str) {
+        self.downstream.list_changed(list);
     }
 
     fn closed(&self, connection: Weak<dyn Sender>) {

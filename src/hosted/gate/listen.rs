@@ -33,13 +33,22 @@ pub(super) async fn listen(gate: &State, request: &Request) -> Result<Reply, Ref
             uri.string()
                 .is_some_and(|uri| grant.may_read(&uri, *approved))
         });
-        let message = match asked.exists() {
+        let mut message = match asked.exists() {
             true => message.with(
                 &RESOURCES,
                 &Json::array(resources.iter().map(|(uri, _)| *uri)),
             )?,
             false => message.clone(),
         };
+        if let tasks @ [_, ..] = &message.params().get("notifications").get("taskIds").items()[..] {
+            let visible = Json::array(
+                tasks
+                    .iter()
+                    .copied()
+                    .filter(|id| gate.inbound.tasks.is_visible(&grant, *id)),
+            );
+            message = message.with(&["params", "notifications", "taskIds"], &visible)?;
+        }
         match connection
             .request(grant.permit(message), &[], Some(origin))
             .await

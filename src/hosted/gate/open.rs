@@ -1,15 +1,15 @@
 //! The requests that need no verdict: the handshake, a ping, discovery and the lists.
 
-use super::filter;
 use super::permit::Permit;
 use super::refusal::Refusal;
 use super::request::Request;
 use super::state::State;
+use super::{filter, translate};
 use crate::hosted::failure::{Cause, Failure, Fate};
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream;
 use crate::wire::era::{LEGACY_VERSIONS, MODERN_VERSION};
-use crate::wire::{Era, Json, Message, quote};
+use crate::wire::{Era, Json, Message, quote, rpc};
 
 /// The server was opened once, so a client's `initialize` is answered from that.
 pub(super) async fn initialize(gate: &State, request: &Request) -> Result<Reply, Refusal> {
@@ -21,11 +21,18 @@ pub(super) async fn initialize(gate: &State, request: &Request) -> Result<Reply,
     let asked = asked
         .as_deref()
         .filter(|version| LEGACY_VERSIONS.contains(version));
-    let version = asked.map_or(&*handshake.version, |asked| asked.min(&handshake.version));
-    let mut result = handshake
-        .response
-        .result()
-        .with(&["protocolVersion"], quote(version).as_bytes());
+    let (result, newest) = match handshake.era {
+        Era::Legacy => (
+            handshake.response.result().raw().to_vec(),
+            &*handshake.version,
+        ),
+        Era::Modern => (
+            translate::initialize_result(handshake, &gate.context.slug),
+            LEGACY_VERSIONS[LEGACY_VERSIONS.len() - 1],
+        ),
+    };
+    let version = asked.map_or(newest, |asked| asked.min(newest));
+    let mut result = Json::new(&result).with(&["protocolVersion"], quote(version).as_bytes());
     // A grant can change the lists even where the server never would.
     for list in ["tools", "prompts", "resources"] {
         if handshake.capabilities().get(list).is_object() {
@@ -44,15 +51,36 @@ pub(super) async fn relay(gate: &State, request: &Request) -> Result<Reply, Refu
 }
 
 async fn send(gate: &State, request: &Request) -> Result<Message, Refusal> {
-    let Request {
-        message, origin, ..
-    } = request;
+    let (connection, origin) = (gate.connection_for(request).await?, &request.origin);
+    let message = translate::request(
+        &gate.grants.current(),
+        request,
+        &connection,
+        request.message.clone(),
+    )?;
     let permit = Permit::always(message.clone()).ok_or(Refusal::NoSuchMethod)?;
-    let (connection, method) = (gate.connection_for(request).await?, message.method());
+    let (method, translated) = (message.method(), translate::applies(request, &connection));
     if method == "tools/list" {
         let listing =
-            upstream::list_for_client(&connection, |cursor| page(message, cursor), origin).await?;
-        return Ok(filter::tools(&gate.grants.current(), &connection, listing)?);
+            upstream::list_for_client(&connection, |cursor| page(&message, cursor), origin).await?;
+        let tools = filter::tools(&gate.grants.current(), &connection, listing)?;
+        return Ok(if translated {
+            translate::response(tools)?
+        } else {
+            tools
+        });
+    }
+    // The modern era has no such requests.
+    if translated && !method.ends_with("/list") {
+        if let Some(uri) = message
+            .params()
+            .get("uri")
+            .string()
+            .filter(|_| method == "resources/unsubscribe")
+        {
+            gate.follows.remove(&uri);
+        }
+        return Ok(rpc::parse(rpc::result(message.id(), b"{}"))?);
     }
     let response = connection.request(permit, &[], Some(origin)).await?;
     if method == "server/discover" && response.result().is_object() {

@@ -27,6 +27,9 @@ pub(crate) enum Own {
     Initialize,
     Discover,
     ListTools,
+    ListPrompts,
+    ListResources,
+    ListTemplates,
     WatchLists,
 }
 
@@ -36,6 +39,9 @@ impl Own {
             Self::Initialize => "initialize",
             Self::Discover => "server/discover",
             Self::ListTools => "tools/list",
+            Self::ListPrompts => "prompts/list",
+            Self::ListResources => "resources/list",
+            Self::ListTemplates => "resources/templates/list",
             Self::WatchLists => "subscriptions/listen",
         }
     }

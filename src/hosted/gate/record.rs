@@ -11,6 +11,7 @@ use super::request::{Request, Subject};
 use crate::audit::{Call, Outcome, Sent};
 use crate::config::Decision;
 use crate::hosted::context::Context;
+use crate::hosted::owner::Owner;
 use crate::plan::Verdict;
 
 /// The ids by which events and records name the calls of an attempt.
@@ -32,6 +33,7 @@ struct Facts {
     /// Who answered the question, if there was one.
     approver: Option<Arc<str>>,
     sent: bool,
+    deferred: bool,
     outcome: Outcome,
     reply_bytes: usize,
 }
@@ -49,6 +51,7 @@ impl<'a> Record<'a> {
             verdict,
             approver: None,
             sent: false,
+            deferred: false,
             outcome: Outcome::Cancelled,
             reply_bytes: 0,
         };
@@ -119,6 +122,44 @@ impl<'a> Record<'a> {
 
 impl Drop for Record<'_> {
     fn drop(&mut self) {
+        if !self.facts.get_mut().deferred {
+            drop(self.closing());
+        }
+    }
+}
+
+/// A closing record, which is written when this is dropped.
+pub(super) struct Closing {
+    owner: Arc<dyn Owner>,
+    began: Instant,
+    call: Option<Call>,
+}
+
+impl Closing {
+    pub(super) fn set(&mut self, outcome: Outcome, reply_bytes: usize) {
+        if let Some(call) = &mut self.call {
+            (call.outcome, call.reply_bytes) = (outcome.as_str(), reply_bytes);
+        }
+    }
+}
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        if let Some(mut call) = self.call.take() {
+            call.duration_ms = self.began.elapsed().as_micros() as f64 / 1000.0;
+            self.owner.called(call);
+        }
+    }
+}
+
+impl Record<'_> {
+    /// The call goes on as a task, whose end closes the record.
+    pub(super) fn defer(&self) -> Closing {
+        self.facts.lock().deferred = true;
+        self.closing()
+    }
+
+    fn closing(&self) -> Closing {
         let Sent {
             call,
             server,
@@ -128,8 +169,8 @@ impl Drop for Record<'_> {
             rule,
             approver,
         } = self.entry();
-        let facts = self.facts.get_mut();
-        self.context.owner.called(Call {
+        let facts = self.facts.lock();
+        let call = Some(Call {
             call,
             server,
             method,
@@ -140,7 +181,12 @@ impl Drop for Record<'_> {
             outcome: facts.outcome.as_str(),
             request_bytes: self.request.message.bytes().len(),
             reply_bytes: facts.reply_bytes,
-            duration_ms: self.began.elapsed().as_micros() as f64 / 1000.0,
+            duration_ms: 0.0,
         });
+        Closing {
+            owner: self.context.owner.clone(),
+            began: self.began,
+            call,
+        }
     }
 }

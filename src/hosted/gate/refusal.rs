@@ -34,6 +34,8 @@ pub(super) enum Refusal {
     AnswersWith(&'static str),
     /// The response asks for one.
     AsksFor(&'static str),
+    /// A legacy client could not give what a modern server asked for.
+    NoInput,
 }
 
 /// Completes the sentence "The tool on the MCP server …".
@@ -135,8 +137,8 @@ impl Refusal {
             }
             Self::ModernServer(requested) => {
                 let text = format!(
-                    "The MCP server \"{slug}\" speaks only MCP {MODERN_VERSION} here, and this client \
-                     does not. If the server supports older versions, set protocol = \"legacy\" for it."
+                    "The MCP server \"{slug}\" speaks only MCP {MODERN_VERSION} here, and this request \
+                     does not. Send `initialize` first, and then the session's id with each request."
                 );
                 match requested {
                     Some(requested) => unsupported(&requested, &text),
@@ -148,6 +150,12 @@ impl Refusal {
                     "Error: {feature} is not among this server's client_features. The call did not run."
                 );
                 Reply::error(id, code::REFUSED, &text, era)
+            }
+            Self::NoInput => {
+                let text = format!(
+                    "Error: the MCP server \"{slug}\" needs input that this client did not give. The call did not finish."
+                );
+                Reply::error(id, code::INTERNAL, &text, era)
             }
             Self::AsksFor(feature) => {
                 let text = format!(
@@ -182,7 +190,9 @@ impl Denial {
         let reply = match subject {
             Subject::Tool(_) => Reply::tool_error(id, &text, era),
             // Clients probe for optional methods, and know what to do with this code.
-            Subject::Method(_) if outcome == Outcome::Refused => {
+            Subject::Method(method)
+                if outcome == Outcome::Refused && !method.starts_with("tasks/") =>
+            {
                 Reply::error(id, code::NO_SUCH_METHOD, &text, era)
             }
             _ => Reply::error(id, code::REFUSED, &text, era),

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
 use crate::hosted::origin::Origin;
@@ -15,6 +16,9 @@ pub(crate) struct Request {
     pub era: Era,
     /// `None` if the request is not held to any.
     pub headers: Option<McpHeaders>,
+    /// What the client's legacy session declared, as JSON, and the log level that it has set.
+    pub capabilities: Option<Bytes>,
+    pub log_level: Option<&'static str>,
     pub origin: Arc<Origin>,
     /// Cancelled when the client no longer reads the reply.
     pub left: CancellationToken,

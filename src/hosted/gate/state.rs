@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use super::confirm::Continuations;
 use super::era;
+use super::follow::Follows;
 use super::grant::Grants;
 use super::inbound::Inbound;
 use super::outgoing::scrub_response;
 use super::record::{CallIds, Record};
 use super::refusal::Refusal;
 use super::request::{Request, Subject};
+use super::request_state::RequestStates;
 use crate::hosted::context::Context;
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{Connection, Supervisor};
@@ -18,7 +20,9 @@ use crate::wire::Message;
 pub(super) struct State {
     pub context: Arc<Context>,
     pub grants: Arc<Grants>,
-    pub upstream: Supervisor,
+    pub upstream: Arc<Supervisor>,
+    pub follows: Follows,
+    pub request_states: RequestStates,
     pub inbound: Arc<Inbound>,
     pub continuations: Continuations,
     pub call_ids: CallIds,
@@ -30,7 +34,7 @@ impl State {
         &self,
         request: &Request,
     ) -> Result<Arc<Connection>, Refusal> {
-        let connection = self.upstream.ready().await?;
+        let connection = self.upstream.ready_for(&request.message).await?;
         era::validate(request, connection.era())?;
         Ok(connection)
     }

@@ -16,7 +16,7 @@ use crate::hosted::gate::ServerRequest;
 use crate::hosted::origin::Origin;
 use crate::hosted::reply;
 use crate::wire::rpc::code;
-use crate::wire::{Json, Message};
+use crate::wire::{Era, Json, Message};
 
 pub(super) struct Clients {
     limits: Limits,
@@ -24,6 +24,8 @@ pub(super) struct Clients {
     /// Oldest first.
     sessions: Mutex<Vec<Arc<Session>>>,
     callers: Mutex<BTreeMap<u64, Arc<Caller>>>,
+    /// Callers that have had their reply, and whose task may still report progress.
+    pub tasks: Mutex<BTreeMap<u64, Arc<Caller>>>,
     /// By the id that the client was given.
     asks: Mutex<BTreeMap<u64, Ask>>,
     /// Each call's task and each exchange holds a receiver, so that the end can wait for them.
@@ -56,6 +58,7 @@ impl Clients {
             sessions: Mutex::default(),
             callers: Mutex::default(),
             asks: Mutex::default(),
+            tasks: Mutex::default(),
             busy: watch::Sender::new(()),
         }
     }
@@ -123,14 +126,26 @@ impl Clients {
         Ok(())
     }
 
-    pub(super) fn dismiss(&self, caller: &Caller) {
+    pub(super) fn dismiss(&self, caller: &Arc<Caller>, is_task: bool) {
+        if is_task {
+            let mut tasks = self.tasks.lock();
+            tasks.insert(caller.request.origin.key, caller.clone());
+            if tasks.len() > self.limits.calls_in_flight {
+                tasks.pop_first();
+            }
+        }
         self.callers.lock().remove(&caller.request.origin.key);
     }
 
     pub(super) fn named(&self, keys: &[u64]) -> Vec<Arc<Caller>> {
         let callers = self.callers.lock();
         keys.iter()
-            .filter_map(|key| callers.get(key).cloned())
+            .filter_map(|key| {
+                callers
+                    .get(key)
+                    .cloned()
+                    .or_else(|| self.tasks.lock().get(key).cloned())
+            })
             .collect()
     }
 
@@ -150,7 +165,12 @@ impl Clients {
         let id = notification.params().get("requestId");
         let same =
             |own: Json<'_>| own == id || own.string().is_some_and(|s| Some(s) == id.string());
-        let named = self.callers(|caller| caller.is_in(session) && same(caller.message().id()));
+        // Over HTTP a modern client cancels by leaving, and nothing shows whose a notification is.
+        let leaves =
+            |caller: &Caller| caller.request.era == Era::Modern && caller.request.headers.is_some();
+        let named = self.callers(|caller| {
+            caller.is_in(session) && !leaves(caller) && same(caller.message().id())
+        });
         // Callers without a session do not know of each other: an id that two use names neither.
         if session.is_some() || named.len() == 1 {
             let reason = notification.params().get("reason").string();

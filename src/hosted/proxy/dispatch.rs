@@ -11,7 +11,7 @@ use super::clients::Clients;
 use super::exchange::Exchange;
 use super::legacy;
 use super::outlet::Outlet;
-use super::session::Session;
+use super::session::{Level, Session};
 use crate::hosted::context::Context;
 use crate::hosted::failure::Fate;
 use crate::hosted::gate::{Downstream, Gate, Request};
@@ -66,15 +66,21 @@ impl Proxy {
             may_stream,
         } = envelope;
         let origin = Arc::new(Origin::new(self.clients.next_key()));
+        let session = session.filter(|_| era == Era::Legacy);
         let caller = Arc::new(Caller {
             request: Request {
                 message,
                 era,
                 headers,
                 origin,
+                capabilities: session.as_ref().map(|session| session.capabilities.clone()),
+                log_level: session
+                    .as_ref()
+                    .and_then(|session| *session.level.lock())
+                    .map(Level::name),
                 left: CancellationToken::new(),
             },
-            session: session.filter(|_| era == Era::Legacy),
+            session,
             outlet: Outlet::new(may_stream),
             acknowledged: AtomicBool::new(false),
             cancelled: CancellationToken::new(),
@@ -97,7 +103,7 @@ impl Proxy {
                 reply = proxy.serve(&caller) => reply,
                 () = caller.cancelled.cancelled() => Reply::cancelled(caller.message().id()),
             };
-            proxy.clients.dismiss(&caller);
+            proxy.clients.dismiss(&caller, reply.is_task);
             caller.outlet.end(reply);
             drop(busy);
         });

@@ -31,15 +31,16 @@ impl Downstream for Clients {
         if method == "notifications/progress" {
             for caller in callers {
                 let own = caller.message().field(Field::Meta).get("progressToken");
-                if own.exists() {
-                    caller.deliver(&relabel(
-                        message,
-                        |m| m.params().get("progressToken"),
-                        own.raw(),
-                    ));
+                let progress = relabel(message, |m| m.params().get("progressToken"), own.raw());
+                // A task's own stream has ended, so its progress goes with a poll.
+                if own.exists()
+                    && caller.deliver(&progress).is_none()
+                    && let Some(session) = &caller.session
+                {
+                    self.announce(session, &progress);
                 }
             }
-        } else if subscription(message).exists() {
+        } else if subscription(message).exists() && !callers.is_empty() {
             // After a restart the new process acknowledges again, which the client must not see.
             let acknowledges = method == "notifications/subscriptions/acknowledged";
             for caller in callers {
@@ -53,8 +54,8 @@ impl Downstream for Clients {
                 &bytes,
             );
         } else if LISTS.iter().any(|(_, own, _)| *own == method) {
-            self.list_changed(&method, &bytes);
-        } else {
+            self.tell_sessions(&method, &bytes);
+        } else if !subscription(message).exists() {
             self.remark(message, &bytes, &callers);
         }
     }
@@ -98,7 +99,12 @@ impl Downstream for Clients {
         }
     }
 
+    fn list_changed(&self, list: &str) {
+        self.lists_changed(|other| other == list);
+    }
+
     fn abandoned(&self, call: u64) {
+        self.tasks.lock().remove(&call);
         let during = |_, ask: &Ask| ask.during.as_ref().is_some_and(|origin| origin.key == call);
         for (id, ask) in self.take_asks(during) {
             ask.withdraw(id);
@@ -192,7 +198,7 @@ impl Clients {
             || callers().iter().any(|caller| caller.outlet.push(message))
     }
 
-    fn list_changed(&self, method: &str, message: &Scrubbed<Bytes>) {
+    fn tell_sessions(&self, method: &str, message: &Scrubbed<Bytes>) {
         for session in self.sessions() {
             if !self.announce(&session, message) {
                 session.keep_for_later(method, message);
@@ -204,7 +210,7 @@ impl Clients {
     pub(super) fn lists_changed(&self, offered: impl Fn(&str) -> bool) {
         let listeners = self.callers(|caller| caller.acknowledged.load(Relaxed));
         for (_, method, key) in LISTS.into_iter().filter(|(list, ..)| offered(list)) {
-            self.list_changed(method, &reply::notification(method, b"{}"));
+            self.tell_sessions(method, &reply::notification(method, b"{}"));
             for (caller, request) in listeners.iter().map(|caller| (caller, caller.message())) {
                 if request.params().get("notifications").get(key).is_true() {
                     let params =

@@ -44,6 +44,8 @@ pub(crate) struct Session {
     /// Each URI, and its share of the budget.
     pub(super) subscriptions: Mutex<BTreeMap<String, Lease>>,
     pub(super) has_roots: bool,
+    /// As the client declared them, unless they are too large to keep.
+    pub(super) capabilities: Bytes,
     samples: bool,
     shows_forms: bool,
     opens_urls: bool,
@@ -67,6 +69,11 @@ impl Session {
             level: Mutex::default(),
             subscriptions: Mutex::default(),
             has_roots: capabilities.get("roots").exists(),
+            capabilities: Bytes::copy_from_slice(
+                Some(capabilities.raw())
+                    .filter(|raw| raw.len() <= 16 << 10)
+                    .unwrap_or(b"{}"),
+            ),
             samples: capabilities.get("sampling").exists(),
             // An empty object means forms alone.
             shows_forms: elicitation.get("form").exists() || (elicitation.exists() && !opens_urls),

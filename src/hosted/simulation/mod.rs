@@ -79,7 +79,7 @@ fn proxy(world: &World) -> Arc<Proxy> {
     let (bearer, keeper) = (Secret::new("bearer".into()), Keeper::at("unused".into()));
     let (limits, world) = (config(["allow"; 2]).limits, Arc::new(world.clone()));
     let host = Host::new(bearer, Scrubber::default(), limits, keeper, world.clone());
-    host.proxy(&granted(["allow"; 2]).unwrap(), world, None)
+    host.proxy(&granted(["allow"; 2]).unwrap(), world, Default::default())
 }
 
 fn message(mut value: Value) -> Message {

@@ -10,12 +10,14 @@ use crate::plan::Hints;
 use crate::secret::Scrubber;
 use crate::text::sha256;
 use crate::wire::mcp_headers::{self, Mirrored};
-use crate::wire::{Json, folded};
+use crate::wire::{Era, Json, folded};
 
 pub(crate) struct Entry {
     pub name: String,
     pub hints: Hints,
     pub mirrored: Vec<Mirrored>,
+    /// Its `x-mcp-header` annotations break the rules of the modern era.
+    pub is_invalid: bool,
     pub raw: Vec<u8>,
     pin: OnceLock<(String, String)>,
 }
@@ -49,7 +51,7 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     /// Of two tools with one name, the first counts.
-    pub(super) fn add(&mut self, tool: Json<'_>) {
+    pub(super) fn add(&mut self, tool: Json<'_>, era: Era) {
         let name = tool.get("name").string();
         let Some(name) = name.filter(|name| !self.by_name.contains_key(&**name)) else {
             return;
@@ -57,10 +59,12 @@ impl Catalog {
         self.by_name.insert(name.to_string(), self.entries.len());
         self.by_folded_name
             .insert(folded(&name), self.entries.len());
+        let mirrored = mcp_headers::parameters(tool);
         self.entries.push(Entry {
             name: name.into(),
             hints: Hints::of(tool.get("annotations")),
-            mirrored: mcp_headers::parameters(tool),
+            is_invalid: mirrored.is_none() && era == Era::Modern,
+            mirrored: mirrored.unwrap_or_default(),
             raw: tool.raw().to_vec(),
             pin: OnceLock::new(),
         });
@@ -75,9 +79,10 @@ impl Catalog {
         self.by_folded_name.contains_key(&folded(name))
     }
 
-    pub(super) fn is_same(&self, other: &Self) -> bool {
-        let own = self.entries.iter().map(|entry| &entry.raw);
-        own.eq(other.entries.iter().map(|entry| &entry.raw))
+    pub(super) fn digest(&self) -> String {
+        sha256(&Json::array(
+            self.entries.iter().map(|entry| Json::new(&entry.raw)),
+        ))
     }
 }
 

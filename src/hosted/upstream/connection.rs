@@ -20,7 +20,7 @@ use crate::hosted::failure::{Cause, Failure, Fate};
 use crate::hosted::gate::{Own, Permit};
 use crate::hosted::origin::Origin;
 use crate::wire::mcp_headers::{self, Mirrored};
-use crate::wire::{Era, Field, Message, era};
+use crate::wire::{Era, Field, Message, era, rpc};
 
 pub(crate) struct Connection {
     pub(super) settings: Arc<Settings>,
@@ -40,6 +40,8 @@ pub(crate) struct Connection {
 struct Table {
     status: Status,
     waiting: HashMap<u64, Waiter>,
+    /// The calls that go on as tasks, by their id, which is still their progress token.
+    tasks: HashMap<u64, Arc<Origin>>,
     /// A client's request has had its result, so this was no start in a crash loop.
     has_served: bool,
 }
@@ -58,6 +60,9 @@ struct Waiter {
     reply: oneshot::Sender<Result<Message, Failure>>,
     void: Option<CancellationToken>,
     is_subscription: bool,
+    may_start_task: bool,
+    /// A replaced server still takes requests about the tasks that it has.
+    is_about_task: bool,
 }
 
 impl Connection {
@@ -119,6 +124,9 @@ impl Connection {
                 reply,
                 void,
                 is_subscription,
+                may_start_task: request.is("tools/call")
+                    && (self.era() == Era::Modern || request.params().get("task").exists()),
+                is_about_task: request.method().starts_with("tasks/"),
             },
             outgoing,
         )?;
@@ -132,7 +140,7 @@ impl Connection {
         let answer = tokio::select! {
             biased;
             answer = &mut answer => answer,
-            cause = self.overdue(origin.as_deref()), if timed => match in_flight.give_up("it timed out") {
+            cause = self.overdue(origin.as_deref(), request.is("tasks/result")), if timed => match in_flight.give_up("it timed out") {
                 Some(Withdrawn::Unsent) => return Err(Cause::NotReading(cause.into()).with(Fate::NotRun)),
                 Some(_) => return Err(cause.with(Fate::MayHaveRun)),
                 None => answer.await,
@@ -161,6 +169,9 @@ impl Connection {
         let link = match (&table.status, self.link.get()) {
             _ if is_void(waiter.void.as_ref()) => Err(Cause::Outdated),
             (Status::Open, Some(link)) => Ok(link),
+            (Status::Retired, Some(link)) if waiter.is_about_task && !table.tasks.is_empty() => {
+                Ok(link)
+            }
             (Status::Closed(cause), _) => Err(cause.clone()),
             _ => Err(Cause::Moved),
         };
@@ -185,9 +196,10 @@ impl Connection {
     }
 
     /// Ends `call_timeout_seconds` after the last progress, or at `limits.call_max_seconds`.
-    async fn overdue(&self, origin: Option<&Origin>) -> Cause {
+    async fn overdue(&self, origin: Option<&Origin>, may_be_quiet: bool) -> Cause {
         let (sent, quiet) = (Instant::now(), self.settings.call_timeout);
         let most = Duration::from_secs(self.settings.context.limits.call_max_seconds).max(quiet);
+        let quiet = if may_be_quiet { Duration::MAX } else { quiet };
         loop {
             let heard = origin
                 .and_then(Origin::progressed)
@@ -205,14 +217,38 @@ impl Connection {
 
     /// `false` if no such request waits.
     pub(super) fn settle(&self, id: u64, outcome: Result<Message, Failure>) -> bool {
-        let Some(waiter) = self.take(id) else {
+        let mut table = self.table.lock();
+        let Some(waiter) = table.waiting.remove(&id) else {
             return false;
         };
-        if waiter.origin.is_some() && outcome.as_ref().is_ok_and(|reply| reply.result().exists()) {
-            self.table.lock().has_served = true;
+        if let (Some(origin), Ok(response)) = (waiter.origin, &outcome) {
+            table.has_served |= response.result().exists();
+            if waiter.may_start_task && rpc::task_id(response).is_some() {
+                table.tasks.insert(id, origin);
+            }
         }
+        drop(table);
+        self.changed.notify_waiters();
         let _ = waiter.reply.send(outcome);
         true
+    }
+
+    pub(crate) fn has_task(&self, call: u64) -> bool {
+        self.table
+            .lock()
+            .tasks
+            .values()
+            .any(|origin| origin.key == call)
+    }
+
+    /// The task that this call started has ended.
+    pub(crate) fn forget_task(&self, call: u64) {
+        self.table
+            .lock()
+            .tasks
+            .retain(|_, origin| origin.key != call);
+        self.changed.notify_waiters();
+        self.settings.observer.abandoned(call);
     }
 
     fn take(&self, id: u64) -> Option<Waiter> {
@@ -235,6 +271,10 @@ impl Connection {
             .iter()
             .filter(|waiter| waiter.is_subscription == subscriptions);
         let mut origins = Vec::from_iter(waiters.filter_map(|waiter| waiter.origin.clone()));
+        origins.extend(
+            id.filter(|_| !subscriptions)
+                .and_then(|id| table.tasks.get(&id).cloned()),
+        );
         origins.sort_by_key(|origin| std::cmp::Reverse(origin.key));
         origins
     }
@@ -269,6 +309,7 @@ impl Connection {
             (Status::Closed(_), _) | (Status::Retired, Cause::Transport(..)) => {}
             _ => table.status = Status::Closed(cause.clone()),
         }
+        table.tasks.clear();
         let waiting = std::mem::take(&mut table.waiting);
         drop(table);
         self.settings.observer.closed(self.itself.clone());
@@ -289,7 +330,8 @@ impl Connection {
 
     /// Waits until it has ended and nothing is in flight.
     pub(super) async fn drained(&self) {
-        self.until(|table| table.waiting.is_empty()).await;
+        self.until(|table| table.waiting.is_empty() && table.tasks.is_empty())
+            .await;
     }
 
     async fn until(&self, done: impl Fn(&Table) -> bool) {

@@ -96,6 +96,13 @@ fn unasked(connection: &Connection, message: Message, parent: Option<u64>) {
             }
             return;
         }
+        "notifications/subscriptions/acknowledged" => {
+            let origins = named(subscription.integer(), true);
+            origins
+                .iter()
+                .for_each(|origin| origin.acknowledged.cancel());
+            origins
+        }
         _ if subscription.exists() => named(subscription.integer(), true),
         _ => connection.origins(parent, false),
     };

@@ -86,7 +86,23 @@ pub(crate) async fn list_for_client(
         async move { connection.request(permit?, &[], Some(origin)).await }
     };
     let listing = pages(connection, page).await?;
-    if (connection.catalog.get()).is_some_and(|cached| !cached.is_same(&listing.catalog)) {
+    let digest = listing.catalog.digest();
+    *connection.settings.shown_tools.lock() = Some(digest.clone());
+    if let Some(invalid) = listing
+        .catalog
+        .entries
+        .iter()
+        .find(|entry| entry.is_invalid)
+    {
+        let (settings, name) = (&connection.settings, &invalid.name);
+        let text = format!(
+            "has a tool, {name:?}, with an invalid `x-mcp-header`; such tools are left out"
+        );
+        settings
+            .invalid_tool_notice
+            .call_once(|| settings.context.notice(text));
+    }
+    if (connection.catalog.get()).is_some_and(|cached| cached.digest() != digest) {
         connection.catalog.invalidate();
     }
     Ok(listing)
@@ -108,9 +124,11 @@ async fn pages<F: Future<Output = Result<Message, Failure>>>(
             });
         }
         let result = page.result();
-        for tool in result.get("tools").items() {
-            catalog.add(tool);
+        let (tools, known) = (result.get("tools").items(), catalog.entries.len());
+        for tool in &tools {
+            catalog.add(*tool, connection.era());
         }
+        let repeats = !tools.is_empty() && catalog.entries.len() == known;
         ttl = ttl.into_iter().chain(result.get("ttlMs").integer()).min();
         size += page.bytes().len();
         // Servers written in Go end with an empty cursor.
@@ -118,21 +136,21 @@ async fn pages<F: Future<Output = Result<Message, Failure>>>(
             .get("nextCursor")
             .string()
             .filter(|next| !next.is_empty());
-        cursor = next.map(String::from);
+        // Some servers' cursors never advance, or never run out. What has been seen is then all.
+        let advances =
+            |next: &String| !repeats && cursors.len() < MOST_PAGES && cursors.insert(next.clone());
+        cursor = next.map(String::from).filter(advances);
         let response = first.take().unwrap_or(page);
-        let Some(next) = &cursor else {
+        if cursor.is_none() {
             return Ok(Listing {
                 response,
                 ttl,
                 catalog,
             });
-        };
+        }
         first = Some(response);
         if size > connection.settings.context.limits.reply_bytes {
             return Err(Cause::LongListing.with(Fate::MayHaveRun));
-        }
-        if !cursors.insert(next.clone()) || cursors.len() > MOST_PAGES {
-            return Err(Cause::EndlessListing.with(Fate::MayHaveRun));
         }
     }
 }

@@ -16,8 +16,11 @@ pub(crate) trait Observer: Send + Sync {
     /// A request or a notification, with the calls that it may belong to, newest first.
     fn message(&self, from: Weak<dyn Sender>, message: Message, calls: &[u64]);
 
-    /// A call was given up before the server answered it.
+    /// A call was given up before the server answered it, or its task has ended.
     fn abandoned(&self, call: u64);
+
+    /// After a start, the server's `tools`, `prompts` or `resources` are not what clients were shown.
+    fn list_changed(&self, list: &str);
 
     fn closed(&self, connection: Weak<dyn Sender>);
 

@@ -12,7 +12,8 @@ use super::observer::Sender;
 use crate::hosted::failure::{Cause, Class, Failure, Fate};
 use crate::hosted::gate::{Own, Permit};
 use crate::wire::era::{LEGACY_VERSIONS, MODERN_VERSION, identity};
-use crate::wire::{Era, Message, rpc};
+use crate::wire::rpc::{self, code};
+use crate::wire::{Era, Message};
 
 const LISTEN_AGAIN: Duration = Duration::from_secs(5);
 
@@ -30,17 +31,21 @@ pub(super) async fn open(connection: &Arc<Connection>, era: Option<Era>) -> Resu
             other => other?,
         },
     };
-    let (era, announces_tools) = (handshake.era, handshake.announces("tools"));
+    let announced = ["tools", "prompts", "resources"]
+        .into_iter()
+        .filter(|list| handshake.announces(list));
+    let changes = Value::from_iter(announced.map(|list| (format!("{list}ListChanged"), true)));
+    let era = handshake.era;
     connection.opened(handshake);
     if era == Era::Legacy {
         connection.tell(Permit::initialized()?);
         restore(connection).await;
-    } else if announces_tools {
+    } else if changes != json!({}) {
         let connection = connection.clone();
         tokio::spawn(async move {
             tokio::select! {
                 () = connection.ended() => {}
-                () = watch_tools(&connection) => {}
+                () = watch_lists(&connection, changes) => {}
             }
         });
     }
@@ -49,12 +54,31 @@ pub(super) async fn open(connection: &Arc<Connection>, era: Option<Era>) -> Resu
 
 async fn initialize(connection: &Connection) -> Result<Handshake, Failure> {
     let [.., newest] = LEGACY_VERSIONS;
-    let params = json!({
+    let mut params = json!({
         "protocolVersion": newest,
         "capabilities": connection.settings.capabilities,
         "clientInfo": identity(),
     });
-    let response = first_request(connection, Era::Legacy, Own::Initialize, params).await?;
+    let mut response = connection
+        .ask(Era::Legacy, Own::Initialize, params.clone())
+        .await?;
+    // Servers from before elicitation had modes can refuse keys that they do not know.
+    let is_modern = matches!(
+        rpc::error_code(&response),
+        code::NO_SUCH_METHOD | code::UNSUPPORTED_VERSION
+    );
+    if response.error().exists()
+        && !is_modern
+        && let Some(elicitation) = params["capabilities"].get_mut("elicitation")
+    {
+        *elicitation = json!({});
+        let again = connection.ask(Era::Legacy, Own::Initialize, params).await;
+        response = again
+            .ok()
+            .filter(|again| again.result().is_object())
+            .unwrap_or(response);
+    }
+    let response = accepted(connection, Own::Initialize, &response)?;
     let version = response.result().get("protocolVersion").string();
     let version = version.unwrap_or(newest.into()).into();
     Ok(Handshake {
@@ -65,7 +89,10 @@ async fn initialize(connection: &Connection) -> Result<Handshake, Failure> {
 }
 
 async fn discover(connection: &Connection) -> Result<Handshake, Failure> {
-    let response = first_request(connection, Era::Modern, Own::Discover, json!({})).await?;
+    let response = connection
+        .ask(Era::Modern, Own::Discover, json!({}))
+        .await?;
+    let response = accepted(connection, Own::Discover, &response)?;
     Ok(Handshake {
         era: Era::Modern,
         version: MODERN_VERSION.into(),
@@ -73,13 +100,7 @@ async fn discover(connection: &Connection) -> Result<Handshake, Failure> {
     })
 }
 
-async fn first_request(
-    connection: &Connection,
-    era: Era,
-    own: Own,
-    params: Value,
-) -> Result<Message, Failure> {
-    let response = connection.ask(era, own, params).await?;
+fn accepted(connection: &Connection, own: Own, response: &Message) -> Result<Message, Failure> {
     if response.result().is_object() {
         // A copy, since the response holds a share of the budget and a read buffer.
         return Ok(rpc::parse(Bytes::copy_from_slice(response.bytes()))?);
@@ -105,11 +126,11 @@ async fn restore(connection: &Connection) {
     }
 }
 
-/// A modern server reports changes only to a listener, and the catalog needs them though no client
-/// listens. The inbox acts on the notifications.
-async fn watch_tools(connection: &Connection) {
+/// A modern server reports changes only to a listener, and the catalog and legacy clients need them
+/// all the same. The inbox acts on the notifications.
+async fn watch_lists(connection: &Connection, changes: Value) {
     loop {
-        let params = json!({"notifications": {"toolsListChanged": true}});
+        let params = json!({"notifications": changes});
         let end = connection.ask(Era::Modern, Own::WatchLists, params).await;
         if end.is_ok_and(|response| response.error().exists()) {
             return;

@@ -1,33 +1,56 @@
 //! What all the connections to one server share.
 
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::ids::Ids;
 use super::observer::Observer;
-use crate::config::Server;
+use crate::config::{ClientFeatures, Server};
 use crate::hosted::context::Context;
+
+#[derive(Default)]
+pub(crate) struct StartOptions {
+    /// For a lazy server, the file that keeps what it says.
+    pub keep_at: Option<PathBuf>,
+    /// What the agent's CLI can do, if that is known.
+    pub client: Option<ClientFeatures>,
+}
 
 pub(super) struct Settings {
     pub context: Arc<Context>,
     pub observer: Arc<dyn Observer>,
     pub startup_timeout: Duration,
     pub call_timeout: Duration,
-    /// Declared before any client is there, so it is all that `client_features` permits.
+    /// Declared before any client is there, so it is all that `client_features` permits and the
+    /// agent's CLI is not known to lack.
     pub capabilities: Value,
     pub ids: Ids,
+    pub keep_at: Option<PathBuf>,
+    /// The digest of the tools in the latest listing for a client.
+    pub shown_tools: Mutex<Option<String>>,
+    pub invalid_tool_notice: Once,
 }
 
 impl Settings {
-    pub(super) fn new(context: Arc<Context>, server: &Server, observer: Arc<dyn Observer>) -> Self {
-        let on = server.client_features;
+    pub(super) fn new(
+        context: Arc<Context>,
+        server: &Server,
+        observer: Arc<dyn Observer>,
+        options: StartOptions,
+    ) -> Self {
+        let (on, able) = (
+            server.client_features,
+            options.client.unwrap_or(server.client_features),
+        );
         let features = [
-            on.elicitation
+            (on.elicitation && able.elicitation)
                 .then(|| ("elicitation", json!({"form": {}, "url": {}}))),
-            on.sampling.then(|| ("sampling", json!({}))),
-            on.roots.then(|| ("roots", json!({"listChanged": true}))),
+            (on.sampling && able.sampling).then(|| ("sampling", json!({}))),
+            (on.roots && able.roots).then(|| ("roots", json!({"listChanged": true}))),
         ];
         Self {
             context,
@@ -36,6 +59,9 @@ impl Settings {
             call_timeout: server.call_timeout,
             capabilities: features.into_iter().flatten().collect(),
             ids: Ids::default(),
+            keep_at: options.keep_at,
+            shown_tools: Mutex::default(),
+            invalid_tool_notice: Once::new(),
         }
     }
 }
