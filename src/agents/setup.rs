@@ -4,6 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::config::ClientFeatures;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Client {
     Claude,
@@ -57,6 +59,15 @@ impl Client {
             .or(file.strip_suffix(".exe"))
             .unwrap_or(file);
         Self::ALL.into_iter().find(|client| client.name() == name)
+    }
+
+    /// What it declares in its own `initialize`.
+    pub(crate) fn features(self) -> ClientFeatures {
+        ClientFeatures {
+            elicitation: matches!(self, Self::Claude | Self::Codex),
+            sampling: false,
+            roots: self != Self::Codex,
+        }
     }
 
     pub(crate) fn name(self) -> &'static str {

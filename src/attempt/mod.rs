@@ -15,6 +15,7 @@ mod hints;
 mod hooks;
 pub(crate) mod inspect;
 mod lease;
+mod lazy;
 mod lifecycle;
 pub(crate) mod lockfile;
 mod options;
@@ -179,6 +180,13 @@ impl Attempt {
 
     pub(crate) fn scrub<T: Scrub>(&self, value: T) -> Scrubbed<T> {
         self.0.context.reporter.scrubber.scrub(value)
+    }
+
+    /// Serves the hosted servers on stdin and stdout, until stdin ends.
+    pub(crate) async fn serve_stdio(&self, prefixed: bool) -> std::io::Result<()> {
+        let Context { host, servers, .. } = &self.0.context;
+        let servers = Vec::from_iter(servers.members().iter().map(|member| member.hosted.clone()));
+        host.wait().await.serve_stdio(&servers, prefixed).await
     }
 
     /// What the start is still waiting for, in words.

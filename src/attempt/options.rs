@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::config::ClientFeatures;
 use crate::process::Keeper;
 
 pub(super) type Log = Arc<dyn Fn(&str) + Send + Sync>;
@@ -18,6 +19,8 @@ pub struct Options {
     pub(crate) has_terminal: bool,
     /// Under `run`: someone can be asked about a call too, over the agent's screen.
     pub(crate) relays_terminal: bool,
+    /// Under `run`: what the agent's CLI can do, if it is one that we know.
+    pub(crate) client_features: Option<ClientFeatures>,
 }
 
 /// Who reads the events.
@@ -48,6 +51,7 @@ impl Options {
             driver: Driver::Runner,
             has_terminal: false,
             relays_terminal: false,
+            client_features: None,
         }
     }
 

@@ -10,10 +10,10 @@ use tokio::task::JoinSet;
 use super::confinement::Confiner;
 use super::regrant::Regrant;
 use super::reporter::Reporter;
-use super::{Error, Options, environment};
+use super::{Error, Options, environment, lazy};
 use crate::builtin;
 use crate::config::{Config, GrantSnapshot, Server, Template, Transport};
-use crate::hosted::{Host, Hosted, Remote, Source};
+use crate::hosted::{GateOptions, Host, Hosted, Remote, Source, StartOptions};
 use crate::plan::Granted;
 use crate::process::{Io, Spawn, Value};
 use crate::secret::Secret;
@@ -113,13 +113,20 @@ impl Servers {
             _ => None,
         };
         let slug = &server.slug;
-        let hosted = Hosted::bind(host, granted, source, pins).map_err(|error| {
-            let why = match server.port {
-                Some(port) => format!(" on port {port}: {error}; free the port or change `port`"),
-                None => format!(": {error}"),
-            };
-            Error::new("bind_failed", format!("{slug}: cannot host it{why}")).of_server(slug)
-        })?;
+        let start = StartOptions {
+            keep_at: lazy::kept_at(&self.options.state_dir, server, &self.caller),
+            client: self.options.client_features,
+        };
+        let hosted =
+            Hosted::bind(host, granted, source, GateOptions { pins, start }).map_err(|error| {
+                let why = match server.port {
+                    Some(port) => {
+                        format!(" on port {port}: {error}; free the port or change `port`")
+                    }
+                    None => format!(": {error}"),
+                };
+                Error::new("bind_failed", format!("{slug}: cannot host it{why}")).of_server(slug)
+            })?;
         let mut state = self.state.lock();
         if !state.regranted.is_empty() {
             hosted.set_policy(state.regranted.over(granted.policy()));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::json;
+use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
 use super::approvals::{AgentContext, Approvals};
@@ -16,7 +17,7 @@ use super::hooks::Hooks;
 use super::lease::Lease;
 use super::lockfile::Lock;
 use super::reporter::Reporter;
-use super::servers::Servers;
+use super::servers::{Member, Servers};
 use super::{Driver, Error, Options};
 use crate::config::{Config, Role, SecretSource};
 use crate::hosted::{Answer, Host};
@@ -33,6 +34,7 @@ pub(super) struct Context {
     pub lease: Arc<Lease>,
     pub vault: Vault,
     pub servers: Servers,
+    pub host: SetOnce<Arc<Host>>,
     /// The failures that `check` went past.
     pub problems: Mutex<Vec<Error>>,
 }
@@ -65,6 +67,7 @@ impl Context {
                 warn: reporter.log.clone(),
             },
             problems: Mutex::default(),
+            host: SetOnce::new(),
             config,
             options,
             reporter,
@@ -112,6 +115,7 @@ impl Context {
         });
         let (scrubber, keeper) = (reporter.scrubber.clone(), self.options.keeper.clone());
         let host = Host::new(bearer.clone(), scrubber, config.limits, keeper, hooks);
+        let _ = self.host.set(host.clone());
         // `check` lists every tool, whatever the pins, and those of direct servers too.
         let check = driver == Driver::Check;
         for granted in plan.granted() {
@@ -242,11 +246,38 @@ impl Context {
         bearer.ok_or_else(|| Error::new("internal", "the system gave no random bytes"))
     }
 
+    /// `false` if the attempt must wait for this server.
+    fn start_lazily(&self, member: &Member) -> bool {
+        let (server, hosted, reporter) = (
+            member.granted.server(),
+            member.hosted.clone(),
+            self.reporter.clone(),
+        );
+        let is_asleep = hosted.is_asleep();
+        let in_background = server.lazy && !is_asleep && !server.required;
+        if in_background {
+            tokio::spawn(async move {
+                if let Err(why) = hosted.start().await
+                    && !why.is_stop()
+                {
+                    reporter.notice(&format!(
+                        "the server {} {why}\nIt is tried again when it is called.",
+                        hosted.slug()
+                    ));
+                }
+            });
+        }
+        is_asleep || in_background
+    }
+
     /// Starts them side by side, and returns the slugs of those that did not come up.
     async fn start_servers(&self, confiner: &Confiner) -> Result<BTreeSet<String>, Error> {
         let (mut down, mut starts) = (BTreeSet::new(), JoinSet::new());
         let mut members = self.servers.members();
         members.retain(|member| self.servers.is_usable(&member.granted));
+        if self.options.driver != Driver::Check {
+            members.retain(|member| !self.start_lazily(member));
+        }
         let mut awaited: Vec<_> = members.iter().map(|m| m.hosted.slug().to_owned()).collect();
         self.servers.set_awaited(awaited.clone());
         for member in members {

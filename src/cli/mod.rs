@@ -22,6 +22,7 @@ mod run;
 mod runtime;
 mod secret;
 mod serve;
+mod stdio;
 
 use std::process::ExitCode;
 
@@ -57,6 +58,8 @@ enum Command {
     Run(run::Args),
     /// Host the granted servers for a runner, with JSON lines on stdout and stdin
     Serve(serve::Args),
+    /// Be one stdio MCP server with the granted servers' tools, for an editor
+    Stdio(stdio::Args),
     /// Start each server, list its tools with their decisions, and say what is wrong
     Check(check::Args),
     /// Make one tool call from inside `run`
@@ -106,6 +109,7 @@ pub fn main() -> ExitCode {
     let result = match cli.command {
         Command::Run(args) => run::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Stdio(args) => stdio::run(args),
         Command::Check(args) => check::run(args),
         Command::Call(args) => call::run(args),
         Command::Approve(args) => approve::run(args),

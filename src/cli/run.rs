@@ -87,6 +87,9 @@ pub(super) async fn around(
         Options::with_keeper(Keeper::current(), state_dir.to_owned()).log(run.notices.log());
     (options.driver, options.has_terminal) = (Driver::Run, run.terminal.is_some());
     options.relays_terminal = run.tty.is_some();
+    options.client_features = client
+        .or_else(|| Client::recognise(command.first()?))
+        .map(Client::features);
     let attempt = Attempt::start(config.clone(), options);
     let (status, reason) = match run.until_ready(&attempt).await {
         Ok(None) => (

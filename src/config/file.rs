@@ -157,6 +157,8 @@ pub(super) struct ServerKeys {
     pub protocol: Option<Protocol>,
     /// What it may ask of the agent's client.
     pub client_features: Option<Vec<ClientFeature>>,
+    /// It starts at its first use.
+    pub lazy: bool,
 }
 
 #[derive(Deserialize, PartialEq)]

@@ -1,6 +1,6 @@
 //! Serves one granted server to the agent, through four parts that import only downward.
 //!
-//! - `front` speaks HTTP to the agent, and alone knows the bearer.
+//! - `front` speaks HTTP or stdio to the agent, and alone knows the bearer.
 //! - `proxy` owns the calls in flight and the MCP sessions, and finds the client for a message.
 //! - `gate` validates, decides, asks, records and scrubs. It alone holds the upstream.
 //! - `upstream` keeps the server running, and knows no client.
@@ -72,6 +72,18 @@ impl Host {
                 owner,
             },
         })
+    }
+
+    /// Serves these servers on stdin and stdout, until stdin ends.
+    pub(crate) async fn serve_stdio(&self, servers: &[Hosted], prefixed: bool) -> io::Result<()> {
+        let proxies = servers.iter().map(|hosted| hosted.proxy.clone()).collect();
+        front::stdio::serve(
+            proxies,
+            prefixed,
+            self.context.limits,
+            self.context.budget.clone(),
+        )
+        .await
     }
 
     fn proxy(

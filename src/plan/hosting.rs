@@ -34,6 +34,7 @@ fn attempt_permits(config: &Config, slug: &str) -> bool {
 fn server_permits(server: &Server) -> bool {
     let Server {
         role, transport, rules, reveal, port, needs_hosting,
+        lazy,
         // These have defaults, so `needs_hosting` says whether the file sets them.
         startup_timeout: _, call_timeout: _, protocol: _, client_features: _,
         // These concern the whole server.
@@ -44,6 +45,7 @@ fn server_permits(server: &Server) -> bool {
         && server.secrets().next().is_none()
         && rules.is_none()
         && reveal.is_empty()
+        && !lazy
         && port.is_none()
         && !needs_hosting
 }

@@ -33,6 +33,12 @@ impl<T> Scrubbed<T> {
     }
 }
 
+impl<T> FromIterator<Scrubbed<T>> for Scrubbed<Vec<T>> {
+    fn from_iter<I: IntoIterator<Item = Scrubbed<T>>>(items: I) -> Self {
+        Self(items.into_iter().map(Scrubbed::into_inner).collect())
+    }
+}
+
 impl<T> Deref for Scrubbed<T> {
     type Target = T;
 

@@ -38,6 +38,14 @@ impl Skim {
         self.depth == 0
     }
 
+    /// As JSON, or empty.
+    pub(crate) fn id(self) -> Vec<u8> {
+        let message = Message::from_server(self.top.into(), 2);
+        message
+            .map(|message| message.id().raw().to_vec())
+            .unwrap_or_default()
+    }
+
     pub(crate) fn response_id(self) -> Option<u64> {
         let message = Message::from_server(self.top.into(), 2).ok()?;
         (message.kind() == Kind::Response).then(|| message.id().integer())?

@@ -89,6 +89,7 @@ pub(crate) struct Server {
     pub client_features: ClientFeatures,
     /// It has pins, or the file sets one of the four keys above: their values cannot show that.
     pub needs_hosting: bool,
+    pub lazy: bool,
 }
 
 impl Server {

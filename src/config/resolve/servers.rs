@@ -233,6 +233,7 @@ impl Scope {
                 roots: features.contains(&ClientFeature::Roots),
             },
             needs_hosting,
+            lazy: keys.lazy,
         })
     }
 

@@ -1,4 +1,4 @@
-//! The HTTP endpoint that the agent talks to.
+//! What the agent talks to: an HTTP endpoint for each server, or `stdio` for all of them.
 //!
 //! `listener` accepts connections, `admission` checks who speaks and how much, `endpoint` turns a
 //! request into a message for the proxy, and `response` turns the proxy's exchange into JSON or SSE.
@@ -8,6 +8,7 @@ mod endpoint;
 mod listener;
 mod peer;
 mod response;
+pub(super) mod stdio;
 mod timeout_stream;
 
 pub(super) use admission::Admission;

@@ -14,7 +14,8 @@ use crate::hosted::origin::Origin;
 use crate::hosted::upstream::Supervisor;
 use crate::wire::{Message, era, rpc};
 
-const LISTEN_AGAIN: Duration = Duration::from_secs(1);
+const AFTER_BREAK: Duration = Duration::from_millis(250);
+const AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
 /// Dropping an entry ends its subscription.
 #[derive(Default)]
@@ -44,13 +45,18 @@ impl Follows {
             let _ = ended.send(follow.listen().await);
             // It follows the server through restarts and new grants.
             loop {
-                match follow.listen().await {
+                let pause = match follow.listen().await {
                     Err(Failure {
                         cause: Cause::Ended,
                         ..
                     }) => return,
-                    _ => tokio::time::sleep(LISTEN_AGAIN).await,
-                }
+                    Ok(_)
+                    | Err(Failure {
+                        fate: Fate::NotRun, ..
+                    }) => AFTER_REFUSAL,
+                    Err(_) => AFTER_BREAK,
+                };
+                tokio::time::sleep(pause).await;
             }
         });
         tokio::select! {

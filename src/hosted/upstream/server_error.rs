@@ -28,6 +28,11 @@ impl ServerError {
         }
     }
 
+    /// The attempt ended first.
+    pub(crate) fn is_stop(&self) -> bool {
+        matches!(self.cause, Cause::Ended)
+    }
+
     pub(super) fn is_revocation(&self) -> bool {
         matches!(self.cause, Cause::Revoked)
     }

@@ -51,7 +51,7 @@ fn reached(scratch: &Scratch) -> Vec<String> {
 }
 
 /// A snapshot in which each of these servers has these verbs.
-fn snapshot(servers: &[(&str, Value)]) -> Value {
+pub fn snapshot(servers: &[(&str, Value)]) -> Value {
     let entry = |(slug, verbs): &(&str, Value)| json!({"resource_type": format!("mcp:{slug}"), "selector": "*", "verbs": verbs});
     let resource = |(slug, _): &(&str, Value)| json!({"resource_type": format!("mcp:{slug}"), "selector": slug, "in_contract_scope": true});
     let grant = json!({"entries": servers.iter().map(entry).collect::<Vec<_>>()});

@@ -6,6 +6,7 @@ mod gate;
 #[cfg(target_os = "linux")]
 mod growth;
 mod guessing;
+mod lazy;
 mod limits;
 mod modern;
 mod noise;
@@ -14,8 +15,12 @@ mod scrubbing;
 mod sessions;
 #[cfg(target_os = "linux")]
 mod soak;
+mod stdio;
 mod streams;
 mod supervision;
+mod tasks;
+mod tolerance;
+mod translation;
 
 use serde_json::{Value, json};
 

@@ -35,13 +35,14 @@ fn auto_goes_modern_only_when_initialize_is_refused() {
 }
 
 #[test]
-fn a_legacy_client_is_told_which_versions_there_are_and_what_to_set() {
+fn a_legacy_request_without_a_session_is_told_which_versions_there_are() {
     let (mut hosting, _) = modern("");
-    let params = json!({"protocolVersion": "2025-11-25", "capabilities": {},
-        "clientInfo": {"name": "test", "version": "1"}});
-    let answer = hosting.bare_client().request("initialize", params);
-    assert_contains(text_of(&answer), "protocol");
-    assert_contains(&answer["error"].to_string(), MODERN);
+    let mut client = hosting
+        .bare_client()
+        .with("mcp-protocol-version", "2025-11-25");
+    let answer = client.request("tools/list", json!({}));
+    assert_contains(text_of(&answer), "Send `initialize` first");
+    assert_eq!(answer["error"]["data"]["supported"], json!([MODERN]));
 }
 
 #[test]

@@ -1,0 +1,110 @@
+//! `stdio`: an attempt as one stdio MCP server, for an editor's config.
+
+use super::args::{ConfigArg, StateArg};
+use super::output::notices::Notices;
+use super::runtime::{Signals, block_on};
+use super::{Failure, changes};
+use crate::attempt::{Attempt, Driver, Event, Options};
+use crate::config::Config;
+use crate::process::Keeper;
+
+const EXAMPLES: &str = "\
+Examples:
+  mcp-valet stdio -c /home/me/valet.toml          All servers; tools are named SERVER__TOOL
+  mcp-valet stdio -c /home/me/valet.toml github   One server, with its own names
+
+Calls are decided, logged and scrubbed as under `run`, but the editor's agent is not confined.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Args {
+    #[command(flatten)]
+    config: ConfigArg,
+    #[command(flatten)]
+    state: StateArg,
+    /// The servers to serve [default: all that are granted]
+    #[arg(value_name = "SERVER")]
+    servers: Vec<String>,
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let (mut config, state_dir) = (args.config.load()?, args.state.dir()?);
+    if config.origin.path.is_none() {
+        return Err(Failure::usage(
+            "stdin carries MCP here, so name the attempt file with -c FILE",
+        ));
+    }
+    let changed = changes::find(&config, &state_dir)?;
+    if !changed.is_empty() {
+        let how = changes::how_to_accept(&config, &state_dir);
+        return Err(Failure::failed(format!(
+            "{}.\n{how}",
+            changes::describe(&changed)
+        )));
+    }
+    choose(&mut config, &args.servers)?;
+    let notices = Notices::default();
+    let mut options = Options::with_keeper(Keeper::current(), state_dir).log(notices.log());
+    options.driver = Driver::Nobody;
+    let result = block_on(async {
+        let (mut signals, attempt) = (Signals::catch()?, Attempt::start(config, options));
+        let result = tokio::select! {
+            served = serve(&attempt, &args.servers) => served,
+            _ = signals.next() => Ok(()),
+        };
+        attempt.stop().await;
+        result
+    });
+    notices.flush();
+    result
+}
+
+/// Keeps the servers named. The editor reaches none directly, and none through its endpoint.
+fn choose(config: &mut Config, named: &[String]) -> Result<(), Failure> {
+    let slugs = Vec::from_iter(config.servers.iter().map(|server| server.slug.clone()));
+    if let Some(unknown) = named.iter().find(|name| !slugs.contains(name)) {
+        let known = slugs.join(", ");
+        return Err(Failure::usage(format!(
+            "the attempt file has no server {unknown:?}; it has: {known}"
+        )));
+    }
+    config
+        .servers
+        .retain(|server| named.is_empty() || named.contains(&server.slug));
+    for server in &mut config.servers {
+        (server.needs_hosting, server.port) = (true, None);
+    }
+    config.bearer = None;
+    Ok(())
+}
+
+async fn serve(attempt: &Attempt, named: &[String]) -> Result<(), Failure> {
+    let Some(Event::Ready(ready)) = next_news(attempt).await? else {
+        return Ok(());
+    };
+    if let Some(withheld) = named
+        .iter()
+        .find(|name| !ready.servers.iter().any(|it| it.slug == **name))
+    {
+        return Err(Failure::failed(format!(
+            "the server {withheld} is not granted; `mcp-valet plan` says why"
+        )));
+    }
+    tokio::select! {
+        served = attempt.serve_stdio(named.len() != 1) => {
+            served.map_err(|error| Failure::failed(format!("the client's pipe broke: {error}")))
+        }
+        ended = next_news(attempt) => ended.map(drop),
+    }
+}
+
+/// `ready`, the end, or a fatal error. The other events are in the logs already.
+async fn next_news(attempt: &Attempt) -> Result<Option<Event>, Failure> {
+    loop {
+        match attempt.next_event().await {
+            Some(Event::Error(error)) if error.fatal => return Err(Failure::failed(error.message)),
+            news @ (Some(Event::Ready(_)) | None) => return Ok(news),
+            Some(_) => {}
+        }
+    }
+}

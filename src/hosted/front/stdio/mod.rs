@@ -1,0 +1,10 @@
+//! An attempt as one stdio MCP server, for an editor.
+//!
+//! `pipes` reads and writes the lines, a `Member` is the editor's session with one server, and
+//! `merge` makes several servers look like one.
+
+mod member;
+mod merge;
+mod pipes;
+
+pub(crate) use pipes::serve;

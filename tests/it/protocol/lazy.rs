@@ -1,0 +1,147 @@
+//! Servers that start at their first use.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::assert_works;
+use crate::support::{Scratch, assert_contains, wait_until};
+
+/// It notes each start and its token in `starts`, and has as many numbered tools as `count` says.
+fn lazy(era: &str, more: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("count", "1");
+    scratch.write("go", "");
+    let script = format!(
+        "echo $T >> $WORK/starts; exec $FIXTURE --era {era} --hold-start $WORK/go --tools $(cat $WORK/count)"
+    );
+    scratch.attempt(&format!(
+        "[secrets]\nt = {{ value = 'first-made-up-token' }}\n[servers.s]\ncommand = 'sh'\nargs = ['-c', '{script}']\n\
+         env = {{ T = '${{secret:t}}' }}\nlazy = true\ndefault = 'allow'\ndeny = ['create_item', 'prompt:private']\n{more}"
+    ));
+    scratch
+}
+
+fn starts(scratch: &Scratch) -> Vec<String> {
+    let starts = fs::read_to_string(scratch.path("starts")).unwrap_or_default();
+    starts.lines().map(String::from).collect()
+}
+
+fn kept(scratch: &Scratch) -> Vec<PathBuf> {
+    let files = fs::read_dir(scratch.state_dir().join("lazy"))
+        .into_iter()
+        .flatten();
+    let files = files.map(|file| file.unwrap().path());
+    files
+        .filter(|path| path.extension().is_some_and(|it| it == "json"))
+        .collect()
+}
+
+#[test]
+fn the_handshake_and_lists_need_no_process_and_the_first_call_starts_it() {
+    for era in ["legacy", "modern"] {
+        let scratch = lazy(era, "");
+        scratch.run(&["check"]).expect_code(0);
+        let mut serve = scratch.serve();
+        assert_eq!(serve.ready()["servers"][0]["slug"], "s");
+        let mut client = serve.client("s");
+        let tools = client.tools();
+        assert!(tools.contains(&"tool_0".into()) && !tools.contains(&"create_item".into()));
+        assert_eq!(
+            client.request("prompts/list", json!({}))["result"]["prompts"],
+            json!([{"name": "public"}])
+        );
+        for method in ["ping", "resources/list", "resources/templates/list"] {
+            assert!(client.request(method, json!({}))["result"].is_object());
+        }
+        let mut modern = serve.bare_client("s").modern(json!({}));
+        assert_eq!(
+            modern.request("server/discover", json!({}))["result"].is_object(),
+            era == "modern"
+        );
+        client.refusal("create_item", json!({}));
+        serve.op(json!({"op": "secret", "name": "t", "value": "second-made-up-token"}));
+        assert_eq!(starts(&scratch).len(), 1, "only `check` has started it");
+        assert_works(&mut client);
+        assert_eq!(starts(&scratch)[1..], ["second-made-up-token"]);
+    }
+}
+
+#[test]
+fn a_modern_listener_does_not_wake_it_and_moves_to_the_real_server() {
+    let scratch = lazy("modern", "");
+    scratch.run(&["check"]).expect_code(0);
+    scratch.write("count", "2");
+    let mut serve = scratch.serve();
+    let mut client = serve.bare_client("s").modern(json!({}));
+    let wanted = json!({"notifications": {"toolsListChanged": true}});
+    let mut stream = client.begin("subscriptions/listen", wanted).response();
+    stream.expect("notifications/subscriptions/acknowledged");
+    client.tools();
+    assert_eq!(starts(&scratch).len(), 1);
+    assert_works(&mut client);
+    stream.expect("notifications/tools/list_changed");
+}
+
+#[test]
+fn the_first_call_is_decided_on_the_real_list_and_pins() {
+    let scratch = lazy("legacy", "");
+    scratch.run(&["check", "--pin"]).expect_code(0);
+    scratch.write("count", "2");
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    let (before, mut stream) = (client.tools(), client.listen());
+    assert_contains(&client.refusal("tool_1", json!({})), "not pinned");
+    stream.expect("notifications/tools/list_changed");
+    assert_eq!(client.tools(), before);
+    wait_until("the new list is kept", || {
+        fs::read_to_string(&kept(&scratch)[0])
+            .unwrap()
+            .contains("tool_1")
+    });
+}
+
+#[test]
+fn with_nothing_kept_or_a_damaged_file_it_starts_in_the_background() {
+    let scratch = lazy("legacy", "");
+    for round in 1..=2 {
+        fs::remove_file(scratch.path("go")).unwrap();
+        let mut serve = scratch.serve();
+        serve.ready();
+        wait_until("it is started", || starts(&scratch).len() == round);
+        scratch.write("go", "");
+        assert_works(&mut serve.client("s"));
+        wait_until("it is kept", || {
+            kept(&scratch)
+                .iter()
+                .any(|file| fs::metadata(file).unwrap().len() > 1)
+        });
+        serve.finish();
+        fs::write(&kept(&scratch)[0], "{").unwrap();
+    }
+}
+
+#[test]
+fn nothing_is_kept_of_a_server_whose_lists_hold_a_secret() {
+    let scratch = lazy("legacy", "");
+    let file = fs::read_to_string(scratch.path("valet.toml")).unwrap();
+    scratch.write(
+        "valet.toml",
+        file.replace("first-made-up-token", "A server for tests."),
+    );
+    scratch.run(&["check"]).expect_code(0);
+    assert!(kept(&scratch).is_empty());
+}
+
+#[test]
+fn a_file_of_format_1_is_read() {
+    let scratch = lazy("legacy", "");
+    scratch.run(&["check"]).expect_code(0);
+    fs::write(
+        &kept(&scratch)[0],
+        include_str!("../../../fixtures/lazy-v1.json"),
+    )
+    .unwrap();
+    assert_eq!(scratch.serve().client("s").tools(), ["from_the_file"]);
+}
