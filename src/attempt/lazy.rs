@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::config::Server;
+use crate::config::{Server, Template};
 use crate::text::sha256;
+use crate::vault::Values;
 
-/// The name stands for all that could change what the server says, but for its secrets' values.
+/// The name stands for all that could change what the server says. `tenant` has the server's
+/// secrets if others use the same definition with secrets of their own.
 pub(super) fn kept_at(
     state_dir: &Path,
     server: &Server,
     caller: &BTreeMap<String, String>,
+    tenant: Option<&Values>,
 ) -> Option<PathBuf> {
     let Server {
         slug,
@@ -18,7 +21,15 @@ pub(super) fn kept_at(
         protocol,
         client_features,
         ..
-    } = server;
+    } = Some(server).filter(|server| server.lazy)?;
+    let caller = Vec::from_iter(
+        server
+            .templates()
+            .flat_map(Template::callers)
+            .map(|name| caller.get(name)),
+    );
+    let secrets = tenant.into_iter().flat_map(Values::values);
+    let secrets = Vec::from_iter(secrets.map(|value| sha256(value.expose().as_bytes())));
     let workspace = std::env::current_dir().ok();
     let definition = format!(
         "{:?}",
@@ -28,9 +39,12 @@ pub(super) fn kept_at(
             protocol,
             client_features,
             caller,
+            secrets,
             workspace
         )
     );
-    let name = format!("{}.json", &sha256(definition.as_bytes())[..32]);
-    server.lazy.then(|| state_dir.join("lazy").join(name))
+    Some(state_dir.join(format!(
+        "lazy/{}.json",
+        &sha256(definition.as_bytes())[..32]
+    )))
 }

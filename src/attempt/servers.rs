@@ -23,6 +23,7 @@ pub(super) struct Servers {
     options: Options,
     reporter: Arc<Reporter>,
     caller: BTreeMap<String, String>,
+    registry: bool,
     /// Shared with the messages server.
     snapshot: Arc<Mutex<Option<Arc<GrantSnapshot>>>>,
     state: Mutex<State>,
@@ -62,6 +63,7 @@ impl Servers {
             options: options.clone(),
             reporter,
             caller: config.caller.clone(),
+            registry: config.origin.registry,
             snapshot: Arc::new(Mutex::new(config.grant_snapshot.clone().map(Arc::new))),
             state: Mutex::default(),
         }
@@ -114,7 +116,12 @@ impl Servers {
         };
         let slug = &server.slug;
         let start = StartOptions {
-            keep_at: lazy::kept_at(&self.options.state_dir, server, &self.caller),
+            keep_at: lazy::kept_at(
+                &self.options.state_dir,
+                server,
+                &self.caller,
+                self.registry.then_some(&values),
+            ),
             client: self.options.client_features,
         };
         let hosted =

@@ -178,6 +178,9 @@ pub(super) struct Row {
     pub slug: String,
     pub transport: RowTransport,
     pub config: Open<ServerKeys>,
+    /// It starts at its first use.
+    #[serde(default)]
+    pub lazy: bool,
     /// The secret that the server gets, as the variable of that name or as its bearer.
     pub credential_reference: Option<String>,
     #[serde(default)]

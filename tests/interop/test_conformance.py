@@ -74,12 +74,20 @@ def over_http(command: list[str], env: dict[str, str]) -> Iterator[str]:
                 process.kill()
 
 
-@pytest.mark.parametrize("transport", ["stdio", "remote"])
-@pytest.mark.parametrize("revision", REVISIONS)
+# In a modern-only server these tools send requests to the client, which only the legacy era has.
+NOT_SHARED: list[str] = []
+
+
+@pytest.mark.parametrize(
+    ("revision", "era", "transport"),
+    [(name, era, way) for name, (era, _) in REVISIONS.items() for way in ("stdio", "remote")]
+    + [("2025-11-25", "modern", "stdio")],
+)
 def test_every_required_scenario_passes(
-    revision: str, transport: str, valet: Path, tools: Path, tmp_path: Path
+    revision: str, era: str, transport: str, valet: Path, tools: Path, tmp_path: Path
 ) -> None:
-    era, required = REVISIONS[revision]
+    own_era, required = REVISIONS[revision]
+    failing = [] if era == own_era else NOT_SHARED
     command = [str(tools / "venvs/sdk/bin/python"), str(PEERS / "conformance_server.py")]
     env = {"PYTHONPATH": str(tools / "conformance")}
     server = {"protocol": era, "client_features": ["elicitation", "sampling", "roots"]}
@@ -104,6 +112,6 @@ def test_every_required_scenario_passes(
     marks = dict((name, mark) for mark, name in re.findall(r"(?m)^(\S) (\S+): \d+ passed", summary))
     unscored = re.findall(r"(?m)^ +\S (\S+) \(", summary)
     scored = {name: mark for name, mark in marks.items() if name not in unscored}
-    assert [name for name, mark in scored.items() if mark != "✓"] == []
+    assert sorted(name for name, mark in scored.items() if mark != "✓") == failing
     assert len(scored) == required
-    assert suite.returncode == 0
+    assert suite.returncode == (1 if failing else 0)

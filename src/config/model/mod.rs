@@ -95,6 +95,10 @@ pub(crate) struct Server {
 impl Server {
     /// The names of the secrets in its arguments, environment, URL and headers, with any repeats.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.templates().flat_map(Template::secrets)
+    }
+
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
         let (args, named): (&[_], &[_]) = match &self.transport {
             Transport::Stdio { args, env, .. } => (args, env),
             Transport::Remote { query, headers, .. } => (
@@ -105,8 +109,7 @@ impl Server {
             ),
             Transport::Messages(_) | Transport::Memory(_) => (&[], &[]),
         };
-        let templates = args.iter().chain(named.iter().map(|(_, value)| value));
-        templates.flat_map(Template::secrets)
+        args.iter().chain(named.iter().map(|(_, value)| value))
     }
 }
 

@@ -25,6 +25,13 @@ pub(crate) enum TemplateError {
 }
 
 impl Template {
+    pub(crate) fn callers(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|part| match part {
+            Part::Caller(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
     /// Any other `${…}` is plain text, and so is one of these after a second `$`.
     pub(crate) fn parse(text: &str) -> Result<Self, TemplateError> {
         let mut parts = Vec::new();

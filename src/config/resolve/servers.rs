@@ -102,6 +102,7 @@ impl Scope {
         let (mut keys, config) = (row.config.0, key.child("config"));
         let transport = self.transport(row.transport, &mut keys, &config)?;
         keys.required |= row.required;
+        keys.lazy = row.lazy;
         keys.tools.splice(..0, row.tools);
         let mut server = self.server(row.slug, transport, keys, &config)?;
         if let Some(reference) = row.credential_reference.filter(|name| !name.is_empty()) {

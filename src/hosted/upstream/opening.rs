@@ -65,7 +65,7 @@ async fn initialize(connection: &Connection) -> Result<Handshake, Failure> {
     // Servers from before elicitation had modes can refuse keys that they do not know.
     let is_modern = matches!(
         rpc::error_code(&response),
-        code::NO_SUCH_METHOD | code::UNSUPPORTED_VERSION
+        code::NO_SUCH_METHOD | code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION
     );
     if response.error().exists()
         && !is_modern

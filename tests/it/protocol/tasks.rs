@@ -84,10 +84,9 @@ fn with_tasks(era: &'static str, last: Value) -> (Scratch, Upstream) {
         peer.json(200, &request.result(result));
     });
     let scratch = Scratch::new();
-    let config = json!({"url": upstream.url()});
+    let config = json!({"url": upstream.url(), "protocol": era, "default": "deny", "allow": ["echo", "denied"]});
     scratch.attempt_json(&json!({"granularity": "tool", "grant_snapshot": snapshot("allow"), "secrets": {"KEY": {"value": "made-up-token"}},
-        "servers": [{"slug": "s", "transport": "streamable_http", "credential_reference": "KEY", "config": config,
-            "protocol": era, "default": "deny", "allow": ["echo", "denied"]}]}));
+        "servers": [{"slug": "s", "transport": "streamable_http", "credential_reference": "KEY", "config": config}]}));
     (scratch, upstream)
 }
 
