@@ -74,8 +74,13 @@ def over_http(command: list[str], env: dict[str, str]) -> Iterator[str]:
                 process.kill()
 
 
-# In a modern-only server these tools send requests to the client, which only the legacy era has.
-NOT_SHARED: list[str] = []
+# Their tools send requests to the client, which a server can do only in the legacy era.
+NOT_SHARED = [
+    "elicitation-sep1034-defaults",
+    "elicitation-sep1330-enums",
+    "tools-call-elicitation",
+    "tools-call-sampling",
+]
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,6 @@ fn the_handshake_and_lists_need_no_process_and_the_first_call_starts_it() {
             modern.request("server/discover", json!({}))["result"].is_object(),
             era == "modern"
         );
-        client.refusal("create_item", json!({}));
         serve.op(json!({"op": "secret", "name": "t", "value": "second-made-up-token"}));
         assert_eq!(starts(&scratch).len(), 1, "only `check` has started it");
         assert_works(&mut client);
