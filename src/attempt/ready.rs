@@ -72,6 +72,7 @@ pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) 
     let status = |offer: &Offer| match offer.reach {
         Reach::Url { .. } | Reach::Command { .. } => Status::Direct,
         Reach::Hosted { .. } if unstarted.contains(&offer.slug) => Status::Failed,
+        Reach::Hosted { .. } if started.lazy.contains(&offer.slug) => Status::Lazy,
         Reach::Hosted { .. } => Status::Up,
     };
     let mut ready = Ready {

@@ -49,6 +49,8 @@ pub(super) struct Started {
     pub clean_env: Env,
     /// The slugs of the servers that did not come up.
     pub down: BTreeSet<String>,
+    /// The slugs of the lazy servers that were not waited for.
+    pub lazy: BTreeSet<String>,
 }
 
 impl Context {
@@ -127,7 +129,11 @@ impl Context {
                 self.tolerate(self.servers.bind(&host, granted, &values, &confiner, pins))?;
             }
         }
-        let down = self.start_servers(&confiner).await?;
+        let mut members = self.servers.members();
+        members.retain(|member| self.servers.is_usable(&member.granted));
+        let lazy = members.extract_if(.., |member| !check && self.start_lazily(member));
+        let lazy = lazy.map(|member| member.hosted.slug().to_owned()).collect();
+        let down = self.start_servers(members, &confiner).await?;
         Ok(Started {
             lock,
             confiner,
@@ -136,6 +142,7 @@ impl Context {
             bearer,
             clean_env,
             down,
+            lazy,
         })
     }
 
@@ -271,13 +278,12 @@ impl Context {
     }
 
     /// Starts them side by side, and returns the slugs of those that did not come up.
-    async fn start_servers(&self, confiner: &Confiner) -> Result<BTreeSet<String>, Error> {
+    async fn start_servers(
+        &self,
+        members: Vec<Arc<Member>>,
+        confiner: &Confiner,
+    ) -> Result<BTreeSet<String>, Error> {
         let (mut down, mut starts) = (BTreeSet::new(), JoinSet::new());
-        let mut members = self.servers.members();
-        members.retain(|member| self.servers.is_usable(&member.granted));
-        if self.options.driver != Driver::Check {
-            members.retain(|member| !self.start_lazily(member));
-        }
         let mut awaited: Vec<_> = members.iter().map(|m| m.hosted.slug().to_owned()).collect();
         self.servers.set_awaited(awaited.clone());
         for member in members {

@@ -55,6 +55,9 @@ async fn send(gate: &State, request: &Request, is_first: bool) -> Result<Message
     {
         return Err(Denial::NotGranted(rule).into());
     }
+    if !gate.context.owner.lease_holds() && !message.is("tasks/cancel") {
+        return Err(Denial::LeaseEnded.into());
+    }
     let current = gate.connection_for(request).await?;
     era::check_answers(&grant, message)?;
     let connection = tasks.connection(id).filter(|_| is_first).unwrap_or(current);

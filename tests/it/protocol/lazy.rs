@@ -44,7 +44,7 @@ fn the_handshake_and_lists_need_no_process_and_the_first_call_starts_it() {
         let scratch = lazy(era, "");
         scratch.run(&["check"]).expect_code(0);
         let mut serve = scratch.serve();
-        assert_eq!(serve.ready()["servers"][0]["slug"], "s");
+        assert_eq!(serve.ready()["servers"][0]["status"], "lazy");
         let mut client = serve.client("s");
         let tools = client.tools();
         assert!(tools.contains(&"tool_0".into()) && !tools.contains(&"create_item".into()));
