@@ -30,6 +30,10 @@ pub struct Serve {
 #[track_caller]
 pub fn unstamped(line: &str) -> Value {
     let mut event: Value = serde_json::from_str(line).expect("each line of stdout is JSON");
+    // Under `stdio` the lines are MCP messages.
+    if event["jsonrpc"].is_string() {
+        return event;
+    }
     for key in ["attempt", "at"] {
         let stamp = event.as_object_mut().unwrap().shift_remove(key);
         assert!(stamp.is_some(), "no `{key}` in {line}");
