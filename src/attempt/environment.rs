@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use crate::agents::{Offer, Reach};
 use crate::config::{Config, SecretSource};
 use crate::process::Value;
-use crate::secret::{Scrubber, Secret};
+use crate::secret::{Scrubber, Secret, is_common_default};
 use crate::vault::Values;
 
 pub(super) type Env = Vec<(OsString, OsString)>;
@@ -77,11 +77,12 @@ pub(super) fn without_secrets(config: &Config, fetched: &Values, scrubber: &Scru
     env::vars_os().filter(clean).collect()
 }
 
-/// A very short secret turns up by chance in `PATH` and the like, so it must be the whole value.
+/// A very short or common secret turns up by chance in `PATH` and the like, so it must be the whole value.
 fn holds(text: &str, secret: &str) -> bool {
     match secret.len() {
         0 => false,
         1..6 => text.trim() == secret,
+        _ if is_common_default(secret.as_bytes()) => text.trim() == secret,
         _ => text.contains(secret),
     }
 }

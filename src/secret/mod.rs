@@ -8,18 +8,24 @@
 
 #![forbid(unsafe_code)]
 
+mod blob;
+mod edition;
 mod needle;
+mod ordinary;
 mod parts;
 mod prefilter;
 mod rewrite;
 mod scrubbed;
 mod scrubber;
 mod search;
+mod settings;
 mod spelling;
 #[cfg(test)]
 mod tests;
+mod token;
 mod value;
 
+pub(crate) use ordinary::is_common_default;
 pub(crate) use scrubbed::Scrubbed;
 pub(crate) use scrubber::{Scrub, Scrubber};
 pub(crate) use value::Secret;

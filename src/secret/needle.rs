@@ -14,7 +14,7 @@ pub(super) struct Needle {
     pub written: Zeroizing<Vec<u8>>,
     /// What is compared: `written` folded, and without backslashes.
     pub folded: Zeroizing<Vec<u8>>,
-    /// Base64, which may be broken into lines.
+    /// Base64 or a token, which may be broken into lines.
     pub wraps: bool,
     /// The base64 digit before, or after, holds a few bits of the secret too.
     pub shares_first: bool,
@@ -44,7 +44,7 @@ impl Needle {
 
 pub(super) fn of(marker: &Arc<str>, part: &Part) -> Vec<Needle> {
     let text = match part {
-        Part::Base64(text) => return vec![Needle::new(marker, text, true)],
+        Part::Wrapping(text) => return vec![Needle::new(marker, text, true)],
         Part::Text(text) => text,
     };
     let mut needles = vec![Needle::new(marker, text, false)];

@@ -3,39 +3,95 @@
 use serde_json::Value;
 use zeroize::Zeroizing;
 
+use super::edition::Edition;
+use super::ordinary::{is_common_default, is_wordy};
+use super::{settings, token};
+
 /// A value with fewer bytes would also match ordinary text.
 pub(super) const SHORTEST: usize = 8;
 
 /// A key's body is also hidden in pieces this long, so that an excerpt of it is caught.
 const KEY_PIECE: usize = 32;
 
-#[derive(Clone, PartialEq)]
 pub(super) enum Part {
     Text(Zeroizing<Vec<u8>>),
-    /// Text that is base64 already, and may be wrapped anew.
-    Base64(Zeroizing<Vec<u8>>),
+    /// Base64 or a token, which may be broken into lines.
+    Wrapping(Zeroizing<Vec<u8>>),
+}
+
+/// What is left out, in words that the secret's name completes, and why.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Omission {
+    Short(&'static str),
+    Ordinary(&'static str),
 }
 
 #[derive(Default)]
 pub(super) struct Found {
     pub parts: Vec<Part>,
-    /// What was left out, in words that the secret's name completes.
-    pub too_short: Option<&'static str>,
+    pub omission: Option<Omission>,
+    edition: Edition,
+    /// The user names in the secret.
+    users: Vec<Zeroizing<Vec<u8>>>,
+    /// The parts that have no parts of their own.
+    tokens: Vec<Zeroizing<Vec<u8>>>,
 }
 
-pub(super) fn of(value: &str) -> Found {
-    let mut found = Found::default();
+pub(super) fn of(value: &str, edition: Edition) -> Found {
+    let mut found = Found {
+        edition,
+        ..Found::default()
+    };
     if !found.secret(value) {
-        found.too_short = Some("the secret");
+        found.omission = Some(Omission::Short("the secret"));
+    }
+    if edition == Edition::Current {
+        found.leave_out_the_ordinary(value);
+        let runs = found.tokens.iter().flat_map(|token| token::runs(token));
+        found
+            .parts
+            .extend(runs.map(|run| Part::Wrapping(run.to_vec().into())));
     }
     found
 }
 
 impl Found {
+    fn leave_out_the_ordinary(&mut self, whole: &str) {
+        let is_ordinary = |text: &[u8]| {
+            let text = text.trim_ascii();
+            is_common_default(text)
+                || self
+                    .users
+                    .iter()
+                    .any(|user| user.eq_ignore_ascii_case(text))
+        };
+        let before = self.parts.len();
+        self.parts
+            .retain(|part| !matches!(part, Part::Text(text) if is_ordinary(text)));
+        self.tokens.retain(|token| !is_ordinary(token));
+        if self.parts.len() < before {
+            self.omission = Some(Omission::Ordinary(match is_ordinary(whole.as_bytes()) {
+                true => "the secret",
+                false => "the password in the secret",
+            }));
+        }
+    }
+
     /// False if the value as a whole is too short.
     fn secret(&mut self, value: &str) -> bool {
+        let before = (self.parts.len(), self.tokens.len());
         self.pieces(value.trim());
+        // The host and the path of a URL are ordinary text.
+        if (self.parts.len(), self.tokens.len()) == before && !value.contains("://") {
+            self.tokens.push(value.trim().as_bytes().to_vec().into());
+        }
         self.text(value.trim().as_bytes()) | self.text(value.as_bytes())
+    }
+
+    /// A part that is a password or a token.
+    fn token(&mut self, text: &[u8]) -> bool {
+        self.tokens.push(text.to_vec().into());
+        self.text(text)
     }
 
     fn text(&mut self, text: &[u8]) -> bool {
@@ -57,10 +113,51 @@ impl Found {
         if let Some((scheme, token)) = value.split_once(' ')
             && ["bearer", "basic", "token"].contains(&scheme.to_ascii_lowercase().as_str())
         {
-            self.text(token.trim().as_bytes());
+            self.token(token.trim().as_bytes());
         }
         value.split_whitespace().for_each(|word| self.url(word));
         self.pem(value);
+        if self.edition == Edition::Current {
+            self.connection_string(value);
+        }
+    }
+
+    fn connection_string(&mut self, value: &str) {
+        if let Some((user, password, address)) = settings::login(value) {
+            self.note_user("user", user);
+            // A random password may have a `:` and an `@` too, and deserves no warning.
+            if password.len() >= SHORTEST || settings::names_a_network(address) {
+                self.password(password);
+            }
+        }
+        for (key, value) in settings::pairs(value) {
+            let key = key.to_ascii_lowercase();
+            let ends_in = |ends: &[&str]| ends.iter().any(|end| key.ends_with(end));
+            self.note_user(&key, value);
+            if ends_in(&["password", "passwd", "passphrase", "pass", "pwd"]) {
+                self.password(value);
+            } else if ends_in(&["secret", "token", "key"]) && key != "sslkey" {
+                self.token(value.as_bytes());
+            }
+        }
+    }
+
+    fn password(&mut self, password: &str) {
+        if !self.token(password.as_bytes()) && !password.is_empty() {
+            self.omission
+                .get_or_insert(Omission::Short("the password in the secret"));
+        }
+    }
+
+    fn note_user(&mut self, key: &str, name: &str) {
+        let key = key.to_ascii_lowercase();
+        // Of ADO.NET's `User ID`, only the last word is read as the key.
+        let is_user =
+            ["uid", "id"].contains(&&*key) || key.ends_with("user") || key.ends_with("username");
+        // Some services take one long token as both the user and the password.
+        if is_user && (name.len() < 2 * SHORTEST || is_wordy(name.as_bytes())) {
+            self.users.push(name.as_bytes().to_vec().into());
+        }
     }
 
     fn json(&mut self, value: &Value, is_secret: bool) {
@@ -71,6 +168,7 @@ impl Found {
             Value::Array(items) => items.iter().for_each(|item| self.json(item, is_secret)),
             Value::Object(members) => {
                 for (key, member) in members {
+                    self.note_user(key, member.as_str().unwrap_or_default());
                     self.json(member, names_a_secret(key));
                 }
             }
@@ -79,7 +177,7 @@ impl Found {
     }
 
     fn url(&mut self, word: &str) {
-        let Some((_, rest)) = word.split_once("://") else {
+        let Some((scheme, rest)) = word.split_once("://") else {
             return;
         };
         let (place, query) = rest.split_once(['?', ';']).unwrap_or((rest, ""));
@@ -87,6 +185,14 @@ impl Found {
             if names_a_secret(key) {
                 self.url_text(value);
             }
+        }
+        // A webhook's token is the end of its path.
+        if let Some((_, last)) = place.trim_end_matches('/').rsplit_once('/')
+            && scheme.starts_with("http")
+            && last.len() >= 3 * SHORTEST
+            && !is_wordy(last.as_bytes())
+        {
+            self.tokens.push(last.as_bytes().to_vec().into());
         }
         // People leave `/` and `?` in passwords unescaped, and many drivers accept that.
         let authority = place.split('/').next().unwrap_or(place);
@@ -99,11 +205,17 @@ impl Found {
         };
         let Some((login, _)) = login else { return };
         match login.split_once(':') {
-            Some((_, password)) if !password.is_empty() => {
+            Some((user, password)) if !password.is_empty() => {
+                self.note_user("user", user);
                 let hidden = self.url_text(password);
                 if !hidden {
-                    self.url_text(login);
-                    self.too_short = Some("the URL's password in the secret");
+                    self.omission = Some(Omission::Short("the URL's password in the secret"));
+                }
+                // With its user a weak password is no ordinary text, unless as `postgres:postgres`.
+                let is_weak = (user == password) != is_common_default(password.as_bytes());
+                if !hidden || is_weak && self.edition == Edition::Current {
+                    self.text(login.as_bytes());
+                    self.text(&percent_decoded(login.as_bytes()));
                 }
             }
             // With no password, a long user name is a token, as in `https://TOKEN@host`.
@@ -113,8 +225,8 @@ impl Found {
     }
 
     fn url_text(&mut self, text: &str) -> bool {
-        self.text(text.as_bytes());
-        self.text(&percent_decoded(text.as_bytes()))
+        self.token(text.as_bytes());
+        self.token(&percent_decoded(text.as_bytes()))
     }
 
     fn pem(&mut self, value: &str) {
@@ -139,7 +251,7 @@ impl Found {
                 .chain([&body[..]])
             {
                 if piece.len() >= 2 * SHORTEST {
-                    self.parts.push(Part::Base64(piece.to_vec().into()));
+                    self.parts.push(Part::Wrapping(piece.to_vec().into()));
                 }
             }
         }

@@ -11,8 +11,9 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use zeroize::Zeroizing;
 
+use super::edition::Edition;
 use super::needle::Needle;
-use super::spelling::HEX;
+use super::spelling::{HEX, entity};
 
 const SAMPLE: usize = 4;
 const LONGEST_ANCHOR: usize = 12;
@@ -24,6 +25,8 @@ const BLOCK: usize = 256;
 static ANY_UNICODE: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\u"));
 static LOW_UNICODE: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\u00"));
 static SLASH: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\/"));
+static APOSTROPHE: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\'"));
+static HEX_ESCAPE: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\x"));
 
 pub(super) struct Prefilter {
     anchors: Vec<Zeroizing<Vec<u8>>>,
@@ -35,13 +38,14 @@ pub(super) struct Prefilter {
     /// The bytes whose escapes could hide an anchor.
     telling: [bool; 256],
     beyond_ascii: bool,
+    edition: Edition,
     /// How many bytes, backslashes aside, may lie between a needle's start and the sign of it.
     reach: usize,
 }
 
 impl Prefilter {
     /// `None` if some needle has no anchor, so that nothing can be ruled out.
-    pub(super) fn new(needles: &[Needle]) -> Option<Self> {
+    pub(super) fn new(needles: &[Needle], edition: Edition) -> Option<Self> {
         let mut anchors: Vec<Zeroizing<Vec<u8>>> = Vec::new();
         let mut furthest = 0;
         for needle in needles {
@@ -73,10 +77,18 @@ impl Prefilter {
             }
         }
         samples.sort_unstable();
+        // An entity's `&` may be escaped in turn. That is looked for only if an anchor has something
+        // that encoders write as an entity, since URLs are full of `%26` and `\u0026`.
+        let has_markup = anchors
+            .iter()
+            .flat_map(|anchor| anchor.iter())
+            .any(|&byte| !is_inert(byte));
+        telling[usize::from(b'&')] |= has_markup && edition == Edition::Current;
         Some(Self {
             beyond_ascii: telling[0x80..].contains(&true),
             // Five bytes for each in `\u0022`, and room for a line end and its indentation.
             reach: furthest * 6 + 256,
+            edition,
             anchors,
             samples,
             hashes,
@@ -118,8 +130,10 @@ impl Prefilter {
                 offset <= hit && text[hit - offset..].starts_with(&self.anchors[anchor])
             }) {
                 mark(hit);
+                at = (hit / BLOCK + 1) * BLOCK;
+            } else {
+                at = hit + self.stride;
             }
-            at = hit + self.stride;
         }
     }
 
@@ -157,6 +171,27 @@ impl Prefilter {
         if self.telling[usize::from(b'/')] {
             by_block(text, mark, |text| SLASH.find(text), |&[_]| true);
         }
+        if self.edition == Edition::Pins {
+            return;
+        }
+        if self.telling[usize::from(b'\'')] {
+            by_block(text, mark, |text| APOSTROPHE.find(text), |&[_]| true);
+        }
+        by_block(
+            text,
+            mark,
+            |text| HEX_ESCAPE.find(text),
+            |&[a, b, high, low]| [a, b] == *br"\x" && (self.beyond_ascii || tells(high, low)),
+        );
+        for at in memchr::memchr_iter(b'&', text) {
+            let hides = |(value, _)| match value {
+                0..0x80 => self.telling[value as usize],
+                _ => self.beyond_ascii,
+            };
+            if entity(&text[at + 1..]).is_some_and(hides) {
+                mark(at);
+            }
+        }
     }
 }
 
@@ -186,6 +221,11 @@ fn slot(sample: u32) -> (usize, u8) {
     ((hash >> 16) as usize, 1 << (hash >> 13 & 7))
 }
 
+/// Whether encoders leave the byte alone.
+fn is_inert(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)
+}
+
 /// Where `count` anchors fit side by side.
 fn anchor_run(needle: &[u8], count: usize) -> Option<Range<usize>> {
     let first_longest = |fits: fn(u8) -> bool| {
@@ -202,7 +242,7 @@ fn anchor_run(needle: &[u8], count: usize) -> Option<Range<usize>> {
         }
         best
     };
-    let mut run = first_longest(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    let mut run = first_longest(is_inert);
     if run.len() < GOOD_ANCHOR * count {
         run = first_longest(|byte| byte > b' ' && byte != b'"' && byte != b'\\');
     }

@@ -1,8 +1,11 @@
 //! Puts markers in the place of what was found.
 
+use std::cell::LazyCell;
 use std::iter::Peekable;
 use std::ops::Range;
 
+use super::blob::Blob;
+use super::edition::Edition;
 use super::search::Span;
 
 /// `text` from the character at `from` on. Only the first `most` bytes of the result are complete.
@@ -40,6 +43,7 @@ pub(super) fn text<'a>(
 pub(super) fn json<'a>(
     message: &[u8],
     spans: impl Iterator<Item = Span<'a>>,
+    edition: Edition,
     write: impl FnMut(&[u8]),
 ) {
     let mut edit = Edit {
@@ -48,13 +52,27 @@ pub(super) fn json<'a>(
         done: 0,
     };
     let (mut at, mut spans) = (0, spans.peekable());
+    // MCP keeps base64 in a resource's `blob`, and in the `data` of an image or a sound.
+    let has_media = LazyCell::new(|| memchr::memmem::find(message, br#""mimeType""#).is_some());
+    let holds_blob = |key: &[u8]| key == b"blob" || key == b"data" && *has_media;
+    let mut key = 0..0;
     while let (Some(&byte), Some(&span)) = (message.get(at), spans.peek()) {
         if span.end <= at {
             spans.next();
         } else if byte == b'"' {
             let inside = at + 1..closing_quote(message, at + 1);
             at = inside.end + 1;
-            edit.string(inside, &mut spans);
+            let before = std::mem::replace(&mut key, inside.clone());
+            if span.start < inside.end
+                && edition == Edition::Current
+                && holds_blob(&message[before.clone()])
+                && message[before.end + 1..inside.start - 1].trim_ascii() == b":"
+                && let Some(blob) = Blob::new(message, inside.clone())
+            {
+                edit.blob(blob, inside.end, &mut spans);
+            } else {
+                edit.string(inside, &mut spans);
+            }
         } else {
             let length = message[at..].iter().take_while(|&&b| is_bare(b)).count();
             let word = at..at + length;
@@ -82,6 +100,22 @@ impl<W: FnMut(&[u8])> Edit<'_, W> {
         (self.write)(&self.message[self.done..old.start]);
         new.iter().for_each(|text| (self.write)(text.as_bytes()));
         self.done = old.end;
+    }
+
+    fn blob<'a>(
+        &mut self,
+        mut blob: Blob,
+        end: usize,
+        spans: &mut Peekable<impl Iterator<Item = Span<'a>>>,
+    ) {
+        while let Some(&span) = spans.peek().filter(|span| span.start < end) {
+            blob.overwrite(span.start..span.end, span.marker, |place, digit| {
+                self.replace(place, &[char::from(digit).encode_utf8(&mut [0; 4])]);
+            });
+            if spans.next_if(|span| span.end <= end).is_none() {
+                return;
+            }
+        }
     }
 
     /// Replaces whole characters only: half an escape would not be JSON. A span that goes on

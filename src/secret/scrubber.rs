@@ -1,4 +1,5 @@
 use std::cell::Cell;
+use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -6,7 +7,8 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::parts::{self, Part, SHORTEST};
+use super::edition::Edition;
+use super::parts::{self, Omission, SHORTEST};
 use super::rewrite;
 use super::scrubbed::Scrubbed;
 use super::search::Index;
@@ -18,50 +20,71 @@ const EXCERPT: usize = 300;
 /// Replaces secrets with `[redacted:<name>]`. Clones share one set of secrets, which only grows:
 /// a value that was rotated away stays hidden.
 #[derive(Clone, Default)]
-pub(crate) struct Scrubber(Arc<Mutex<Known>>);
+pub(crate) struct Scrubber {
+    known: Arc<Mutex<Known>>,
+    edition: Edition,
+}
 
 #[derive(Default)]
 struct Known {
     /// Each with the text that replaces it.
-    parts: Vec<(Arc<str>, Part)>,
-    /// Built when it is first needed, so that adding many secrets builds it once.
-    index: Option<Arc<Index>>,
+    values: Vec<(Arc<str>, Secret)>,
+    /// One for each edition, built when first needed, so that adding many secrets builds it once.
+    indexes: [Option<Arc<Index>>; 2],
 }
 
 /// The warning for a value that cannot be told from ordinary text.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{what} `{name}` is too short to scrub safely (under {SHORTEST} bytes), so the agent will \
-     see it if a server repeats it; use a longer one"
-)]
-pub(crate) struct TooShort {
-    what: &'static str,
+#[derive(Debug)]
+pub(crate) struct Unscrubbed {
+    omission: Omission,
     name: String,
 }
 
+impl fmt::Display for Unscrubbed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.name;
+        match self.omission {
+            Omission::Short(what) => write!(
+                f,
+                "{what} `{name}` is too short to scrub safely (under {SHORTEST} bytes), so the \
+                 agent will see it if a server repeats it; use a longer one"
+            ),
+            Omission::Ordinary(what) => write!(
+                f,
+                "{what} `{name}` is a common default or the same as the user name, so it is not \
+                 scrubbed alone and the agent can guess it; use a random one"
+            ),
+        }
+    }
+}
+
 impl Scrubber {
-    /// Hides `value` from now on. After an error, whatever was long enough is still hidden.
-    pub(crate) fn add(&self, name: &str, value: &Secret) -> Result<(), TooShort> {
+    /// Hides `value` from now on. After an error, the rest of it is still hidden.
+    pub(crate) fn add(&self, name: &str, value: &Secret) -> Result<(), Unscrubbed> {
         // The marker has to be valid inside a JSON string at any depth, so it needs no escapes.
         let name = name.replace(|c: char| c.is_control() || c == '"' || c == '\\', "_");
-        let marker: Arc<str> = format!("[redacted:{name}]").into();
-        let found = parts::of(value.expose());
-        let mut known = self.0.lock();
-        for part in found.parts {
-            if !known.parts.iter().any(|(_, old)| *old == part) {
-                known.parts.push((marker.clone(), part));
-                known.index = None;
-            }
+        let omission = parts::of(value.expose(), Edition::Current).omission;
+        let mut known = self.known.lock();
+        if !(known.values.iter()).any(|(_, old)| old.expose() == value.expose()) {
+            known
+                .values
+                .push((format!("[redacted:{name}]").into(), value.clone()));
+            known.indexes = Default::default();
         }
-        found
-            .too_short
-            .map_or(Ok(()), |what| Err(TooShort { what, name }))
+        omission.map_or(Ok(()), |omission| Err(Unscrubbed { omission, name }))
     }
 
     /// A copy that does not share what is added from now on.
     pub(crate) fn fork(&self) -> Self {
-        let (parts, index) = (self.0.lock().parts.clone(), None);
-        Self(Arc::new(Mutex::new(Known { parts, index })))
+        let (values, indexes) = (self.known.lock().values.clone(), Default::default());
+        let known = Arc::new(Mutex::new(Known { values, indexes }));
+        Self { known, ..*self }
+    }
+
+    /// The same secrets, under the fixed rules by which `valet.lock` is pinned.
+    pub(crate) fn for_pins(&self) -> Self {
+        let (known, edition) = (self.known.clone(), Edition::Pins);
+        Self { known, edition }
     }
 
     pub(crate) fn scrub<T: Scrub>(&self, value: T) -> Scrubbed<T> {
@@ -74,17 +97,24 @@ impl Scrubber {
         Scrubbed(rewritten(&self.index(), message, 0))
     }
 
-    /// Like [`Self::json`], but `None` if the message holds a secret and would then be longer
+    /// Like [`Self::json`], but `None` as soon as the secrets replaced so far make the message longer
     /// than `most` bytes. The result is measured first, so one that is too long takes no memory.
     pub(crate) fn json_within(&self, message: Bytes, most: usize) -> Option<Scrubbed<Bytes>> {
         let (index, length) = (self.index(), Cell::new(0));
-        let spans = index.find(&message).take_while(|_| length.get() <= most);
-        rewrite::json(&message, spans, |piece| {
+        let (mut unread, mut fits) = (0, true);
+        let spans = index.find(&message).take_while(|span| {
+            fits = length.get() + unread <= most;
+            unread = message.len() - span.end;
+            fits
+        });
+        rewrite::json(&message, spans, self.edition, |piece| {
             length.set(length.get() + piece.len())
         });
         match length.get() {
             0 => Some(Scrubbed(message)),
-            length => (length <= most).then(|| Scrubbed(rewritten(&index, message, length))),
+            length => {
+                (fits && length <= most).then(|| Scrubbed(rewritten(&index, message, length)))
+            }
         }
     }
 
@@ -116,16 +146,16 @@ impl Scrubber {
     }
 
     fn index(&self) -> Arc<Index> {
-        let Known { parts, index } = &mut *self.0.lock();
-        index
-            .get_or_insert_with(|| Arc::new(Index::new(parts)))
+        let Known { values, indexes } = &mut *self.known.lock();
+        indexes[self.edition as usize]
+            .get_or_insert_with(|| Arc::new(Index::new(values, self.edition)))
             .clone()
     }
 }
 
 fn rewritten(index: &Index, message: Bytes, capacity: usize) -> Bytes {
     let mut out = Vec::with_capacity(capacity);
-    rewrite::json(&message, index.find(&message), |piece| {
+    rewrite::json(&message, index.find(&message), index.edition, |piece| {
         out.extend_from_slice(piece)
     });
     if out.is_empty() { message } else { out.into() }

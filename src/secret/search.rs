@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::edition::Edition;
 use super::needle::{self, Needle};
-use super::parts::{Part, is_base64};
+use super::parts::{self, is_base64};
 use super::prefilter::Prefilter;
 use super::spelling::{self, Reading, fold, is_plain};
+use super::value::Secret;
 
-/// How much white space may lie between two lines of base64. A blank counts as one.
+/// How much white space may lie between two lines of base64 or of a token. A blank counts as one.
 const WIDEST_GAP: usize = 192;
 const LINE_END: usize = 48;
 
@@ -26,6 +28,7 @@ pub(super) struct Span<'a> {
 }
 
 pub(super) struct Index {
+    pub edition: Edition,
     /// Those that do not wrap and then those that do, each sorted, so that each is a trie.
     needles: Vec<Needle>,
     first_wrapping: usize,
@@ -46,12 +49,17 @@ struct Trail<'a> {
 }
 
 impl Index {
-    pub(super) fn new(parts: &[(Arc<str>, Part)]) -> Self {
-        let mut needles: Vec<Needle> = parts
-            .iter()
-            .flat_map(|(marker, part)| needle::of(marker, part))
-            .collect();
-        needles.sort_by(|a, b| (a.wraps, &*a.folded).cmp(&(b.wraps, &*b.folded)));
+    pub(super) fn new(values: &[(Arc<str>, Secret)], edition: Edition) -> Self {
+        let mut needles = Vec::new();
+        for (marker, value) in values {
+            let parts = parts::of(value.expose(), edition).parts;
+            needles.extend(parts.iter().flat_map(|part| needle::of(marker, part)));
+        }
+        needles.sort_by(|a, b| (a.wraps, &a.folded[..]).cmp(&(b.wraps, &b.folded[..])));
+        needles.dedup_by(|a, b| {
+            (a.wraps, a.shares_first, a.shares_last) == (b.wraps, b.shares_first, b.shares_last)
+                && a.written == b.written
+        });
         let mut openings = vec![0; (1 << 16) / 64];
         for needle in &needles {
             let (word, bit) = opening(needle.folded[0], needle.folded[1]);
@@ -59,7 +67,8 @@ impl Index {
         }
         Self {
             first_wrapping: needles.partition_point(|needle| !needle.wraps),
-            prefilter: Prefilter::new(&needles),
+            prefilter: Prefilter::new(&needles, edition),
+            edition,
             openings,
             needles,
         }
@@ -81,6 +90,7 @@ impl Index {
         .into_iter();
         let mut search = Search {
             text,
+            edition: self.edition,
             trails: Vec::new(),
             spans: Vec::new(),
         };
@@ -115,7 +125,7 @@ impl Index {
             {
                 at + 1
             }
-            _ => spelling::read(text, at, |reading| {
+            _ => spelling::read(text, at, self.edition, |reading| {
                 if self.could_open(text, reading) {
                     search.from(at, reading, [plain, wrapping]);
                 }
@@ -135,7 +145,7 @@ impl Index {
             return false;
         }
         let mut could = false;
-        spelling::read(text, reading.end, |next| {
+        spelling::read(text, reading.end, self.edition, |next| {
             could |= next.is_line_end()
                 || next.is_blank()
                 || next
@@ -159,6 +169,7 @@ fn opening(first: u8, second: u8) -> (usize, u64) {
 
 struct Search<'a, 't> {
     text: &'t [u8],
+    edition: Edition,
     trails: Vec<Trail<'a>>,
     spans: Vec<Span<'a>>,
 }
@@ -189,7 +200,7 @@ impl<'a> Search<'a, '_> {
                     (trail.at, trail.depth, trail.gap) = (trail.at + same, trail.depth + same, 0);
                 }
             }
-            spelling::read(self.text, trail.at, |reading| {
+            spelling::read(self.text, trail.at, self.edition, |reading| {
                 self.step(origin, trail, reading)
             });
         }

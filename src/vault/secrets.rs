@@ -61,8 +61,12 @@ impl Vault {
         }
         let mut results = tasks.join_all().await;
         results.sort_by_key(|(index, ..)| *index);
-        for (_, name, result) in &results {
-            result.iter().for_each(|value| self.protect(name, value));
+        // A warning is scrubbed, so one between two secrets would have the scrubber index them anew.
+        let warnings = results
+            .iter()
+            .filter_map(|(_, name, result)| self.scrubber.add(name, result.as_ref().ok()?).err());
+        for warning in warnings.collect::<Vec<_>>() {
+            (self.warn)(&warning.to_string());
         }
         let explained = results.into_iter().map(|(_, name, result)| match result {
             Ok(value) => Ok((name, value)),

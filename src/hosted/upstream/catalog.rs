@@ -26,13 +26,21 @@ impl Entry {
     /// Its name and digest in `valet.lock`. Both are of scrubbed text, since that file is shared.
     pub(crate) fn pin(&self, scrubber: &Scrubber) -> &(String, String) {
         self.pin.get_or_init(|| {
-            let digest = sha256(self.definition(scrubber).to_string().as_bytes());
+            let scrubber = &scrubber.for_pins();
+            let digest = sha256(self.scrubbed(scrubber).to_string().as_bytes());
             (scrubber.text(self.name.as_bytes()), digest)
         })
     }
 
-    /// Scrubbed. It does not depend on key order or spacing, which servers do not keep stable.
+    /// What the digest is of, less what only today's rules hide.
     pub(crate) fn definition(&self, scrubber: &Scrubber) -> Value {
+        scrubber
+            .scrub(self.scrubbed(&scrubber.for_pins()))
+            .into_inner()
+    }
+
+    /// It does not depend on key order or spacing, which servers do not keep stable.
+    fn scrubbed(&self, scrubber: &Scrubber) -> Value {
         let text = scrubber.json(self.raw.clone().into());
         let as_text = |_| Value::from(String::from_utf8_lossy(&text));
         let mut definition = serde_json::from_slice(&text).unwrap_or_else(as_text);

@@ -9,8 +9,8 @@ use super::{Hosting, assert_works, host, host_in};
 use crate::support::upstream::Upstream;
 use crate::support::{Scratch, assert_contains, text_of};
 
-/// Its password, `postgres`, is scrubbed wherever it appears.
-const SECRET: &str = "[secrets]\ndb = { value = 'postgresql://app:postgres@db/x' }";
+/// Its password, `orchards`, is scrubbed wherever it appears.
+const SECRET: &str = "[secrets]\ndb = { value = 'postgresql://app:orchards@db/x' }";
 const USES_SECRET: &str = "env = { DB = '${secret:db}' }";
 
 /// A remote server `s` that has the secret, and gives `result` for a method and its parameters.
@@ -37,18 +37,18 @@ fn tool(name: &str, hint: &str) -> Value {
 
 #[test]
 fn a_tool_whose_name_holds_part_of_a_secret_is_decided_by_its_real_name() {
-    for rule in ["risk:destructive", "postgres_drop", "postgres_d*"] {
+    for rule in ["risk:destructive", "orchards_drop", "orchards_d*"] {
         let (scratch, upstream) = scripted(&format!("deny = ['{rule}']"), |method, _| {
             let tools = [
-                tool("postgres_drop", "destructiveHint"),
-                tool("postgres_query", "readOnlyHint"),
+                tool("orchards_drop", "destructiveHint"),
+                tool("orchards_query", "readOnlyHint"),
             ];
             (method == "tools/list").then(|| json!({"tools": tools}))
         });
         let mut serve = scratch.serve();
         let mut client = serve.client("s");
-        let answer = client.call("postgres_drop", json!({}));
-        assert!(upstream.named("postgres_drop").is_empty(), "{rule}: it ran");
+        let answer = client.call("orchards_drop", json!({}));
+        assert!(upstream.named("orchards_drop").is_empty(), "{rule}: it ran");
         assert_contains(text_of(&answer), "not granted");
         assert_eq!(client.tools(), ["[redacted:db]_query"], "{rule}");
     }
@@ -56,7 +56,7 @@ fn a_tool_whose_name_holds_part_of_a_secret_is_decided_by_its_real_name() {
 
 #[test]
 fn denied_prompts_and_resources_whose_names_hold_part_of_a_secret_are_not_listed() {
-    let rules = "deny = ['prompt:postgres_admin', 'resource:db://x/postgres_admin*']";
+    let rules = "deny = ['prompt:orchards_admin', 'resource:db://x/orchards_admin*']";
     let (scratch, _upstream) = scripted(rules, |method, _| {
         let (list, key, prefix, suffix) = match method {
             "prompts/list" => ("prompts", "name", "", ""),
@@ -64,7 +64,7 @@ fn denied_prompts_and_resources_whose_names_hold_part_of_a_secret_are_not_listed
             "resources/templates/list" => ("resourceTemplates", "uriTemplate", "db://x/", "/{id}"),
             _ => return None,
         };
-        let item = |name| json!({key: format!("{prefix}postgres_{name}{suffix}")});
+        let item = |name| json!({key: format!("{prefix}orchards_{name}{suffix}")});
         Some(json!({list: [item("admin"), item("help")]}))
     });
     let mut serve = scratch.serve();
@@ -78,13 +78,13 @@ fn denied_prompts_and_resources_whose_names_hold_part_of_a_secret_are_not_listed
 
 #[test]
 fn an_update_of_a_denied_resource_whose_name_holds_part_of_a_secret_is_dropped() {
-    let rules = format!("deny = ['resource:db://x/postgres_admin']\n{USES_SECRET}\n{SECRET}");
+    let rules = format!("deny = ['resource:db://x/orchards_admin']\n{USES_SECRET}\n{SECRET}");
     let mut hosting = host(&[], &rules);
     let mut client = hosting.client();
     let mut stream = client.listen();
     client.request("resources/subscribe", json!({"uri": "db://x/"}));
     let method = "notifications/resources/updated";
-    for uri in ["db://x/postgres_admin", "db://x/postgres_help"] {
+    for uri in ["db://x/orchards_admin", "db://x/orchards_help"] {
         let update = json!({"jsonrpc": "2.0", "method": method, "params": {"uri": uri}});
         client.text("raw", json!({"text": format!("{update}\n"), "reply": true}));
     }
@@ -102,6 +102,9 @@ fn version_1_pins_of_tools_that_hold_part_of_a_secret_still_match() {
             {"name": "search", "description": "Searches postgres"}]);
         (method == "tools/list").then(|| json!({"tools": tools}))
     });
+    // The lock is from when this common default was scrubbed.
+    let file = fs::read_to_string(scratch.path("valet.toml")).unwrap();
+    scratch.attempt(&file.replace("orchards", "postgres"));
     scratch.run(&["check", "--pin"]).expect_code(0);
     assert_eq!(
         fs::read_to_string(scratch.path("valet.lock")).unwrap(),
@@ -110,7 +113,7 @@ fn version_1_pins_of_tools_that_hold_part_of_a_secret_still_match() {
     scratch.run(&["check"]).expect_code(0);
     let mut serve = scratch.serve();
     let mut client = serve.client("s");
-    assert_eq!(client.tools(), ["[redacted:db]_query", "search"]);
+    assert_eq!(client.tools(), ["postgres_query", "search"]);
     for name in ["search", "postgres_query"] {
         let answer = client.call(name, json!({}));
         assert_eq!(upstream.named(name).len(), 1, "{answer}");

@@ -127,3 +127,28 @@ fn a_failed_start_is_scrubbed() {
     let ran = hosting.serve.finish();
     assert_scrubbed(error + &ran.stdout + &ran.stderr);
 }
+
+#[test]
+fn a_default_password_costs_the_agent_no_variable() {
+    for value in ["postgresql://postgres:postgres@localhost/shop", "postgres"] {
+        let scratch = crate::support::Scratch::new();
+        scratch.attempt(&format!(
+            "secrets.db.value = '{value}'\n[servers.s]\ncommand = '$FIXTURE'\n\
+             env.DB = '${{secret:db}}'\ndefault = 'allow'"
+        ));
+        let path = "/usr/lib/postgresql/15/bin:/usr/bin:/bin";
+        let mut run = scratch.command(&["run", "--", "sh", "-c", "echo $PATH:$COPY"]);
+        let ran =
+            crate::support::Ran::of(run.env("PATH", path).env("COPY", value), "").expect_code(0);
+        assert!(
+            ran.stdout.ends_with(&format!("{path}:\n")),
+            "{}",
+            ran.stdout
+        );
+        assert!(
+            ran.stderr.contains("`db` is a common default"),
+            "{}",
+            ran.stderr
+        );
+    }
+}
