@@ -77,6 +77,16 @@ async def test_questions_of_any_size_are_answered(config):
 
 
 @asynchronous
+async def test_a_no_has_a_reason_and_a_name(config):
+    async with Attempt(config) as attempt:
+        held = asyncio.create_task(call(*await endpoint(attempt), "mirror"))
+        question = await next_event(attempt, "confirm")
+        await attempt.answer(question["id"], False, reason="not today", by="on-call")
+        assert (await held)["content"][0]["text"].endswith("The owner says: not today")
+        assert (await next_event(attempt, "call"))["approver"] == "on-call"
+
+
+@asynchronous
 async def test_a_number_too_long_for_python_does_not_end_the_attempt(config):
     digits = "9" * 5000
     body = json.dumps(request("mirror", n="N")).replace('"N"', digits)

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import tomllib
 
 from .box import Terminal, until
@@ -44,10 +45,13 @@ def test_the_tutorial(box, repo):
     assert re.search(r"git_create_branch +confirm .*ok", table), table
 
 
-def test_an_interactive_session_works_as_without_us(box, kind):
+@pytest.mark.parametrize("own_pty", ["false", "true"])
+def test_an_interactive_session_works_as_without_us(box, kind, own_pty):
     cli = kind(box, own_servers=("mine",))
     server = '[servers.tools]\ncommand = "fixture"\nallow = ["create_item"]\n'
-    box.write("valet.toml", f'context.session = "It is Tuesday."\n{server}')
+    box.write(
+        "valet.toml", f'ask_on_terminal = {own_pty}\ncontext.session = "It is Tuesday."\n{server}'
+    )
     terminal = Terminal(box, "only")
 
     def ask(turn: int) -> None:
