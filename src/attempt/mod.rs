@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub(crate) mod approvals;
+mod bare_record;
 mod confinement;
 pub(crate) mod environment;
 mod error;
@@ -14,6 +15,7 @@ pub(crate) mod exposure;
 mod hints;
 mod hooks;
 pub(crate) mod inspect;
+pub(crate) mod launcher;
 mod lazy;
 mod lease;
 mod lifecycle;

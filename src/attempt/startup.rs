@@ -18,7 +18,7 @@ use super::lease::Lease;
 use super::lockfile::Lock;
 use super::reporter::Reporter;
 use super::servers::{Member, Servers};
-use super::{Driver, Error, Options};
+use super::{Driver, Error, Options, launcher};
 use crate::config::{Config, Role, SecretSource};
 use crate::hosted::{Answer, Host};
 use crate::plan::{Consent, Plan, malformed_grant, plan};
@@ -122,6 +122,10 @@ impl Context {
         let check = driver == Driver::Check;
         for granted in plan.granted() {
             let server = granted.server();
+            let meant = launcher::refuse_namesake(server, &confiner.server_cwd(server));
+            if self.tolerate(meant)?.is_none() {
+                continue;
+            }
             if !granted.hosted() && !check {
                 self.servers.add_direct(&server.slug);
             } else if server.secrets().all(|name| values.contains_key(name)) {

@@ -5,7 +5,7 @@
 //! is killed has nothing left to do, and one run cannot clear the suspicion of another.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::confinement::Confiner;
-use super::lockfile;
+use super::{bare_record, lockfile};
 use crate::config::Config;
 use crate::process::HiddenFile;
 use crate::{files, text};
@@ -23,19 +23,28 @@ use crate::{files, text};
 const FOLDER: &str = "watched";
 /// No more of a file is read, so that an agent cannot make the next run read for ever.
 const MOST_BYTES: u64 = 256 << 20;
+/// A larger file's text is not kept, so its change is not shown.
+const MOST_TEXT: u64 = 1 << 20;
 
 /// The files to watch, as they are now. The attempt file is as it was parsed.
 fn current(config: &Config) -> Vec<Seen> {
     let attempt = config.origin.path.iter();
     let attempt = attempt.map(|path| Seen::new(path, config.origin.digest.clone()));
     let lock = lockfile::path(config).map(|path| Seen::new(&path, digest(&path)));
+    // A file that appears in one of these places would be used in place of this one.
+    let nearer = config.origin.passed_over.iter().flatten();
+    let nearer = nearer.map(|path| Seen::new(path, digest(path)));
     // One that came through a pipe, such as `<(…)`, is nobody's to change.
     let on_disk = config
         .origin
         .path
         .as_ref()
         .is_some_and(|path| path.is_file());
-    attempt.chain(lock).filter(|_| on_disk).collect()
+    attempt
+        .chain(lock)
+        .chain(nearer)
+        .filter(|_| on_disk)
+        .collect()
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,7 +81,26 @@ pub(crate) fn changed(config: &Config, state_dir: &Path) -> Vec<PathBuf> {
         }
         changed.extend(differences);
     }
+    changed.extend(bare_changes(state_dir, &now));
     changed.into_iter().collect()
+}
+
+fn bare_changes(state_dir: &Path, now: &[Seen]) -> Vec<PathBuf> {
+    let differs =
+        |now: &&Seen| bare_record::differs(&state_dir.join(FOLDER), now.names(), &now.digest);
+    now.iter()
+        .filter(differs)
+        .map(|now| PathBuf::from(&now.path))
+        .collect()
+}
+
+/// A changed file's text when an agent started and now, if both are known. An absent file's is empty.
+pub(crate) fn versions(config: &Config, state_dir: &Path, path: &Path) -> Option<(String, String)> {
+    let now = current(config).into_iter().find(|now| now.path == path)?;
+    let records = records(state_dir, std::slice::from_ref(&now));
+    let mut earlier = records.into_iter().flat_map(|(_, record)| record.files);
+    let then = earlier.find(|then| now.is(then) && now.digest != then.digest)?;
+    then.text.zip(now.text)
 }
 
 /// Takes the files as they are now to be the owner's, also for the runs that are still going on.
@@ -83,6 +111,7 @@ pub(crate) fn accept(config: &Config, state_dir: &Path) -> io::Result<()> {
         for then in &mut record.files {
             if let Some(now) = now.iter().find(|now| now.is(then)) {
                 then.digest.clone_from(&now.digest);
+                then.text.clone_from(&now.text);
             }
         }
         record.write(&path)?;
@@ -90,13 +119,17 @@ pub(crate) fn accept(config: &Config, state_dir: &Path) -> io::Result<()> {
             remove_if_over(&path);
         }
     }
-    Ok(())
+    let folder = state_dir.join(FOLDER);
+    now.iter()
+        .try_for_each(|now| bare_record::accept(&folder, now.names(), &now.digest))
 }
 
 /// Lasts as long as an agent may be running.
 pub(crate) struct Watch {
     /// The record's path, and the record, locked to show that its run is alive.
     record: Option<(PathBuf, File)>,
+    /// In its place on a full disk: the state folder, the files, and their locked bare records.
+    bare: Option<(PathBuf, Vec<Seen>, Vec<File>)>,
     hidden: Vec<HiddenFile>,
     /// Start-up files that did not exist when the attempt began.
     absent: Vec<PathBuf>,
@@ -114,6 +147,7 @@ impl Watch {
         };
         let mut watch = Self {
             record: None,
+            bare: None,
             hidden: confiner.agent().held,
             absent: confiner.protection().absent.clone(),
         };
@@ -127,8 +161,16 @@ impl Watch {
                 .create_new(true)
                 .open(&path)?;
             file.lock()?;
-            file.write_all(&serde_json::to_vec(&record)?)?;
-            watch.record = Some((path, file));
+            if file.write_all(&serde_json::to_vec(&record)?).is_ok() {
+                watch.record = Some((path, file));
+            } else {
+                fs::remove_file(&path)?;
+                let mut held = Vec::new();
+                for seen in &record.files {
+                    held.extend(bare_record::create(&folder, seen.names(), &seen.digest)?);
+                }
+                watch.bare = Some((state_dir.to_owned(), record.files, held));
+            }
         }
         Ok(watch)
     }
@@ -142,6 +184,12 @@ impl Watch {
             .filter(|it| it.symlink_metadata().is_ok());
         let moved = moved.map(|held| held.path().to_owned());
         let moved: Vec<_> = moved.chain(made).collect();
+        let again = |then: &Seen| Seen::new(then.path.as_ref(), digest(then.path.as_ref()));
+        if let Some((state_dir, files, held)) = self.bare {
+            drop(held);
+            let now: Vec<_> = files.iter().map(again).collect();
+            return [bare_changes(&state_dir, &now), moved].concat();
+        }
         let Some((path, file)) = self.record else {
             return moved;
         };
@@ -150,7 +198,6 @@ impl Watch {
             return moved;
         };
         record.moved = moved.into_iter().map(Into::into).collect();
-        let again = |then: &Seen| Seen::new(then.path.as_ref(), digest(then.path.as_ref()));
         let changed = record.differences(&record.files.iter().map(again).collect::<Vec<_>>());
         let _ = match changed.is_empty() {
             true => fs::remove_file(&path),
@@ -239,6 +286,8 @@ struct Seen {
     path: OsString,
     real: OsString,
     digest: String,
+    /// What has that digest, for showing a change. The first release did not keep it.
+    text: Option<String>,
 }
 
 impl Seen {
@@ -254,8 +303,13 @@ impl Seen {
         Self {
             path: path.into(),
             real: real.as_deref().unwrap_or(path).into(),
+            text: text_with(path, &digest),
             digest,
         }
+    }
+
+    fn names(&self) -> [&OsStr; 2] {
+        [&self.path, &self.real]
     }
 
     fn is(&self, other: &Self) -> bool {
@@ -271,6 +325,16 @@ fn open(path: &Path) -> io::Result<File> {
         .read(true)
         .custom_flags(nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY)
         .open(path)
+}
+
+fn text_with(path: &Path, digest: &str) -> Option<String> {
+    let mut bytes = Vec::new();
+    let Some(file) = files::if_found(open(path)).ok()? else {
+        return Some(String::new());
+    };
+    file.take(MOST_TEXT).read_to_end(&mut bytes).ok()?;
+    let text = text::decode(&bytes).ok()?;
+    (text::sha256(&bytes) == digest).then(|| text.to_string())
 }
 
 /// The SHA-256 of the file, or the reason why it has none.

@@ -10,7 +10,7 @@ use clap::{Args, ValueHint};
 use nix::unistd::dup2_stdin;
 use zeroize::Zeroizing;
 
-use super::Failure;
+use super::{Failure, output};
 use crate::config::{Config, MAX_ATTEMPT_FILE_BYTES};
 
 pub(super) const USUAL_FILE: &str = "valet.toml";
@@ -18,9 +18,10 @@ const STATE_VARIABLE: &str = "MCP_VALET_STATE_DIR";
 
 #[derive(Args)]
 pub(super) struct ConfigArg {
-    /// The attempt file (.toml or .json), or - for one line of JSON on stdin
-    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = USUAL_FILE, value_hint = ValueHint::FilePath)]
-    path: PathBuf,
+    /// The attempt file (.toml or .json), or - for one line of JSON on stdin [default: valet.toml
+    /// here, above in this repository, or in $XDG_CONFIG_HOME/mcp-valet]
+    #[arg(short = 'c', long = "config", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    path: Option<PathBuf>,
     /// Narrow the grants to one of the attempt file's profiles
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
@@ -53,7 +54,7 @@ impl ConfigArg {
         &self,
         stdin: impl FnOnce() -> io::Result<R>,
     ) -> Result<Config, Failure> {
-        let config = if self.path.as_os_str() == "-" {
+        let config = if self.path.as_deref() == Some("-".as_ref()) {
             let mut line = Zeroizing::new(Vec::with_capacity(16 << 10));
             stdin()
                 .and_then(|stdin| {
@@ -70,8 +71,17 @@ impl ConfigArg {
                 ));
             }
             Config::parse("stdin", &line, None)
+        } else if let Some(path) = &self.path {
+            Config::load(path)
         } else {
-            Config::load(&self.path)
+            let (path, passed_over) = search();
+            if !passed_over.is_empty() {
+                output::note(&format!("using {}", path.display()));
+            }
+            Config::load(&path).map(|mut config| {
+                config.origin.passed_over = Some(passed_over);
+                config
+            })
         };
         let config = match &self.profile {
             Some(name) => config.and_then(|config| config.with_profile(name)),
@@ -83,6 +93,37 @@ impl ConfigArg {
             None => Ok(config),
         }
     }
+}
+
+/// The attempt file to use without `-c`, and the nearer places that have none.
+pub(super) fn search() -> (PathBuf, Vec<PathBuf>) {
+    let here = env::current_dir().unwrap_or_default();
+    // Outside a repository the folders above may be anybody's, as `/tmp` is.
+    let root = here
+        .ancestors()
+        .position(|folder| folder.join(".git").exists());
+    let folders = here.ancestors().take(root.unwrap_or(0) + 1);
+    let mut places: Vec<_> = folders
+        .map(|folder| folder.join(USUAL_FILE))
+        .chain(user_file())
+        .collect();
+    // A broken link is reported, and not passed over for a file that may grant more.
+    match places
+        .iter()
+        .position(|place| place.symlink_metadata().is_ok())
+    {
+        None | Some(0) => (USUAL_FILE.into(), Vec::new()),
+        Some(index) => {
+            let found = places[index].clone();
+            places.truncate(index);
+            (found, places)
+        }
+    }
+}
+
+/// The attempt file for all of this user's projects.
+pub(super) fn user_file() -> Option<PathBuf> {
+    Some(own_folder("XDG_CONFIG_HOME", ".config")?.join(USUAL_FILE))
 }
 
 #[derive(Args)]
@@ -105,16 +146,20 @@ impl StateArg {
 }
 
 fn default_state_dir() -> Option<PathBuf> {
+    own_folder("XDG_STATE_HOME", ".local/state")
+}
+
+fn own_folder(variable: &str, usual: &str) -> Option<PathBuf> {
     // The XDG specification says to ignore a relative path.
-    let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from);
-    let home = || env::home_dir().map(|home| home.join(".local/state"));
+    let xdg = env::var_os(variable).map(PathBuf::from);
+    let home = || env::home_dir().map(|home| home.join(usual));
     let base = xdg.filter(|dir| dir.is_absolute()).or_else(home)?;
     Some(base.join("mcp-valet"))
 }
 
 /// What a command that we suggest needs in order to use this attempt file, if anything.
 pub(super) fn config_flag(path: &Path) -> String {
-    flag("-c", path, Some(USUAL_FILE.into()))
+    flag("-c", path, Some(search().0))
 }
 
 /// The same for the state folder.
@@ -127,17 +172,19 @@ pub(super) fn state_flag(dir: &Path) -> String {
     )
 }
 
-/// Quoted for a shell, since people paste it into one.
 fn flag(name: &str, path: &Path, usual: Option<PathBuf>) -> String {
-    let text = path.to_string_lossy();
     if usual.is_some_and(|usual| path::absolute(usual).ok() == path::absolute(path).ok()) {
         String::new()
-    } else if text
-        .chars()
-        .all(|c| c.is_alphanumeric() || "/._-".contains(c))
-    {
-        format!(" {name} {text}")
     } else {
-        format!(" {name} '{}'", text.replace('\'', r"'\''"))
+        format!(" {name} {}", quoted(&path.to_string_lossy()))
+    }
+}
+
+/// As one word for a shell, since people paste it into one.
+pub(super) fn quoted(text: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "/._-=:@,+".contains(c);
+    match !text.is_empty() && text.chars().all(is_plain) {
+        true => text.to_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }

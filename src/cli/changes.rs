@@ -1,18 +1,41 @@
 //! What `run` and `check` say and do about files that changed while an agent ran.
 
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use super::Failure;
 use super::args::{config_flag, state_flag};
+use super::{Failure, difference, known};
 use crate::attempt::tamper;
-use crate::config::Config;
+use crate::config::{Config, Isolation};
 
 pub(super) fn find(config: &Config, state_dir: &Path) -> Result<Vec<PathBuf>, Failure> {
     tamper::ensure_readable(state_dir).map_err(Failure::failed)?;
     Ok(tamper::changed(config, state_dir))
 }
 
+/// Asks about a file that is new. One that an agent changed has a question of its own.
+pub(super) fn ask_if_new(config: &Config, state_dir: &Path) -> Result<(), Failure> {
+    match find(config, state_dir)?.is_empty() {
+        true => known::ask(config, state_dir),
+        false => Ok(()),
+    }
+}
+
+/// What has changed in each file, on lines of its own.
+pub(super) fn show(config: &Config, state_dir: &Path, paths: &[PathBuf]) -> String {
+    let shown = paths.iter().filter_map(|path| {
+        let (then, now) = tamper::versions(config, state_dir, path)?;
+        Some(format!(
+            "\n--- {}\n{}",
+            path.display(),
+            difference::between(&then, &now)
+        ))
+    });
+    shown.collect()
+}
+
 pub(super) fn accept(config: &Config, state_dir: &Path) -> Result<(), Failure> {
+    known::remember(config, None, state_dir);
     tamper::accept(config, state_dir).map_err(|error| {
         let dir = state_dir.display();
         Failure::failed(format!(
@@ -34,10 +57,38 @@ pub(super) fn describe(paths: &[PathBuf]) -> String {
 
 /// Without its flags, the command would accept another file, which nobody has reviewed.
 pub(super) fn how_to_accept(config: &Config, state_dir: &Path) -> String {
-    let file = config.origin.path.as_deref().map(config_flag);
+    // The search may find another file by now, and then that is the one to review.
+    let named = config
+        .origin
+        .path
+        .as_deref()
+        .filter(|_| config.origin.passed_over.is_none());
+    let file = named.map(config_flag);
     format!(
         "Review the change, then run `mcp-valet check --accept{}{}`.",
         file.unwrap_or_default(),
         state_flag(state_dir)
     )
+}
+
+/// The warning for a run that could leave no record. It must not start under `require`, nor if an
+/// earlier agent could have caused this by filling the disk.
+pub(super) fn unwatched(
+    config: &Config,
+    state_dir: &Path,
+    error: &io::Error,
+) -> Result<String, Failure> {
+    let is_full = matches!(
+        error.kind(),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+    );
+    if is_full || config.agent.isolation == Isolation::Require {
+        return Err(Failure::failed(format!(
+            "the agent was not started, since its changes to the attempt file would go unnoticed: {error}; make room in {}, or pass another --state-dir",
+            state_dir.display()
+        )));
+    }
+    Ok(format!(
+        "changes to the attempt file will go unnoticed: {error}"
+    ))
 }

@@ -34,7 +34,7 @@ pub(super) struct Args {
     /// Write each server's tools to valet.lock; later, new or changed ones are hidden
     #[arg(long)]
     pin: bool,
-    /// Accept the attempt file and valet.lock although they changed while an agent ran
+    /// Accept the attempt file and valet.lock although they are new, or changed while an agent ran
     #[arg(long)]
     accept: bool,
 }
@@ -49,6 +49,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     if args.accept {
         changes::accept(&config, &state_dir)?;
     }
+    changes::ask_if_new(&config, &state_dir)?;
     // Starting the servers of a file that an agent wrote would hand it the secrets.
     let changed = changes::find(&config, &state_dir)?;
     let report = if changed.is_empty() {
@@ -69,8 +70,9 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         })?
     } else {
         let problem = format!(
-            "{}. Nothing was started.\n{}",
+            "{}. Nothing was started.{}\n{}",
             changes::describe(&changed),
+            changes::show(&config, &state_dir, &changed),
             changes::how_to_accept(&config, &state_dir)
         );
         Scrubbed::own_words(Report {

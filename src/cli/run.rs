@@ -54,6 +54,7 @@ pub(super) struct Args {
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let status = (|| {
         let (config, state_dir) = (args.config.load_sparing_stdin()?, args.state.dir()?);
+        changes::ask_if_new(&config, &state_dir)?;
         block_on(around(config, &state_dir, args.client, &args.command))
     })();
     match status.map_err(|failure| failure.with_status(OWN_FAILURE))? {
@@ -139,7 +140,9 @@ impl Run<'_> {
         let Some(terminal) = &self.terminal else {
             return Err(Failure::failed(format!("{what}.\n{how}")));
         };
-        let question = format!("{what}.\nHave you reviewed the change, and do you accept it?");
+        let shown = changes::show(self.config, self.state_dir, &changed);
+        let question =
+            format!("{what}.{shown}\nHave you reviewed the change, and do you accept it?");
         tokio::select! {
             signal = self.signals.next() => return Ok(Some(signal)),
             accepted = terminal.confirm(&question) => if !accepted {
@@ -220,13 +223,13 @@ impl Run<'_> {
                 .retain(|(name, _)| launch.env.iter().all(|(set, _)| set != name));
             spawn.env.extend(Value::plain_env(launch.env.clone()));
         }
-        self.watch = tamper::Watch::begin(self.config, self.state_dir, &prepared.confiner)
-            .inspect_err(|error| {
-                warn(&format!(
-                    "changes to the attempt file will go unnoticed: {error}"
-                ))
-            })
-            .ok();
+        self.watch = match tamper::Watch::begin(self.config, self.state_dir, &prepared.confiner) {
+            Ok(watch) => Some(watch),
+            Err(error) => {
+                warn(&changes::unwatched(self.config, self.state_dir, &error)?);
+                None
+            }
+        };
 
         let mut relay = self.relay(&prepared, &mut spawn)?;
 

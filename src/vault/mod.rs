@@ -17,4 +17,4 @@ pub(crate) use error::{Cause, Unavailable};
 pub(crate) use live::Live;
 pub(crate) use secrets::{Values, Vault, random_bearer};
 pub(crate) use source::{MOST_BYTES, accept_output};
-pub(crate) use store::Store;
+pub(crate) use store::{Store, StoreError};

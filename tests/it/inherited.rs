@@ -74,7 +74,7 @@ fn a_limit_on_file_size_is_a_warning_and_still_kills_a_child() {
     assert_contains(&ran.stdout, "answered");
     assert_contains(&ran.stderr, "cannot write the audit log");
     assert_contains(&ran.stderr, "health log");
-    assert_contains(&ran.stderr, "changes to the attempt file will go unnoticed");
+    assert!(!ran.stderr.contains("unnoticed"), "{}", ran.stderr);
 }
 
 #[test]

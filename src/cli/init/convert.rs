@@ -5,6 +5,12 @@ use serde_json::Value;
 use super::converter::{Converter, Found};
 use crate::config::{is_loopback, is_own_header};
 
+/// The keys that are carried over, or that mean nothing here.
+const KNOWN: &str = "type transport command args env environment env_vars envFile cwd url httpUrl \
+    serverUrl headers http_headers env_http_headers bearer_token bearer_token_env_var disabled \
+    enabled required timeout startup_timeout_sec startup_timeout_ms tool_timeout_sec enabled_tools \
+    includeTools disabled_tools excludeTools disabledTools description";
+
 impl Converter<'_> {
     pub(super) fn convert(mut self) -> Found {
         if self.parsed("disabled") == Some(true) || self.parsed("enabled") == Some(false) {
@@ -23,6 +29,32 @@ impl Converter<'_> {
                 self.set(ours, (time / scale).ceil() as i64);
             }
         }
+        match self.parsed::<f64>("timeout") {
+            Some(time) if time >= 1000.0 => {
+                self.set("call_timeout_seconds", (time / 1000.0).ceil() as i64);
+                // Gemini CLI and opencode also wait this long for the start.
+                if time > 60_000.0 {
+                    self.set("startup_timeout_seconds", (time / 1000.0).ceil() as i64);
+                }
+            }
+            Some(_) => self.note(
+                "Its timeout, under 1000 ms, was not carried over: see `call_timeout_seconds`.",
+            ),
+            None => {}
+        }
+        let is_known = |key: &&str| KNOWN.split_whitespace().any(|known| known == *key);
+        let dropped: Vec<_> = self
+            .from
+            .keys()
+            .map(String::as_str)
+            .filter(|key| !is_known(key))
+            .collect();
+        if !dropped.is_empty() {
+            self.note(&format!(
+                "Not carried over, since only its client uses them: {}.",
+                dropped.join(", ")
+            ));
+        }
         if self.parsed("required") == Some(true) {
             self.set("required", true);
         }
@@ -38,16 +70,25 @@ impl Converter<'_> {
                 .filter_map(|name| Some(name.split('(').next()?.trim().to_owned()))
                 .collect()
         };
-        let denied = literal(self.list(&["disabled_tools", "excludeTools", "disabledTools"]));
+        let tools = std::mem::take(&mut self.tools);
+        let mut denied = literal(self.list(&["disabled_tools", "excludeTools", "disabledTools"]));
+        denied.extend(tools.deny);
         let only = ["enabled_tools", "includeTools"];
-        let default = if self.get(&only).is_some() {
+        let only = self
+            .get(&only)
+            .map(|_| literal(self.list(&only)))
+            .or(tools.only);
+        let default = if let Some(only) = only {
             self.found
                 .notes
                 .push("Only these tools were enabled. Move the read-only ones to `allow`.".into());
-            self.set("confirm", literal(self.list(&only)));
+            self.set("confirm", only);
             "deny"
         } else {
             self.set("allow", vec!["risk:read"]);
+            if !tools.confirm.is_empty() {
+                self.set("confirm", tools.confirm);
+            }
             "confirm"
         };
         if !denied.is_empty() {
@@ -93,11 +134,11 @@ impl Converter<'_> {
             .flatten();
         for (name, value) in oauth.filter(|(name, _)| name.to_ascii_lowercase().contains("secret"))
         {
-            if value
+            if let Some(value) = value
                 .as_str()
-                .is_some_and(|value| !value.contains('{') && !value.starts_with('$'))
+                .filter(|value| !value.contains('{') && !value.starts_with('$'))
             {
-                self.found.literals.push(name.clone());
+                self.unused_secret(name, value);
             }
         }
         if !headers.is_empty() {

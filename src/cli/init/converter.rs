@@ -4,8 +4,10 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
+use super::choices::Tools;
 use super::find::ClientFile;
 use super::secrets::Secrets;
+use crate::secret::Secret;
 
 pub(super) struct Converter<'a> {
     pub file: &'a ClientFile,
@@ -14,6 +16,7 @@ pub(super) struct Converter<'a> {
     /// The folder of the attempt file, where its relative paths start.
     pub base: &'a Path,
     pub secrets: &'a mut Secrets,
+    pub tools: Tools,
     pub found: Found,
 }
 
@@ -22,13 +25,34 @@ pub(super) struct Found {
     pub keys: toml::Table,
     /// Comments for the reader of the new file.
     pub notes: Vec<String>,
-    /// Where the client's file has a literal secret.
-    pub literals: Vec<String>,
+    pub literals: Vec<Literal>,
+    /// How many secrets were moved out of it.
+    pub markers: usize,
+    /// The files of credentials that it names.
+    pub hide: Vec<String>,
+    /// It gives credentials to code in the project.
+    pub runs_project: bool,
     /// Why the server cannot be carried over. The rest is still searched for secrets.
     pub obstacle: Option<String>,
 }
 
+/// A secret that stands in the client's file.
+pub(super) struct Literal {
+    pub slug: String,
+    /// What to call its place for people.
+    pub label: String,
+    /// What to name it after.
+    pub variable: String,
+    pub text: Secret,
+    /// `text` as the client would fill it in, if that is known.
+    pub value: Option<Secret>,
+}
+
 impl<'a> Converter<'a> {
+    pub(super) fn note(&mut self, text: &str) {
+        self.found.notes.push(text.to_owned());
+    }
+
     pub(super) fn refuse(&mut self, why: &str) {
         self.found.obstacle.get_or_insert_with(|| why.to_owned());
     }

@@ -1,12 +1,14 @@
 //! The attempt file that `init` is putting together.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use toml::Value;
 
+use super::choices::{Choices, Tools, is_needed};
 use super::converter::{Converter, Found};
 use super::find::{ClientFile, Entry};
 use super::secrets::{Secrets, Source, unique};
+use super::value::tidy;
 use crate::agents::suits_every_client;
 use crate::config::{Config, is_slug};
 use crate::text::{harmless, is_invisible};
@@ -17,14 +19,48 @@ const HEAD: &str = "\
 # Add names or patterns to `allow` and `deny`. `mcp-valet check` lists every tool.
 ";
 
+const AGENT: &str = "
+# What the agent is kept from. `mcp-valet check` lists it, and what is still exposed.
+[agent]
+protect = [\"credentials\", \"sockets\", \"startup\"]
+";
+
+/// The secrets and markers in all of a file's servers, whether or not they are carried over.
+pub(super) fn survey(file: &ClientFile) -> Found {
+    let mut all = Found::default();
+    for entry in file.entries() {
+        let converter = Converter {
+            file,
+            slug: &slug(entry.name),
+            from: entry.keys,
+            base: Path::new("/"),
+            secrets: &mut Secrets::default(),
+            tools: Tools::default(),
+            found: Found::default(),
+        };
+        let found = converter.convert();
+        all.literals.extend(found.literals);
+        all.markers += found.markers;
+    }
+    all
+}
+
 pub(super) struct Draft {
     base: PathBuf,
     pub secrets: Secrets,
     pub servers: Vec<Server>,
     /// Each server that could not be carried over, and why.
     pub left_out: Vec<String>,
-    /// Each file that holds literal secrets, and where.
-    pub holders: Vec<(String, Vec<String>)>,
+    pub holders: Vec<Holder>,
+    hide: Vec<String>,
+}
+
+/// A client's config with literal secrets.
+pub(super) struct Holder {
+    pub file: String,
+    pub places: String,
+    /// It cannot be hidden.
+    pub is_needed: bool,
 }
 
 pub(super) struct Server {
@@ -32,14 +68,15 @@ pub(super) struct Server {
     pub from: String,
     /// Its name in that file.
     name: String,
-    found: Found,
+    pub found: Found,
 }
 
 impl Draft {
-    pub(super) fn new(base: PathBuf) -> Self {
+    pub(super) fn new(base: PathBuf, secrets: Secrets) -> Self {
         Self {
             base,
-            secrets: Secrets::default(),
+            secrets,
+            hide: vec!["${workspace}/.env*".into()],
             servers: Vec::new(),
             left_out: Vec::new(),
             holders: Vec::new(),
@@ -47,22 +84,67 @@ impl Draft {
     }
 
     pub(super) fn add(&mut self, file: &ClientFile) {
-        let mut literals = Vec::new();
+        let (mut literals, choices) = (Vec::new(), Choices::of(file));
         for entry in file.entries() {
-            let places = self.add_server(file, &entry);
+            let places = self.add_server(file, &entry, &choices);
             literals.extend(
                 places
                     .iter()
                     .map(|place| format!("{}: {place}", entry.name)),
             );
         }
+        if file.has_remains && literals.is_empty() {
+            literals.push("outside its servers".into());
+        }
+        // Claude Code keeps copies of this file.
+        if file.path.ends_with(".claude.json") {
+            let in_home = file.path.parent() == std::env::home_dir().as_deref();
+            let copies = [
+                ".claude.json.backup",
+                if in_home {
+                    ".claude/backups"
+                } else {
+                    "backups"
+                },
+            ];
+            let held = !literals.is_empty() || file.trusts_markers;
+            for copy in copies.map(|copy| file.path.with_file_name(copy)) {
+                if held && copy.exists() {
+                    self.hide_file(&copy);
+                }
+            }
+        }
         if !literals.is_empty() {
-            self.holders.push((file.name.clone(), literals));
+            let is_needed = is_needed(file);
+            if !is_needed {
+                self.hide_file(&file.path);
+            }
+            self.holders.push(Holder {
+                file: file.name.clone(),
+                places: literals.join(", "),
+                is_needed,
+            });
         }
     }
 
+    fn hide_file(&mut self, path: &Path) {
+        let home = std::env::home_dir().filter(|home| home.parent().is_some());
+        let in_home =
+            home.and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
+        let inside = path
+            .strip_prefix(&self.base)
+            .map(|inside| Path::new(".").join(inside));
+        self.hide
+            .push(tidy(&inside.ok().or(in_home).unwrap_or(path.into())));
+    }
+
     /// Returns where it has literal secrets, whether or not it is carried over.
-    fn add_server(&mut self, file: &ClientFile, entry: &Entry<'_>) -> Vec<String> {
+    fn add_server(
+        &mut self,
+        file: &ClientFile,
+        entry: &Entry<'_>,
+        choices: &Choices,
+    ) -> Vec<String> {
         let slug = slug(entry.name);
         let mut secrets = self.secrets.clone();
         let converter = Converter {
@@ -71,10 +153,16 @@ impl Draft {
             from: entry.keys,
             base: &self.base,
             secrets: &mut secrets,
+            tools: choices.tools(entry.name),
             found: Found::default(),
         };
         let mut found = converter.convert();
-        let literals = std::mem::take(&mut found.literals);
+        let literals = found
+            .literals
+            .drain(..)
+            .map(|literal| literal.label)
+            .collect();
+        found.obstacle = choices.objection(entry.name).or(found.obstacle);
         // People give each of their clients the same server.
         let is_copy = |known: &Server| {
             known.name.eq_ignore_ascii_case(entry.name)
@@ -104,6 +192,7 @@ impl Draft {
                 .push(format!("{:?} in {}: {why}", entry.name, file.name)),
             None => {
                 self.secrets = secrets;
+                self.hide.extend(server.found.hide.clone());
                 self.servers.push(server);
             }
         }
@@ -111,7 +200,13 @@ impl Draft {
     }
 
     pub(super) fn text(&self) -> String {
-        let mut text = format!("{HEAD}{}", secrets_text(&self.secrets));
+        let mut seen = std::collections::HashSet::new();
+        let hide = self.hide.iter().filter(|path| seen.insert(*path));
+        let hide = inline(&hide.cloned().collect::<Vec<_>>().into());
+        let mut text = format!(
+            "{HEAD}{AGENT}hide = {hide}\n{}",
+            secrets_text(&self.secrets)
+        );
         text.extend(self.servers.iter().map(Server::text));
         if !self.left_out.is_empty() {
             text.push('\n');
@@ -123,9 +218,27 @@ impl Draft {
         }
         text
     }
+
+    /// The same for the end of a file, which may have a `[secrets]` already.
+    pub(super) fn additions(&self) -> String {
+        let secrets = self.secrets.0.iter().filter_map(|wanted| {
+            Some(format!(
+                "\n[secrets.{}]\n{}\n",
+                wanted.name,
+                source_keys(&wanted.source)?.join("\n")
+            ))
+        });
+        secrets
+            .chain(self.servers.iter().map(Server::text))
+            .collect()
+    }
 }
 
 impl Server {
+    pub(super) fn keys(&self) -> serde_json::Value {
+        serde_json::to_value(&self.found.keys).unwrap_or_default()
+    }
+
     fn text(&self) -> String {
         let renamed = if self.name == self.slug {
             String::new()
@@ -151,15 +264,33 @@ fn secrets_text(secrets: &Secrets) -> String {
     if secrets.0.is_empty() {
         return String::new();
     }
-    let mut text = "\n# A source can also be { file = \"PATH\" } or { command = [\"gh\", \"auth\", \"token\"] }.\n[secrets]\n".to_owned();
+    let mut text = "\n# A source can be { stored = \"NAME\" }, { env = \"NAME\" }, { file = \"PATH\" } or { command = [\"gh\", \"auth\", \"token\"] }.\n[secrets]\n".to_owned();
     for wanted in &secrets.0 {
-        let (key, value) = match &wanted.source {
-            Source::Variable(variable) | Source::Picked { variable, .. } => ("env", variable),
-            Source::File(path) => ("file", path),
-        };
-        text += &format!("{} = {{ {key} = {} }}\n", wanted.name, quoted(value));
+        if let Some(keys) = source_keys(&wanted.source) {
+            let name = if is_slug(&wanted.name) {
+                wanted.name.clone()
+            } else {
+                quoted(&wanted.name)
+            };
+            text += &format!("{name} = {{ {} }}\n", keys.join(", "));
+        }
     }
     text
+}
+
+fn source_keys(source: &Source) -> Option<Vec<String>> {
+    let keys = match source {
+        Source::Variable(variable) | Source::Picked { variable, .. } => vec![("env", variable)],
+        Source::File(path) => vec![("file", path)],
+        Source::Stored(name) => vec![("stored", name)],
+        Source::Dotenv { path, key } => vec![("dotenv", path), ("key", key)],
+        Source::Other => return None,
+    };
+    Some(
+        keys.iter()
+            .map(|(key, value)| format!("{key} = {}", quoted(value)))
+            .collect(),
+    )
 }
 
 /// What the attempt file's own checks say of a server, so that `init` never writes a file that fails them.

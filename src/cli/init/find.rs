@@ -1,4 +1,4 @@
-//! Where the clients keep their MCP servers, and reading those files as people save them.
+//! Reads the clients' configs as people save them.
 
 use std::env;
 use std::fs::File;
@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
+use zeroize::Zeroizing;
 
 use crate::config::syntax_hint;
 use crate::text::{decode, line_at};
@@ -13,59 +14,23 @@ use crate::text::{decode, line_at};
 /// Claude Code's file also holds its history, which can be large.
 const MAX_BYTES: u64 = 128 << 20;
 
-/// The clients' files for this folder, then for this user. Most will not exist.
-pub(super) fn usual_places() -> Vec<PathBuf> {
-    let mut places: Vec<PathBuf> = [
-        ".mcp.json",
-        ".cursor/mcp.json",
-        ".vscode/mcp.json",
-        ".vscode/settings.json",
-        ".codex/config.toml",
-        ".gemini/settings.json",
-        "opencode.json",
-        "opencode.jsonc",
-        ".opencode/opencode.json",
-        ".opencode/opencode.jsonc",
-    ]
-    .map(PathBuf::from)
-    .into();
-    let Some(home) = env::home_dir() else {
-        return places;
-    };
-    let folder = |variable: &str, usual: PathBuf| {
-        env::var_os(variable)
-            .filter(|value| !value.is_empty())
-            .map_or(usual, PathBuf::from)
-    };
-    let xdg = folder("XDG_CONFIG_HOME", home.join(".config"));
-    places.extend([
-        folder("CLAUDE_CONFIG_DIR", home.clone()).join(".claude.json"),
-        home.join(".cursor/mcp.json"),
-        folder("CODEX_HOME", home.join(".codex")).join("config.toml"),
-        home.join(".gemini/settings.json"),
-        xdg.join("opencode/opencode.json"),
-        xdg.join("opencode/opencode.jsonc"),
-    ]);
-    for apps in [xdg, home.join("Library/Application Support")] {
-        let files = [
-            "Claude/claude_desktop_config.json",
-            "Code/User/mcp.json",
-            "Code/User/settings.json",
-        ];
-        places.extend(files.map(|file| apps.join(file)));
-    }
-    places
-}
-
 /// One client's config.
+#[derive(Clone)]
 pub(super) struct ClientFile {
+    pub path: PathBuf,
+    pub bytes: Zeroizing<Vec<u8>>,
+    pub text: Zeroizing<String>,
     /// Its path as people write it.
     pub name: String,
     /// The folder that the client would start its servers in.
     pub workspace: PathBuf,
     /// Gemini CLI also expands `$NAME`, without braces.
     pub expands_bare: bool,
-    root: Value,
+    pub root: Value,
+    /// This user has moved secrets out of it. Else a marker could ask for any stored secret.
+    pub trusts_markers: bool,
+    /// A secret that was moved also stands elsewhere in it, such as in a comment.
+    pub has_remains: bool,
 }
 
 /// A server as a client's config has it.
@@ -96,7 +61,7 @@ impl ClientFile {
             }
             _ => path.display().to_string(),
         };
-        let mut bytes = Vec::new();
+        let mut bytes = Zeroizing::new(Vec::new());
         File::open(path)
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| ReadError::Unreadable(name.clone(), error))?;
@@ -131,6 +96,11 @@ impl ClientFile {
                 .collect(),
             expands_bare,
             root,
+            path: whole.components().collect(),
+            bytes,
+            text,
+            trusts_markers: false,
+            has_remains: false,
         })
     }
 

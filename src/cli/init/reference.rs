@@ -2,8 +2,8 @@
 //! `${input:ID}`, `{env:VAR}`, `{file:PATH}` and the editors' `${workspaceFolder}`.
 
 use super::find::ClientFile;
-use super::sensitive::is_secret_name;
-use crate::config::is_variable;
+use crate::cli::sensitive::is_secret_name;
+use crate::config::{is_slug, is_variable};
 
 #[derive(Debug)]
 pub(super) enum Piece {
@@ -20,6 +20,17 @@ pub(super) enum Piece {
 #[derive(Debug, thiserror::Error)]
 #[error("it uses a ${{…}} that only its own client can fill in")]
 pub(super) struct ClientOnly;
+
+/// What stands in a client's config where a secret was moved out.
+pub(super) fn marker(name: &str) -> String {
+    format!("<mcp-valet:{name}>")
+}
+
+/// The stored secret that `text` is the marker of.
+pub(super) fn marked(text: &str) -> Option<&str> {
+    let name = text.strip_prefix("<mcp-valet:")?.strip_suffix('>');
+    name.filter(|name| is_slug(name))
+}
 
 pub(super) fn pieces(text: &str, file: &ClientFile) -> Result<Vec<Piece>, ClientOnly> {
     let mut pieces = Vec::new();

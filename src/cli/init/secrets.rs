@@ -27,13 +27,20 @@ pub(super) enum Source {
         identity: Secret,
     },
     File(String),
+    Stored(String),
+    Dotenv {
+        path: String,
+        key: String,
+    },
+    /// One that the file has already, and that no new server shares.
+    Other,
 }
 
 impl Source {
     pub(super) fn variable(&self) -> Option<&str> {
         match self {
             Self::Variable(variable) | Self::Picked { variable, .. } => Some(variable),
-            Self::File(_) => None,
+            _ => None,
         }
     }
 }
@@ -59,6 +66,19 @@ impl Secrets {
     pub(super) fn file(&mut self, hint: &str, path: String) -> String {
         self.find(|source| matches!(source, Source::File(known) if *known == path))
             .unwrap_or_else(|| self.add(hint, Source::File(path)))
+    }
+
+    pub(super) fn stored(&mut self, name: &str) -> String {
+        self.find(|source| matches!(source, Source::Stored(known) if known == name))
+            .unwrap_or_else(|| self.add(name, Source::Stored(name.to_owned())))
+    }
+
+    pub(super) fn dotenv(&mut self, file: &str, name: &str) -> String {
+        let (path, key) = (file.to_owned(), name.to_owned());
+        self.find(
+            |source| matches!(source, Source::Dotenv { path, key } if path == file && key == name),
+        )
+        .unwrap_or_else(|| self.add(name, Source::Dotenv { path, key }))
     }
 
     /// Picks a variable: `hint`, unless it means something else. `identity` is the value, or where
@@ -107,6 +127,13 @@ impl Secrets {
 
 fn reference(name: &str) -> String {
     format!("${{secret:{name}}}")
+}
+
+/// A name for the store, with room for a number after it.
+pub(super) fn stored_name(hint: &str) -> String {
+    let mut name = variable_name(hint).to_ascii_lowercase();
+    name.truncate(56);
+    name
 }
 
 /// A name that a shell can export.

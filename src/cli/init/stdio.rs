@@ -3,10 +3,13 @@
 use std::path::Path;
 
 use super::converter::{Converter, split};
+use super::needs::Launch;
 use super::reference::{Piece, pieces};
-use super::sensitive::{holds_secret, is_secret_name, is_secret_value, may_inherit};
-use super::value::{Place, tidy};
+use super::value::Place;
+use crate::cli::sensitive::{holds_secret, is_secret_name, is_secret_value, may_inherit};
 use crate::config::{is_slug, is_variable};
+use crate::text::decode_lossy;
+use crate::vault::dotenv;
 
 impl Converter<'_> {
     pub(super) fn stdio(&mut self) {
@@ -20,19 +23,27 @@ impl Converter<'_> {
             None => self.list(&["command"]),
         };
         words.extend(self.list(&["args"]));
+        self.without_windows(&mut words);
         let mut given = self.pairs(&["env", "environment"]);
-        given.extend(
-            self.list(&["env_vars"])
-                .into_iter()
-                .map(|name| (name.clone(), format!("${{{name}}}"))),
-        );
+        // Codex takes a name, or a table that also says where the variable is.
+        let inherited = self
+            .get(&["env_vars"])
+            .and_then(serde_json::Value::as_array);
+        for entry in inherited.into_iter().flatten() {
+            match entry.as_str().or(entry["name"].as_str()) {
+                Some(name) if entry["source"] != "remote" => {
+                    given.push((name.to_owned(), format!("${{{name}}}")))
+                }
+                _ => self.refuse("its env_vars has a variable that is not on this machine"),
+            }
+        }
         let (program, args) = words
             .split_first()
             .map_or(("", &[][..]), |(program, args)| (program, args));
         let program = self.without_secrets(program, "its command");
-        let mut args = self.args(&program, args, &mut given);
+        let args = self.args(&program, args, &mut given);
 
-        let (mut env, mut pass_env) = (toml::Table::new(), Vec::new());
+        let (mut env, mut pass_env) = (self.env_file(), Vec::new());
         for (name, value) in &given {
             let inherited = matches!(
                 pieces(value, self.file).as_deref(),
@@ -56,23 +67,21 @@ impl Converter<'_> {
             .map(|cwd| self.without_secrets(cwd, "its cwd"));
         let start = self.file.workspace.join(cwd.as_deref().unwrap_or_default());
         let secret_args = args.iter().any(|arg| arg.contains("${secret:"));
-        let has_secret = secret_args
-            || env
-                .values()
-                .filter_map(toml::Value::as_str)
-                .any(|value| value.contains("${secret:"));
-        // A server with a secret starts in an empty folder, where a relative path leads nowhere.
-        if cwd.is_none() && (has_secret || start != self.base) {
-            let is_relative_path = |arg: &str| {
-                arg == "."
-                    || arg.starts_with("./")
-                    || arg.starts_with("../")
-                    || arg.contains(['/', '.']) && start.join(arg).exists()
-            };
-            for arg in args.iter_mut().filter(|arg| is_relative_path(arg)) {
-                *arg = tidy(&start.join(&arg));
-            }
-        }
+        let mut launch = Launch {
+            program,
+            args,
+            env,
+            pass_env,
+            cwd,
+        };
+        self.supply(&mut launch);
+        let Launch {
+            program,
+            args,
+            env,
+            pass_env,
+            cwd,
+        } = launch;
         self.set(
             "command",
             if program.contains('/') {
@@ -100,12 +109,38 @@ impl Converter<'_> {
         if let Some(cwd) = cwd {
             self.set("cwd", self.path(&self.file.workspace, &cwd));
         }
-        if self.from.contains_key("envFile") {
-            self.found.notes.push(
-                "Its envFile was not read. Add what it needs to `env`, secrets through [secrets]."
-                    .into(),
-            );
+    }
+
+    /// The variables of an editor's `envFile`. Its secrets stay there, and it is hidden.
+    fn env_file(&mut self) -> toml::Table {
+        let mut env = toml::Table::new();
+        let Some(path) = self.text(&["envFile"]) else {
+            return env;
+        };
+        let path = self.without_secrets(path, "its envFile");
+        let whole = self.file.workspace.join(&path);
+        let bytes = whole
+            .is_file()
+            .then(|| std::fs::read(&whole).ok())
+            .flatten();
+        let Some(text) = bytes.and_then(|bytes| decode_lossy(&bytes).ok()) else {
+            self.note("Its envFile cannot be read. Add what it needs to `env`, secrets through [secrets].");
+            return env;
+        };
+        let path = self.path(&self.file.workspace, &path);
+        for (key, value) in dotenv::parse(&text)
+            .into_iter()
+            .filter(|(key, _)| is_variable(key))
+        {
+            let value = match value.as_ref().map(|value| value.expose()) {
+                Ok(value) if !is_secret_value(key, value) && !value.contains("${") => {
+                    value.to_owned()
+                }
+                _ => self.secrets.dotenv(&path, key),
+            };
+            env.insert(key.to_owned(), value.into());
         }
+        env
     }
 
     /// A container's `-e NAME=value` moves to `env`, so that `ps` does not show it.

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use super::converter::Converter;
-use super::reference::{Piece, pieces};
+use super::converter::{Converter, Literal};
+use super::reference::{Piece, marked, pieces};
 use super::secrets::Secrets;
-use super::sensitive::{
-    holds_secret, is_placeholder, is_secret_name, is_secret_value, is_setting_name,
+use crate::cli::sensitive::{
+    holds_secret, is_placeholder, is_secret_name, is_secret_value, is_setting_name, may_inherit,
 };
+use crate::secret::Secret;
 
 /// How a value came to be looked at.
 #[derive(Clone, Copy)]
@@ -23,6 +24,9 @@ pub(super) struct Place<'a> {
 impl Converter<'_> {
     /// A value as a template. One with a literal secret anywhere in it becomes a secret as a whole.
     pub(super) fn value(&mut self, text: &str, place: Place<'_>) -> String {
+        if marked(text).is_some() {
+            return self.literal(text, place);
+        }
         let pieces = match pieces(text, self.file) {
             Ok(pieces) => pieces,
             Err(why) => {
@@ -73,6 +77,16 @@ impl Converter<'_> {
                     let path = self.path(&self.file.workspace, &path);
                     self.secrets.file(place.variable, path)
                 }
+                Piece::Variable {
+                    name,
+                    default: Some(default),
+                } if self.file.trusts_markers && marked(&default).is_some() => {
+                    let stored = self.literal(&default, place);
+                    match std::env::var_os(&name) {
+                        Some(_) => self.secrets.variable(&name),
+                        None => stored,
+                    }
+                }
                 Piece::Variable { name, default } => {
                     match self.setting(&name, default.as_deref()) {
                         Some(value) if !is_secret_name(place.label) => value,
@@ -105,24 +119,60 @@ impl Converter<'_> {
     }
 
     fn literal(&mut self, text: &str, place: Place<'_>) -> String {
+        if let Some(name) = marked(text).filter(|_| self.file.trusts_markers) {
+            self.found.markers += 1;
+            return self.secrets.stored(name);
+        }
         if is_placeholder(text) {
             // Two entries of one file can have one slug, and even one name.
             let (file, entry) = (&self.file.name, serde_json::json!(self.from));
             let identity = format!("{file}: {}: {entry}: {} {text}", self.slug, place.variable);
             return self.secrets.pick(self.slug, place.variable, &identity);
         }
-        self.found.literals.push(place.label.to_owned());
+        self.found_literal(place.label, place.variable, text);
         self.secrets.pick(self.slug, place.variable, text)
+    }
+
+    /// A secret in a place that the attempt file has no key for.
+    pub(super) fn unused_secret(&mut self, label: &str, text: &str) {
+        if marked(text).is_some() {
+            self.found.markers += 1;
+        } else if !text.is_empty() && !is_placeholder(text) {
+            self.found_literal(label, &format!("{}_{label}", self.slug), text);
+        }
+    }
+
+    fn found_literal(&mut self, label: &str, variable: &str, text: &str) {
+        let filled = |piece| match piece {
+            Piece::Text(text) => Some(text),
+            Piece::Variable { name, default } => std::env::var(name).ok().or(default),
+            Piece::Input(_) | Piece::File(_) => None,
+        };
+        let pieces = pieces(text, self.file).ok();
+        let value =
+            pieces.and_then(|pieces| pieces.into_iter().map(filled).collect::<Option<String>>());
+        self.found.literals.push(Literal {
+            slug: self.slug.to_owned(),
+            label: label.to_owned(),
+            variable: variable.to_owned(),
+            text: Secret::new(text.to_owned()),
+            value: value.map(Secret::new),
+        });
     }
 
     /// What a variable stands for, if that is an ordinary setting: its value now, or else its default.
     fn setting(&mut self, name: &str, default: Option<&str>) -> Option<String> {
-        if default.is_some_and(|default| is_secret_value(name, default) && !is_placeholder(default))
-        {
-            self.found.literals.push(format!("the default of {name}"));
+        if let Some(default) = default.filter(|default| {
+            marked(default).is_some() || is_secret_value(name, default) && !is_placeholder(default)
+        }) {
+            if marked(default).is_none() {
+                self.found_literal(&format!("the default of {name}"), name, default);
+            }
             return None;
         }
-        let is_setting = is_setting_name(name) || default.is_some() && !is_secret_name(name);
+        let is_setting = is_setting_name(name)
+            || may_inherit(name)
+            || default.is_some() && !is_secret_name(name);
         let now = std::env::var(name).ok().filter(|now| !now.is_empty());
         now.or(default.map(str::to_owned))
             .filter(|value| is_setting && !is_secret_value(name, value) && !value.contains("${"))
@@ -136,7 +186,7 @@ impl Converter<'_> {
             text,
             Place {
                 label,
-                variable: "",
+                variable: &format!("{}_{}", self.slug, label.trim_start_matches("its ")),
                 is_secret: &holds_secret,
             },
         );

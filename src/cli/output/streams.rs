@@ -87,6 +87,10 @@ pub(crate) fn error(text: &str) {
     to_stderr(&labelled(Style::Bad, "error: ", text));
 }
 
+pub(crate) fn note(text: &str) {
+    to_stderr(&labelled(Style::Plain, "", text));
+}
+
 pub(crate) fn warn(text: &str) {
     to_stderr(&labelled(Style::Warn, "warning: ", text));
 }

@@ -59,7 +59,12 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
                 "with --no-stdin the bearer is not printed, so the agent could not learn it: set `bearer = { file = \"…\" }` in the attempt file",
             ));
         }
-        Ok((config, args.state.dir()?))
+        let state_dir = args.state.dir()?;
+        // A runner's `serve` has a pipe for stdout, even if a terminal is near.
+        if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+            super::known::ask(&config, &state_dir)?;
+        }
+        Ok((config, state_dir))
     })();
     let (config, state_dir) = loaded.inspect_err(|failure| {
         let error = Error::new("invalid_attempt", failure).fatal();

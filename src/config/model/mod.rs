@@ -64,6 +64,8 @@ pub struct Config {
 pub(crate) struct Origin {
     /// `None` when it came over a pipe.
     pub path: Option<PathBuf>,
+    /// If it was found and not named: the nearer places that had no file.
+    pub passed_over: Option<Vec<PathBuf>>,
     /// SHA-256 of the bytes that were parsed, in hex.
     pub digest: String,
     /// It holds a secret's value, so the agent must not read it.

@@ -101,6 +101,7 @@ pub(super) fn resolve(
     let config = Config {
         origin: Origin {
             path,
+            passed_over: None,
             digest,
             holds_values,
             registry,

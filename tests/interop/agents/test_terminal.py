@@ -61,7 +61,7 @@ def test_an_interactive_session_works_as_without_us(box, kind, own_pty):
         terminal.expect(f"{LAST_WORDS} Calls: {turn}")
         assert "create_item" in box.model.results[-1]
 
-    terminal.enter(f"mcp-valet run -- {cli.program}")
+    terminal.enter(f"mcp-valet run -c valet.toml -- {cli.program}")
     terminal.expect(cli.greeting)
     ask(1)
     assert "It is Tuesday." in box.model.turns[0].text

@@ -40,7 +40,13 @@ impl Console {
         grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
         let mut session = Command::new(fixture());
         session.arg("session").arg(ptsname_r(&master).unwrap());
-        session.arg(command.get_program()).args(command.get_args());
+        let mut args: Vec<_> = command.get_args().collect();
+        // A file that is named needs no acceptance.
+        if (args[0] == "run" || args[0] == "check") && !args.iter().take(2).any(|arg| *arg == "-c")
+        {
+            args.splice(1..1, ["-c", "valet.toml"].map(std::ffi::OsStr::new));
+        }
+        session.arg(command.get_program()).args(args);
         session
             .current_dir(command.get_current_dir().unwrap())
             .env_clear();

@@ -67,6 +67,8 @@ impl Terminal {
     }
 
     fn press(&mut self, keys: &str) {
+        // A file that is named needs no acceptance.
+        let keys = &keys.replace("$VALET run ", "$VALET run -c valet.toml ");
         self.keyboard
             .write_all(self.site.expand(keys).as_bytes())
             .unwrap();

@@ -13,7 +13,10 @@ const SETTING_WORDS: &str = "account agent browser bucket channel cluster comman
     method mode model name namespace options org organization owner path paths port profile project \
     projects provider proxy region repo repository role root schema scope scopes size team tenant \
     theme timeout timezone tools toolsets transport type tz uri url user username version warehouse \
-    workspace zone pythonpath display";
+    workspace zone pythonpath display partition sslmode use stage style kubeconfig edition currency \
+    country unit units engine backend driver dialect charset table index collection branch";
+/// Settings that also stand at the end of a longer word, as in `PGDATABASE`.
+const SETTING_ENDS: &str = "database host port user name mode timeout encoding region";
 const TOKEN_PREFIXES: &str = "ghp_ gho_ ghs_ ghu_ github_pat_ glpat- sk- sk_ rk_ xoxb- xoxp- xoxc- \
     xoxd- xapp- AKIA ASIA AIza eyJ ntn_ secret_ lin_api_ sbp_ hf_ npm_ pypi- tvly- figd_ pplx- fc-";
 
@@ -42,6 +45,7 @@ fn words(name: &str) -> Vec<String> {
 pub(super) fn is_secret_name(name: &str) -> bool {
     words(name).iter().any(|word| {
         listed(SECRET_WORDS, word)
+            || ["key", "pass", "pwd"].iter().any(|end| word.ends_with(end))
             || SECRET_PARTS
                 .split_whitespace()
                 .any(|part| word.contains(part))
@@ -50,9 +54,9 @@ pub(super) fn is_secret_name(name: &str) -> bool {
 
 pub(super) fn is_setting_name(name: &str) -> bool {
     !is_secret_name(name)
-        && words(name)
-            .last()
-            .is_some_and(|word| listed(SETTING_WORDS, word))
+        && words(name).last().is_some_and(|word| {
+            listed(SETTING_WORDS, word) || SETTING_ENDS.split(' ').any(|end| word.ends_with(end))
+        })
 }
 
 /// Whether a server may inherit this variable, which leaves it in the agent's environment too.
@@ -65,7 +69,8 @@ pub(super) fn may_inherit(name: &str) -> bool {
         // An address such as `DATABASE_URL` often has a password in it.
         _ => !listed("url uri", &last),
     };
-    is_setting_name(name) && is_harmless
+    let is_plain_now = || std::env::var(name).is_ok_and(|value| is_word(&value));
+    (is_setting_name(name) || !is_secret_name(name) && is_plain_now()) && is_harmless
 }
 
 /// Whether the value of a variable or header may be a secret.
@@ -81,7 +86,8 @@ pub(super) fn is_secret_value(name: &str, value: &str) -> bool {
     }
     let is_number = value.len() <= 5 && value.parse::<f64>().is_ok();
     let is_address = value.contains("://") && !value.contains(' ');
-    holds_secret(value) || !(is_setting_name(name) || is_number || is_path(value) || is_address)
+    holds_secret(value)
+        || !(is_setting_name(name) || is_number || is_word(value) || is_path(value) || is_address)
 }
 
 /// Whether a text, whatever it is called, shows signs of a secret in it.
@@ -92,13 +98,23 @@ pub(super) fn holds_secret(text: &str) -> bool {
     if exists(text) || paths.clone().all(is_path) && paths.any(exists) {
         return false;
     }
-    let mut runs =
-        text.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '-' | '+'));
     text.contains("PRIVATE KEY")
         || text.to_ascii_lowercase().contains("bearer ")
         || has_user_info(text)
         || has_secret_pair(text)
-        || runs.any(is_token)
+        || runs(text).any(is_token)
+}
+
+pub(super) fn runs(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '-' | '+'))
+}
+
+/// Such as `aws`, `en-US` or `read_only`: too short to protect anything, and to be scrubbed.
+fn is_word(value: &str) -> bool {
+    let is_short = |part: &str| part.len() <= 7 && part.bytes().all(|c| c.is_ascii_lowercase());
+    let is_code = |part: &str| part.len() <= 2 && part.bytes().all(|c| c.is_ascii_alphanumeric());
+    let mut parts = value.split(['-', '_', ',', '.']);
+    value.len() <= 12 && parts.all(|part| is_short(part) || is_code(part))
 }
 
 /// Text such as `<YOUR_TOKEN>` that a README left where the secret belongs.
@@ -169,7 +185,7 @@ fn has_secret_pair(text: &str) -> bool {
 }
 
 /// A run of letters and digits that looks issued rather than written.
-fn is_token(run: &str) -> bool {
+pub(super) fn is_token(run: &str) -> bool {
     let has_prefix = TOKEN_PREFIXES
         .split_whitespace()
         .any(|prefix| run.starts_with(prefix));

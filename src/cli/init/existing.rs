@@ -1,0 +1,162 @@
+//! `--add`: the attempt file that is there already, whose text is kept.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::draft::{Draft, Server};
+use super::secrets::{Secrets, Source, Wanted};
+use crate::cli::Failure;
+use crate::cli::scalars::{scalars, splice};
+use crate::config::{Config, SecretSource, Template};
+use crate::text::decode;
+
+pub(super) struct Existing {
+    pub bytes: Vec<u8>,
+    pub config: Config,
+    text: String,
+    root: Value,
+}
+
+impl Existing {
+    pub(super) fn read(path: &Path) -> Result<Self, Failure> {
+        let config = Config::load(path).map_err(Failure::usage)?;
+        let refuse = |why: &dyn std::fmt::Display| {
+            Failure::usage(format!("cannot add to {}: {why}", path.display()))
+        };
+        let bytes = fs::read(path).map_err(|error| refuse(&error))?;
+        let text = decode(&bytes).map_err(|why| refuse(&why))?.to_string();
+        let root = toml::from_str(&text).map_err(|_| refuse(&"it is not TOML"))?;
+        Ok(Self {
+            bytes,
+            config,
+            text,
+            root,
+        })
+    }
+
+    /// Its secrets, so that a new one takes neither their names nor their variables.
+    pub(super) fn secrets(&self) -> Secrets {
+        let wanted = self.config.secrets.iter().map(|(name, spec)| Wanted {
+            name: name.clone(),
+            source: match &spec.source {
+                SecretSource::Env(variable) => Source::Variable(variable.clone()),
+                SecretSource::Stored(name) => Source::Stored(name.clone()),
+                _ => Source::Other,
+            },
+        });
+        Secrets(wanted.collect())
+    }
+
+    /// Drops from the draft what the file has, and returns the file's text with the rest after it.
+    pub(super) fn extend(&self, draft: &mut Draft) -> String {
+        let mut moved = Vec::new();
+        for server in std::mem::take(&mut draft.servers) {
+            match self.counterpart(&server) {
+                Some(own) => moved.extend(self.now_stored(own, &server, &draft.secrets)),
+                None => draft.servers.push(server),
+            }
+        }
+        let used: Vec<_> = draft
+            .servers
+            .iter()
+            .map(|server| server.keys().to_string())
+            .collect();
+        draft.secrets.0.retain(|wanted| {
+            let reference = format!("${{secret:{}}}", wanted.name);
+            !self.config.secrets.contains_key(&wanted.name)
+                && used.iter().any(|keys| keys.contains(&reference))
+        });
+
+        moved.sort();
+        moved.dedup_by(|a, b| a.0 == b.0);
+        let places = scalars(&self.text);
+        let edits = moved.into_iter().filter_map(|(name, stored)| {
+            let at = places.get(&["secrets".into(), name, "env".into()][..])?;
+            Some((at.key..at.range.end, format!("stored = \"{stored}\"")))
+        });
+        let text = splice(&self.text, edits.collect());
+        let more = draft.additions();
+        let gap = if more.is_empty() || text.is_empty() || text.ends_with('\n') {
+            ""
+        } else {
+            "\n"
+        };
+        let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+        text + &format!("{gap}{more}").replace('\n', line_end)
+    }
+
+    /// The file's server of that slug, or else one that is reached in the same way.
+    fn counterpart(&self, server: &Server) -> Option<&Value> {
+        let (servers, keys) = (self.root["servers"].as_object()?, server.keys());
+        servers
+            .get(&server.slug)
+            .or_else(|| servers.values().find(|own| is_same(own, &keys)))
+    }
+
+    /// The secrets that wait for an unset variable, where this server's value is stored by now.
+    fn now_stored(&self, own: &Value, server: &Server, secrets: &Secrets) -> Vec<(String, String)> {
+        let (keys, mut pairs) = (server.keys(), Vec::new());
+        for table in ["env", "headers"] {
+            let entries = keys[table].as_object().into_iter().flatten();
+            pairs.extend(entries.map(|(name, new)| (&own[table][name], new)));
+        }
+        let args = keys["args"].as_array().into_iter().flatten();
+        pairs.extend(
+            args.enumerate()
+                .map(|(index, new)| (&own["args"][index], new)),
+        );
+        let switch = |(old, new): (&Value, &Value)| {
+            let name = |value: &Value| {
+                Some(
+                    Template::parse(value.as_str()?)
+                        .ok()?
+                        .secrets()
+                        .next()?
+                        .to_owned(),
+                )
+            };
+            let (old, new) = name(old)
+                .zip(name(new))
+                .filter(|_| shape(old) == shape(new))?;
+            let wanted = secrets.0.iter().find(|wanted| wanted.name == new)?;
+            match (&self.config.secrets.get(&old)?.source, &wanted.source) {
+                (SecretSource::Env(variable), Source::Stored(stored))
+                    if std::env::var_os(variable).is_none() =>
+                {
+                    Some((old, stored.clone()))
+                }
+                _ => None,
+            }
+        };
+        let is_same = ["command", "url"].iter().all(|key| own[key] == keys[key])
+            && shape(&own["args"]) == shape(&keys["args"]);
+        pairs
+            .into_iter()
+            .filter(|_| is_same)
+            .filter_map(switch)
+            .collect()
+    }
+}
+
+/// Two servers that differ only in a token may be two accounts, so those are not the same.
+fn is_same(a: &Value, b: &Value) -> bool {
+    ["command", "args", "url", "env", "headers"]
+        .iter()
+        .all(|key| a[key] == b[key])
+}
+
+/// The value without the names of its secrets.
+fn shape(value: &Value) -> Vec<String> {
+    let text = value.to_string();
+    let mut pieces = text.split("${secret:");
+    let first = pieces.next().map(str::to_owned);
+    let rest = pieces.map(|piece| {
+        piece
+            .split_once('}')
+            .map_or(piece, |(_, after)| after)
+            .to_owned()
+    });
+    first.into_iter().chain(rest).collect()
+}

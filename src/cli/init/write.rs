@@ -1,0 +1,58 @@
+//! Writes a person's file in one step, so that a failure or a kill leaves the old one or none.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use tempfile::{Builder, NamedTempFile};
+
+/// Once it exists, the folder is known to be writable.
+pub(super) struct Replacement<'a> {
+    draft: NamedTempFile,
+    path: PathBuf,
+    /// What the file must still hold; `None` if there must be no file.
+    old: Option<&'a [u8]>,
+}
+
+impl<'a> Replacement<'a> {
+    pub(super) fn of_nothing(path: &Path) -> io::Result<Self> {
+        Self::begin(std::path::absolute(path)?, None, 0o666)
+    }
+
+    /// A link stays a link, and the file keeps its owner and mode.
+    pub(super) fn of(path: &Path, old: &'a [u8]) -> io::Result<Self> {
+        let path = fs::canonicalize(path)?;
+        let before = path.metadata()?;
+        if !before.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let new = Self::begin(path, Some(old), 0o600)?;
+        fchown(&new.draft, Some(before.uid()), Some(before.gid()))?;
+        new.draft.as_file().set_permissions(before.permissions())?;
+        Ok(new)
+    }
+
+    fn begin(path: PathBuf, old: Option<&'a [u8]>, mode: u32) -> io::Result<Self> {
+        let draft = Builder::new()
+            .prefix(".mcp-valet-")
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(path.parent().unwrap_or(&path))?;
+        Ok(Self { draft, path, old })
+    }
+
+    pub(super) fn finish(self, new: &[u8]) -> io::Result<()> {
+        self.draft.as_file().write_all(new)?;
+        self.draft.as_file().sync_all()?;
+        match self.old {
+            None => self.draft.persist_noclobber(&self.path)?,
+            Some(old) if fs::read(&self.path)? == old => self.draft.persist(&self.path)?,
+            Some(_) => {
+                return Err(io::Error::other(
+                    "another program changed it meanwhile; close that and try again",
+                ));
+            }
+        };
+        Ok(())
+    }
+}

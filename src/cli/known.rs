@@ -1,0 +1,228 @@
+//! The question about an attempt file that was found and not named. A cloned repository can bring
+//! one, and its secrets' commands run unconfined.
+//!
+//! What is accepted is each thing that the file would run or read. So a change to its rules asks
+//! nothing, and a new command does.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Failure;
+use super::args::{config_flag, quoted};
+use super::output::terminal::Terminal;
+use super::runtime::block_on;
+use crate::config::{Config, Isolation, Part, SecretSource, Server, Template, Transport};
+use crate::files::{self, LoadError};
+use crate::text::{harmless, sha256};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Accepted {
+    version: u32,
+    /// Each is a [`Deed::digest`].
+    deeds: BTreeSet<String>,
+}
+
+/// One thing that a file would do.
+struct Deed {
+    /// Part of the stored digest, so rewording one asks about it again.
+    what: String,
+    words: Vec<String>,
+}
+
+impl Deed {
+    fn new(what: impl Into<String>, words: impl IntoIterator<Item = impl ToString>) -> Self {
+        let words = words.into_iter().map(|word| word.to_string()).collect();
+        let what = what.into();
+        Self { what, words }
+    }
+
+    fn digest(&self) -> String {
+        sha256(
+            serde_json::json!([self.what, self.words])
+                .to_string()
+                .as_bytes(),
+        )
+    }
+
+    fn line(&self) -> String {
+        let words: Vec<_> = self.words.iter().map(|word| quoted(word)).collect();
+        harmless(&format!("- {}: {}", self.what, words.join(" "))).into_owned()
+    }
+}
+
+/// On a terminal, asks about what a found file would do that this user has not accepted.
+pub(super) fn ask(config: &Config, state_dir: &Path) -> Result<(), Failure> {
+    let found = config
+        .origin
+        .path
+        .as_ref()
+        .zip(config.origin.passed_over.as_ref());
+    let Some(((path, _), terminal)) = found.zip(Terminal::open()) else {
+        return Ok(());
+    };
+    let known = load(&record(path, state_dir)).unwrap_or_default();
+    let mut new = deeds(config);
+    new.retain(|deed| !known.contains(&deed.digest()));
+    if new.is_empty() {
+        return Ok(());
+    }
+    let why = match known.is_empty() {
+        true => "is new to mcp-valet. It would",
+        false => "has changed since you accepted it. It would now also",
+    };
+    let lines: Vec<_> = new.iter().map(Deed::line).collect();
+    let name = path.to_string_lossy();
+    let question = format!(
+        "{} {why}:\n{}\nDo you trust it?",
+        harmless(&name),
+        lines.join("\n")
+    );
+    if !block_on(async { Ok(terminal.confirm(&question).await) })? {
+        return Err(Failure::failed(format!(
+            "{name} was not accepted, and nothing was started. `mcp-valet plan{}` shows its grants",
+            config_flag(path)
+        )));
+    }
+    remember(config, None, state_dir);
+    Ok(())
+}
+
+/// Accepts all that the file would do, except what it did `before`. A failure only means that the
+/// question comes again.
+pub(super) fn remember(config: &Config, before: Option<&Config>, state_dir: &Path) {
+    let Some(path) = &config.origin.path else {
+        return;
+    };
+    let digests = |config| {
+        deeds(config)
+            .iter()
+            .map(Deed::digest)
+            .collect::<BTreeSet<_>>()
+    };
+    let (record, old) = (
+        record(path, state_dir),
+        before.map(digests).unwrap_or_default(),
+    );
+    let known = match load(&record) {
+        Err(LoadError::Newer(_)) => return,
+        known => known.unwrap_or_default(),
+    };
+    let mut deeds = digests(config);
+    deeds.retain(|deed| known.contains(deed) || !old.contains(deed));
+    let write = || -> io::Result<()> {
+        record.parent().map_or(Ok(()), files::private_dir)?;
+        let version = VERSION;
+        files::replace(&record, &serde_json::to_vec(&Accepted { version, deeds })?)
+    };
+    if let Err(error) = write() {
+        let (dir, path) = (state_dir.display(), path.display());
+        super::output::warn(&format!(
+            "cannot note in {dir} that you trust {path}: {error}"
+        ));
+    }
+}
+
+/// By the file's own folder and not where a link leads, since its relative paths start there.
+fn record(path: &Path, state_dir: &Path) -> PathBuf {
+    let folder = path
+        .parent()
+        .and_then(|folder| fs::canonicalize(folder).ok());
+    let real = folder
+        .zip(path.file_name())
+        .map(|(folder, name)| folder.join(name));
+    let name = sha256(
+        real.as_deref()
+            .unwrap_or(path)
+            .as_os_str()
+            .as_encoded_bytes(),
+    );
+    state_dir.join(format!("accepted/{name}.json"))
+}
+
+fn load(record: &Path) -> Result<BTreeSet<String>, LoadError> {
+    let accepted = files::load::<Accepted>(record, VERSION)?;
+    Ok(accepted.map(|accepted| accepted.deeds).unwrap_or_default())
+}
+
+fn deeds(config: &Config) -> Vec<Deed> {
+    let secrets = config.secrets.iter();
+    let secrets = secrets.map(|(name, spec)| (format!("the secret {name}"), &spec.source));
+    let bearer = config
+        .bearer
+        .iter()
+        .map(|source| ("the agent's bearer".into(), source));
+    let mut all: Vec<_> = secrets.chain(bearer).filter_map(source).collect();
+    let folder = config.credentials_dir.iter();
+    all.extend(folder.map(|folder| Deed::new("read secrets from", [folder.display()])));
+    let approver = config.approver.iter();
+    all.extend(approver.map(|words| Deed::new("run unconfined, as the approver", words)));
+    all.extend(config.servers.iter().filter_map(server));
+    if config.agent.isolation == Isolation::None {
+        all.push(Deed::new("confine nothing", ["agent.isolation=none"]));
+    }
+    all
+}
+
+fn source((whose, source): (String, &SecretSource)) -> Option<Deed> {
+    let (verb, words) = match source {
+        SecretSource::Value(_) => return None,
+        SecretSource::Command(words) => ("run unconfined", words.clone()),
+        SecretSource::Env(name) => ("read a variable", vec![name.clone()]),
+        SecretSource::Stored(name) => ("read a stored secret", vec![name.clone()]),
+        SecretSource::File(path) => ("read a file", vec![path.display().to_string()]),
+        SecretSource::Dotenv { path, key } => {
+            ("read a file", vec![path.display().to_string(), key.clone()])
+        }
+    };
+    Some(Deed::new(format!("{verb}, for {whose}"), words))
+}
+
+fn server(server: &Server) -> Option<Deed> {
+    let slug = &server.slug;
+    let pair = |(name, value): &(String, Template)| format!("{name}={}", written(value));
+    match &server.transport {
+        Transport::Stdio {
+            command,
+            args,
+            env,
+            pass_env,
+            cwd,
+            ..
+        } => {
+            let mut words: Vec<_> = pass_env
+                .iter()
+                .map(|name| format!("{name}=${name}"))
+                .collect();
+            words.extend(env.iter().map(pair).chain([command.clone()]));
+            words.extend(args.iter().map(written));
+            let cwd = cwd.iter().map(|cwd| format!(" in {}", cwd.display()));
+            let reveal = server
+                .reveal
+                .iter()
+                .map(|path| format!(", reading {}", path.display()));
+            let how: String = cwd.chain(reveal).collect();
+            Some(Deed::new(format!("run the server {slug}{how}"), words))
+        }
+        Transport::Remote { url, headers, .. } => {
+            let words = std::iter::once(url.clone()).chain(headers.iter().map(pair));
+            Some(Deed::new(format!("connect to the server {slug}"), words))
+        }
+        Transport::Messages(_) | Transport::Memory(_) => None,
+    }
+}
+
+fn written(template: &Template) -> String {
+    let part = |part: &Part| match part {
+        Part::Text(text) => text.replace("${", "$${"),
+        Part::Secret(name) => format!("${{secret:{name}}}"),
+        Part::SecretFile(mark) => format!("${{secret_file:{}}}", mark.trim_matches('\0')),
+        Part::Caller(name) => format!("${{caller:{name}}}"),
+    };
+    template.0.iter().map(part).collect()
+}

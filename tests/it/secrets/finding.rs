@@ -1,0 +1,275 @@
+//! Which attempt file is used without `-c`, and what is asked and shown about it.
+
+use std::fs;
+
+use crate::support::{Ran, Scratch, assert_contains};
+
+const USER_FILE: &str = "../home/.config/mcp-valet/valet.toml";
+
+fn named(slug: &str) -> String {
+    format!("servers.{slug} = {{ command = 'x', default = 'allow' }}")
+}
+
+#[test]
+fn the_nearest_file_in_the_repository_is_used_and_else_the_users() {
+    let scratch = Scratch::new();
+    scratch.write("a/b/keep", "");
+    let plan = || {
+        Ran::of(
+            scratch.command(&["plan"]).current_dir(scratch.path("a/b")),
+            "",
+        )
+    };
+    scratch.write("../valet.toml", named("outside"));
+    assert_contains(&plan().expect_code(2).stderr, "mcp-valet init");
+    scratch.write(".mcp.json", r#"{"global": {"command": "x"}}"#);
+    let user_file = scratch.root().join("home/.config/mcp-valet/valet.toml");
+    scratch
+        .run(&["init", "-c", user_file.to_str().unwrap()])
+        .expect_code(0);
+    scratch.write("valet.toml", named("top"));
+    assert_contains(&plan().stdout, "global");
+    assert_contains(&plan().stderr, &format!("using {}", user_file.display()));
+    scratch.write(".git", "gitdir: elsewhere");
+    assert_contains(&plan().stdout, "top");
+    scratch.write("a/valet.toml", named("middle"));
+    assert_contains(&plan().stderr, "work/a/valet.toml");
+    assert!(!plan().stdout.contains("top"));
+    scratch.write("a/b/valet.toml", named("own"));
+    assert_eq!(plan().expect_code(0).stderr, "");
+    for path in ["valet.toml", "a/valet.toml", "a/b/valet.toml"] {
+        fs::remove_file(scratch.path(path)).unwrap();
+    }
+    assert_contains(&plan().stdout, "global");
+}
+
+#[test]
+fn an_agent_cannot_choose_the_next_runs_file() {
+    let scratch = Scratch::new();
+    scratch.write(USER_FILE, "");
+    for script in ["echo 'unattended = true' > valet.toml", "rm valet.toml"] {
+        scratch
+            .run(&["run", "--", "sh", "-c", script])
+            .expect_code(0);
+        assert_contains(
+            &scratch.run(&["run", "--", "true"]).expect_code(125).stderr,
+            "work/valet.toml changed",
+        );
+        assert_contains(
+            &scratch.run(&["check"]).expect_code(1).stdout,
+            "unattended = true",
+        );
+        scratch.run(&["check", "--accept"]).expect_code(0);
+        scratch.run(&["run", "--", "true"]).expect_code(0);
+    }
+}
+
+#[test]
+fn a_record_of_edits_from_the_first_release_still_counts() {
+    let scratch = Scratch::new();
+    let path = scratch.attempt("").into_os_string();
+    let path = serde_json::json!({"Unix": path.as_encoded_bytes()});
+    let record =
+        format!(r#"{{"files":[{{"path":{path},"real":{path},"digest":"0a"}}],"moved":[]}}"#);
+    scratch.write("../state/watched/0123", record);
+    assert_contains(
+        &scratch.run(&["run", "--", "true"]).expect_code(125).stderr,
+        "valet.toml changed",
+    );
+    scratch.run(&["check", "--accept"]).expect_code(0);
+    scratch.run(&["run", "--", "true"]).expect_code(0);
+}
+
+#[cfg(target_os = "linux")]
+mod on_linux {
+    use std::io::{Read, Write};
+    use std::os::fd::OwnedFd;
+
+    use nix::fcntl::OFlag;
+    use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
+
+    use super::*;
+    use crate::secrets::read;
+    use crate::support::hosts::{Host, Site};
+    use crate::support::scratch::spawn_piped;
+    use crate::support::{BINARY, fixture};
+
+    /// Runs mcp-valet on a terminal, types `answer` at each prompt, and gives its status and screen.
+    fn typed(scratch: &Scratch, args: &[&str], answer: &str) -> (i32, String) {
+        let master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
+        grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
+        let (mut command, model) = (std::process::Command::new(fixture()), scratch.command(&[]));
+        command
+            .env_clear()
+            .envs(model.get_envs().map(|(name, value)| (name, value.unwrap())));
+        command
+            .args(["session", &ptsname_r(&master).unwrap(), BINARY])
+            .args(args);
+        let mut child = spawn_piped(command.current_dir(scratch.work()));
+        let (mut terminal, answer) = (fs::File::from(OwnedFd::from(master)), answer.to_owned());
+        let screen = std::thread::spawn(move || {
+            let (mut screen, mut chunk) = (String::new(), [0; 4096]);
+            while let Ok(count @ 1..) = terminal.read(&mut chunk) {
+                screen += &String::from_utf8_lossy(&chunk[..count]);
+                if screen.ends_with("[y/N] ") || screen.ends_with("(not shown): ") {
+                    terminal.write_all(answer.as_bytes()).unwrap();
+                }
+            }
+            screen
+        });
+        (child.wait().unwrap(), screen.join().unwrap())
+    }
+
+    const RUN: &[&str] = &["run", "--", "true"];
+    const CLONED: &str = "secrets.t.command = ['sh', '-c', 'touch ran; echo a-made-up-token']\n\
+        secrets.v.value = 'LEAK-in-the-file'\n\
+        [servers.s]\ncommand = '$FIXTURE'\nargs = [\"\\u001b[2J\"]\nenv.T = '${secret:t}'\ndefault = 'allow'\n";
+
+    #[test]
+    fn a_found_file_shows_what_it_would_do_and_asks_once() {
+        let scratch = Scratch::new();
+        scratch.attempt(CLONED);
+        for (args, code) in [(RUN, 125), (&["check"], 1), (&["serve"], 1)] {
+            let (status, screen) = typed(&scratch, args, "n\n");
+            assert_eq!(status, code, "{screen}");
+            assert_contains(
+                &screen,
+                "run unconfined, for the secret t: sh -c 'touch ran; echo",
+            );
+            assert_contains(&screen, "run the server s: 'T=${secret:t}'");
+            assert!(
+                !screen.contains("LEAK")
+                    && !screen.contains('\x1b')
+                    && !scratch.path("ran").exists()
+            );
+        }
+        scratch.run(RUN).expect_code(0);
+        assert_eq!(
+            typed(&scratch, &["run", "-c", "valet.toml", "--", "true"], "n\n").0,
+            0
+        );
+        assert_eq!(typed(&scratch, RUN, "n\n").0, 125);
+        assert_eq!(typed(&scratch, RUN, "y\n").0, 0);
+        scratch.attempt(&format!("{CLONED}deny = ['crash']"));
+        assert_eq!(typed(&scratch, RUN, "n\n").0, 0);
+
+        scratch.attempt(&format!("approver = ['pulled']\n{CLONED}"));
+        scratch.write(".mcp.json", r#"{"added": {"command": "true"}}"#);
+        scratch.run(&["init", "--add"]).expect_code(0);
+        let (status, screen) = typed(&scratch, RUN, "n\n");
+        assert_contains(&screen, "as the approver: pulled");
+        assert!(status == 125 && !screen.contains("the server"), "{screen}");
+    }
+
+    #[test]
+    fn the_first_format_of_an_acceptance_still_counts() {
+        let scratch = Scratch::new();
+        scratch.attempt("secrets.a.env = 'A'\napprover = ['true']\nservers.s.command = 'x'");
+        assert_eq!(typed(&scratch, RUN, "y\n").0, 0);
+        let record = fs::read_dir(scratch.state_dir().join("accepted"))
+            .unwrap()
+            .next()
+            .unwrap();
+        fs::write(
+            record.unwrap().path(),
+            include_str!("../../../fixtures/secrets-v1/accepted.json"),
+        )
+        .unwrap();
+        assert_eq!(typed(&scratch, RUN, "n\n").0, 0);
+    }
+
+    #[test]
+    fn init_offers_the_move_and_its_file_needs_no_acceptance() {
+        for (answer, stays) in [("n\n", true), ("y\n", false)] {
+            let scratch = Scratch::new();
+            scratch.write(
+                ".mcp.json",
+                scratch.expand(r#"{"s": {"command": "$FIXTURE", "env": {"TOKEN": "LEAK-1234"}}}"#),
+            );
+            assert_eq!(typed(&scratch, &["init"], answer).0, 0);
+            assert_eq!(read(&scratch, ".mcp.json").contains("LEAK"), stays);
+            let (status, screen) = typed(&scratch, RUN, "n\n");
+            assert!(
+                !screen.contains("[y/N]") && (status == 0) != stays,
+                "{screen}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_prompt_for_a_secret_shows_nothing_and_takes_no_half_key() {
+        let scratch = Scratch::new();
+        for (keys, code) in [
+            ("LEAK-typed\n", 0),
+            ("-----BEGIN KEY-----\nLEAK\n", 2),
+            ("LEAK\x03", 130),
+        ] {
+            let (status, screen) = typed(&scratch, &["secret", "set", "a"], keys);
+            assert!(
+                status == code && !screen.contains("LEAK"),
+                "{status} {screen}"
+            );
+            assert_contains(&read(&scratch, "../state/secrets/a.json"), "\"LEAK-typed\"");
+        }
+    }
+
+    #[test]
+    fn the_question_about_a_change_shows_it_without_any_secret() {
+        let scratch = Scratch::new();
+        let text = "secrets.v.value = \"LEAK one\"\n# ghp_LEAK0123456789abc\n[servers.s]\n\
+                    command = '$FIXTURE'\nenv.API_KEY = 'LEAK'\nenv.DB = 'pg://me:LEAK@db'\ndefault = 'confirm'\n";
+        scratch.attempt(text);
+        let mut agent = crate::support::scratch::spawn_piped(&mut scratch.command(&[
+            "run",
+            "--",
+            "sh",
+            "-c",
+            "echo; cat",
+        ]));
+        agent
+            .0
+            .stdout
+            .as_mut()
+            .unwrap()
+            .read_exact(&mut [0])
+            .unwrap();
+        // After a kill, any edit may be the agent's.
+        drop(agent);
+        scratch.attempt(&text.replace("confirm", "allow").replace("one", "two"));
+        let (status, screen) = typed(&scratch, RUN, "y\n");
+        for line in [
+            "-default = 'confirm'",
+            "+default = 'allow'",
+            "-secrets.v.value = [hidden",
+            "+secrets.v.value = [hidden",
+        ] {
+            assert_contains(&screen, line);
+        }
+        assert!(
+            status == 0 && !screen.contains("LEAK") && screen.matches("[y/N]").count() == 1,
+            "{screen}"
+        );
+    }
+
+    #[test]
+    fn an_edit_in_a_run_that_began_on_a_full_disk_is_noticed() {
+        let Some(site) = Site::new(Host::Root) else {
+            return;
+        };
+        site.attempt("");
+        // A small disk of its own, in a mount namespace that ends with the script.
+        let script =
+            "mkdir $ROOT/state; mount -t tmpfs -o size=64k,nr_inodes=64 disk $ROOT/state || exit
+            run() { $VALET run -- sh -c \"$1\"; printf '%s ' $?; }
+            cat /dev/zero > $ROOT/state/full
+            run true; run 'echo >> valet.toml'; run true
+            $VALET check --accept >&2; run true; run 'echo >> valet.toml'
+            rm $ROOT/state/full; run true; $VALET check --accept >&2
+            for n in $(seq 64); do touch $ROOT/state/$n; done; run true";
+        let mut shell = site.shell("exec unshare -m sh -c \"$0\"");
+        let ran = Ran::of(shell.arg(site.expand(script)), "");
+        assert_eq!(ran.stdout, "0 0 125 0 0 125 125 ", "{}", ran.stderr);
+        assert_contains(&ran.stderr, "valet.toml changed");
+        assert_contains(&ran.stderr, "make room in");
+    }
+}
