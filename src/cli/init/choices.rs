@@ -195,6 +195,8 @@ pub(super) fn is_needed(file: &ClientFile) -> bool {
         |key: &String| !["mcpServers", "mcp_servers", "mcp", "$schema"].contains(&key.as_str());
     match client_of(&file.path) {
         Some("claude") => file.path.ends_with(".claude.json"),
+        // It does not start with an empty one.
+        Some("gemini") => true,
         Some(_) => keys.any(is_setting),
         None => false,
     }

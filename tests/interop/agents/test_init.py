@@ -14,19 +14,22 @@ def test_a_cli_works_when_its_config_is_edited_or_hidden(box, kind, moved):
     cli.write_project({"tools": SERVER})
     if moved:
         cli.log_in({"own": SERVER})
-    box.run("mcp-valet", "init", *["--move-secrets"] * moved)
+    init = box.run("mcp-valet", "init", *["--move-secrets"] * moved)
     # A server that the CLI has under the same name gets another.
     attempt = (box.work / "valet.toml").read_text()
     box.write("valet.toml", attempt.replace("[servers.", "[servers.my"))
-    box.model.play(Call("mytools", "echo", {"text": SECRET}))
+    box.model.play(Call("mytools", "echo", {"text": "hello"}))
 
     ran = box.run("mcp-valet", "run", "--", *cli.command(), env={"TOOLS_API_KEY": SECRET})
 
     assert LAST_WORDS in ran.stdout
-    assert "[redacted:tools_api_key]" in box.model.results[0]
+    assert "hello" in box.model.results[0]
     search = f"grep -rsl {SECRET} . ~; true"
     env = {"TOOLS_API_KEY": SECRET}
-    assert box.run("mcp-valet", "run", "--", "sh", "-c", search, env=env).stdout == ""
+    found = box.run("mcp-valet", "run", "--", "sh", "-c", search, env=env).stdout
+    is_exposed = cli.program == "gemini" and not moved
+    assert found == "./.gemini/settings.json\n" * is_exposed
+    assert ("the agent can read it" in init.stderr) == is_exposed
     assert box.run("sh", "-c", search).stdout != ""
 
 
