@@ -1,13 +1,14 @@
 //! Holds the folders and links on the way to a protected path in place. If one were renamed, the
 //! next program that we start would look for that path in the wrong place.
 //!
-//! A mount point cannot be renamed, by whichever path it is reached. So each folder becomes one,
-//! on a shelf out of sight and not in place, where it would break `rename` (EXDEV). Each has a slot
-//! of its own, since deleting a folder from outside unmounts all that is stacked on it.
+//! A mount point cannot be renamed, by whichever path it is reached. So each becomes one, on a
+//! shelf out of sight. In place, a folder would break `rename` (EXDEV) and a link would break
+//! bubblewrap. Each has a slot of its own, since deleting one from outside unmounts all that is
+//! stacked on it.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Metadata};
-use std::io;
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -21,8 +22,8 @@ use crate::process::error::{Context, SpawnError};
 pub(super) struct Pins {
     /// An empty file system that no path leads to.
     shelf: Handle,
-    /// Each one's slot, by device and inode. A link has none.
-    held: BTreeMap<(u64, u64), Option<PathBuf>>,
+    /// Each one's slot, by device and inode.
+    held: BTreeMap<(u64, u64), PathBuf>,
 }
 
 impl Pins {
@@ -31,11 +32,12 @@ impl Pins {
         Self { shelf, held }
     }
 
-    /// Holds those of `paths` that our user could rename, and lets go of all else. `lid` is any folder.
+    /// Holds those of `paths` that our user could rename, and lets go of all else. `lids` has an empty
+    /// `file` and `folder`.
     pub(super) fn hold(
         &mut self,
         paths: &BTreeMap<PathBuf, Metadata>,
-        lid: &Path,
+        lids: &Path,
     ) -> Result<(), SpawnError> {
         let mut before = std::mem::take(&mut self.held);
         for (path, found) in paths {
@@ -46,34 +48,34 @@ impl Pins {
             let slot = match before.remove(&identity) {
                 Some(slot) => slot,
                 None if !path.parent().is_some_and(is_ours) => continue,
-                None if found.is_symlink() => {
-                    // Not every kernel can mount on a link.
-                    if let Ok(link) = Handle::open(path, OFlag::O_NOFOLLOW) {
-                        let _ = bind(&link.path(), &link.path(), MsFlags::empty());
+                None => match self.shelve(path, found, lids) {
+                    // Not every kernel can mount a link. What has just gone will be seen again.
+                    Err(error) if found.is_symlink() || error.kind() == ErrorKind::NotFound => {
+                        continue;
                     }
-                    None
-                }
-                None => match self.shelve(path, identity, lid) {
-                    // It has just gone, and what takes its place will be seen.
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                    slot => Some(slot.context(format_args!("hold {path:?} in place"))?),
+                    slot => slot.context(format_args!("hold {path:?} in place"))?,
                 },
             };
             self.held.insert(identity, slot);
         }
-        for slot in before.into_values().flatten() {
-            while umount2(&slot, MntFlags::MNT_DETACH).is_ok() {}
-            let _ = fs::remove_dir(slot);
+        for slot in before.into_values() {
+            while umount2(&slot, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW).is_ok() {}
+            let _ = fs::remove_dir(&slot).or_else(|_| fs::remove_file(&slot));
         }
         Ok(())
     }
 
-    fn shelve(&self, folder: &Path, identity: (u64, u64), lid: &Path) -> io::Result<PathBuf> {
-        let name = format!("{}-{}", identity.0, identity.1);
-        let slot = self.shelf.path().join(name);
-        fs::create_dir_all(&slot)?;
-        bind(folder, &slot, MsFlags::empty()).or_else(|_| bind(folder, &slot, MsFlags::MS_REC))?;
-        bind(lid, &slot, MsFlags::empty())?;
+    fn shelve(&self, path: &Path, found: &Metadata, lids: &Path) -> io::Result<PathBuf> {
+        let slot = (self.shelf.path()).join(format!("{}-{}", found.dev(), found.ino()));
+        let lid = match found.is_dir() {
+            true => fs::create_dir_all(&slot).map(|()| "folder"),
+            false => File::create_new(&slot).map(|_| "file"),
+        }?;
+        let source = Handle::open(path, OFlag::O_NOFOLLOW)?;
+        let shelve = |flags| bind(&source.path(), &slot, flags);
+        shelve(MsFlags::empty()).or_else(|_| shelve(MsFlags::MS_REC))?;
+        let shelved = Handle::open(&slot, OFlag::O_NOFOLLOW)?;
+        bind(&lids.join(lid), &shelved.path(), MsFlags::empty())?;
         Ok(slot)
     }
 }

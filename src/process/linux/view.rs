@@ -204,7 +204,7 @@ impl View {
             }
         }
         routes.passed.retain(|_, found| found.dev() != stage.device);
-        pins.hold(&routes.passed, &stage.item("folder"))?;
+        pins.hold(&routes.passed, &stage.root.path())?;
         self.routes = routes;
         Ok(())
     }
