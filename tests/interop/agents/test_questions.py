@@ -80,7 +80,7 @@ def test_a_cli_is_interrupted_and_gets_its_screen_back(box, kind):
     box.write("beside.py", BESIDE)
     box.write("cli", f'#!/bin/sh\npython beside.py &\nexec {cli.program} "$@"\n').chmod(0o755)
     terminal = Terminal(box, "only")
-    terminal.enter(f"mcp-valet run --client {cli.program} -- ./cli")
+    terminal.enter(f"mcp-valet run -c valet.toml --client {cli.program} -- ./cli")
     terminal.expect(cli.greeting)
 
     first_is_in = threading.Event()
@@ -134,7 +134,7 @@ def test_an_agent_that_fakes_a_question_and_makes_the_terminal_type_approves_not
     box.write("valet.toml", f"confirm_timeout_seconds = 4\n{ATTEMPT}")
     box.write("faker", FAKER)
     terminal = Terminal(box, "only")
-    terminal.enter("OUTER=$(tty) mcp-valet run -- sh faker")
+    terminal.enter("OUTER=$(tty) mcp-valet run -c valet.toml -- sh faker")
     terminal.expect("Allow tools get_item? [y/N/?]")
     terminal.enter("y")
     terminal.expect("Allow tools delete_item? [y/N/?]")
