@@ -43,7 +43,7 @@ pub(super) fn for_server<'a>(
 }
 
 /// Our environment, less every variable that is a secret's source or holds a secret's value.
-pub(super) fn without_secrets(config: &Config, fetched: &Values, scrubber: &Scrubber) -> Env {
+pub(crate) fn without_secrets(config: &Config, fetched: &Values, scrubber: &Scrubber) -> Env {
     let mut sources = Vec::new();
     let mut values: Vec<Secret> = fetched.values().cloned().collect();
     // A withheld server's secret is not fetched, but one that is already in our memory is no

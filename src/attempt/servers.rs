@@ -17,11 +17,13 @@ use crate::hosted::{GateOptions, Host, Hosted, Remote, Source, StartOptions};
 use crate::plan::Granted;
 use crate::process::{Io, Spawn, Value};
 use crate::secret::Secret;
-use crate::vault::{Live, Values};
+use crate::vault::oauth::{Authorizer, Target};
+use crate::vault::{Live, Values, Vault};
 
 pub(super) struct Servers {
     options: Options,
     reporter: Arc<Reporter>,
+    vault: Vault,
     caller: BTreeMap<String, String>,
     registry: bool,
     /// Shared with the messages server.
@@ -58,10 +60,16 @@ pub(super) struct Member {
 }
 
 impl Servers {
-    pub(super) fn new(config: &Config, options: &Options, reporter: Arc<Reporter>) -> Self {
+    pub(super) fn new(
+        config: &Config,
+        options: &Options,
+        reporter: Arc<Reporter>,
+        vault: Vault,
+    ) -> Self {
         Self {
             options: options.clone(),
             reporter,
+            vault,
             caller: config.caller.clone(),
             registry: config.origin.registry,
             snapshot: Arc::new(Mutex::new(config.grant_snapshot.clone().map(Arc::new))),
@@ -194,6 +202,8 @@ impl Servers {
                     .filter_map(|(name, value)| Some((name.clone(), Live::new(render(value)?))))
                     .collect(),
                 secret_names: values.keys().cloned().collect(),
+                oauth: Target::new(server, values, &self.caller)
+                    .map(|target| Arc::new(Authorizer::new(target, &self.vault))),
                 ca_file: ca_file.clone(),
             }),
             Transport::Messages(messages) => {

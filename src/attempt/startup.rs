@@ -57,17 +57,18 @@ impl Context {
     pub(super) fn new(config: Config, options: Options) -> Self {
         let config = Arc::new(config);
         let reporter = Reporter::new(&options, &config);
+        let vault = Vault {
+            config: config.clone(),
+            keeper: options.keeper.clone(),
+            state_dir: options.state_dir.clone(),
+            scrubber: reporter.scrubber.clone(),
+            warn: reporter.log.clone(),
+        };
         Self {
             approvals: Arc::new(Approvals::new(&config, &options, reporter.clone())),
             lease: Arc::new(Lease::new(config.lease)),
-            servers: Servers::new(&config, &options, reporter.clone()),
-            vault: Vault {
-                config: config.clone(),
-                keeper: options.keeper.clone(),
-                state_dir: options.state_dir.clone(),
-                scrubber: reporter.scrubber.clone(),
-                warn: reporter.log.clone(),
-            },
+            servers: Servers::new(&config, &options, reporter.clone(), vault.clone()),
+            vault,
             problems: Mutex::default(),
             host: SetOnce::new(),
             config,

@@ -11,10 +11,11 @@ use nix::unistd::dup2_stdin;
 use zeroize::Zeroizing;
 
 use super::{Failure, output};
+use crate::config::flags::{STATE_VARIABLE, default_state_dir, flag, own_folder};
+pub(super) use crate::config::flags::{quoted, state_flag};
 use crate::config::{Config, MAX_ATTEMPT_FILE_BYTES};
 
 pub(super) const USUAL_FILE: &str = "valet.toml";
-const STATE_VARIABLE: &str = "MCP_VALET_STATE_DIR";
 
 #[derive(Args)]
 pub(super) struct ConfigArg {
@@ -145,46 +146,7 @@ impl StateArg {
     }
 }
 
-fn default_state_dir() -> Option<PathBuf> {
-    own_folder("XDG_STATE_HOME", ".local/state")
-}
-
-fn own_folder(variable: &str, usual: &str) -> Option<PathBuf> {
-    // The XDG specification says to ignore a relative path.
-    let xdg = env::var_os(variable).map(PathBuf::from);
-    let home = || env::home_dir().map(|home| home.join(usual));
-    let base = xdg.filter(|dir| dir.is_absolute()).or_else(home)?;
-    Some(base.join("mcp-valet"))
-}
-
 /// What a command that we suggest needs in order to use this attempt file, if anything.
 pub(super) fn config_flag(path: &Path) -> String {
     flag("-c", path, Some(search().0))
-}
-
-/// The same for the state folder.
-pub(super) fn state_flag(dir: &Path) -> String {
-    let set = env::var_os(STATE_VARIABLE).filter(|dir| !dir.is_empty());
-    flag(
-        "--state-dir",
-        dir,
-        set.map(PathBuf::from).or_else(default_state_dir),
-    )
-}
-
-fn flag(name: &str, path: &Path, usual: Option<PathBuf>) -> String {
-    if usual.is_some_and(|usual| path::absolute(usual).ok() == path::absolute(path).ok()) {
-        String::new()
-    } else {
-        format!(" {name} {}", quoted(&path.to_string_lossy()))
-    }
-}
-
-/// As one word for a shell, since people paste it into one.
-pub(super) fn quoted(text: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "/._-=:@,+".contains(c);
-    match !text.is_empty() && text.chars().all(is_plain) {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
-    }
 }

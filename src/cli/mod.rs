@@ -14,6 +14,7 @@ mod failure;
 mod health;
 mod init;
 mod known;
+mod login;
 mod manual;
 mod messages;
 mod output;
@@ -74,6 +75,13 @@ enum Command {
     Init(init::Args),
     /// Store, list or remove the secrets that mcp-valet keeps
     Secret(secret::Args),
+    /// Sign in to a remote server that uses OAuth
+    Login(login::Args),
+    /// Forget a server's OAuth tokens
+    #[command(after_help = "Examples:\n  mcp-valet logout notion")]
+    Logout(login::Account),
+    #[command(hide = true, name = crate::vault::oauth::REFRESH_COMMAND)]
+    RefreshLogin,
     /// Show what the attempt file grants, and why
     Plan(plan::Args),
     /// Show the latest start of each server on this host
@@ -119,6 +127,9 @@ pub fn main() -> ExitCode {
         Command::Approve(args) => approve::run(args),
         Command::Init(args) => init::run(args),
         Command::Secret(args) => secret::run(args),
+        Command::Login(args) => login::login(args),
+        Command::Logout(account) => login::logout(account),
+        Command::RefreshLogin => login::refresh(),
         Command::Plan(args) => plan::run(args),
         Command::Health(args) => health::run(args),
         Command::Audit(args) => audit::run(args),

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 
+use super::oauth_keys::OAuthKey;
 use super::syntax::{Argv, Open, Table, Text};
 use super::{
     Context, Decision, Entry, GrantSnapshot, Granularity, Group, Isolation, Protocol, Section,
@@ -135,6 +136,8 @@ pub(super) struct ServerKeys {
     pub allow_http: bool,
     /// A PEM file of further certificate authorities to trust.
     pub ca_file: Option<String>,
+    /// Signs in with OAuth: `true`, or a table.
+    pub oauth: Option<OAuthKey>,
     /// What the agent may call.
     pub allow: Option<Vec<String>>,
     /// What it may call once the owner agrees.
@@ -183,6 +186,8 @@ pub(super) struct Row {
     pub lazy: bool,
     /// The secret that the server gets, as the variable of that name or as its bearer.
     pub credential_reference: Option<String>,
+    /// Signs in with OAuth: `true`, or a table.
+    pub oauth: Option<OAuthKey>,
     #[serde(default)]
     pub required: bool,
     #[serde(default)]

@@ -6,9 +6,11 @@
 #![forbid(unsafe_code)]
 
 mod file;
+pub(crate) mod flags;
 mod load;
 mod model;
 mod names;
+mod oauth_keys;
 mod resolve;
 #[cfg(test)]
 mod schema;

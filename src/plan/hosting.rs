@@ -33,7 +33,7 @@ fn attempt_permits(config: &Config, slug: &str) -> bool {
 #[rustfmt::skip]
 fn server_permits(server: &Server) -> bool {
     let Server {
-        role, transport, rules, reveal, port, needs_hosting,
+        role, transport, oauth, rules, reveal, port, needs_hosting,
         lazy,
         // These have defaults, so `needs_hosting` says whether the file sets them.
         startup_timeout: _, call_timeout: _, protocol: _, client_features: _,
@@ -42,6 +42,7 @@ fn server_permits(server: &Server) -> bool {
     } = server;
     matches!(role, Role::User)
         && transport_permits(transport)
+        && oauth.is_none()
         && server.secrets().next().is_none()
         && rules.is_none()
         && reveal.is_empty()

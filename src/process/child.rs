@@ -33,7 +33,7 @@ const AFTER_TERM: Duration = Duration::from_secs(2);
 /// The `mcp-valet` binary that parents each child.
 #[derive(Debug, Clone)]
 pub(crate) struct Keeper {
-    binary: PathBuf,
+    pub(super) binary: PathBuf,
 }
 
 impl Keeper {

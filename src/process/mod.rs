@@ -13,6 +13,7 @@
 #![allow(unsafe_code)]
 
 mod child;
+pub(crate) mod detached;
 mod error;
 mod exit;
 pub(crate) mod helper;

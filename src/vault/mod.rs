@@ -9,6 +9,7 @@
 pub(crate) mod dotenv;
 mod error;
 mod live;
+pub(crate) mod oauth;
 mod secrets;
 mod source;
 mod store;

@@ -17,6 +17,7 @@ use crate::text::hex;
 
 pub(crate) type Values = BTreeMap<String, Secret>;
 
+#[derive(Clone)]
 pub(crate) struct Vault {
     pub config: Arc<Config>,
     pub keeper: Keeper,

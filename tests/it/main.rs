@@ -10,6 +10,7 @@ mod hiding;
 mod inherited;
 mod init;
 mod layout;
+mod oauth;
 mod plan;
 mod promises;
 mod prompt;

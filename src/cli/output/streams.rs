@@ -102,7 +102,7 @@ pub(super) fn labelled(style: Style, label: &str, text: &str) -> String {
     format!("mcp-valet: {label}{}\n", harmless_lines(text, "  "))
 }
 
-pub(super) fn to_stderr(text: &str) {
+pub(crate) fn to_stderr(text: &str) {
     // With stderr gone there is nowhere left to complain.
     let _ = io::stderr().write_all(text.as_bytes());
 }

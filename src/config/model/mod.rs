@@ -1,6 +1,7 @@
 //! The validated attempt. Paths are absolute, defaults are filled in and names resolve.
 
 mod grants;
+mod oauth;
 mod protect;
 mod query;
 mod template;
@@ -13,6 +14,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 pub(crate) use self::grants::*;
+pub(crate) use self::oauth::{OAuth, OAuthGrant, is_scope};
 pub(crate) use self::protect::Protect;
 pub(crate) use self::query::Query;
 pub(crate) use self::template::{Part, Template};
@@ -79,6 +81,7 @@ pub(crate) struct Server {
     pub slug: String,
     pub role: Role,
     pub transport: Transport,
+    pub oauth: Option<OAuth>,
     pub required: bool,
     pub tools: Vec<String>,
     pub rules: Option<Rules>,
@@ -95,9 +98,10 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// The names of the secrets in its arguments, environment, URL and headers, with any repeats.
+    /// The names of the secrets in its arguments, environment, URL, headers and `oauth`, with any repeats.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.templates().flat_map(Template::secrets)
+        let client = (self.oauth.iter()).filter_map(|oauth| oauth.client_secret.as_deref());
+        self.templates().flat_map(Template::secrets).chain(client)
     }
 
     pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {

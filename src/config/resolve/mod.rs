@@ -7,6 +7,7 @@ mod first_party;
 mod labels;
 mod limits;
 mod malformed;
+mod oauth;
 mod rules;
 mod scope;
 mod secrets;

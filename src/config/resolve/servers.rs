@@ -111,6 +111,7 @@ impl Scope {
             }
             server.transport.add_credential(reference);
         }
+        server.oauth = self.oauth(row.oauth, &server.transport, &key.child("oauth"))?;
         Ok(server)
     }
 
@@ -216,6 +217,7 @@ impl Scope {
         Ok(Server {
             slug,
             role: Role::User,
+            oauth: self.oauth(keys.oauth, &transport, &key.child("oauth"))?,
             transport,
             required: keys.required,
             tools: keys.tools,

@@ -230,7 +230,10 @@ impl<'de> Deserializer<'de> for Reader<'_> {
                 _ => self.mismatch("a table"),
             };
         };
-        let known = |name: &str| fields.contains(&name);
+        // In a row's `config` these names may be a control plane's own.
+        let open = self.context.open;
+        let known =
+            |name: &str| fields.contains(&name) && !(open && matches!(name, "oauth" | "lazy"));
         if let Some((name, _)) = entries
             .iter()
             .find(|(name, _)| !self.context.open && !known(name))

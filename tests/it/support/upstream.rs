@@ -16,6 +16,7 @@ use crate::support::{PATIENCE, wait_until};
 pub struct Request {
     pub head: Head,
     pub body: Value,
+    pub bytes: Vec<u8>,
     /// Which connection it came on.
     pub connection: usize,
 }
@@ -170,10 +171,10 @@ impl Upstream {
             if peer.stream.read_exact(&mut body).is_err() {
                 return;
             }
-            let body = serde_json::from_slice(&body).unwrap_or_default();
             let request = Request {
                 head,
-                body,
+                body: serde_json::from_slice(&body).unwrap_or_default(),
+                bytes: body,
                 connection,
             };
             self.requests.lock().unwrap().push(request.clone());

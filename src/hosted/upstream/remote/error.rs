@@ -9,6 +9,7 @@ use hyper::StatusCode;
 use crate::hosted::budget::Budget;
 use crate::hosted::failure::{Cause, Class, Failure, Fate};
 use crate::net;
+use crate::vault::oauth;
 
 const CHECK_URL: &str = ". Check that `url` is its MCP endpoint";
 
@@ -27,6 +28,9 @@ pub(super) enum Error {
         secrets: Vec<String>,
         said: Option<String>,
     },
+    OAuth(oauth::Error),
+    /// The server with this slug has no `oauth` key, and should.
+    WantsOAuth(Arc<str>),
     Redirect {
         status: StatusCode,
         location: Option<String>,
@@ -66,6 +70,8 @@ impl Error {
             | Self::HeaderValue(_)
             | Self::TooManyHeaders
             | Self::Expired
+            | Self::OAuth(_)
+            | Self::WantsOAuth(_)
             | Self::RedirectLoop
             | Self::ForeignEndpoint(_)
             | Self::Unauthorized { .. } => false,
@@ -119,6 +125,8 @@ impl fmt::Display for Error {
             ),
             Self::TooManyHeaders => f.write_str("has too many `headers`"),
             Self::Net(error) => error.fmt(f),
+            Self::OAuth(error) => error.fmt(f),
+            Self::WantsOAuth(slug) => write!(f, "wants a login (HTTP 401). Its owner must set `oauth = true` and run `mcp-valet login {slug}`, or send a key in `headers`"),
             Self::Expired => f.write_str("dropped its session"),
             Self::Unauthorized {
                 status,

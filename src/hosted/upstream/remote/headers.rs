@@ -43,6 +43,9 @@ impl Remote {
         for ((_, live), (_, new)) in self.headers.iter().zip(&rotated.headers) {
             live.set(new.get());
         }
+        if let (Some(live), Some(new)) = (&self.oauth, &rotated.oauth) {
+            live.rotate(new);
+        }
         Ok::<_, Error>(())
     }
 }

@@ -7,6 +7,7 @@ mod busy;
 mod error;
 mod headers;
 mod http_sse;
+mod oauth;
 mod pending;
 mod post;
 mod receive;

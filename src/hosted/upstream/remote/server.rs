@@ -12,9 +12,9 @@ use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
 use super::error::Error;
-use super::headers;
 use super::pending::Pending;
 use super::settings::Remote;
+use super::{headers, oauth};
 use crate::hosted::context::Context;
 use crate::hosted::failure::Failure;
 use crate::hosted::upstream::link::Inbox;
@@ -100,16 +100,34 @@ impl RemoteServer {
         Ok(self.send_via(draft, recall).await?.1)
     }
 
-    /// Follows the redirects that keep the method and the origin, and says where they led.
+    /// Also says where redirects led.
     pub(super) async fn send_via(
         &self,
         draft: &Draft,
         recall: &Recall,
     ) -> Result<(Uri, Response), Error> {
+        let send_with = |token| self.follow(draft, recall, token);
+        // A stream that is refused for good would otherwise cost a refresh at every try.
+        let may_renew = draft.method == Method::POST || !self.is_opened();
+        match &self.settings.oauth {
+            Some(authorizer) => oauth::send(authorizer, may_renew, recall, send_with).await,
+            None => send_with(None).await,
+        }
+    }
+
+    /// Follows the redirects that keep the method and the origin.
+    async fn follow(
+        &self,
+        draft: &Draft,
+        recall: &Recall,
+        token: Option<HeaderValue>,
+    ) -> Result<(Uri, Response), Error> {
         let endpoint = self.agreed.lock().endpoint.clone();
         let mut url = endpoint.map_or_else(|| self.settings.current_url(), Ok)?;
         for _ in 0..=REDIRECTS {
-            let request = self.request(url.clone(), draft)?;
+            let mut request = self.request(url.clone(), draft)?;
+            (request.headers_mut())
+                .extend(token.clone().map(|token| (header::AUTHORIZATION, token)));
             let response = self.client.send_unless(request, recall).await?;
             self.cookies.lock().keep(response.headers());
             match redirection(&draft.method, &url, &response) {

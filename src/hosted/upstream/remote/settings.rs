@@ -1,9 +1,11 @@
 //! How a remote server is reached.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::vault::Live;
+use crate::vault::oauth::Authorizer;
 
 #[derive(Clone)]
 pub(crate) struct Remote {
@@ -16,5 +18,6 @@ pub(crate) struct Remote {
     pub secret_names: Vec<String>,
     pub startup_timeout: Duration,
     pub call_timeout: Duration,
+    pub oauth: Option<Arc<Authorizer>>,
     pub ca_file: Option<PathBuf>,
 }

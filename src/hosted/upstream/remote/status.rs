@@ -13,6 +13,7 @@ use super::server::{Draft, RemoteServer};
 use super::{receive, words};
 use crate::hosted::budget::Lease;
 use crate::net::{Recall, Response};
+use crate::vault::oauth::Challenge;
 use crate::wire::rpc::{self, code};
 use crate::wire::{Kind, Message};
 
@@ -100,7 +101,12 @@ impl Refusal {
         let (status, said) = (self.status, words::of_body(&self.body));
         let header = |name| words::quote(self.headers.get(name)?.as_bytes());
         match status.as_u16() {
-            401 | 403 => Error::Unauthorized {
+            401 if server.settings.secret_names.is_empty()
+                && Challenge::of(&self.headers).resource_metadata.is_some() =>
+            {
+                Error::WantsOAuth(server.context.slug.clone())
+            }
+            401 | 403 if server.settings.oauth.is_none() => Error::Unauthorized {
                 status,
                 secrets: server.settings.secret_names.clone(),
                 said,

@@ -1,0 +1,110 @@
+//! Checks a server's `oauth`.
+
+use super::scope::Scope;
+use super::values;
+use crate::config::oauth_keys::{OAuthKey, OAuthKeys};
+use crate::config::syntax::{Key, Problem};
+use crate::config::{OAuth, OAuthGrant, Part, Template, Transport, is_scope};
+
+impl Scope {
+    pub(super) fn oauth(
+        &self,
+        given: Option<OAuthKey>,
+        transport: &Transport,
+        key: &Key,
+    ) -> Result<Option<OAuth>, Problem> {
+        let keys = match given {
+            None | Some(OAuthKey::Switch(false)) => return Ok(None),
+            Some(OAuthKey::Switch(true)) => OAuthKeys::default(),
+            Some(OAuthKey::Table(keys)) => keys,
+        };
+        let Transport::Remote { headers, .. } = transport else {
+            return key.refuse(
+                "this is only for a server with a `url`; a command takes its secret in `env`",
+            );
+        };
+        if headers
+            .iter()
+            .any(|(name, _)| name.eq_ignore_ascii_case("authorization"))
+        {
+            return key.refuse(
+                "the server also gets a fixed Authorization header; remove one of the two",
+            );
+        }
+        check_combination(&keys, key)?;
+        let client_id = keys.client_id.map(|id| id.0);
+        (client_id.iter()).try_for_each(|id| values::plain(id, &key.child("client_id")))?;
+        if let Some(url) = &keys.client_metadata_url
+            && !url::Url::parse(url).is_ok_and(|url| url.scheme() == "https" && url.path() != "/")
+        {
+            let message = "expected an https URL with a path, such as https://host/client.json";
+            return key.child("client_metadata_url").refuse(message);
+        }
+        if let Some(index) = keys
+            .scopes
+            .iter()
+            .flatten()
+            .position(|scope| !is_scope(scope))
+        {
+            let message = "a scope is ASCII without spaces or quotes; list each one apart";
+            return key.child("scopes").item(index).refuse(message);
+        }
+        let port = |port| match u16::try_from(port) {
+            Ok(port @ 1..) => Ok(port),
+            _ => key
+                .child("redirect_port")
+                .refuse("expected 1 to 65535; leave the key out to get a free port"),
+        };
+        let secret = |text: String| self.client_secret(&text, &key.child("client_secret"));
+        Ok(Some(OAuth {
+            grant: keys.grant,
+            client_id,
+            client_secret: keys.client_secret.map(secret).transpose()?,
+            client_metadata_url: keys.client_metadata_url,
+            scopes: keys.scopes,
+            redirect_port: keys.redirect_port.map(port).transpose()?,
+        }))
+    }
+
+    fn client_secret(&self, text: &str, key: &Key) -> Result<String, Problem> {
+        match Template::parse(text)
+            .as_ref()
+            .map(|template| &template.0[..])
+        {
+            Ok([Part::Secret(name)]) => self.known_secret(name, key).map(|()| name.clone()),
+            _ => key.refuse("write ${secret:NAME} here, and define that secret under [secrets]"),
+        }
+    }
+}
+
+/// Refuses a key that the others would leave without effect.
+fn check_combination(keys: &OAuthKeys, key: &Key) -> Result<(), Problem> {
+    let machine = keys.grant == OAuthGrant::ClientCredentials;
+    let (id, secret) = (keys.client_id.is_some(), keys.client_secret.is_some());
+    let mistakes = [
+        (
+            "grant",
+            machine && !(id && secret),
+            "this grant needs `client_id` and `client_secret`; add them",
+        ),
+        (
+            "client_secret",
+            secret && !id,
+            "this needs the `client_id` that it belongs to; add it",
+        ),
+        (
+            "client_metadata_url",
+            keys.client_metadata_url.is_some() && id,
+            "`client_id` would be used instead; remove one of the two",
+        ),
+        (
+            "redirect_port",
+            keys.redirect_port.is_some() && machine,
+            "client credentials use no browser; remove this",
+        ),
+    ];
+    match mistakes.into_iter().find(|(_, made, _)| *made) {
+        Some((name, _, message)) => key.child(name).refuse(message),
+        None => Ok(()),
+    }
+}

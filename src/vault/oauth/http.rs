@@ -1,0 +1,182 @@
+//! The requests that OAuth makes, bounded in time and size.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Method, Request, StatusCode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+use zeroize::Zeroizing;
+
+use super::error::{Error, Unusable};
+use super::target::Target;
+use super::urls;
+use crate::net::{self, Client, Connector, Response, Tls};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MOST_BYTES: usize = 1 << 20;
+const REDIRECTS: usize = 5;
+/// A server's words are quoted whole or not at all: a cut could hide a secret from the scrubber.
+const QUOTE_BYTES: usize = 400;
+
+pub(super) struct Http<'a> {
+    pub target: &'a Target,
+    pub server: Url,
+    client: Client,
+}
+
+pub(super) struct Post {
+    pub media_type: &'static str,
+    pub authorization: Option<Zeroizing<String>>,
+    pub body: Bytes,
+}
+
+impl Post {
+    pub(super) fn json(body: &Value) -> Self {
+        Self {
+            media_type: "application/json",
+            authorization: None,
+            body: body.to_string().into(),
+        }
+    }
+}
+
+impl<'a> Http<'a> {
+    pub(super) fn new(target: &'a Target) -> Result<Self, Error> {
+        Ok(Self {
+            server: target.url()?,
+            client: Client::new(Connector::new(Tls::new(target.ca_file.clone()))),
+            target,
+        })
+    }
+
+    pub(super) fn checked(&self, url: &str) -> Result<Url, Error> {
+        urls::checked(url, &self.server)
+    }
+
+    /// The status and headers with which the server answers a request that has no token.
+    pub(super) async fn probe(
+        &self,
+        post: Option<&Post>,
+    ) -> Result<(StatusCode, HeaderMap), Error> {
+        let sent = self.follow(&self.server, post, "application/json, text/event-stream");
+        match in_time(&self.server, sent).await {
+            Ok(response) => Ok((response.status(), response.headers().clone())),
+            Err(Error::Net(_, error)) => Err(Error::Server(error)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A GET, or with `post` a POST.
+    pub(super) async fn json<T: DeserializeOwned>(
+        &self,
+        url: &str,
+        post: Option<&Post>,
+    ) -> Result<T, Error> {
+        let url = self.checked(url)?;
+        let unusable = |why| Error::Unusable(urls::canonical(&url), why);
+        let exchange = async {
+            let mut response = self.follow(&url, post, "application/json").await?;
+            let mut body = Zeroizing::new(Vec::with_capacity(16 << 10));
+            while let Some(chunk) = net::chunk(&mut response).await.map_err(broken(&url))? {
+                if body.len() + chunk.len() > MOST_BYTES {
+                    return Err(unusable(Unusable::TooLarge));
+                }
+                body.extend_from_slice(&chunk);
+            }
+            Ok((response.status(), body))
+        };
+        let (status, body) = in_time(&url, exchange).await?;
+        match (status.is_success(), serde_json::from_slice(&body)) {
+            (true, Ok(value)) => Ok(value),
+            // Some token endpoints report an error with status 200.
+            (success, _) => match refusal(&url, status, &body) {
+                Error::Refused { code: None, .. } if success => Err(unusable(Unusable::Shape)),
+                refusal => Err(refusal),
+            },
+        }
+    }
+
+    /// A POST may hold credentials, so it is redirected only within its origin.
+    async fn follow(
+        &self,
+        first: &Url,
+        post: Option<&Post>,
+        accept: &str,
+    ) -> Result<Response, Error> {
+        let mut url = first.clone();
+        for _ in 0..=REDIRECTS {
+            let request = self.request(&url, post, accept).ok_or(net::Error::Url);
+            let request = request.map_err(broken(&url))?;
+            let response = self.client.send(request).await.map_err(broken(&url))?;
+            let location = response.headers().get(header::LOCATION);
+            let next = location.and_then(|location| url.join(location.to_str().ok()?).ok());
+            url = match (response.status().as_u16(), next) {
+                (307 | 308, Some(next)) if next.origin() == url.origin() => next,
+                (300..400, Some(next)) if post.is_none() && *first != self.server => {
+                    self.checked(next.as_str())?
+                }
+                _ => return Ok(response),
+            };
+        }
+        Err(Error::Unusable(urls::canonical(first), Unusable::Redirects))
+    }
+
+    fn request(
+        &self,
+        url: &Url,
+        post: Option<&Post>,
+        accept: &str,
+    ) -> Option<Request<Full<Bytes>>> {
+        let mut request = Request::get(url.as_str()).header(header::ACCEPT, accept);
+        if let Some(post) = post {
+            request = request
+                .method(Method::POST)
+                .header(header::CONTENT_TYPE, post.media_type);
+            if let Some(credentials) = &post.authorization {
+                request = request.header(header::AUTHORIZATION, credentials.as_str());
+            }
+        }
+        if url.origin() == self.server.origin() {
+            // The link reports a header that cannot be sent, by its name.
+            let own = self.target.headers.iter().filter_map(|(name, value)| {
+                HeaderName::try_from(name)
+                    .ok()
+                    .zip(HeaderValue::try_from(value.0.expose()).ok())
+            });
+            request.headers_mut()?.extend(own);
+        }
+        let body = post.map(|post| post.body.clone()).unwrap_or_default();
+        request.body(Full::new(body)).ok()
+    }
+}
+
+fn broken(url: &Url) -> impl Fn(net::Error) -> Error {
+    move |error| Error::Net(urls::canonical(url), error)
+}
+
+async fn in_time<T>(url: &Url, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let late = |_| Error::Late(urls::canonical(url), TIMEOUT.as_secs());
+    tokio::time::timeout(TIMEOUT, work).await.map_err(late)?
+}
+
+fn refusal(url: &Url, status: StatusCode, body: &[u8]) -> Error {
+    let body: Value = serde_json::from_slice(body).unwrap_or_default();
+    let [code, description] = ["error", "error_description"].map(|key| body[key].as_str());
+    Error::Refused {
+        url: urls::canonical(url),
+        status,
+        code: code.map(Into::into),
+        said: quote(code, description),
+    }
+}
+
+/// An OAuth error's `error` and `error_description`, for a message.
+pub(super) fn quote(code: Option<&str>, description: Option<&str>) -> Option<String> {
+    let parts = code.into_iter().chain(description);
+    let parts = Vec::from_iter(parts.filter(|part| part.len() <= QUOTE_BYTES));
+    (!parts.is_empty()).then(|| parts.join(": "))
+}

@@ -1,0 +1,68 @@
+//! A client that signs in by itself.
+
+use serde_json::json;
+
+use super::{Account, failure, say};
+use crate::support::assert_contains;
+
+fn account() -> Account {
+    let account = Account::new(
+        "{ grant = 'client_credentials', client_id = 'ci', client_secret = '${secret:k}' }\n\
+         [secrets]\nk = { value = 'LEAK-first-secret' }",
+    );
+    account.provider.state().client_secret = Some("LEAK-first-secret".into());
+    account
+}
+
+#[test]
+fn it_needs_no_login_renews_its_token_and_stores_none() {
+    let account = account();
+    let mut serve = account.scratch.serve();
+    let mut client = serve.client("s");
+    assert_eq!(
+        client.text("echo", say("leak")),
+        "[redacted:oauth:s]  [redacted:k]"
+    );
+    assert_eq!(account.provider.grants("client_credentials"), 1);
+    account.provider.state().access.clear();
+    assert_eq!(client.text("echo", say("hi")), "hi");
+    assert_contains(
+        &failure(&mut client, say("write")),
+        "wants the scope \"write\", which",
+    );
+    assert_eq!(account.provider.grants("client_credentials"), 2);
+    assert!(!account.stored().to_string().contains("LEAK"));
+    assert_contains(
+        &account.scratch.run(&["login", "s"]).expect_code(0).stdout,
+        "needs no login",
+    );
+}
+
+#[test]
+fn a_rotated_secret_gets_the_next_token_and_a_wrong_one_is_named_and_scrubbed() {
+    let account = account();
+    let mut serve = account.scratch.serve();
+    let mut client = serve.client("s");
+    let rotate = json!({"op": "secret", "name": "k", "value": "LEAK-second-secret"});
+    assert_eq!(serve.op(rotate)["event"], "applied");
+    assert_contains(
+        &failure(&mut client, say("hi")),
+        "invalid_client: Some(\"[redacted:k]\")",
+    );
+    account.provider.state().client_secret = Some("LEAK-second-secret".into());
+    assert_eq!(client.text("echo", say("hi")), "hi");
+}
+
+#[test]
+fn the_secret_is_not_offered_to_another_authorization_server() {
+    let account = account();
+    account.assert_works();
+    let other = account.provider.origin() + "/other";
+    account.provider.state().resource = json!({"authorization_servers": [other]});
+    account.provider.state().issuer = json!({"issuer": other});
+    assert_contains(
+        &account.scratch.run(&["login", "s"]).expect_code(1).stderr,
+        "has moved from",
+    );
+    assert_eq!(account.provider.grants("client_credentials"), 1);
+}

@@ -1,0 +1,215 @@
+//! An MCP server that is its own authorization server. Each refresh token is good for one use, and
+//! a second use ends the whole login.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use ring::digest::{SHA256, digest};
+use serde_json::{Value, json};
+use url::{Url, form_urlencoded};
+
+use crate::support::upstream::{Peer, Request, Upstream};
+use crate::support::wait_until;
+
+pub type Form = BTreeMap<String, String>;
+
+#[derive(Default)]
+pub struct State {
+    /// Merged into the metadata of the resource, of the issuer, and into each token response.
+    pub resource: Value,
+    pub issuer: Value,
+    pub issued: Value,
+    /// The good access tokens, with their scopes.
+    pub access: BTreeMap<String, String>,
+    pub refresh: Option<(String, String)>,
+    /// The one that a client must present, if any.
+    pub client_secret: Option<String>,
+    /// The token endpoint fails with this status.
+    pub outage: Option<u16>,
+    /// The token endpoint does its work, and keeps the answer back while this is set.
+    pub hold: bool,
+    pub authorizations: Vec<Form>,
+    pub token_requests: Vec<Form>,
+    serial: u32,
+}
+
+pub struct Provider {
+    pub upstream: Upstream,
+    state: Arc<Mutex<State>>,
+}
+
+fn merged(mut base: Value, more: &Value) -> Value {
+    for (key, value) in more.as_object().into_iter().flatten() {
+        base[key] = value.clone();
+    }
+    base
+}
+
+fn form(text: &[u8]) -> Form {
+    form_urlencoded::parse(text).into_owned().collect()
+}
+
+impl Provider {
+    pub fn start() -> Self {
+        let state = Arc::new(Mutex::new(State::default()));
+        let shared = state.clone();
+        let upstream = Upstream::start(move |upstream, request, peer| {
+            answer(&shared, upstream, request, peer)
+        });
+        Self { upstream, state }
+    }
+
+    pub fn origin(&self) -> String {
+        format!("http://127.0.0.1:{}", self.upstream.port)
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    pub fn grants(&self, kind: &str) -> usize {
+        let state = self.state();
+        state
+            .token_requests
+            .iter()
+            .filter(|form| form["grant_type"] == kind)
+            .count()
+    }
+
+    /// The owner agrees at this URL. Gives the address that the browser is sent to.
+    pub fn consent(&self, url: &str) -> Url {
+        let query = url
+            .strip_prefix(&format!("{}/authorize?", self.origin()))
+            .expect(url);
+        let asked = form(query.trim().as_bytes());
+        let answer = [
+            ("code", "the-made-up-code"),
+            ("state", &asked["state"]),
+            ("iss", &self.origin()),
+        ];
+        let redirect = Url::parse_with_params(&asked["redirect_uri"], answer).unwrap();
+        self.state().authorizations.push(asked);
+        redirect
+    }
+}
+
+fn answer(shared: &Mutex<State>, upstream: &Upstream, request: &Request, peer: &mut Peer) {
+    let origin = format!("http://127.0.0.1:{}", upstream.port);
+    let mut state = shared.lock().unwrap();
+    match request.head.line.split([' ', '?']).nth(1).unwrap() {
+        "/.well-known/oauth-protected-resource/mcp" => {
+            let metadata =
+                json!({"resource": format!("{origin}/mcp"), "authorization_servers": [origin]});
+            peer.json(200, &merged(metadata, &state.resource));
+        }
+        "/.well-known/oauth-authorization-server"
+        | "/.well-known/oauth-authorization-server/other" => {
+            let metadata = json!({"issuer": origin, "code_challenge_methods_supported": ["S256"],
+                "authorization_endpoint": format!("{origin}/authorize"),
+                "token_endpoint": format!("{origin}/token"),
+                "registration_endpoint": format!("{origin}/register")});
+            peer.json(200, &merged(metadata, &state.issuer));
+        }
+        "/register" => peer.json(201, &json!({"client_id": "registered"})),
+        "/token" => {
+            let (status, body) = state.token(request, &origin);
+            drop(state);
+            wait_until("the answer may go", || !shared.lock().unwrap().hold);
+            peer.json(status, &body);
+        }
+        "/mcp" => {
+            let token = request
+                .header("authorization")
+                .trim_start_matches("Bearer ");
+            let challenge = |parameters| format!("www-authenticate: Bearer {parameters}\r\n");
+            let text = request.body["params"]["arguments"]["text"].as_str();
+            match (state.access.get(token), text) {
+                (None, _) => {
+                    let metadata = format!("{origin}/.well-known/oauth-protected-resource/mcp");
+                    let parameters = format!("scope=\"read\", resource_metadata=\"{metadata}\"");
+                    peer.reply(401, &challenge(parameters), "");
+                }
+                (Some(scope), Some("write")) if !scope.contains("write") => {
+                    let parameters = "error=\"insufficient_scope\", scope=\"write\"".into();
+                    peer.reply(403, &challenge(parameters), "");
+                }
+                (_, Some("forbidden")) => peer.reply(403, "", "not your page"),
+                (_, Some("never")) => peer.reply(401, "", ""),
+                (_, Some("leak")) => {
+                    let refresh = state.refresh.clone().unwrap_or_default().0;
+                    let secret = state.client_secret.clone().unwrap_or_default();
+                    peer.json(
+                        200,
+                        &request.text(format!("{token} {refresh} {secret}").trim()),
+                    );
+                }
+                _ => upstream.usual(request, peer),
+            }
+        }
+        _ => peer.reply(404, "", ""),
+    }
+}
+
+impl State {
+    fn token(&mut self, request: &Request, origin: &str) -> (u16, Value) {
+        let form = form(&request.bytes);
+        self.token_requests.push(form.clone());
+        let basic = request.header("authorization").strip_prefix("Basic ");
+        let basic = basic.map(|text| String::from_utf8(STANDARD.decode(text).unwrap()).unwrap());
+        let basic = basic.map(|pair| {
+            let secret = percent_encoding::percent_decode_str(pair.split(':').nth(1).unwrap());
+            secret.decode_utf8().unwrap().into_owned()
+        });
+        let secret = basic.or(form.get("client_secret").cloned());
+        if let Some(status) = self.outage {
+            let said = format!("cannot look up {:?}", form.get("refresh_token"));
+            return (
+                status,
+                json!({"error": "server_error", "error_description": said}),
+            );
+        } else if secret != self.client_secret {
+            let said = format!("{secret:?} is wrong");
+            return (
+                401,
+                json!({"error": "invalid_client", "error_description": said}),
+            );
+        } else if form["resource"] != format!("{origin}/mcp") {
+            return (400, json!({"error": "invalid_target"}));
+        }
+        let scope = match form["grant_type"].as_str() {
+            "authorization_code" => {
+                let asked = self.authorizations.last().unwrap();
+                let proof =
+                    URL_SAFE_NO_PAD.encode(digest(&SHA256, form["code_verifier"].as_bytes()));
+                let good = proof == asked["code_challenge"]
+                    && form["redirect_uri"] == asked["redirect_uri"];
+                good.then(|| asked.get("scope").cloned().unwrap_or_default())
+            }
+            "refresh_token" => {
+                let good = self
+                    .refresh
+                    .take()
+                    .filter(|(token, _)| *token == form["refresh_token"]);
+                self.access.clear();
+                good.map(|(_, scope)| scope)
+            }
+            _ => form.get("scope").cloned(),
+        };
+        let Some(scope) = scope else {
+            return (400, json!({"error": "invalid_grant"}));
+        };
+        self.serial += 1;
+        let [access, refresh] =
+            ["access", "refresh"].map(|kind| format!("LEAK-{kind}-{:04}", self.serial));
+        let mut issued =
+            json!({"access_token": access, "token_type": "bearer", "expires_in": 3600});
+        if form["grant_type"] != "client_credentials" {
+            issued["refresh_token"] = refresh.as_str().into();
+            self.refresh = Some((refresh, scope.clone()));
+        }
+        self.access.insert(access, scope);
+        (200, merged(issued, &self.issued))
+    }
+}
