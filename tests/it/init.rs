@@ -95,14 +95,17 @@ fn claude_desktop() {
     assert_eq!(servers["postgres"]["args"][2], "${secret:postgres_secret}");
     assert_eq!(servers["filesystem"]["args"][2], "/Users/zoë/My Documents");
     assert_eq!(servers["filesystem"]["args"][3], "C:\\Users\\zoë");
-    assert_eq!(servers["remote"]["args"][3], "Authorization:${AUTH_HEADER}");
+    assert_eq!(
+        servers["remote"]["headers"]["Authorization"],
+        "Bearer ${secret:remote_token}"
+    );
     assert_contains(
         &ran.stderr,
         "~/Library/Application Support/Claude/claude_desktop_config.json still holds",
     );
     assert_contains(
         &ran.stderr,
-        "(Google Maps: GOOGLE_MAPS_API_KEY, github: APP_SECRET, postgres: an argument, remote: AUTH_HEADER)",
+        "(Google Maps: GOOGLE_MAPS_API_KEY, github: APP_SECRET, postgres: an argument, remote: Authorization)",
     );
 }
 

@@ -1,18 +1,27 @@
 //! One client's server, as the keys of an attempt file, with every secret replaced by a reference.
 
-use serde_json::Value;
-
 use super::converter::{Converter, Found};
+use super::mcp_remote::Unwrapped;
 use crate::config::{is_loopback, is_own_header};
 
 /// The keys that are carried over, or that mean nothing here.
 const KNOWN: &str = "type transport command args env environment env_vars envFile cwd url httpUrl \
     serverUrl headers http_headers env_http_headers bearer_token bearer_token_env_var disabled \
     enabled required timeout startup_timeout_sec startup_timeout_ms tool_timeout_sec enabled_tools \
-    includeTools disabled_tools excludeTools disabledTools description";
+    includeTools disabled_tools excludeTools disabledTools description oauth auth scopes";
 
 impl Converter<'_> {
     pub(super) fn convert(mut self) -> Found {
+        match self.unwrap_bridge() {
+            Unwrapped::Remote(entry) => {
+                self.note("It is reached without mcp-remote.");
+                let Self { file, slug, base, secrets, tools, found, .. } = self;
+let from = &entry;
+return Converter { file, slug, from, base, secrets, tools, found }.convert();
+            }
+            Unwrapped::Kept => self.note("mcp-remote is kept for a setting that has no key here. It keeps its own tokens, in ~/.mcp-auth."),
+            Unwrapped::NoBridge => {}
+        }
         if self.parsed("disabled") == Some(true) || self.parsed("enabled") == Some(false) {
             self.refuse("it is disabled");
         }
@@ -127,26 +136,9 @@ impl Converter<'_> {
         for (name, value) in given.iter().filter(|(name, _)| !is_own_header(name)) {
             headers.insert(name.clone(), self.header(name, value).into());
         }
-        let oauth = self
-            .get(&["oauth", "auth"])
-            .and_then(Value::as_object)
-            .into_iter()
-            .flatten();
-        for (name, value) in oauth.filter(|(name, _)| name.to_ascii_lowercase().contains("secret"))
-        {
-            if let Some(value) = value
-                .as_str()
-                .filter(|value| !value.contains('{') && !value.starts_with('$'))
-            {
-                self.unused_secret(name, value);
-            }
-        }
+        self.oauth(&headers);
         if !headers.is_empty() {
             self.set("headers", headers);
-        } else if !is_local {
-            self.found
-                .notes
-                .push("If it logs in with OAuth, give it a token in `headers` instead.".into());
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod attempts;
 mod client_credentials;
+mod init;
 mod login;
 mod provider;
 mod refresh;
