@@ -40,6 +40,7 @@ mod audit;
 mod builtin;
 mod cli;
 mod config;
+mod egress;
 mod files;
 mod health;
 mod hosted;
@@ -58,6 +59,7 @@ pub use audit::Call;
 #[doc(hidden)]
 pub use cli::main as cli_main;
 pub use config::{Config, ConfigError};
+pub use egress::NetworkUse;
 pub use health::HealthEntry;
 pub use plan::{Plan, plan};
 

@@ -50,6 +50,8 @@ pub(crate) struct Confiner {
     inherit_home: Vec<String>,
     agent_user: Option<String>,
     agent_is_other: bool,
+    /// Set once the endpoints that it leads to are bound.
+    pub agent_network: Option<process::Network>,
     registry: bool,
 }
 
@@ -90,6 +92,7 @@ impl Confiner {
             holds_home,
             inherit_home: Vec::new(),
             agent_user: config.agent.user.clone(),
+            agent_network: None,
             agent_is_other: user.is_some_and(|user| user.is_other()),
             registry: config.origin.registry,
         };
@@ -165,7 +168,10 @@ impl Confiner {
     }
 
     pub(crate) fn agent_as(&self, client: Option<Client>) -> Confinement {
-        self.confine(None, &sets::logins(|whose| Some(whose) == client))
+        Confinement {
+            network: self.agent_network.clone(),
+            ..self.confine(None, &sets::logins(|whose| Some(whose) == client))
+        }
     }
 
     pub(crate) fn server(&self, server: &Server) -> Confinement {

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::Error;
 use crate::audit::Call;
+use crate::egress::NetworkUse;
 use crate::health::HealthEntry;
 use crate::secret::{Scrub, Scrubber};
 
@@ -42,6 +43,8 @@ pub enum Event {
     Message(Value),
     /// The `workflow_id`, `signal` and `payload` with which to wake a message's readers.
     Wake(Value),
+    /// A program with a limited network reached a host, or was refused it.
+    Network(NetworkUse),
     /// A failure. After a fatal one no event follows.
     Error(Error),
 }
@@ -171,6 +174,7 @@ impl Scrub for Event {
             Self::Confirm(question) => Self::Confirm(question.scrub(scrubber)),
             Self::Call(call) => Self::Call(call.scrub(scrubber)),
             Self::Message(fields) => Self::Message(fields.scrub(scrubber)),
+            Self::Network(record) => Self::Network(record.scrub(scrubber)),
             Self::Wake(fields) => Self::Wake(fields.scrub(scrubber)),
             Self::Error(error) => Self::Error(error.scrub(scrubber)),
             Self::Withdrawn { .. } | Self::Health { .. } | Self::Dropped { .. } => self,

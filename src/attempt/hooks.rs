@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::approvals::Approvals;
 use super::lease::Lease;
+use super::network::Networks;
 use super::reporter::Reporter;
 use crate::audit::{Call, Sent};
 use crate::hosted::{Answer, Owner, Question};
@@ -14,6 +15,7 @@ pub(super) struct Hooks {
     pub reporter: Arc<Reporter>,
     pub approvals: Arc<Approvals>,
     pub lease: Arc<Lease>,
+    pub networks: Arc<Networks>,
 }
 
 impl Owner for Hooks {
@@ -36,6 +38,10 @@ impl Owner for Hooks {
 
     fn called(&self, call: Call) {
         self.reporter.called(call);
+    }
+
+    fn network_faults(&self, slug: &str, since: tokio::time::Instant) -> Vec<String> {
+        self.networks.egress.faults_since(slug, since)
     }
 
     fn notice(&self, slug: &str, text: &str) {

@@ -15,6 +15,7 @@ use super::{Driver, Error, Options};
 use crate::agents;
 use crate::audit::Ending;
 use crate::config::{Config, Decision, Risk, Role};
+use crate::egress::NetworkUse;
 use crate::hosted::Tool;
 use crate::plan::{Granted, Pattern, plan};
 use crate::process::helper;
@@ -32,6 +33,8 @@ pub(crate) struct Report {
     pub exposed: Vec<Exposure>,
     pub secrets: Vec<SecretReport>,
     pub servers: Vec<ServerReport>,
+    /// What the servers with a limited network reached or were refused while they started.
+    pub network: Vec<NetworkUse>,
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
     /// The lock file, if it was written.
@@ -76,6 +79,7 @@ pub(crate) struct ToolReport {
 
 impl Scrub for Report {
     fn scrub(mut self, scrubber: &Scrubber) -> Self {
+        self.network = self.network.scrub(scrubber);
         let mut texts: Vec<_> = self.problems.iter_mut().chain(&mut self.warnings).collect();
         texts.extend(self.hidden.iter_mut().chain(&mut self.read_only));
         texts.extend((self.exposed.iter_mut()).flat_map(|it| [&mut it.path, &mut it.why]));
@@ -121,6 +125,7 @@ impl Inspection {
             report.problems.push(error.message);
         }
         report.warnings.extend(Confiner::remedy(&self.0.config));
+        report.network = self.0.servers.networks.egress.settle();
         report.ok = report.problems.is_empty();
         self.0.reporter.scrubber.scrub(report)
     }

@@ -55,6 +55,7 @@ impl Lifecycle {
         };
         self.stopping.send_replace(true);
         self.context.servers.stop().await;
+        self.context.servers.networks.close();
         // This drops `Prepared`, and its files must be gone before the runner hears of the end.
         self.phase.send_replace(Phase::Ending);
         let reason = match failure {
@@ -76,6 +77,7 @@ impl Lifecycle {
         let (prepared, ready) = ready::prepare(&self.context, started);
         self.phase.send_replace(Phase::Running(Arc::new(prepared)));
         reporter.emit(Event::Ready(ready));
+        self.context.servers.networks.release();
         reporter.release_health().await;
         let refresh = |(name, value)| self.clone().refresh(name, value);
         let _refreshers: JoinSet<()> = values.into_iter().map(refresh).collect();

@@ -20,6 +20,7 @@ mod lazy;
 mod lease;
 mod lifecycle;
 pub(crate) mod lockfile;
+mod network;
 mod options;
 mod outbox;
 mod protect;

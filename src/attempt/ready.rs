@@ -50,7 +50,12 @@ pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) 
     let offers = offers(config, plan, &context.servers);
     let prompt = prompt(config, plan, &offers, &started.down);
     let mut prepared = Prepared {
-        env: environment::for_agent(started.clean_env, &config.bearer_token_env, bearer, &offers),
+        env: environment::for_agent(
+            started.agent_access.environment(started.clean_env),
+            &config.bearer_token_env,
+            bearer,
+            &offers,
+        ),
         prompt: context.reporter.scrubber.text(prompt.as_bytes()),
         offers,
         confiner: started.confiner,

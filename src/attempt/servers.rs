@@ -8,11 +8,13 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::confinement::Confiner;
+use super::network::{self, Networks};
 use super::regrant::Regrant;
 use super::reporter::Reporter;
 use super::{Error, Options, environment, lazy};
 use crate::builtin;
 use crate::config::{Config, GrantSnapshot, Server, Template, Transport};
+use crate::egress::Access;
 use crate::hosted::{GateOptions, Host, Hosted, Remote, Source, StartOptions};
 use crate::plan::Granted;
 use crate::process::{Io, Spawn, Value};
@@ -21,6 +23,7 @@ use crate::vault::oauth::{Authorizer, Target};
 use crate::vault::{Live, Values, Vault};
 
 pub(super) struct Servers {
+    pub networks: Arc<Networks>,
     options: Options,
     reporter: Arc<Reporter>,
     vault: Vault,
@@ -55,18 +58,21 @@ pub(super) struct Member {
     pub hosted: Hosted,
     /// What it runs with. After a rotation that it did not survive, this differs from its peers'.
     values: Mutex<Values>,
+    /// Its network. Its placeholders stand in `values`, and no rotation changes them.
+    access: Option<Access>,
     /// Shares its header values with the server's links.
     remote: Option<Remote>,
 }
 
 impl Servers {
     pub(super) fn new(
-        config: &Config,
+        config: &Arc<Config>,
         options: &Options,
         reporter: Arc<Reporter>,
         vault: Vault,
     ) -> Self {
         Self {
+            networks: Networks::new(config.clone(), reporter.clone()),
             options: options.clone(),
             reporter,
             vault,
@@ -116,8 +122,10 @@ impl Servers {
         let own = server
             .secrets()
             .filter_map(|name| Some((name.to_owned(), all.get(name)?.clone())));
-        let values: Values = own.collect();
-        let source = self.source(server, &values, confiner);
+        let real: Values = own.collect();
+        let mut values = real.clone();
+        let access = self.networks.server(server, &mut values)?;
+        let source = self.source(server, &values, confiner, access.as_ref());
         let remote = match &source {
             Source::Remote(remote) => Some(remote.clone()),
             _ => None,
@@ -128,7 +136,7 @@ impl Servers {
                 &self.options.state_dir,
                 server,
                 &self.caller,
-                self.registry.then_some(&values),
+                self.registry.then_some(&real),
             ),
             client: self.options.client_features,
         };
@@ -150,12 +158,28 @@ impl Servers {
             granted: granted.clone(),
             hosted,
             values: Mutex::new(values),
+            access,
             remote,
         }));
         Ok(())
     }
 
-    fn source(&self, server: &Server, values: &Values, confiner: &Confiner) -> Source {
+    fn source(
+        &self,
+        server: &Server,
+        values: &Values,
+        confiner: &Confiner,
+        access: Option<&Access>,
+    ) -> Source {
+        let mut source = self.unlimited(server, values, confiner);
+        if let (Source::Stdio(spawn), Some(access)) = (&mut source, access) {
+            network::confine(spawn, server, access);
+        }
+        source
+    }
+
+    /// The source, but for the limit on its network.
+    fn unlimited(&self, server: &Server, values: &Values, confiner: &Confiner) -> Source {
         let render = |template: &Template| template.render(values, &self.caller);
         match &server.transport {
             Transport::Stdio {
@@ -286,12 +310,16 @@ impl Servers {
     ) -> Result<(), Error> {
         let mut replacements = JoinSet::new();
         for member in self.members() {
+            let access = member.access.as_ref();
+            if access.is_some_and(|access| access.placeholders.contains_key(name)) {
+                continue;
+            }
             let mut values = member.values.lock().clone();
             match values.get_mut(name) {
                 Some(old) if !old.matches(value.expose().as_bytes()) => *old = value.clone(),
                 _ => continue,
             }
-            let source = self.source(member.granted.server(), &values, confiner);
+            let source = self.source(member.granted.server(), &values, confiner, access);
             replacements.spawn(async move {
                 let replaced = match (&member.remote, source) {
                     (Some(remote), Source::Remote(rotated)) => {
@@ -307,7 +335,7 @@ impl Servers {
                 (member.hosted.slug().to_owned(), replaced)
             });
         }
-        let (mut moved, mut kept) = (Vec::new(), BTreeMap::new());
+        let (mut moved, mut kept) = (self.networks.egress.rotate(name, value), BTreeMap::new());
         for (slug, replaced) in replacements.join_all().await {
             match replaced {
                 Ok(()) => moved.push(slug),

@@ -16,6 +16,7 @@ use super::hints;
 use super::hooks::Hooks;
 use super::lease::Lease;
 use super::lockfile::Lock;
+use super::network::AgentAccess;
 use super::reporter::Reporter;
 use super::servers::{Member, Servers};
 use super::{Driver, Error, Options, launcher};
@@ -47,6 +48,7 @@ pub(super) struct Started {
     pub bearer: Secret,
     /// Our environment, without secrets.
     pub clean_env: Env,
+    pub agent_access: AgentAccess,
     /// The slugs of the servers that did not come up.
     pub down: BTreeSet<String>,
     /// The slugs of the lazy servers that were not waited for.
@@ -85,7 +87,7 @@ impl Context {
         }
         config.warnings.iter().for_each(|warning| warn(warning));
         let lock = Lock::read(config)?;
-        let confiner = Confiner::new(config, &self.options.state_dir)
+        let mut confiner = Confiner::new(config, &self.options.state_dir)
             .map_err(|error| Error::new("isolation_unavailable", error))?;
         let mut warnings = confiner.warnings();
         // Under `serve` our folder need not be the agent's.
@@ -93,11 +95,14 @@ impl Context {
             warnings.extend(confiner.editable_helpers());
             let servers = config.servers.iter();
             warnings.extend(servers.filter_map(|it| hints::about_local_package(&confiner, it)));
+            warnings.extend(self.servers.networks.unenforced().map(String::from));
         }
         warnings.iter().for_each(|warning| warn(warning));
         let plan = self.decide(&lock).await;
         reporter.note("plan", json!({ "evidence": plan.evidence() }));
 
+        let networks = &self.servers.networks;
+        networks.enforceable(&plan)?;
         let values = self.fetch(&plan).await?;
         let bearer = self.bearer().await?;
         if driver == Driver::Run {
@@ -113,6 +118,7 @@ impl Context {
 
         let hooks = Arc::new(Hooks {
             reporter: reporter.clone(),
+            networks: networks.clone(),
             approvals: self.approvals.clone(),
             lease: self.lease.clone(),
         });
@@ -139,7 +145,15 @@ impl Context {
         let lazy = members.extract_if(.., |member| !check && self.start_lazily(member));
         let lazy = lazy.map(|member| member.hosted.slug().to_owned()).collect();
         let down = self.start_servers(members, &confiner).await?;
+        let urls = self
+            .servers
+            .members()
+            .into_iter()
+            .map(|member| member.hosted.url());
+        let agent_access = networks.agent(&values, urls)?;
+        confiner.agent_network = agent_access.network();
         Ok(Started {
+            agent_access,
             lock,
             confiner,
             plan,
@@ -197,11 +211,12 @@ impl Context {
         plan
     }
 
-    /// The granted servers' secrets.
+    /// The granted servers' secrets, and the agent's bound ones.
     async fn fetch(&self, plan: &Plan) -> Result<Values, Error> {
         let (mut seen, mut sources) = (BTreeSet::new(), Vec::new());
         let servers = plan.granted().iter().map(|granted| granted.server());
-        for name in servers.flat_map(|server| server.secrets()) {
+        let names = servers.flat_map(|server| server.secrets());
+        for name in names.chain(self.config.agent.secrets()) {
             if seen.insert(name)
                 && let Some(source) = self.do_without(plan, self.vault.locate(name))?
             {

@@ -12,6 +12,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Failure;
 use super::args::StateArg;
+use super::network::{self, Totals};
 use super::output::table::{Cell, Table};
 use super::output::{self, Style};
 use crate::audit::{self, AttemptLog, LogReader, Outcome};
@@ -139,6 +140,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         (false, false) => Sheet::Table(Vec::new()),
     };
     let (mut damaged, mut lost) = (0, 0);
+    let mut hosts = Totals::default();
     let (mut unfinished, mut unlisted) = (BTreeMap::new(), 0);
     let live = loop {
         let live = reader.is_live().map_err(unreadable)?;
@@ -152,6 +154,10 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
                     return Err(Failure::failed(
                         "only a newer mcp-valet can read this attempt's log",
                     ));
+                }
+                "network" if matches!(sheet, Sheet::Table(_)) => {
+                    hosts.add(record);
+                    continue;
                 }
                 "lost" => lost += record["records"].as_u64().unwrap_or(0),
                 // Each call is shown once, so `sent` waits to see whether a `call` closes it.
@@ -174,6 +180,9 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         record["outcome"] = if live { RUNNING } else { UNKNOWN }.into();
         sheet.add(&record, &args.filter)?;
     }
+    hosts
+        .records()
+        .try_for_each(|record| sheet.add(record, &args.filter))?;
     sheet.flush()?;
     for (count, what) in [
         (
@@ -366,6 +375,11 @@ fn row(record: &Value) -> Row {
             }
         }
         "plan" => field("reason"),
+        "network" => {
+            let detail;
+            (what, detail) = network::describe(record);
+            detail
+        }
         "start" => {
             outcome = if record["started"] == true {
                 "ok"

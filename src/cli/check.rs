@@ -118,6 +118,7 @@ fn print(report: &Scrubbed<Report>) -> Result<(), Failure> {
         labelled(Style::Bold, "Secrets:", &secrets.join(", "))?;
     }
     report.servers.iter().try_for_each(print_server)?;
+    super::network::print(&report.network)?;
     output::print("\n")?;
     report
         .warnings

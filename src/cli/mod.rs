@@ -17,6 +17,7 @@ mod known;
 mod login;
 mod manual;
 mod messages;
+mod network;
 mod output;
 mod plan;
 mod question;

@@ -106,6 +106,9 @@ pub(super) struct SecretKeys {
     pub value: Option<Secret>,
     /// Read the source again this often.
     pub refresh_seconds: Option<f64>,
+    /// Binds it: programs get a placeholder, and the value goes only into HTTPS requests that match
+    /// an entry, `[METHOD ]HOST[:PORT][/PATH-PREFIX]`.
+    pub hosts: Option<Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -128,6 +131,9 @@ pub(super) struct ServerKeys {
     pub reveal: Vec<String>,
     /// Allows secrets in `args`, where `ps` shows them.
     pub secret_args: bool,
+    /// All that it may reach besides its secrets' `hosts`, each as `HOST[:PORT]`. In a registry row
+    /// it stands beside `slug`.
+    pub network: Option<Vec<String>>,
     /// The Streamable HTTP endpoint of a remote server.
     pub url: Option<String>,
     /// Headers to send it. Values may use `${secret:NAME}` and `${caller:NAME}`.
@@ -179,6 +185,8 @@ pub(super) enum ClientFeature {
 #[serde(deny_unknown_fields)]
 pub(super) struct Row {
     pub slug: String,
+    /// All that a stdio server may reach besides its secrets' `hosts`, each as `HOST[:PORT]`.
+    pub network: Option<Vec<String>>,
     pub transport: RowTransport,
     pub config: Open<ServerKeys>,
     /// It starts at its first use.
@@ -242,6 +250,10 @@ pub(super) struct AgentKeys {
     pub protect: Vec<super::Protect>,
     /// Exceptions to `protect`, and to the patterns and folders in `hide`.
     pub reveal: Vec<String>,
+    /// All that it may reach besides its servers and its secrets' `hosts`, each as `HOST[:PORT]`.
+    pub network: Option<Vec<String>>,
+    /// More variables for it. A `${secret:NAME}` must have `hosts`, and becomes a placeholder.
+    pub env: Table<Text>,
 }
 
 #[derive(Default, Deserialize)]

@@ -31,6 +31,11 @@ pub(crate) trait Owner: Send + Sync {
     /// For the operator. `text` completes "The server …" and may have several lines.
     fn notice(&self, slug: &str, text: &str);
 
+    /// What a server with its own network was refused, or could not reach, since then.
+    fn network_faults(&self, _slug: &str, _since: tokio::time::Instant) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The future is dropped when the answer no longer matters.
     fn ask(&self, question: Question) -> BoxFuture<'static, Answer>;
 }

@@ -14,19 +14,22 @@ pub(super) fn may_be_direct(config: &Config, server: &Server) -> bool {
 fn attempt_permits(config: &Config, slug: &str) -> bool {
     let Config {
         granularity, runner_limit, lease, profile, groups,
+        agent,
         // These decide a whole server before it starts.
         grant_snapshot: _, consented: _, declined: _, unattended: _, approver: _,
         confirm_timeout: _, ask_on_terminal: _, stdio: _, malformed: _,
         // These apply only through `profile` or a server's own keys.
         profiles: _, servers: _, secrets: _, credentials_dir: _, credential_references: _,
         // These restrict no server's calls.
-        origin: _, egress_allow_list: _, bearer: _, bearer_token_env: _, agent: _, limits: _,
+        origin: _, egress_allow_list: _, bearer: _, bearer_token_env: _, limits: _,
         caller: _, context: _, labels: _, warnings: _,
     } = config;
     *granularity == Granularity::Server
         && (runner_limit.iter()).all(|limit| Limit::new(limit, slug).is_empty())
         && lease.is_none()
         && profile.is_none()
+        // A direct server would be cut off with the agent.
+        && agent.network.is_none()
         && groups.values().all(|group| !group.operator_only)
 }
 
@@ -35,6 +38,7 @@ fn server_permits(server: &Server) -> bool {
     let Server {
         role, transport, oauth, rules, reveal, port, needs_hosting,
         lazy,
+        network,
         // These have defaults, so `needs_hosting` says whether the file sets them.
         startup_timeout: _, call_timeout: _, protocol: _, client_features: _,
         // These concern the whole server.
@@ -47,6 +51,7 @@ fn server_permits(server: &Server) -> bool {
         && rules.is_none()
         && reveal.is_empty()
         && !lazy
+        && network.is_none()
         && port.is_none()
         && !needs_hosting
 }
@@ -58,6 +63,8 @@ fn transport_permits(transport: &Transport) -> bool {
             args: _,
             env,
             pass_env,
+            // It counts only with a `network`.
+            ca_file: _,
             cwd,
             user,
         } => env.is_empty() && pass_env.is_empty() && cwd.is_none() && user.is_none(),

@@ -6,6 +6,7 @@ mod chain;
 mod groups;
 mod hints;
 mod hosting;
+mod hosts;
 mod link;
 mod pattern;
 mod policy;
@@ -23,6 +24,7 @@ use serde_json::{Value, json};
 pub(crate) use chain::channel_allows;
 use groups::Groups;
 pub(crate) use hints::Hints;
+pub(crate) use hosts::{HostRules, Route, Target, WEB_PORTS};
 pub(crate) use pattern::Pattern;
 pub(crate) use policy::{Policy, Verdict};
 

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use nix::sys::socket::{MsgFlags, send};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
+use tokio_util::sync::DropGuard;
 use zeroize::Zeroizing;
 
 use super::error::{Context, SpawnError};
@@ -62,6 +63,8 @@ pub(crate) struct Child {
     line: Vec<u8>,
     exit: Exit,
     job: Option<Job>,
+    /// Keeps the program's network served.
+    relay: Option<DropGuard>,
 }
 
 /// Returns once the program has been executed, confined as asked.
@@ -82,6 +85,14 @@ pub(crate) async fn spawn_on(
         .context(format_args!("start the keeper {:?}", keeper.binary))?;
     // A keeper that fails early stops reading, and its report says more than our error would.
     let _ = child.socket.write_all(&frames).await;
+    if let Some(network) = &spawn.confinement.network {
+        let sockets = child
+            .sockets()
+            .await
+            .context("take the program's network over")?;
+        let relay = network.relay.clone().map(|relay| relay.serve(sockets));
+        child.relay = relay.transpose().context("serve the program's network")?;
+    }
     match child.report().await {
         Some(Report::Started) => Ok(child),
         Some(Report::Failed(error)) => {
@@ -163,10 +174,26 @@ impl Child {
             guard,
             socket,
             line: Vec::new(),
+            relay: None,
             // It stays so if the keeper is killed, which kills the program.
             exit: Exit(ExitStatus::from_raw(Signal::SIGKILL as i32)),
             job: (io == Io::Inherit).then(Job::begin).flatten(),
         })
+    }
+
+    /// The descriptors that come before the first report.
+    async fn sockets(&mut self) -> io::Result<Vec<OwnedFd>> {
+        let (socket, mut sockets) = (self.socket.get_ref(), Vec::new());
+        loop {
+            let received = socket.async_io(Interest::READABLE, || protocol::receive_byte(socket));
+            match received.await? {
+                (_, Some(descriptor)) => sockets.push(descriptor),
+                (first, None) => {
+                    self.line.push(first);
+                    return Ok(sockets);
+                }
+            }
+        }
     }
 
     async fn report(&mut self) -> Option<Report> {

@@ -8,6 +8,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{self, ForkResult, Pid};
 
 use super::error::{Context, PeerError, SpawnError};
+use super::network::Network;
 use super::protocol::Setup;
 use super::spec::{IsolationLevel, Support};
 use super::user::User;
@@ -49,6 +50,14 @@ pub(crate) fn support() -> &'static Support {
 pub(super) fn secret_files(_: &[&str], _: &Setup) -> std::io::Result<Vec<std::path::PathBuf>> {
     let why = "${secret_file:NAME} needs Linux; give the server the path of a file of your own";
     Err(std::io::Error::other(why))
+}
+
+pub(crate) fn network_lack() -> Option<String> {
+    Some(support().lack.clone())
+}
+
+pub(super) fn open_network(_: &Network) -> Result<Vec<std::os::fd::OwnedFd>, SpawnError> {
+    Err(nix::Error::ENOSYS).context("limit a program's network")
 }
 
 pub(super) fn restrict(setup: &Setup) -> Result<(), SpawnError> {

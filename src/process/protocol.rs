@@ -1,7 +1,8 @@
 //! What passes over the socket to a keeper.
 //!
 //! Down go one byte that carries the program's stdin, a [`Setup`], a [`Program`], and then signal
-//! numbers, a byte each. Up come [`Report`]s, a line each. The end of the stream ends the tree.
+//! numbers, a byte each. Up come the sockets of the program's network, a byte each, and then
+//! [`Report`]s, a line each. The end of the stream ends the tree.
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
@@ -110,16 +111,26 @@ pub(super) fn send_descriptor(to: &UnixStream, descriptor: BorrowedFd) -> nix::R
 }
 
 pub(super) fn receive_descriptor(from: &UnixStream) -> io::Result<OwnedFd> {
+    receive_byte(from)?
+        .1
+        .ok_or(io::ErrorKind::InvalidData.into())
+}
+
+/// One byte, and the descriptor that it carries, if any.
+pub(super) fn receive_byte(from: &impl AsRawFd) -> io::Result<(u8, Option<OwnedFd>)> {
     let mut byte = [0];
     let mut buffers = [IoSliceMut::new(&mut byte)];
     let mut space = nix::cmsg_space!(RawFd);
+    #[cfg(target_os = "linux")]
+    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+    #[cfg(not(target_os = "linux"))]
     let flags = MsgFlags::empty();
     let message = recvmsg::<()>(from.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
     if let Some(ControlMessageOwned::ScmRights(rights)) = message.cmsgs()?.next()
         && let [descriptor] = rights[..]
     {
         // SAFETY: the kernel has just made this descriptor for us, and nothing else owns it.
-        return Ok(unsafe { OwnedFd::from_raw_fd(descriptor) });
+        return Ok((0, Some(unsafe { OwnedFd::from_raw_fd(descriptor) })));
     }
-    Err(io::ErrorKind::InvalidData.into())
+    Ok((byte[0], None))
 }

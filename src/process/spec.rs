@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::hidden_file::HiddenFile;
+use super::network::Network;
 use super::raw_path;
 use crate::secret::Secret;
 
@@ -68,6 +69,8 @@ pub(crate) enum Io {
 pub(crate) struct Confinement {
     /// The program does not start if this cannot be had.
     pub level: IsolationLevel,
+    /// It needs a `level` that hides files.
+    pub network: Option<Network>,
     /// Absolute paths that appear empty, if `level` hides files.
     #[serde(with = "raw_path::list")]
     pub hide: Vec<PathBuf>,

@@ -20,6 +20,7 @@ mod scrubber;
 mod search;
 mod settings;
 mod spelling;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -28,4 +29,5 @@ mod value;
 pub(crate) use ordinary::is_common_default;
 pub(crate) use scrubbed::Scrubbed;
 pub(crate) use scrubber::{Scrub, Scrubber};
+pub(crate) use stream::Masker;
 pub(crate) use value::Secret;

@@ -145,7 +145,7 @@ impl Scrubber {
         rewrite::text(cut, index.longest(), index.find(cut), usize::MAX)
     }
 
-    fn index(&self) -> Arc<Index> {
+    pub(super) fn index(&self) -> Arc<Index> {
         let Known { values, indexes } = &mut *self.known.lock();
         indexes[self.edition as usize]
             .get_or_insert_with(|| Arc::new(Index::new(values, self.edition)))

@@ -93,6 +93,7 @@ impl Index {
             edition: self.edition,
             trails: Vec::new(),
             spans: Vec::new(),
+            reach: 0,
         };
         let (mut at, mut end) = (0, 0);
         let batches = std::iter::from_fn(move || {
@@ -113,6 +114,40 @@ impl Index {
             Some(batch)
         });
         batches.flatten()
+    }
+
+    /// Where the end of `text` begins that more bytes could make a secret; else its length. No
+    /// encoder wraps across a blank line, so the end of a server-sent event is never such an end.
+    pub(super) fn unfinished(&self, text: &[u8]) -> usize {
+        const LONGEST_ESCAPE: usize = 32;
+        if self.needles.is_empty() || text.ends_with(b"\n\n") || text.ends_with(b"\n\r\n") {
+            return text.len();
+        }
+        let opens = |at: &usize| text[*at] > b' ' && !is_plain(text[*at]);
+        let in_escape =
+            |at: &usize| opens(at) || text[*at].is_ascii_alphanumeric() || text[*at] == b'#';
+        let escape = (0..text.len())
+            .rev()
+            .take(LONGEST_ESCAPE)
+            .take_while(in_escape);
+        let end = escape.filter(opens).last();
+        let text = &text[..end.unwrap_or(text.len())];
+        let (plain, wrapping) = self.needles.split_at(self.first_wrapping);
+        let mut search = Search {
+            text,
+            edition: self.edition,
+            trails: Vec::new(),
+            spans: Vec::new(),
+            reach: 0,
+        };
+        let mut starts = text.len().saturating_sub(self.longest())..text.len();
+        let start = starts.find(|&at| {
+            spelling::read(text, at, self.edition, |first| {
+                search.from(at, first, [plain, wrapping])
+            });
+            search.reach == text.len()
+        });
+        start.unwrap_or(text.len())
     }
 
     /// Finds the needles that start at `at`, and gives the next place where one could.
@@ -172,6 +207,8 @@ struct Search<'a, 't> {
     edition: Edition,
     trails: Vec<Trail<'a>>,
     spans: Vec<Span<'a>>,
+    /// The furthest place at which a match was still under way.
+    reach: usize,
 }
 
 impl<'a> Search<'a, '_> {
@@ -200,6 +237,7 @@ impl<'a> Search<'a, '_> {
                     (trail.at, trail.depth, trail.gap) = (trail.at + same, trail.depth + same, 0);
                 }
             }
+            self.reach = self.reach.max(trail.at);
             spelling::read(self.text, trail.at, self.edition, |reading| {
                 self.step(origin, trail, reading)
             });

@@ -6,6 +6,8 @@ mod clients;
 mod config;
 mod confinement;
 mod docs;
+#[cfg(target_os = "linux")]
+mod egress;
 mod hiding;
 mod inherited;
 mod init;

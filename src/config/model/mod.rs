@@ -1,6 +1,7 @@
 //! The validated attempt. Paths are absolute, defaults are filled in and names resolve.
 
 mod grants;
+mod hosts;
 mod oauth;
 mod protect;
 mod query;
@@ -14,6 +15,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 pub(crate) use self::grants::*;
+pub(crate) use self::hosts::*;
 pub(crate) use self::oauth::{OAuth, OAuthGrant, is_scope};
 pub(crate) use self::protect::Protect;
 pub(crate) use self::query::Query;
@@ -87,6 +89,8 @@ pub(crate) struct Server {
     pub rules: Option<Rules>,
     /// Hidden paths that this server may read.
     pub reveal: Vec<PathBuf>,
+    /// Only a stdio server has one. `None` is no limit.
+    pub network: Option<Network>,
     pub port: Option<u16>,
     pub startup_timeout: Duration,
     pub call_timeout: Duration,
@@ -119,6 +123,12 @@ impl Server {
     }
 }
 
+impl Agent {
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.env.iter().flat_map(|(_, value)| value.secrets())
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) enum Role {
     User,
@@ -134,6 +144,8 @@ pub(crate) enum Transport {
         args: Vec<Template>,
         env: Vec<(String, Template)>,
         pass_env: Vec<String>,
+        /// Counts only with a `network`.
+        ca_file: Option<PathBuf>,
         cwd: Option<PathBuf>,
         user: Option<String>,
     },
@@ -152,6 +164,8 @@ pub(crate) enum Transport {
 pub(crate) struct SecretSpec {
     pub source: SecretSource,
     pub refresh: Option<Duration>,
+    /// With any the secret is bound, and programs get a placeholder for it.
+    pub hosts: Vec<SecretHost>,
 }
 
 #[derive(Debug, Clone)]
@@ -195,6 +209,10 @@ pub(crate) struct ClientFeatures {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Agent {
+    /// `None` is no limit.
+    pub network: Option<Network>,
+    /// Any secret in it is bound.
+    pub env: Vec<(String, Template)>,
     pub user: Option<String>,
     pub isolation: Isolation,
     pub hide: Vec<PathBuf>,

@@ -1,7 +1,7 @@
 //! How the agent is confined, and the variable that holds its bearer.
 
 use super::scope::Scope;
-use super::values;
+use super::{network, values};
 use crate::config::file::AgentKeys;
 use crate::config::syntax::{Key, Problem};
 use crate::config::{Agent, Isolation, is_variable};
@@ -39,6 +39,8 @@ impl Scope {
             }
         }
         Ok(Agent {
+            network: network::network(keys.network, &key)?,
+            env: self.env(&keys.env, &key.child("env"))?,
             user: values::user(keys.user, &key.child("user"))?,
             isolation: keys.isolation.unwrap_or(Isolation::Auto),
             hide,

@@ -110,6 +110,7 @@ impl Scope {
             .zip(words)
             .map(|(index, word)| self.arg(&word, false, &at.child("command").item(index)));
         Ok(Transport::Stdio {
+            ca_file: None,
             command,
             args: args.collect::<Result<_, _>>()?,
             env: self.env(&attachment.env, &key.child("env"))?,

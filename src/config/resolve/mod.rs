@@ -7,6 +7,7 @@ mod first_party;
 mod labels;
 mod limits;
 mod malformed;
+mod network;
 mod oauth;
 mod rules;
 mod scope;
@@ -99,7 +100,7 @@ pub(super) fn resolve(
         file.confirm_timeout_seconds,
         &Key::top("confirm_timeout_seconds"),
     )?;
-    let config = Config {
+    let mut config = Config {
         origin: Origin {
             path,
             passed_over: None,
@@ -133,10 +134,10 @@ pub(super) fn resolve(
         stdio: file.stdio.unwrap_or(true),
         agent: scope.agent(file.agent)?,
         limits: limits::resolve(&file.limits)?,
-        groups: scope.groups,
+        groups: std::mem::take(&mut scope.groups),
         profiles,
         profile: file.profile,
-        caller: scope.caller,
+        caller: std::mem::take(&mut scope.caller),
         context: file.context,
         labels: labels::resolve(file.labels)?,
         lease: values::seconds(file.lease_seconds, &Key::top("lease_seconds"))?,
@@ -145,6 +146,7 @@ pub(super) fn resolve(
             .collect(),
         warnings: Vec::new(),
     };
+    network::bind_secrets(&mut config)?;
     Ok((config, scope.warnings))
 }
 

@@ -74,6 +74,7 @@ impl Scope {
                 "give exactly one of `stored`, `env`, `file`, `dotenv`, `command` and `value`",
             );
         };
+        let hosts = self.hosts(keys.hosts, &key.child("hosts"))?;
         let key = key.child("refresh_seconds");
         let refresh = values::seconds(keys.refresh_seconds, &key)?;
         if refresh.is_some() && matches!(source, SecretSource::Env(_) | SecretSource::Value(_)) {
@@ -82,7 +83,11 @@ impl Scope {
                 "this source cannot change during an attempt; use `file` or `command`",
             );
         }
-        Ok(SecretSpec { source, refresh })
+        Ok(SecretSpec {
+            source,
+            refresh,
+            hosts,
+        })
     }
 
     pub(super) fn bearer(&mut self, keys: SecretKeys) -> Result<SecretSource, Problem> {
@@ -91,6 +96,11 @@ impl Scope {
             return key
                 .child("refresh_seconds")
                 .refuse("the bearer is fixed for the attempt; remove this");
+        }
+        if keys.hosts.is_some() {
+            return key
+                .child("hosts")
+                .refuse("the bearer is the agent's to know; remove this");
         }
         Ok(self.secret(keys, &key)?.source)
     }

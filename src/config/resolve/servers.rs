@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::malformed::Malformed;
+use super::network::network;
 use super::scope::Scope;
 use super::values::{self, user};
 use crate::config::file::{ClientFeature, Row, RowTransport, RuleKeys, ServerKeys, Servers};
@@ -74,11 +75,11 @@ impl Scope {
             ("user", keys.user.is_some()),
             ("reveal", !keys.reveal.is_empty()),
             ("secret_args", keys.secret_args),
+            ("network", keys.network.is_some()),
         ];
         let remote_only = [
             ("headers", !keys.headers.0.is_empty()),
             ("allow_http", keys.allow_http),
-            ("ca_file", keys.ca_file.is_some()),
         ];
         let (kind, foreign, owner) = match (&keys.command, &keys.url) {
             (Some(_), None) => (RowTransport::Stdio, &remote_only[..], "url"),
@@ -105,6 +106,11 @@ impl Scope {
         keys.lazy = row.lazy;
         keys.tools.splice(..0, row.tools);
         let mut server = self.server(row.slug, transport, keys, &config)?;
+        server.network = network(row.network, key)?;
+        if server.network.is_some() && row.transport != RowTransport::Stdio {
+            let message = "this is only for a stdio server; a remote one is reached at its `url`";
+            return key.child("network").refuse(message);
+        }
         if let Some(reference) = row.credential_reference.filter(|name| !name.is_empty()) {
             if row.transport == RowTransport::Stdio {
                 values::variable(&reference, &key.child("credential_reference"))?;
@@ -153,6 +159,11 @@ impl Scope {
             args: args.collect::<Result<_, _>>()?,
             env: self.env(&keys.env, &key.child("env"))?,
             pass_env: pass_env(std::mem::take(&mut keys.pass_env), &key.child("pass_env"))?,
+            ca_file: match self.optional_path(keys.ca_file.take(), &key.child("ca_file")) {
+                // A row's may be a control plane's own.
+                Err(_) if self.registry => None,
+                path => path?,
+            },
             cwd: self.optional_path(keys.cwd.take(), &key.child("cwd"))?,
             user: user(keys.user.take(), &key.child("user"))?,
         })
@@ -222,6 +233,7 @@ impl Scope {
             required: keys.required,
             tools: keys.tools,
             rules,
+            network: network(keys.network, key)?,
             reveal: self.paths(&keys.reveal, &key.child("reveal"))?,
             port: keys
                 .port

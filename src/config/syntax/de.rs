@@ -244,6 +244,9 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         let missed = ignored.filter_map(|(name, _)| near_miss(name, fields, entries));
         self.context.warnings.borrow_mut().extend(missed);
         self.context.top_keys.get_or_insert(fields);
+        // Inside a row's `config`, this key has always been a control plane's own.
+        let open = self.context.open;
+        let known = |name: &str| known(name) && !(open && name == "network");
         // A runner writes null for what it does not set.
         let set = entries
             .iter()

@@ -8,8 +8,9 @@ use super::refusal::{Denial, Refusal};
 use super::request::{Request, Subject};
 use super::state::State;
 use super::tasks::{Running, Task};
-use super::{confirm, era, filter, outgoing, translate};
+use super::{confirm, era, explain, filter, outgoing, translate};
 use crate::config::Decision;
+use crate::hosted::context::Context;
 use crate::hosted::failure::{Cause, Fate};
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{self, Catalog, Connection};
@@ -239,6 +240,9 @@ async fn pass_back(gate: &State, record: &Record<'_>, passed: Passed) -> Result<
         return Ok(Reply::built_in_error(response, message.id(), *era));
     }
     let response = filter::granted(&grant, message, response, approver.is_some())?;
+    let Context { owner, slug, .. } = &*gate.context;
+    let faults = failed.then(|| owner.network_faults(slug, record.began));
+    let response = explain::with_faults(response, &faults.unwrap_or_default());
     let response = outgoing::scrub_response(&gate.context, response).await?;
     match (approver, &record.subject) {
         (Some(by), _) if needs_input => gate.continuations.add(message, &response, by),

@@ -8,6 +8,7 @@
 mod call;
 mod confirm;
 mod era;
+mod explain;
 mod filter;
 mod follow;
 mod gateway;

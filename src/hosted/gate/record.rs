@@ -24,7 +24,7 @@ pub(super) struct Record<'a> {
     pub request: &'a Request,
     pub subject: Subject<'a>,
     context: &'a Context,
-    began: Instant,
+    pub began: Instant,
     facts: Mutex<Facts>,
 }
 

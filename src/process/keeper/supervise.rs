@@ -47,6 +47,11 @@ pub(super) fn run(
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.context("reset SIGCHLD")?;
     let view = sandbox.enter(setup)?;
     let program = protocol::read_frame(socket).context("read the keeper's instructions")?;
+    if let Some(network) = &setup.confinement.network {
+        for opened in system::open_network(network)? {
+            protocol::send_descriptor(socket, opened.as_fd()).context("hand the network over")?;
+        }
+    }
     let program = stand_in::start(program, setup)?;
 
     let ended = release_stdio().and_then(|()| {

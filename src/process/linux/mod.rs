@@ -1,6 +1,7 @@
 //! The seam on Linux.
 
 mod mounts;
+mod network;
 mod paths;
 mod peer;
 mod pins;
@@ -14,9 +15,10 @@ mod ssh;
 mod this_process;
 mod view;
 
+pub(super) use network::open_network;
 pub(crate) use peer::TrustedPeer;
 pub(super) use privileges::restrict;
-pub(crate) use probe::support;
+pub(crate) use probe::{network_lack, support};
 pub(super) use sandbox::Sandbox;
 pub(super) use secret_files::secret_files;
 pub(super) use this_process::{

@@ -11,7 +11,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Uid;
 use rustix::thread::CapabilitySet;
 
-use super::{privileges, sandbox, view};
+use super::{network, privileges, sandbox, view};
 use crate::process::spec::{IsolationLevel, Support};
 
 /// Tries the host out, once.
@@ -57,8 +57,25 @@ fn probe() -> Support {
     }
 }
 
+/// Why a program cannot have a network of its own here, if it cannot.
+pub(crate) fn network_lack() -> Option<String> {
+    let Support { level, lack, .. } = support();
+    if !level.hides_files() {
+        return Some(lack.clone());
+    }
+    let error = try_with(*level, network::namespaces()).err()?;
+    Some(format!(
+        "this host refuses a network namespace ({})",
+        error.desc()
+    ))
+}
+
 fn try_level(level: IsolationLevel) -> nix::Result<()> {
-    let flags = sandbox::namespaces(level);
+    try_with(level, CloneFlags::empty())
+}
+
+fn try_with(level: IsolationLevel, more: CloneFlags) -> nix::Result<()> {
+    let flags = sandbox::namespaces(level) | more;
     if flags.contains(CloneFlags::CLONE_NEWUSER)
         && Uid::effective().is_root()
         && !privileges::effective().contains(CapabilitySet::SETFCAP)

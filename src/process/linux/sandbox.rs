@@ -14,7 +14,7 @@ use nix::unistd::{Gid, Pid, Uid, getpid};
 use rustix::thread::CapabilitySet;
 
 use super::view::{self, View};
-use super::{mounts, privileges, ssh};
+use super::{mounts, network, privileges, ssh};
 use crate::process::error::{Context, SpawnError};
 use crate::process::protocol::Setup;
 use crate::process::spec::{Cwd, Io, IsolationLevel};
@@ -52,7 +52,10 @@ impl Sandbox {
     /// In the guard, which still sees the host as it is. Puts a private folder in tmpfs if it can.
     pub(in crate::process) fn prepare(setup: &mut Setup) -> Self {
         let confinement = &setup.confinement;
-        let flags = namespaces(confinement.level);
+        let own_network = confinement.network.as_ref();
+        let flags = namespaces(confinement.level)
+            | own_network.map_or(CloneFlags::empty(), |_| network::namespaces());
+        let mut copies = own_network.map(network::files).unwrap_or_default();
         let private_folder = (setup.cwd == Cwd::PrivateEmpty
             && confinement.level.hides_files()
             && Path::new(PRIVATE).is_dir()
@@ -66,10 +69,11 @@ impl Sandbox {
         }
         let root_unmapped =
             flags.contains(CloneFlags::CLONE_NEWUSER) && !Uid::effective().is_root();
+        copies.extend(root_unmapped.then(ssh::included).unwrap_or_default());
         Self {
             flags,
             guard: getpid(),
-            copies: root_unmapped.then(ssh::included).unwrap_or_default(),
+            copies,
             private_folder,
         }
     }

@@ -1,0 +1,227 @@
+//! The attempt's side of `egress`: what this host can enforce, the agent's share, and the records.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::environment::Env;
+use super::reporter::Reporter;
+use super::{Error, Event};
+use crate::config::{Config, Isolation, Server, Template, Transport};
+use crate::egress::{Access, Egress, NetworkUse, Observer, SetupError};
+use crate::plan::Plan;
+use crate::process::{self, Spawn, Value};
+use crate::vault::Values;
+
+pub(super) struct Networks {
+    config: Arc<Config>,
+    pub egress: Egress,
+    records: Arc<Records>,
+}
+
+struct Records {
+    reporter: Arc<Reporter>,
+    /// The events of the start-up, which wait so that a runner's first line is `ready`.
+    held: Mutex<Option<Vec<NetworkUse>>>,
+}
+
+impl Observer for Records {
+    fn used(&self, record: NetworkUse) {
+        self.reporter.note("network", json!(record));
+        match &mut *self.held.lock() {
+            Some(held) => held.push(record),
+            None => self.reporter.emit(Event::Network(record)),
+        }
+    }
+
+    fn notice(&self, text: &str) {
+        self.reporter.notice(text);
+    }
+}
+
+impl Networks {
+    pub(super) fn new(config: Arc<Config>, reporter: Arc<Reporter>) -> Arc<Self> {
+        let held = Mutex::new(Some(Vec::new()));
+        let records = Arc::new(Records { reporter, held });
+        Arc::new(Self {
+            egress: Egress::new(config.clone(), records.clone()),
+            config,
+            records,
+        })
+    }
+
+    /// Fails if a program that will run has a network which this host cannot limit.
+    pub(super) fn enforceable(&self, plan: &Plan) -> Result<(), Error> {
+        let mut servers = plan.granted().iter().map(|granted| granted.server());
+        let whose = match servers.find(|server| server.network.is_some()) {
+            Some(server) => format!("the server {}", server.slug),
+            None if self.config.agent.network.is_some() => "the agent".into(),
+            None => return Ok(()),
+        };
+        let lack = match self.config.agent.isolation {
+            Isolation::None => Some("agent.isolation is \"none\"".into()),
+            _ => process::network_lack(),
+        };
+        let Some(lack) = lack else { return Ok(()) };
+        let message = format!(
+            "the network of {whose} cannot be limited: {lack}. Allow namespaces, or remove \
+             `network` and its secrets' `hosts` to go on without"
+        );
+        Err(Error::new("isolation_unavailable", message))
+    }
+
+    /// For a file that has `egress_allow_list` and so looks as if it limited more than it does.
+    pub(super) fn unenforced(&self) -> Option<&'static str> {
+        let Config {
+            agent,
+            servers,
+            egress_allow_list,
+            ..
+        } = &*self.config;
+        let is_open = |server: &Server| {
+            server.network.is_none() && matches!(server.transport, Transport::Stdio { .. })
+        };
+        let any_open = agent.network.is_none() || servers.iter().any(is_open);
+        (any_open && !egress_allow_list.is_empty()).then_some(
+            "egress_allow_list alone enforces nothing: it is only passed on to a runner. Set \
+             `network` under `agent` and on each stdio server",
+        )
+    }
+
+    /// Replaces each bound secret in `values` with its placeholder.
+    pub(super) fn server(
+        &self,
+        server: &Server,
+        values: &mut Values,
+    ) -> Result<Option<Access>, Error> {
+        let (
+            Some(network),
+            Transport::Stdio {
+                env,
+                pass_env,
+                ca_file,
+                ..
+            },
+        ) = (&server.network, &server.transport)
+        else {
+            return Ok(None);
+        };
+        let inherited = |name: &str| {
+            pass_env
+                .iter()
+                .any(|passed| passed == name)
+                .then(|| std::env::var_os(name))
+        };
+        let variable = |name: &str| self.plain(env, name).or_else(|| inherited(name)?);
+        let slug = &server.slug;
+        let access = self.egress.admit(
+            Some(slug),
+            network,
+            ca_file.as_deref(),
+            values,
+            Vec::new(),
+            variable,
+        );
+        let access = access
+            .map_err(|why| unavailable(&format!("the server {slug}"), why).of_server(slug))?;
+        values.extend(access.placeholders.clone());
+        Ok(Some(access))
+    }
+
+    /// `urls` are those of the hosted servers.
+    pub(super) fn agent(
+        &self,
+        all: &Values,
+        urls: impl Iterator<Item = String>,
+    ) -> Result<AgentAccess, Error> {
+        let Config { agent, caller, .. } = &*self.config;
+        let mut values = all.clone();
+        values.retain(|name, _| agent.secrets().any(|own| own == name));
+        let ports = urls.filter_map(|url| url.parse::<hyper::Uri>().ok()?.port_u16());
+        let variable = |name: &str| {
+            self.plain(&agent.env, name)
+                .or_else(|| std::env::var_os(name))
+        };
+        let admit = |network| {
+            self.egress
+                .admit(None, network, None, &values, ports.collect(), variable)
+        };
+        let access = agent.network.as_ref().map(admit).transpose();
+        let access = access.map_err(|why| unavailable("the agent", why))?;
+        // Only placeholders are at hand here, so no value can reach the agent.
+        let placeholders = access.as_ref().map(|access| access.placeholders.clone());
+        let placeholders = placeholders.unwrap_or_default();
+        let render = |(name, template): &(String, Template)| {
+            let value = template.render(&placeholders, caller);
+            (name.into(), value.map(|value| value.expose().into()))
+        };
+        let env = agent.env.iter().map(render).collect();
+        Ok(AgentAccess { access, env })
+    }
+
+    /// The value that the file gives a variable, if no secret is in it.
+    fn plain(&self, env: &[(String, Template)], name: &str) -> Option<OsString> {
+        let (_, template) = env.iter().find(|(own, _)| own == name)?;
+        Some(
+            template
+                .render(&Values::new(), &self.config.caller)?
+                .expose()
+                .into(),
+        )
+    }
+
+    /// Sends the events that were held back, and from then on each as it comes.
+    pub(super) fn release(&self) {
+        for record in self.records.held.lock().take().into_iter().flatten() {
+            self.records.reporter.emit(Event::Network(record));
+        }
+    }
+
+    pub(super) fn close(&self) {
+        self.release();
+        self.egress.settle();
+    }
+}
+
+/// The agent's network and `agent.env`.
+pub(super) struct AgentAccess {
+    access: Option<Access>,
+    /// A variable without a value is left out, even if it is inherited.
+    env: BTreeMap<OsString, Option<OsString>>,
+}
+
+impl AgentAccess {
+    pub(super) fn network(&self) -> Option<process::Network> {
+        self.access.as_ref().map(|access| access.network.clone())
+    }
+
+    pub(super) fn environment(&self, mut env: Env) -> Env {
+        env.retain(|(name, _)| !self.env.contains_key(name));
+        let own = self.env.clone().into_iter();
+        env.extend(own.filter_map(|(name, value)| Some((name, value?))));
+        if let Some(access) = &self.access {
+            access.adapt(&mut env, |name| self.env.contains_key(name), |path| path);
+        }
+        env
+    }
+}
+
+/// Starts the server in its own network.
+pub(super) fn confine(spawn: &mut Spawn, server: &Server, access: &Access) {
+    if let Transport::Stdio { env, .. } = &server.transport {
+        access.adapt(&mut spawn.env, |name| sets(env, name), Value::Plain);
+    }
+    spawn.confinement.network = Some(access.network.clone());
+}
+
+fn sets(env: &[(String, Template)], name: &OsStr) -> bool {
+    env.iter().any(|(own, _)| name == own.as_str())
+}
+
+fn unavailable(whose: &str, why: SetupError) -> Error {
+    let message = format!("the network of {whose} cannot be set up: {why}");
+    Error::new("isolation_unavailable", message)
+}

@@ -1,0 +1,75 @@
+//! Has a program trust the attempt's authority, beside those that it trusts already.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+/// Each runtime reads another: OpenSSL and Go, Node, requests, curl, git, the AWS SDKs, Deno.
+pub(super) const VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
+];
+
+/// Those of Debian, Fedora, SUSE and Alpine.
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TrustError {
+    #[error("`ca_file` {path} cannot be used: {1}", path = .0.display())]
+    CaFile(PathBuf, io::Error),
+    #[error("this host has no bundle of certificate authorities; install ca-certificates")]
+    NoBundle,
+}
+
+/// The file that the program is to see with another text, and that text. `named` are the files
+/// that the program's own variables name.
+pub(super) fn bundle(
+    ca_file: Option<&Path>,
+    named: Vec<OsString>,
+    authority: &str,
+) -> Result<(PathBuf, String), TrustError> {
+    let is_file = |path: &PathBuf| path.is_file();
+    let system = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(is_file);
+    let chosen = env::var_os("SSL_CERT_FILE")
+        .map(PathBuf::from)
+        .filter(is_file);
+    let mut text = String::new();
+    let mut sources = Vec::from_iter(chosen.clone().or(system.clone()));
+    sources.extend(named.into_iter().map(PathBuf::from).filter(is_file));
+    sources.dedup();
+    for source in sources {
+        text += &certificates(&source).unwrap_or_default();
+    }
+    if let Some(path) = ca_file {
+        text += &certificates(path).map_err(|error| TrustError::CaFile(path.into(), error))?;
+    }
+    let place = system.or(chosen).or(ca_file.map(Path::to_owned));
+    let place = place.and_then(|path| fs::canonicalize(path).ok());
+    Ok((place.ok_or(TrustError::NoBundle)?, text + authority))
+}
+
+/// Leaves out all else, since a PEM file may hold a private key too.
+fn certificates(path: &Path) -> io::Result<String> {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let bytes = fs::read(path)?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let blocks = text
+        .split(BEGIN)
+        .skip(1)
+        .filter_map(|block| block.split_once(END));
+    match String::from_iter(blocks.flat_map(|(inside, _)| [BEGIN, inside, END, "\n"])) {
+        none if none.is_empty() => Err(io::Error::other("it holds no PEM certificate")),
+        some => Ok(some),
+    }
+}

@@ -1,0 +1,196 @@
+//! Host rules: where a program may connect, and which requests get a bound secret.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+
+use percent_encoding::percent_decode_str;
+
+use crate::config::{Host, HostPattern, NetworkEntry, SecretHost};
+
+pub(crate) const WEB_PORTS: [u16; 2] = [80, 443];
+
+/// All that one program may reach.
+#[derive(Debug, Clone)]
+pub(crate) struct HostRules(Vec<Rule>);
+
+#[derive(Debug, Clone)]
+struct Rule {
+    host: HostPattern,
+    port: u16,
+    any_tcp: bool,
+    has_secret: bool,
+}
+
+/// What the rules say of a host and port that they allow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Route {
+    /// An entry names the host itself, so its address need not be public.
+    pub exact: bool,
+    /// Not only HTTP and TLS.
+    pub any_tcp: bool,
+    /// A secret is bound to it, so TLS is opened.
+    pub has_secret: bool,
+}
+
+impl HostRules {
+    pub(crate) fn new<'a>(
+        network: &[NetworkEntry],
+        secrets: impl Iterator<Item = &'a SecretHost>,
+    ) -> Self {
+        let network = network.iter().flat_map(|entry| {
+            let ports = entry.port.map_or(WEB_PORTS.to_vec(), |port| vec![port]);
+            ports.into_iter().map(|port| Rule {
+                host: entry.host.clone(),
+                port,
+                any_tcp: entry.port.is_some(),
+                has_secret: false,
+            })
+        });
+        let secrets = secrets.map(|entry| Rule {
+            host: entry.host.clone(),
+            port: entry.port,
+            any_tcp: false,
+            has_secret: true,
+        });
+        Self(network.chain(secrets).collect())
+    }
+
+    /// Whether some port of the host may be reached.
+    pub(crate) fn knows(&self, host: &Host) -> bool {
+        self.0.iter().any(|rule| rule.matches(host))
+    }
+
+    pub(crate) fn route(&self, host: &Host, port: u16) -> Option<Route> {
+        let rules = self.0.iter();
+        let rules: Vec<_> = rules
+            .filter(|r| r.port == port && r.matches(host))
+            .collect();
+        (!rules.is_empty()).then(|| Route {
+            exact: (rules.iter()).any(|rule| matches!(rule.host, HostPattern::Exact(_))),
+            any_tcp: rules.iter().any(|rule| rule.any_tcp),
+            has_secret: rules.iter().any(|rule| rule.has_secret),
+        })
+    }
+
+    /// Each host that an entry names itself, with its port.
+    pub(crate) fn exact(&self) -> impl Iterator<Item = (&Host, u16)> {
+        self.0.iter().filter_map(|rule| match &rule.host {
+            HostPattern::Exact(host) => Some((host, rule.port)),
+            HostPattern::Under(_) | HostPattern::Any => None,
+        })
+    }
+
+    pub(crate) fn wildcard_ports(&self) -> BTreeSet<u16> {
+        let is_wild = |rule: &&Rule| !matches!(rule.host, HostPattern::Exact(_));
+        self.0
+            .iter()
+            .filter(is_wild)
+            .map(|rule| rule.port)
+            .collect()
+    }
+}
+
+impl Rule {
+    fn matches(&self, host: &Host) -> bool {
+        let may_be_public = match host {
+            Host::Address(address) => is_public(*address),
+            Host::Name(_) => !host.is_localhost(),
+        };
+        self.host.matches(host) && (may_be_public || matches!(self.host, HostPattern::Exact(_)))
+    }
+}
+
+impl Route {
+    /// Whether the host may be dialled at an address that its name resolved to (DNS rebinding).
+    pub(crate) fn admits(self, address: IpAddr) -> bool {
+        self.exact || is_public(address)
+    }
+}
+
+/// False for loopback, link-local, private, shared, multicast and reserved addresses, also inside
+/// an IPv6 address that is translated to one.
+fn is_public(address: IpAddr) -> bool {
+    let within = |high: u16, low: u16| {
+        is_public(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)).into())
+    };
+    match address.to_canonical() {
+        IpAddr::V4(address) => !matches!(
+            address.octets(),
+            [0 | 10 | 127 | 224.., ..]
+                | [100, 64..=127, ..]
+                | [169, 254, ..]
+                | [172, 16..=31, ..]
+                | [192, 0, 0, _]
+                | [192, 168, ..]
+                | [198, 18 | 19, ..]
+                // Azure's host agent, which each of its machines can reach.
+                | [168, 63, 129, 16]
+        ),
+        IpAddr::V6(address) => match address.segments() {
+            // NAT64, and 6to4.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => within(high, low),
+            // Teredo.
+            [0x2001, 0, ..] => false,
+            [first, ..] => (0x2000..0x4000).contains(&first),
+        },
+    }
+}
+
+/// An HTTPS request, as far as a secret's `hosts` look at it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Target<'a> {
+    pub method: &'a str,
+    pub host: &'a Host,
+    pub port: u16,
+    /// As it was sent, without the query.
+    pub path: &'a str,
+    /// It asks the API to take another method or path in place of these.
+    pub overridden: bool,
+}
+
+impl Target<'_> {
+    pub(crate) fn is_covered_by(&self, entry: &SecretHost) -> bool {
+        let whole_host = entry.method.is_none() && entry.path.is_empty();
+        entry.host.matches(self.host)
+            && entry.port == self.port
+            && (whole_host || !self.overridden)
+            && (entry.method.as_ref()).is_none_or(|method| method == self.method)
+            && (entry.path.is_empty() || is_under(self.path, &entry.path))
+    }
+}
+
+/// Compares whole segments, decoded. APIs differ in how they resolve `..`, so a path in which any
+/// of them could find one is under nothing.
+fn is_under(path: &str, prefix: &str) -> bool {
+    let decoded = |segment| Vec::from_iter(percent_decode_str(segment));
+    let (mut segments, folder) = (path.split('/'), prefix.strip_suffix('/'));
+    let mut wanted = folder.unwrap_or(prefix).split('/');
+    wanted.all(|wanted| segments.next().map(decoded) == Some(decoded(wanted)))
+        && (folder.is_none() || segments.next().is_some())
+        && !may_climb(path)
+}
+
+/// Also through repeated decoding, a backslash, `;parameters`, padding, or overlong UTF-8.
+fn may_climb(path: &str) -> bool {
+    const DECODINGS: usize = 4;
+    let mut path = path.to_owned();
+    for _ in 0..DECODINGS {
+        let Ok(decoded) = percent_decode_str(&path).decode_utf8() else {
+            return true;
+        };
+        if decoded == path {
+            let is_dots = |segment: &str| {
+                let name = segment.split([';', '?', '#']).next().unwrap_or_default();
+                name.contains("..") && name.trim_matches(['.', ' ', '+']).is_empty()
+            };
+            return path.contains(char::is_control)
+                || path.contains("%u")
+                || path.split(['/', '\\']).any(is_dots);
+        }
+        path = decoded.into_owned();
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests;

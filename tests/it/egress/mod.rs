@@ -1,0 +1,8 @@
+//! Limited networks and bound secrets. Each test that sends anything runs in a sealed `world`.
+
+mod attempts;
+mod keys;
+mod leaks;
+mod relay;
+mod swap;
+mod world;
