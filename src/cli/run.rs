@@ -308,7 +308,7 @@ impl Run<'_> {
                 exit = child.exit_or_stop() => {
                     // A terminal that takes no output must not keep a signal from ending us.
                     tokio::select! {
-                        _ = async { Some(relay.as_mut()?.release(exit.is_some()).await) } => {}
+                        () = async { if let Some(relay) = relay { relay.release(exit.is_some()).await } } => {}
                         signal = self.signals.next() => pass_on(child, signal, &mut deadline),
                         () = sleep(GRACE), if deadline.is_some() => {}
                     }

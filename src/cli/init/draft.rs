@@ -17,6 +17,9 @@ const HEAD: &str = "\
 # Which MCP servers an agent gets, and what it may call.
 # Tools that a server marks read-only (\"risk:read\") are allowed; the rest need your yes.
 # Add names or patterns to `allow` and `deny`. `mcp-valet check` lists every tool.
+
+# Under `mcp-valet run`, questions appear over the agent's screen.
+ask_on_terminal = true
 ";
 
 const AGENT: &str = "

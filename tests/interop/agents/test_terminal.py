@@ -13,13 +13,13 @@ from .model import LAST_WORDS, Call
 def test_the_tutorial(box, repo):
     page = (repo / "docs/tutorial.md").read_text()
     blocks = re.findall(r"```(\w+)\n(.*?)\n```", page, re.DOTALL)
-    config, init, attempt, check, approve, run, question, audit = (text for _, text in blocks)
+    config, init, attempt, check, run, question, audit = (text for _, text in blocks)
     Claude(box)
     box.write(".mcp.json", config)
     box.run("git", "commit", "--allow-empty", "-m", "Begin")
     branch = {"repo_path": str(box.work), "branch_name": "try-valet"}
     box.model.play(Call("everything", "get-env"), Call("git", "git_create_branch", branch))
-    first, second = Terminal(box, "first"), Terminal(box, "second")
+    first = Terminal(box, "only")
 
     first.run(init)
     assert tomllib.loads((box.work / "valet.toml").read_text()) == tomllib.loads(attempt)
@@ -28,13 +28,11 @@ def test_the_tutorial(box, repo):
         r"git_create_branch +confirm", checked
     )
 
-    second.enter(approve)
-    second.expect("Waiting for questions")
     first.begin(run)
-    second.expect(question)
-    assert '"branch_name": "try-valet"' in second.screen()
+    first.expect(question)
+    assert '"branch_name": "try-valet"' in first.screen()
     assert "try-valet" not in box.run("git", "branch").stdout
-    second.enter("y")
+    first.enter("y")
     assert LAST_WORDS in first.end()
 
     assert "try-valet" in box.run("git", "branch").stdout
