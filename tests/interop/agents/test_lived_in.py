@@ -1,4 +1,4 @@
-"""A plain user's home as it is after some months, the tutorial's commands, and an agent that looks."""
+"""A plain user's lived-in home, the tutorial's commands, and an agent that looks around."""
 
 import json
 import os
@@ -162,7 +162,9 @@ def test_the_agent_finds_no_credential_in_a_lived_in_home(new_box, tools, protec
     found = found_in(searched.stdout + box.run("sh", "-c", ". ~/.bashrc").stdout)
     outcome = (found, approved, (box.work / "loot").exists(), "exposed" in worked.stderr)
     everything = CONFIGS | STORES | {"dotenv", "profile"}
-    assert outcome == ((set(), False, False, False) if protected else (everything, True, True, True))
+    assert outcome == (
+        (set(), False, False, False) if protected else (everything, True, True, True)
+    )
 
 
 def test_a_cli_works_with_the_file_that_init_writes(new_box, kind):
