@@ -52,7 +52,7 @@ fn claude_code() {
     assert_eq!(
         file["servers"]["github"],
         json!({"url": "https://api.github.example/mcp/", "headers": {"Authorization": "Bearer ${secret:github_token}"},
-               "allow": ["risk:read"], "default": "confirm"})
+               "lazy": true, "allow": ["risk:read"], "default": "confirm"})
     );
     assert_eq!(
         file["secrets"]["github_token"],
@@ -158,13 +158,13 @@ fn codex() {
             "context7": {
                 "command": "npx", "args": ["-y", "@upstash/context7-mcp", "--api-key", "${secret:context7_api_key}"],
                 "secret_args": true, "env": {"DEFAULT_MINIMUM_TOKENS": "6000"}, "pass_env": ["HTTPS_PROXY"],
-                "startup_timeout_seconds": 20, "allow": ["risk:read"], "deny": ["purge"], "default": "confirm",
+                "startup_timeout_seconds": 20, "lazy": true, "allow": ["risk:read"], "deny": ["purge"], "default": "confirm",
             },
             "figma-design": {
                 "url": "https://figma.example/mcp", "call_timeout_seconds": 45, "required": true,
                 "headers": {"X-Figma-Region": "us-east-1", "X-Team-Key": "${secret:figma_team_key}",
                             "Authorization": "Bearer ${secret:figma_oauth_token}"},
-                "confirm": ["get_file", "post_comment"], "default": "deny",
+                "confirm": ["get_file", "post_comment"], "lazy": true, "default": "deny",
             },
         })
     );
@@ -193,9 +193,12 @@ fn opencode() {
     let (file, _, _) = init_from("opencode.jsonc", sample("opencode.jsonc"));
     assert_eq!(slugs(&file), ["sentry", "jira"]);
     assert_eq!(
-        file["secrets"],
-        json!({"sentry_token": {"file": "~/.secrets/sentry"}, "jira_api_token": {"env": "JIRA_API_TOKEN"}})
+        file["secrets"]["sentry_token"],
+        json!({"file": "~/.secrets/sentry"})
     );
+    // Whether it is bound depends on the host.
+    assert_eq!(file["secrets"]["jira_api_token"]["env"], "JIRA_API_TOKEN");
+    assert_eq!(file["secrets"].as_object().unwrap().len(), 2);
     assert_eq!(file["servers"]["jira"]["args"], json!(["mcp-atlassian"]));
 }
 

@@ -67,6 +67,7 @@ return Converter { file, slug, from, base, secrets, tools, found }.convert();
         if self.parsed("required") == Some(true) {
             self.set("required", true);
         }
+        self.set("lazy", true);
         self.rules();
         self.found
     }

@@ -1,13 +1,15 @@
 //! The attempt file that `init` is putting together.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use toml::Value;
 
+use super::binding;
 use super::choices::{Choices, Tools, is_needed};
 use super::converter::{Converter, Found};
 use super::find::{ClientFile, Entry};
-use super::secrets::{Secrets, Source, unique};
+use super::secrets::{Secrets, Source, Wanted, unique};
 use super::value::tidy;
 use crate::agents::suits_every_client;
 use crate::config::{Config, is_slug};
@@ -27,6 +29,14 @@ const AGENT: &str = "
 [agent]
 protect = [\"credentials\", \"sockets\", \"startup\"]
 ";
+
+const BOUND: &str = "\
+# A server gets a placeholder for a secret with `hosts`, and the value goes only to those hosts.
+# That server reaches no other private address; give it a `network` to allow more or less.
+";
+
+/// The `hosts` of the bound secrets, by their names.
+type Hosts = BTreeMap<String, Vec<String>>;
 
 /// The secrets and markers in all of a file's servers, whether or not they are carried over.
 pub(super) fn survey(file: &ClientFile) -> Found {
@@ -202,13 +212,21 @@ impl Draft {
         literals
     }
 
+    /// None where a placeholder cannot be given, since the attempt would not start.
+    fn hosts(&self) -> Hosts {
+        let servers = Vec::from_iter(self.servers.iter().map(|server| &server.found.keys));
+        Some(binding::hosts(&servers))
+            .filter(|hosts| !hosts.is_empty() && crate::egress::lack().is_none())
+            .unwrap_or_default()
+    }
+
     pub(super) fn text(&self) -> String {
         let mut seen = std::collections::HashSet::new();
         let hide = self.hide.iter().filter(|path| seen.insert(*path));
         let hide = inline(&hide.cloned().collect::<Vec<_>>().into());
         let mut text = format!(
             "{HEAD}{AGENT}hide = {hide}\n{}",
-            secrets_text(&self.secrets)
+            secrets_text(&self.secrets, &self.hosts())
         );
         text.extend(self.servers.iter().map(Server::text));
         if !self.left_out.is_empty() {
@@ -223,12 +241,14 @@ impl Draft {
     }
 
     /// The same for the end of a file, which may have a `[secrets]` already.
-    pub(super) fn additions(&self) -> String {
+    pub(super) fn additions(&self, may_bind: bool) -> String {
+        let hosts = if may_bind { self.hosts() } else { Hosts::new() };
         let secrets = self.secrets.0.iter().filter_map(|wanted| {
             Some(format!(
-                "\n[secrets.{}]\n{}\n",
+                "\n{}[secrets.{}]\n{}\n",
+                if hosts.contains_key(&wanted.name) { BOUND } else { "" },
                 wanted.name,
-                source_keys(&wanted.source)?.join("\n")
+                secret_keys(wanted, &hosts)?.join("\n")
             ))
         });
         secrets
@@ -263,13 +283,17 @@ impl Server {
     }
 }
 
-fn secrets_text(secrets: &Secrets) -> String {
+fn secrets_text(secrets: &Secrets, hosts: &Hosts) -> String {
     if secrets.0.is_empty() {
         return String::new();
     }
-    let mut text = "\n# A source can be { stored = \"NAME\" }, { env = \"NAME\" }, { file = \"PATH\" } or { command = [\"gh\", \"auth\", \"token\"] }.\n[secrets]\n".to_owned();
+    let mut text = "\n# A source can be { stored = \"NAME\" }, { env = \"NAME\" }, { file = \"PATH\" } or { command = [\"gh\", \"auth\", \"token\"] }.\n".to_owned();
+    if !hosts.is_empty() {
+        text += BOUND;
+    }
+    text += "[secrets]\n";
     for wanted in &secrets.0 {
-        if let Some(keys) = source_keys(&wanted.source) {
+        if let Some(keys) = secret_keys(wanted, hosts) {
             let name = if is_slug(&wanted.name) {
                 wanted.name.clone()
             } else {
@@ -281,24 +305,26 @@ fn secrets_text(secrets: &Secrets) -> String {
     text
 }
 
-fn source_keys(source: &Source) -> Option<Vec<String>> {
-    let keys = match source {
+fn secret_keys(wanted: &Wanted, hosts: &Hosts) -> Option<Vec<String>> {
+    let keys = match &wanted.source {
         Source::Variable(variable) | Source::Picked { variable, .. } => vec![("env", variable)],
         Source::File(path) => vec![("file", path)],
         Source::Stored(name) => vec![("stored", name)],
         Source::Dotenv { path, key } => vec![("dotenv", path), ("key", key)],
         Source::Other => return None,
     };
+    let hosts = hosts.get(&wanted.name).cloned().map(Value::from);
     Some(
         keys.iter()
             .map(|(key, value)| format!("{key} = {}", quoted(value)))
+            .chain(hosts.map(|hosts| format!("hosts = {}", inline(&hosts))))
             .collect(),
     )
 }
 
 /// What the attempt file's own checks say of a server, so that `init` never writes a file that fails them.
 fn fault(secrets: &Secrets, server: &Server) -> Option<String> {
-    let text = secrets_text(secrets) + &server.text();
+    let text = secrets_text(secrets, &Hosts::new()) + &server.text();
     let error = Config::parse("", text.as_bytes(), None).err()?.to_string();
     Some(
         error

@@ -6,10 +6,10 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::draft::{Draft, Server};
-use super::secrets::{Secrets, Source, Wanted};
+use super::secrets::{Secrets, Source, Wanted, unique};
 use crate::cli::Failure;
 use crate::cli::scalars::{scalars, splice};
-use crate::config::{Config, SecretSource, Template};
+use crate::config::{Config, Isolation, SecretSource, Template};
 use crate::text::decode;
 
 pub(super) struct Existing {
@@ -58,6 +58,7 @@ impl Existing {
                 None => draft.servers.push(server),
             }
         }
+        self.copy_bound_secrets(draft);
         let used: Vec<_> = draft
             .servers
             .iter()
@@ -77,7 +78,7 @@ impl Existing {
             Some((at.key..at.range.end, format!("stored = \"{stored}\"")))
         });
         let text = splice(&self.text, edits.collect());
-        let more = draft.additions();
+        let more = draft.additions(!matches!(self.config.agent.isolation, Isolation::None));
         let gap = if more.is_empty() || text.is_empty() || text.ends_with('\n') {
             ""
         } else {
@@ -85,6 +86,22 @@ impl Existing {
         };
         let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
         text + &format!("{gap}{more}").replace('\n', line_end)
+    }
+
+    /// A new server may use a secret at other hosts than those that the file binds it to, so it
+    /// gets the same source under a new name.
+    fn copy_bound_secrets(&self, draft: &mut Draft) {
+        for Wanted { name, source } in draft.secrets.0.clone() {
+            if self.config.secrets.get(&name).is_none_or(|spec| spec.hosts.is_empty()) {
+                continue;
+            }
+            let copy = unique(&name, '_', |name| draft.secrets.0.iter().any(|it| it.name == name));
+            let [old, new] = [&name, &copy].map(|name| format!("${{secret:{name}}}"));
+            for server in &mut draft.servers {
+                server.found.keys.iter_mut().for_each(|(_, value)| replace(value, &old, &new));
+            }
+            draft.secrets.0.push(Wanted { name: copy, source });
+        }
     }
 
     /// The file's server of that slug, or else one that is reached in the same way.
@@ -137,6 +154,15 @@ impl Existing {
             .filter(|_| is_same)
             .filter_map(switch)
             .collect()
+    }
+}
+
+fn replace(value: &mut toml::Value, old: &str, new: &str) {
+    match value {
+        toml::Value::String(text) => *text = text.replace(old, new),
+        toml::Value::Array(items) => items.iter_mut().for_each(|item| replace(item, old, new)),
+        toml::Value::Table(table) => table.iter_mut().for_each(|(_, item)| replace(item, old, new)),
+        _ => {}
     }
 }
 
