@@ -83,6 +83,7 @@ class Box(ExitStack):
         self.callback(self.model.shutdown)
         self.enter = ["nice", "nsenter", f"--target={holder.pid}", "--net"]
         self.enter += ["--user", "--preserve-credentials"] * rootless
+        self.enter_as_owner = self.enter.copy()
         if self.user:
             group = pwd.getpwnam(self.user).pw_gid
             self.enter += ["setpriv", f"--reuid={self.user}", f"--regid={group}", "--clear-groups"]
