@@ -24,7 +24,10 @@ const KNOWN: [Known; 3] = [
     Known {
         package: "@modelcontextprotocol/server-github",
         program: "mcp-server-github",
-        tokens: &[("GITHUB_PERSONAL_ACCESS_TOKEN", Host::Fixed("api.github.com"))],
+        tokens: &[(
+            "GITHUB_PERSONAL_ACCESS_TOKEN",
+            Host::Fixed("api.github.com"),
+        )],
     },
     Known {
         package: "@notionhq/notion-mcp-server",
@@ -44,7 +47,9 @@ const KNOWN: [Known; 3] = [
 ];
 
 /// A variable with one of these in its name changes where or how a server connects.
-const UNUSUAL: [&str; 7] = ["PROXY", "SSL", "TLS", "CERT", "OAUTH", "BASE_URL", "REGISTRY"];
+const UNUSUAL: [&str; 7] = [
+    "PROXY", "SSL", "TLS", "CERT", "OAUTH", "BASE_URL", "REGISTRY",
+];
 
 /// The `hosts` of each secret, by its name, that these servers use only as a well-known token.
 pub(super) fn hosts(servers: &[&Table]) -> BTreeMap<String, Vec<String>> {
@@ -67,7 +72,11 @@ fn tokens(keys: &Table) -> Option<Vec<(String, String)>> {
     let (known, env) = (recognise(keys)?, keys.get("env")?.as_table()?);
     let passed = strings(keys, "pass_env");
     let mut names = env.keys().map(String::as_str).chain(passed);
-    if names.any(|name| UNUSUAL.iter().any(|word| name.to_uppercase().contains(word))) {
+    if names.any(|name| {
+        UNUSUAL
+            .iter()
+            .any(|word| name.to_uppercase().contains(word))
+    }) {
         return None;
     }
     let token = |(variable, host): &(&str, Host)| {
@@ -81,13 +90,18 @@ fn tokens(keys: &Table) -> Option<Vec<(String, String)>> {
     };
     let found: Vec<_> = known.tokens.iter().filter_map(token).collect();
     // A second service at an unknown, perhaps private, address could not be reached any more.
-    let given = known.tokens.iter().filter(|(name, _)| env.contains_key(*name));
+    let given = known
+        .tokens
+        .iter()
+        .filter(|(name, _)| env.contains_key(*name));
     (given.count() == found.len()).then_some(found)
 }
 
 /// Only without arguments of its own, which could name another host.
 fn recognise(keys: &Table) -> Option<&'static Known> {
-    let program = Path::new(keys.get("command")?.as_str()?).file_name()?.to_str()?;
+    let program = Path::new(keys.get("command")?.as_str()?)
+        .file_name()?
+        .to_str()?;
     let args = strings(keys, "args").filter(|arg| !matches!(*arg, "-y" | "--yes" | "--no-install"));
     let args: Vec<_> = args.collect();
     let is_version = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '.');
@@ -107,8 +121,13 @@ fn strings<'a>(keys: &'a Table, key: &str) -> impl Iterator<Item = &'a str> + us
 }
 
 fn https_host(text: &str) -> Option<String> {
-    let url = url::Url::parse(text).ok().filter(|url| url.scheme() == "https")?;
+    let url = url::Url::parse(text)
+        .ok()
+        .filter(|url| url.scheme() == "https")?;
     let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-');
     let host = url.host_str().filter(|host| host.chars().all(is_plain))?;
-    Some(url.port().map_or(host.to_owned(), |port| format!("{host}:{port}")))
+    Some(
+        url.port()
+            .map_or(host.to_owned(), |port| format!("{host}:{port}")),
+    )
 }

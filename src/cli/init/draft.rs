@@ -246,7 +246,11 @@ impl Draft {
         let secrets = self.secrets.0.iter().filter_map(|wanted| {
             Some(format!(
                 "\n{}[secrets.{}]\n{}\n",
-                if hosts.contains_key(&wanted.name) { BOUND } else { "" },
+                if hosts.contains_key(&wanted.name) {
+                    BOUND
+                } else {
+                    ""
+                },
                 wanted.name,
                 secret_keys(wanted, &hosts)?.join("\n")
             ))

@@ -92,13 +92,24 @@ impl Existing {
     /// gets the same source under a new name.
     fn copy_bound_secrets(&self, draft: &mut Draft) {
         for Wanted { name, source } in draft.secrets.0.clone() {
-            if self.config.secrets.get(&name).is_none_or(|spec| spec.hosts.is_empty()) {
+            if self
+                .config
+                .secrets
+                .get(&name)
+                .is_none_or(|spec| spec.hosts.is_empty())
+            {
                 continue;
             }
-            let copy = unique(&name, '_', |name| draft.secrets.0.iter().any(|it| it.name == name));
+            let copy = unique(&name, '_', |name| {
+                draft.secrets.0.iter().any(|it| it.name == name)
+            });
             let [old, new] = [&name, &copy].map(|name| format!("${{secret:{name}}}"));
             for server in &mut draft.servers {
-                server.found.keys.iter_mut().for_each(|(_, value)| replace(value, &old, &new));
+                server
+                    .found
+                    .keys
+                    .iter_mut()
+                    .for_each(|(_, value)| replace(value, &old, &new));
             }
             draft.secrets.0.push(Wanted { name: copy, source });
         }
@@ -161,7 +172,9 @@ fn replace(value: &mut toml::Value, old: &str, new: &str) {
     match value {
         toml::Value::String(text) => *text = text.replace(old, new),
         toml::Value::Array(items) => items.iter_mut().for_each(|item| replace(item, old, new)),
-        toml::Value::Table(table) => table.iter_mut().for_each(|(_, item)| replace(item, old, new)),
+        toml::Value::Table(table) => table
+            .iter_mut()
+            .for_each(|(_, item)| replace(item, old, new)),
         _ => {}
     }
 }

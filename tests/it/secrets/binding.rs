@@ -12,7 +12,10 @@ fn github(args: Value) -> Value {
 }
 
 fn usual() -> Value {
-    github(json!(["-y", "@modelcontextprotocol/server-github@2025.4.8"]))
+    github(json!([
+        "-y",
+        "@modelcontextprotocol/server-github@2025.4.8"
+    ]))
 }
 
 fn jira(url: &str, more: &str) -> Value {
@@ -36,13 +39,22 @@ fn a_well_known_token_is_bound() {
     if Site::new(Host::User).is_none() {
         return;
     }
-    let (file, text) = add(&Scratch::new(), json!({"a": usual(), "b": {"command": "x"}}));
-    assert_eq!(file["secrets"]["token"], json!({"env": "TOKEN", "hosts": ["api.github.com"]}));
+    let (file, text) = add(
+        &Scratch::new(),
+        json!({"a": usual(), "b": {"command": "x"}}),
+    );
+    assert_eq!(
+        file["secrets"]["token"],
+        json!({"env": "TOKEN", "hosts": ["api.github.com"]})
+    );
     assert_eq!(text.matches("gets a placeholder").count(), 1, "{text}");
     let mut both = jira("https://Jira.example:8443/jira", "READ_ONLY_MODE");
     both["env"]["CONFLUENCE_URL"] = "https://acme.example/wiki".into();
     both["env"]["CONFLUENCE_API_TOKEN"] = "${TOKEN}".into();
-    assert_eq!(hosts(json!({"a": both})), json!(["acme.example", "jira.example:8443"]));
+    assert_eq!(
+        hosts(json!({"a": both})),
+        json!(["acme.example", "jira.example:8443"])
+    );
 }
 
 #[test]
@@ -67,8 +79,11 @@ fn a_host_that_cannot_enforce_a_binding_gets_none() {
     let Some(site) = Site::new(Host::Refusing) else {
         return;
     };
-    site.scratch.write(".mcp.json", json!({"a": usual()}).to_string());
-    let text = Ran::of(&mut site.shell("$VALET init -c -"), "").expect_code(0).stdout;
+    site.scratch
+        .write(".mcp.json", json!({"a": usual()}).to_string());
+    let text = Ran::of(&mut site.shell("$VALET init -c -"), "")
+        .expect_code(0)
+        .stdout;
     let file: Value = toml::from_str(&text).unwrap();
     assert_eq!(file["secrets"]["token"], json!({"env": "TOKEN"}));
 }
@@ -78,7 +93,10 @@ fn adding_binds_only_what_the_file_can_enforce() {
     if Site::new(Host::User).is_none() {
         return;
     }
-    for (isolation, hosts) in [("none", Value::Null), ("require", json!(["api.github.com"]))] {
+    for (isolation, hosts) in [
+        ("none", Value::Null),
+        ("require", json!(["api.github.com"])),
+    ] {
         let scratch = Scratch::new();
         scratch.write("valet.toml", format!("agent.isolation = '{isolation}'\n"));
         let (file, _) = add(&scratch, json!({"a": usual()}));
@@ -92,8 +110,14 @@ fn an_added_server_does_not_get_the_binding_of_another() {
     let bound = "[secrets]\ntoken = { env = 'TOKEN', hosts = ['api.github.com'] }\n";
     scratch.write("valet.toml", bound);
     let headers = json!({"Authorization": "Bearer ${TOKEN}"});
-    let (file, text) = add(&scratch, json!({"b": {"url": "https://b.example/", "headers": headers}}));
+    let (file, text) = add(
+        &scratch,
+        json!({"b": {"url": "https://b.example/", "headers": headers}}),
+    );
     assert_contains(&text, bound);
     assert_eq!(file["secrets"]["token_2"], json!({"env": "TOKEN"}));
-    assert_eq!(file["servers"]["b"]["headers"]["Authorization"], "Bearer ${secret:token_2}");
+    assert_eq!(
+        file["servers"]["b"]["headers"]["Authorization"],
+        "Bearer ${secret:token_2}"
+    );
 }
