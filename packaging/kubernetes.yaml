@@ -60,21 +60,43 @@ spec:
         - name: valet
           restartPolicy: Always
           image: mcp-valet-with-servers
-          command: [mcp-valet, serve, --no-stdin, --config, /run/attempt/valet.toml]
+          # The events go to the log, and to a file for `ready` below.
+          command:
+            - sh
+            - -c
+            - |
+              rm -f /run/state/pipe; mkfifo /run/state/pipe
+              tee -a /run/state/events </run/state/pipe &
+              mcp-valet serve --no-stdin --config /run/attempt/valet.toml >/run/state/pipe &
+              trap 'kill $!' TERM
+              wait $!; wait $!; status=$?  # SIGTERM cuts the first short
+              wait; touch /run/state/ended; exit $status
           env:
             - { name: MCP_VALET_STATE_DIR, value: /run/state/mcp-valet }
-          # The endpoint is on loopback, which the kubelet's own probes cannot reach.
-          startupProbe:
-            exec:
-              command: [sh, -c, "mcp-valet health --json | grep -Eq '\"started\": ?true'"]
-            periodSeconds: 1
-            failureThreshold: 70
           securityContext: *valet
           volumeMounts:
             - { name: attempt, mountPath: /run/attempt, readOnly: true }
             - { name: bearer, mountPath: /run/bearer, readOnly: true }
             - { name: credentials, mountPath: /run/credentials, readOnly: true }
             - { name: state, mountPath: /run/state }
+        # Holds the agent back until every server has answered or failed. A probe would not do: a
+        # sidecar that fails is restarted until the deadline, but this container fails the Job.
+        - name: ready
+          image: mcp-valet-with-servers
+          command:
+            - timeout
+            - "300"
+            - sh
+            - -c
+            - |
+              until grep -qs '^{"event":"ready"' /run/state/events; do
+                if [ -e /run/state/ended ]; then cat /run/state/events; exit 1; fi
+                sleep 0.2
+              done
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext: *valet
+          volumeMounts:
+            - { name: state, mountPath: /run/state, readOnly: true }
       containers:
         - name: agent
           image: your-agent
@@ -99,5 +121,6 @@ spec:
       volumes:
         - { name: attempt, configMap: { name: mcp-attempt } }
         - { name: bearer, emptyDir: { medium: Memory } }
-        - { name: credentials, secret: { secretName: mcp-credentials } }
+        # Optional, so that a missing Secret fails the Job and does not leave the pod pending.
+        - { name: credentials, secret: { secretName: mcp-credentials, optional: true } }
         - { name: state, emptyDir: {} }

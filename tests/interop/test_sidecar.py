@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -32,7 +32,37 @@ class Pod:
     def __init__(self, folder: Path, network: int) -> None:
         self.folder, self.network = folder, network
 
-    def start(self, container: dict, command: list[str] | None = None) -> subprocess.Popen:
+    def schedule(self, repo: Path, token: str | None, more_servers: str = "") -> list[dict]:
+        """Makes the volumes and the bearer, and returns the containers that are yet to start."""
+        config_map, job = yaml.safe_load_all((repo / "packaging/kubernetes.yaml").read_text())
+        config_map["data"]["valet.toml"] += more_servers
+        spec = job["spec"]["template"]["spec"]
+        for volume in spec["volumes"]:
+            (folder := self.folder / volume["name"]).mkdir()
+            if "emptyDir" in volume:
+                folder.chmod(0o777)
+            elif "configMap" in volume:
+                project(folder, config_map["data"])
+            elif token:
+                project(folder, {"GITHUB_TOKEN": token + "\n"})
+            else:
+                assert volume["secret"]["optional"], "the pod would stay pending"
+        bearer, sidecar, ready = spec["initContainers"]
+        # Only then does the kubelet get to `ready`, and does its failure end the Job.
+        assert "startupProbe" not in sidecar and "restartPolicy" not in ready
+        assert (spec["restartPolicy"], job["spec"]["backoffLimit"]) == ("Never", 0)
+        assert self.run(bearer) == ""
+        return [sidecar, ready, *spec["containers"]]
+
+    @contextmanager
+    def running(self, container: dict):
+        with self.start(container) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def start(self, container: dict) -> subprocess.Popen:
         """In the pod's network, and as PID 1 with its own user and mounts."""
         script = ["mount -nt tmpfs -o mode=755 tmpfs /run"]
         for mount in [{"name": "image", "mountPath": "/run/image"}, *container["volumeMounts"]]:
@@ -51,7 +81,7 @@ class Pod:
         return subprocess.Popen(
             ["nsenter", f"--net=/proc/{self.network}/ns/net"]
             + ["unshare", "--pid", "--kill-child", "--mount-proc"]
-            + ["sh", "-ec", "\n".join(script), "sh", *(command or container["command"])],
+            + ["sh", "-ec", "\n".join(script), "sh", *container["command"]],
             env={"PATH": f"/run/image:{os.defpath}", "HOME": "/nonexistent", **env},
             cwd="/",
             stdin=subprocess.DEVNULL,
@@ -59,9 +89,9 @@ class Pod:
             text=True,
         )
 
-    def run(self, container: dict, command: list[str] | None = None) -> str | None:
+    def run(self, container: dict) -> str | None:
         """Its output, if it succeeds."""
-        with self.start(container, command) as process:
+        with self.running(container) as process:
             output, _ = process.communicate(timeout=PATIENCE)
         return output if process.returncode == 0 else None
 
@@ -86,34 +116,14 @@ def pod(tmp_path, valet, fixture_server):
 
 
 def test_the_job_serves_an_agent_of_another_user(pod, repo):
-    config_map, job = yaml.safe_load_all((repo / "packaging/kubernetes.yaml").read_text())
-    spec = job["spec"]["template"]["spec"]
-    for volume in spec["volumes"]:
-        (folder := pod.folder / volume["name"]).mkdir()
-        if "emptyDir" in volume:
-            folder.chmod(0o777)
-        else:
-            project(
-                folder,
-                {"GITHUB_TOKEN": SECRET + "\n"} if "secret" in volume else config_map["data"],
-            )
-    (bearer, sidecar), [agent] = spec["initContainers"], spec["containers"]
-    probe = sidecar["startupProbe"]["exec"]["command"]
-
-    assert pod.run(bearer) == ""
-    assert pod.run(sidecar, probe) is None
-    with pod.start(sidecar) as valet:
-        try:
-            deadline = time.monotonic() + PATIENCE
-            while pod.run(sidecar, probe) is None:
-                assert valet.poll() is None and time.monotonic() < deadline
-            found = json.loads(pod.run(agent))
-            processes = descendants(valet.pid)
-            with all_end(processes):
-                os.kill(next(iter(processes)), signal.SIGTERM)
-            log, _ = valet.communicate(timeout=PATIENCE)
-        finally:
-            valet.kill()
+    sidecar, ready, agent = pod.schedule(repo, SECRET)
+    with pod.running(sidecar) as valet:
+        assert pod.run(ready) == ""
+        found = json.loads(pod.run(agent))
+        processes = descendants(valet.pid)
+        with all_end(processes):
+            os.kill(next(iter(processes)), signal.SIGTERM)
+        log, _ = valet.communicate(timeout=PATIENCE)
 
     assert valet.returncode == 0
     assert found["uid"] != sidecar["securityContext"]["runAsUser"]
@@ -123,3 +133,32 @@ def test_the_job_serves_an_agent_of_another_user(pod, repo):
     events = [json.loads(line) for line in log.splitlines()]
     assert [event["outcome"] for event in events if event["event"] == "call"] == ["ok", "refused"]
     assert found["bearer"] not in log and SECRET not in log
+
+
+@pytest.mark.parametrize(
+    ("token", "code"), [("a-token-that-is-refused", "server_failed"), (None, "secret_unresolved")]
+)
+def test_a_bad_token_fails_the_job_although_another_server_is_up(pod, repo, token, code):
+    other = '[servers.other]\ncommand = "fixture"\nallow = ["*"]\nport = 7802\n'
+    sidecar, ready, _ = pod.schedule(repo, token, other)
+    with pod.running(sidecar) as valet, pod.running(ready) as waiting:
+        reason, _ = waiting.communicate(timeout=PATIENCE)
+        log, _ = valet.communicate(timeout=PATIENCE)
+    assert (waiting.returncode, valet.returncode) == (1, 1)
+    assert json.loads(reason.splitlines()[-1])["code"] == code
+    assert reason == log
+
+
+def test_the_agent_waits_for_the_slowest_server(pod, repo):
+    slow = """
+        [servers.slow]
+        command = "sh"
+        args = ["-c", "sleep 2; exec fixture"]
+        allow = ["get_*"]
+        port = 7802
+    """
+    sidecar, ready, _ = pod.schedule(repo, SECRET, slow)
+    with pod.running(sidecar):
+        assert pod.run(ready) == ""
+        event = json.loads(pod.run(sidecar | {"command": ["head", "-n1", "/run/state/events"]}))
+    assert [server["status"] for server in event["servers"]] == ["up", "up"]
