@@ -1,8 +1,8 @@
-# An agent job for your own repository: copy it to .github/workflows/. It expects a valet.toml
-# whose secret comes from the variable TRACKER_TOKEN, and mcp-valet's git URL in MCP_VALET_GIT.
+# An agent job for your own repository: copy it to .github/workflows/. It expects mcp-valet's git
+# URL in the variable MCP_VALET_GIT. Install your own server in place of `tracker-mcp-server`.
 name: Agent
 
-# Not on pull requests: whoever can change valet.toml can send its secrets anywhere.
+# Not on pull requests: whoever can change this file can send its secrets anywhere.
 on:
   workflow_dispatch:
     inputs:
@@ -26,19 +26,41 @@ jobs:
           URL: ${{ vars.MCP_VALET_GIT }}
         run: |
           cargo install --locked --git "$URL" mcp-valet
+          sudo install ~/.cargo/bin/mcp-valet /usr/local/bin/
           npm install --global @anthropic-ai/claude-code
-      - name: Allow confinement, and close the ways to root
+      # This job's own user has sudo, Docker and a systemd: each is a way to root.
+      - name: Give the agent and the server users of their own
         run: |
-          # Ubuntu keeps user namespaces from plain users.
-          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-          # This job's user may use Docker, and through it read any process.
-          sudo systemctl stop docker.socket docker.service
+          sudo useradd --create-home --user-group agent
+          sudo useradd --create-home --user-group tracker
+          # Later steps run programs from these folders, which the image lets anybody write.
+          sudo chmod -R go-w /opt /usr/local /usr/share
+          chmod go= ~
+          # A copy, since the checkout's last step runs git in the original.
+          sudo cp -R . /srv/work
+          sudo chown -R agent: /srv/work
+          sudo tee /etc/valet.toml <<'END'
+          agent = { user = "agent", isolation = "require", protect = ["sockets"] }
+          secrets.tracker = { env = "TRACKER_TOKEN" }
+          unattended = true
+
+          [servers.tracker]
+          command = "tracker-mcp-server"
+          user = "tracker"
+          env = { TRACKER_TOKEN = "${secret:tracker}" }
+          allow = ["get_*", "list_*"]
+          required = true
+          END
+      # Whatever you add after this step must run nothing from /srv/work, not even git.
       - name: Run the agent
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
           TRACKER_TOKEN: ${{ secrets.TRACKER_TOKEN }}
           TASK: ${{ inputs.task }}
-        run: printf %s "$TASK" | mcp-valet run -- claude -p
+        run: |
+          cd /srv/work
+          printf %s "$TASK" | sudo --preserve-env=ANTHROPIC_API_KEY,TRACKER_TOKEN \
+            mcp-valet run --config /etc/valet.toml -- claude -p
       - name: Show what it called
         if: always()
-        run: mcp-valet audit
+        run: sudo mcp-valet audit
