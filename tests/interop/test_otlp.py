@@ -1,0 +1,79 @@
+"""Spans, as OpenTelemetry's own protobuf definitions read them."""
+
+import json
+import socket
+import threading
+import urllib.request
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from serving import Endpoint, serving
+
+SECRET = "made-up-token-81Kx7w"
+TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+
+
+def call(endpoint: Endpoint, method: str, **params: object) -> dict:
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
+    request = urllib.request.Request(endpoint.url, body, {"Authorization": f"Bearer {endpoint.bearer}"})
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(request, timeout=60) as response:
+        return json.load(response)
+
+
+def test_an_attempt_and_its_calls_are_spans(valet: Path, fixture_server: Path, tmp_path: Path) -> None:
+    posts = []
+
+    class Collector(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            posts.append((self.headers, self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Collector) as collector:
+        threading.Thread(target=collector.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{collector.server_port}/v1/traces"
+        attempt = {
+            "otlp": {"url": url, "headers": {"X-Key": "${secret:key}"}},
+            "secrets": {"key": {"value": SECRET}},
+            "labels": {"workflow": "nightly"},
+        }
+        server = {"command": str(fixture_server), "deny": ["made-*"]}
+        with serving(valet, tmp_path, server, **attempt) as endpoint:
+            meta = {"traceparent": f"00-{TRACE}-{PARENT}-01"}
+            call(endpoint, "tools/call", name="echo", arguments={"text": "payload"}, _meta=meta)
+            call(endpoint, "tools/call", name="fail", _meta={"traceparent": "00-nonsense"})
+            call(endpoint, "tools/call", name=SECRET)
+            call(endpoint, "resources/read", uri="fixture://public")
+        collector.shutdown()
+
+    spans = {}
+    for headers, body in posts:
+        assert (headers["x-key"], headers["content-type"]) == (SECRET, "application/x-protobuf")
+        assert SECRET.encode() not in body and b"payload" not in body
+        (resource,) = ExportTraceServiceRequest.FromString(body).resource_spans
+        assert resource.resource.attributes[0].value.string_value == "mcp-valet"
+        spans |= {span.name: span for span in resource.scope_spans[0].spans}
+    texts = {name: {pair.key: pair.value.string_value for pair in span.attributes} for name, span in spans.items()}
+    root, echo, fail = spans["mcp-valet attempt"], spans["tools/call echo"], spans["tools/call fail"]
+    assert texts[root.name]["mcp_valet.label.workflow"] == "nightly"
+    assert (echo.trace_id.hex(), echo.parent_span_id.hex()) == (TRACE, PARENT)
+    assert echo.links[0].span_id == root.span_id and echo.kind == echo.SPAN_KIND_SERVER
+    assert root.start_time_unix_nano < echo.start_time_unix_nano < echo.end_time_unix_nano
+    assert texts[echo.name]["gen_ai.tool.name"] == "echo" and "error.type" not in texts[echo.name]
+    assert (fail.trace_id, fail.parent_span_id) == (root.trace_id, root.span_id)
+    assert fail.status.code == fail.status.STATUS_CODE_ERROR
+    assert texts[fail.name]["error.type"] == "tool_error"
+    assert texts["tools/call [redacted:key]"]["mcp_valet.decision"] == "deny"
+    assert texts["resources/read"]["mcp.resource.uri"] == "fixture://public"
+
+
+def test_a_collector_that_never_answers_holds_up_no_call_and_not_the_end(valet: Path, fixture_server: Path, tmp_path: Path) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        otlp = {"url": f"http://127.0.0.1:{silent.getsockname()[1]}/v1/traces"}
+        with serving(valet, tmp_path, {"command": str(fixture_server)}, otlp=otlp) as endpoint:
+            call(endpoint, "tools/call", name="get_item")
+            held, _ = silent.accept()
+            assert "result" in call(endpoint, "tools/call", name="get_item")
+        held.close()
