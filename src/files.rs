@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,36 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Where an absolute path leads. Unlike `canonicalize`, it takes a path that does not exist yet,
+/// and follows a link to one. It refuses the links in `/proc`, which differ from process to process.
+pub(crate) fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    let (mut real, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
+    loop {
+        let mut steps = rest.components();
+        match steps.next() {
+            None => return Ok(real),
+            Some(Component::CurDir) => {}
+            Some(Component::ParentDir) => drop(real.pop()),
+            Some(step) => real.push(step),
+        }
+        rest = match fs::read_link(&real) {
+            Ok(_) if real.starts_with("/proc") => {
+                return Err(io::Error::other("it leads through /proc"));
+            }
+            Ok(_) if links == 40 => return Err(nix::errno::Errno::ELOOP.into()),
+            Ok(target) => {
+                links += 1;
+                real.pop();
+                target.join(steps.as_path())
+            }
+            Err(error) => match error.kind() {
+                io::ErrorKind::InvalidInput | io::ErrorKind::NotFound => steps.as_path().to_owned(),
+                _ => return Err(error),
+            },
+        };
+    }
+}
 
 /// Makes the folder and its missing parents, for the owner alone.
 pub(crate) fn private_dir(path: &Path) -> io::Result<()> {

@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use super::confinement::Confiner;
 use super::exposure::{Exposure, Survey};
 use super::lockfile::{self, Change, Pins};
+use super::restrictions;
 use super::startup::{Context, Started};
 use super::{Driver, Error, Options};
 use crate::agents;
@@ -287,7 +288,7 @@ fn judge(
             name: tool.name.clone(),
             decision: verdict.decision,
             risk: verdict.risk,
-            rule: verdict.rule.to_string(),
+            rule: restrictions::with_restrictions(granted, tool),
             pin: (pins.is_some() || repinning).then_some("pinned"),
             changes: Vec::new(),
         };
@@ -327,6 +328,9 @@ fn judge(
     report.problems.extend(
         unmatched.map(|rule| format!("{slug}: {rule} matches no tool; correct it or remove it")),
     );
+    let found = restrictions::examine(granted, tools);
+    report.problems.extend(found.problems);
+    report.warnings.extend(found.warnings);
     let usable = judged.iter().filter(|tool| tool.decision != Decision::Deny);
     report.warnings.extend(agents::dropped_names(
         slug,

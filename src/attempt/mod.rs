@@ -27,6 +27,7 @@ mod protect;
 mod ready;
 mod regrant;
 mod reporter;
+mod restrictions;
 mod servers;
 mod shortfall;
 mod startup;

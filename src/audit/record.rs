@@ -44,7 +44,7 @@ pub(crate) enum Ending {
     Failed,
 }
 
-/// A call's audit record. It has no arguments and no result.
+/// A call's audit record. It has no result, and only the arguments that the owner chose.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Call {
@@ -62,6 +62,9 @@ pub struct Call {
     pub rule: Arc<str>,
     /// Who answered, if anyone was asked.
     pub approver: Option<String>,
+    /// The values of those in the server's `audit_arguments`, by name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Box<Value>>,
     /// How it ended, such as `ok` or `refused`.
     pub outcome: &'static str,
     /// The size of the request.
@@ -82,11 +85,16 @@ pub(crate) struct Sent {
     pub decision: &'static str,
     pub rule: Arc<str>,
     pub approver: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Box<Value>>,
 }
 
 impl Scrub for Call {
     fn scrub(mut self, scrubber: &Scrubber) -> Self {
         scrub_names(&mut self.method, &mut self.tool, scrubber);
+        self.arguments = self
+            .arguments
+            .map(|values| Box::new((*values).scrub(scrubber)));
         self
     }
 }
@@ -94,6 +102,9 @@ impl Scrub for Call {
 impl Scrub for Sent {
     fn scrub(mut self, scrubber: &Scrubber) -> Self {
         scrub_names(&mut self.method, &mut self.tool, scrubber);
+        self.arguments = self
+            .arguments
+            .map(|values| Box::new((*values).scrub(scrubber)));
         self
     }
 }

@@ -369,9 +369,13 @@ fn row(record: &Value) -> Row {
                 (method, tool) if method == "tools/call" => tool,
                 (method, tool) => format!("{method} {tool}").trim_end().to_owned(),
             };
+            let rule = match &record["arguments"] {
+                Value::Null => field("rule"),
+                arguments => format!("{}; {arguments}", field("rule")),
+            };
             match field("approver") {
-                by if by.is_empty() => field("rule"),
-                by => format!("{}; answered by {by}", field("rule")),
+                by if by.is_empty() => rule,
+                by => format!("{rule}; answered by {by}"),
             }
         }
         "plan" => field("reason"),

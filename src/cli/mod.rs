@@ -20,6 +20,7 @@ mod messages;
 mod network;
 mod output;
 mod plan;
+mod plan_call;
 mod question;
 mod relay;
 mod run;

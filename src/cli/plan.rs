@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::json;
 
-use super::Failure;
 use super::args::ConfigArg;
 use super::output::table::{Cell, Table};
 use super::output::{self, Style};
+use super::{Failure, plan_call};
 use crate::attempt::lockfile::Lock;
 use crate::config::{Config, Granularity, Risk, Role, Server, Target};
 use crate::plan::{Granted, Hints, Pattern, ServerDecision, Verdict, plan};
@@ -20,6 +20,7 @@ const ANY: char = '\u{fffc}';
 Examples:
   mcp-valet plan                       What valet.toml grants, and by which rule
   mcp-valet plan --profile review      The same, narrowed by a profile
+  mcp-valet plan --call github create_issue '{\"owner\": \"acme\", \"repo\": \"api\"}'
   mcp-valet plan --json -c attempt.json")]
 pub(super) struct Args {
     #[command(flatten)]
@@ -27,6 +28,9 @@ pub(super) struct Args {
     /// Print the evidence and the servers to confirm as JSON
     #[arg(long)]
     json: bool,
+    /// Say what one call with these arguments would get, and why
+    #[arg(long, num_args = 3, value_names = ["SERVER", "TOOL", "JSON"], action = clap::ArgAction::Set)]
+    call: Vec<String>,
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
@@ -38,6 +42,13 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let config = Lock::read(&config)
         .map_err(Failure::failed)?
         .enforceable(&config);
+    if let [slug, tool, arguments] = args.call.as_slice() {
+        return plan_call::run(
+            &config,
+            [slug, tool, arguments].map(String::as_str),
+            args.json,
+        );
+    }
     if !args.json {
         return print(&config);
     }
@@ -79,6 +90,13 @@ pub(super) fn print(config: &Config) -> Result<(), Failure> {
         }
         if granted.hosted() {
             rows.extend(calls(config, granted));
+            rows.extend(granted.policy().all_restrictions().iter().map(|block| {
+                [
+                    format!("{} (otherwise)", block.written.tools.join(", ")).into(),
+                    block.written.otherwise.into(),
+                    block.describe().into(),
+                ]
+            }));
         }
         let status = if granted.hosted() { "hosted" } else { "direct" };
         by_slug.insert(&server.slug, (Cell::styled(status, Style::Good), rows));
@@ -165,7 +183,7 @@ fn subjects(config: &Config, server: &Server) -> Vec<String> {
     let rules = server
         .rules
         .iter()
-        .chain(profile)
+        .chain(profile.map(|profile| &profile.rules))
         .flat_map(|rules| rules.written());
     let kind = format!("mcp:{}", server.slug);
     let limits = config

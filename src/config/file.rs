@@ -8,7 +8,8 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::oauth_keys::OAuthKey;
-use super::syntax::{Argv, Open, Table, Text};
+use super::restrict_keys::RestrictKeys;
+use super::syntax::{Argv, Closed, Open, Table, Text};
 use super::{
     Context, Decision, Entry, GrantSnapshot, Granularity, Group, Isolation, Protocol, Section,
 };
@@ -152,6 +153,10 @@ pub(super) struct ServerKeys {
     pub deny: Option<Vec<String>>,
     /// The decision for what no rule names.
     pub default: Option<Decision>,
+    /// Conditions on the arguments and the number of calls. In a registry row it stands beside `slug`.
+    pub restrict: Closed<Vec<RestrictKeys>>,
+    /// The arguments whose values go into the audit log. In a registry row it stands beside `slug`.
+    pub audit_arguments: Closed<Vec<String>>,
     /// The attempt fails if the server does not come up.
     pub required: bool,
     /// The registered names of its tools.
@@ -196,6 +201,12 @@ pub(super) struct Row {
     pub credential_reference: Option<String>,
     /// Signs in with OAuth: `true`, or a table.
     pub oauth: Option<OAuthKey>,
+    /// Conditions on the arguments and the number of calls.
+    #[serde(default)]
+    pub restrict: Vec<RestrictKeys>,
+    /// The arguments whose values go into the audit log.
+    #[serde(default)]
+    pub audit_arguments: Vec<String>,
     #[serde(default)]
     pub required: bool,
     #[serde(default)]
@@ -218,6 +229,7 @@ pub(super) struct RuleKeys {
     pub confirm: Option<Vec<String>>,
     pub deny: Option<Vec<String>>,
     pub default: Option<Decision>,
+    pub restrict: Vec<RestrictKeys>,
 }
 
 #[derive(Default, Deserialize)]

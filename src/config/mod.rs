@@ -12,6 +12,7 @@ mod model;
 mod names;
 mod oauth_keys;
 mod resolve;
+mod restrict_keys;
 #[cfg(test)]
 mod schema;
 mod syntax;

@@ -27,8 +27,6 @@ use std::io;
 use std::sync::Arc;
 
 pub(crate) use gate::{GateOptions, Tool};
-#[allow(unused_imports)]
-pub(crate) use owner::Restricted;
 pub(crate) use owner::{Answer, Owner, Question};
 pub(crate) use upstream::{Remote, Responder, ServerError, Source, StartOptions};
 

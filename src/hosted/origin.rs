@@ -1,6 +1,7 @@
 //! All that an upstream learns of the client for whom it sends a request.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -14,6 +15,7 @@ pub(crate) struct Origin {
     /// Cancelled when the server acknowledges a subscription.
     pub acknowledged: CancellationToken,
     progressed: Mutex<Option<Instant>>,
+    withdrawn_unsent: AtomicBool,
 }
 
 impl Origin {
@@ -23,12 +25,22 @@ impl Origin {
             cancel_reason: OnceLock::new(),
             acknowledged: CancellationToken::new(),
             progressed: Mutex::new(None),
+            withdrawn_unsent: AtomicBool::new(false),
         }
     }
 
     /// There is a sign that the server is working on it, which restarts its time-out.
     pub(crate) fn note_progress(&self) {
         *self.progressed.lock() = Some(Instant::now());
+    }
+
+    /// The request was given up before any of it had left.
+    pub(crate) fn note_withdrawn_unsent(&self) {
+        self.withdrawn_unsent.store(true, Relaxed);
+    }
+
+    pub(crate) fn was_withdrawn_unsent(&self) -> bool {
+        self.withdrawn_unsent.load(Relaxed)
     }
 
     pub(crate) fn progressed(&self) -> Option<Instant> {

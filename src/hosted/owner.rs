@@ -54,7 +54,6 @@ pub(crate) struct Question {
 
 /// What a restriction asks about. Only a yes that was remembered for the same server, tool and
 /// `digest` may answer; a remembered no of any scope may.
-#[allow(dead_code)]
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Restricted {
     /// Each argument that the tool's restrictions name, with its value as scrubbed JSON, or `None`

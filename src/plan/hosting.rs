@@ -39,6 +39,7 @@ fn server_permits(server: &Server) -> bool {
         role, transport, oauth, rules, reveal, port, needs_hosting,
         lazy,
         network,
+        restrict, audit_arguments,
         // These have defaults, so `needs_hosting` says whether the file sets them.
         startup_timeout: _, call_timeout: _, protocol: _, client_features: _,
         // These concern the whole server.
@@ -49,6 +50,8 @@ fn server_permits(server: &Server) -> bool {
         && oauth.is_none()
         && server.secrets().next().is_none()
         && rules.is_none()
+        && restrict.is_empty()
+        && audit_arguments.is_empty()
         && reveal.is_empty()
         && !lazy
         && network.is_none()

@@ -7,6 +7,7 @@ use super::chain::{Chain, Limit};
 use super::groups::Groups;
 use super::hints::Hints;
 use super::link::{Link, Rule, lowest};
+use super::restrict::{Block, Breach, explain};
 use super::rules::RuleSet;
 use crate::config::{Config, Decision, Grant, GrantSnapshot, Granularity, Risk, Role, Server};
 
@@ -52,6 +53,8 @@ struct FromFile {
     profile: Option<RuleSet>,
     /// The refusal of a profile that leaves the server out.
     left_out: Option<Rule>,
+    /// The server's own, then the profile's.
+    restrictions: Vec<Arc<Block>>,
 }
 
 /// What the runner can replace.
@@ -82,7 +85,19 @@ impl Policy {
             .runner_limit
             .as_ref()
             .map(|limit| Limit::new(limit, slug));
+        let narrowing = profile.map_or(&[][..], |profile| &profile.restrict);
+        let mut restrictions = Vec::new();
+        for (link, blocks) in [("", &server.restrict[..]), ("profile ", narrowing)] {
+            restrictions.extend(blocks.iter().enumerate().map(|(index, block)| {
+                Arc::new(Block::new(
+                    format!("{link}restrict[{index}]"),
+                    block,
+                    groups,
+                ))
+            }));
+        }
         let file = FromFile {
+            restrictions,
             slug: slug.clone(),
             registered: server.tools.clone(),
             first_party,
@@ -92,7 +107,7 @@ impl Policy {
                 .rules
                 .as_ref()
                 .map(|rules| RuleSet::new("rules", rules, slug, groups)),
-            profile: profile.map(|rules| RuleSet::new("profile", rules, slug, groups)),
+            profile: profile.map(|profile| RuleSet::new("profile", &profile.rules, slug, groups)),
             left_out: chosen.filter(|_| profile.is_none()).map(|name| Rule {
                 link: Some("profile"),
                 ..Rule::fixed(
@@ -140,6 +155,43 @@ impl Policy {
     pub(crate) fn tool(&self, name: &str, hints: Hints) -> Verdict {
         let risk = self.file.classed(name, hints).class();
         self.verdict(risk, |file, grants| file.tool(grants, name, hints))
+    }
+
+    /// The restrictions that a call to this tool must keep to.
+    pub(crate) fn restrictions(&self, name: &str, hints: Hints) -> Vec<Arc<Block>> {
+        let all = self.all_restrictions().iter();
+        let covering = all.filter(|block| !self.entries_for(block, name, hints).is_empty());
+        covering.cloned().collect()
+    }
+
+    pub(crate) fn all_restrictions(&self) -> &[Arc<Block>] {
+        &self.file.restrictions
+    }
+
+    /// The entries of the block's `tools` that this tool falls under.
+    pub(crate) fn entries_for<'a>(
+        &self,
+        block: &'a Block,
+        name: &str,
+        hints: Hints,
+    ) -> Vec<&'a str> {
+        block.entries_for(name, self.file.classed(name, hints))
+    }
+
+    /// A tool's verdict for a call with these breaches. No consent to the whole server lifts it.
+    pub(crate) fn lowered(&self, verdict: Verdict, breaches: &[Breach]) -> Verdict {
+        let lowest = breaches.iter().map(|breach| breach.decision).min();
+        let Some(lowest) = lowest.filter(|_| verdict.decision != Decision::Deny) else {
+            return verdict;
+        };
+        Verdict {
+            decision: match self.answer {
+                Consented::No => Decision::Deny,
+                _ => lowest.min(verdict.decision),
+            },
+            rule: explain(breaches).into(),
+            ..verdict
+        }
     }
 
     pub(crate) fn resource(&self, uri: &str) -> Verdict {

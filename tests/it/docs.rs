@@ -98,6 +98,7 @@ fn every_key_of_the_schema_is_in_the_manual() {
     }
     let schema = Scratch::new().run(&["schema"]).expect_code(0).json();
     let manual = read("docs/attempt-file.md") + &read("docs/grants.md");
+    let manual = manual + &read("docs/restrictions.md");
     let mut found = Vec::new();
     keys(&schema, &mut found);
     assert!(found.contains(&"call_timeout_seconds"));

@@ -18,6 +18,7 @@ mod promises;
 mod prompt;
 mod protect;
 mod protocol;
+mod restrictions;
 mod secrets;
 mod stores;
 // Parts of it serve only tests that need Linux.

@@ -1,10 +1,12 @@
 //! The validated attempt. Paths are absolute, defaults are filled in and names resolve.
 
+mod decimal;
 mod grants;
 mod hosts;
 mod oauth;
 mod protect;
 mod query;
+mod restrict;
 mod template;
 
 use std::collections::BTreeMap;
@@ -14,11 +16,13 @@ use std::time::Duration;
 use serde::Deserialize;
 use uuid::Uuid;
 
+pub(crate) use self::decimal::Decimal;
 pub(crate) use self::grants::*;
 pub(crate) use self::hosts::*;
 pub(crate) use self::oauth::{OAuth, OAuthGrant, is_scope};
 pub(crate) use self::protect::Protect;
 pub(crate) use self::query::Query;
+pub(crate) use self::restrict::*;
 pub(crate) use self::template::{Part, Template};
 use crate::secret::Secret;
 
@@ -52,7 +56,7 @@ pub struct Config {
     pub(crate) agent: Agent,
     pub(crate) limits: Limits,
     pub(crate) groups: BTreeMap<String, Group>,
-    pub(crate) profiles: BTreeMap<String, BTreeMap<String, Rules>>,
+    pub(crate) profiles: BTreeMap<String, BTreeMap<String, Profile>>,
     pub(crate) profile: Option<String>,
     pub(crate) caller: BTreeMap<String, String>,
     pub(crate) context: Context,
@@ -87,6 +91,8 @@ pub(crate) struct Server {
     pub required: bool,
     pub tools: Vec<String>,
     pub rules: Option<Rules>,
+    pub restrict: Vec<Restriction>,
+    pub audit_arguments: Vec<String>,
     /// Hidden paths that this server may read.
     pub reveal: Vec<PathBuf>,
     /// Only a stdio server has one. `None` is no limit.

@@ -9,6 +9,8 @@ mod limits;
 mod malformed;
 mod network;
 mod oauth;
+mod profiles;
+mod restrict;
 mod rules;
 mod scope;
 mod secrets;

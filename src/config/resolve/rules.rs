@@ -1,39 +1,12 @@
-//! Checks what people write about tools: rules, profiles, groups and the host's deny list.
-
-use std::collections::{BTreeMap, HashSet};
+//! Checks what people write about tools: rules, groups and the host's deny list.
 
 use super::scope::Scope;
 use crate::config::file::{RuleKeys, RunnerLimit};
-use crate::config::syntax::{Key, Problem, Table, nearest, suggest};
-use crate::config::{Decision, Grant, Risk, Rules, Server, Target, is_slug};
+use crate::config::syntax::{Key, Problem, Segment, nearest, suggest};
+use crate::config::{Decision, Grant, Risk, Rules, Target, is_slug};
+use crate::wire::quote;
 
 impl Scope {
-    pub(super) fn profiles(
-        &mut self,
-        profiles: Table<Table<RuleKeys>>,
-        servers: &[Server],
-    ) -> Result<BTreeMap<String, BTreeMap<String, Rules>>, Problem> {
-        let slugs: HashSet<&str> = servers.iter().map(|server| server.slug.as_str()).collect();
-        let mut all = BTreeMap::new();
-        for (name, by_slug) in profiles.0 {
-            let mut profile = BTreeMap::new();
-            for (slug, keys) in by_slug.0 {
-                let key = Key::top("profiles").child(&name).child(&slug);
-                // A runner's profiles outlive any one attempt's registry.
-                if !self.registry && !slugs.contains(slug.as_str()) {
-                    let fix = suggest(&slug, servers.iter().map(|server| server.slug.as_str()));
-                    self.warn(
-                        &key,
-                        format!("there is no such server under `servers`; {fix}"),
-                    );
-                }
-                profile.insert(slug, self.rules(keys, &key)?);
-            }
-            all.insert(name, profile);
-        }
-        Ok(all)
-    }
-
     pub(super) fn rules(&mut self, keys: RuleKeys, key: &Key) -> Result<Rules, Problem> {
         let rules = Rules {
             allow: keys.allow.unwrap_or_default(),
@@ -77,7 +50,7 @@ impl Scope {
         Ok(())
     }
 
-    fn rule(&mut self, rule: &str, key: impl Fn() -> Key) -> Result<(), Problem> {
+    pub(super) fn rule(&mut self, rule: &str, key: impl Fn() -> Key) -> Result<(), Problem> {
         match Target::of(rule) {
             Target::Group(name) if !self.groups.contains_key(name) => {
                 let fix = suggest(name, self.groups.keys().map(String::as_str));
@@ -95,6 +68,11 @@ impl Scope {
                 if name.is_empty() || name.trim() != name =>
             {
                 key().refuse("write the name or pattern straight after the colon")
+            }
+            Target::Name if rule.contains('(') && rule.ends_with(')') => {
+                let key = key();
+                self.warn(&key, block_for(rule, &key));
+                Ok(())
             }
             Target::Name if rule.contains([',', '|', '{']) => {
                 self.warn(
@@ -132,4 +110,49 @@ pub(in crate::config) fn runner_limit(limit: RunnerLimit, warnings: &mut Vec<Pro
         }
     }
     Grant::new(limit.tools)
+}
+
+/// The warning for a rule such as `create_issue(repo=prod)`, with the block that says what was meant.
+fn block_for(rule: &str, key: &Key) -> String {
+    let (tool, inside) = rule
+        .trim_end_matches(')')
+        .split_once('(')
+        .unwrap_or((rule, ""));
+    let (owner, list) = key.0.split_at(key.0.len().saturating_sub(2));
+    let list = match list.first() {
+        Some(Segment::Name(list)) => list.as_str(),
+        _ => "",
+    };
+    let args = inside.split(',').map(|pair| {
+        let (name, value) = pair.split_once(['=', ':']).unwrap_or(("ARGUMENT", pair));
+        let (name, value) = (name.trim(), value.trim());
+        let text = quote(value.trim_matches(['"', '\'']));
+        let value = match value {
+            // A restriction lists what passes, and these lists name what must not.
+            _ if list != "allow" => "[THE VALUES THAT MAY PASS]".to_owned(),
+            "true" | "false" => value.to_owned(),
+            _ if value.parse::<i64>().is_ok() => value.to_owned(),
+            _ if value.contains(['*', '?']) => format!("{{ pattern = {text} }}"),
+            _ => text,
+        };
+        match is_slug(name) {
+            true => format!("{name} = {value}"),
+            false => format!("{} = {value}", quote(name)),
+        }
+    });
+    let block = match owner {
+        [Segment::Name(top), Segment::Name(_), ..] if top != "groups" => {
+            format!("[[{}.restrict]]", Key(owner.to_vec()))
+        }
+        _ => "a `restrict` block".to_owned(),
+    };
+    let (tool, args) = (quote(tool.trim()), Vec::from_iter(args).join(", "));
+    let otherwise = match list {
+        "confirm" => ", otherwise = \"confirm\"",
+        _ => "",
+    };
+    format!(
+        "a rule sees no arguments, so this matches nothing; allow {tool} and add {block} with \
+         tools = [{tool}], args = {{ {args} }}{otherwise}"
+    )
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::malformed::Malformed;
 use super::network::network;
+use super::restrict::audit_arguments;
 use super::scope::Scope;
 use super::values::{self, user};
 use crate::config::file::{ClientFeature, Row, RowTransport, RuleKeys, ServerKeys, Servers};
-use crate::config::syntax::{Key, Node, Problem, Table, Text};
+use crate::config::syntax::{Closed, Key, Node, Problem, Table, Text};
 use crate::config::{ClientFeatures, Part, Protocol, Query, Role, Server, Template, Transport};
 
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -105,12 +106,28 @@ impl Scope {
         keys.required |= row.required;
         keys.lazy = row.lazy;
         keys.tools.splice(..0, row.tools);
+        for (name, ignored) in [
+            ("restrict", matches!(keys.restrict, Closed::Ignored)),
+            (
+                "audit_arguments",
+                matches!(keys.audit_arguments, Closed::Ignored),
+            ),
+        ] {
+            if ignored {
+                self.warn(
+                    &config.child(name),
+                    "this is ignored in `config`; move it beside `slug`",
+                );
+            }
+        }
         let mut server = self.server(row.slug, transport, keys, &config)?;
         server.network = network(row.network, key)?;
         if server.network.is_some() && row.transport != RowTransport::Stdio {
             let message = "this is only for a stdio server; a remote one is reached at its `url`";
             return key.child("network").refuse(message);
         }
+        server.restrict = self.restrictions(row.restrict, key)?;
+        server.audit_arguments = audit_arguments(row.audit_arguments, key)?;
         if let Some(reference) = row.credential_reference.filter(|name| !name.is_empty()) {
             if row.transport == RowTransport::Stdio {
                 values::variable(&reference, &key.child("credential_reference"))?;
@@ -221,6 +238,7 @@ impl Scope {
                     confirm,
                     deny,
                     default,
+                    restrict: Vec::new(),
                 },
                 key,
             )?),
@@ -234,6 +252,8 @@ impl Scope {
             tools: keys.tools,
             rules,
             network: network(keys.network, key)?,
+            restrict: self.restrictions(keys.restrict.given(), key)?,
+            audit_arguments: audit_arguments(keys.audit_arguments.given(), key)?,
             reveal: self.paths(&keys.reveal, &key.child("reveal"))?,
             port: keys
                 .port

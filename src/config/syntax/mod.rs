@@ -6,10 +6,10 @@ mod problem;
 mod shapes;
 mod tree;
 
-pub(super) use de::{Open, read, read_with_warnings};
+pub(super) use de::{Closed, Open, read, read_with_warnings};
 pub use document::ConfigError;
 pub(super) use document::Document;
-pub(super) use problem::{Key, Problem, nearest, suggest};
+pub(super) use problem::{Key, Problem, Segment, nearest, suggest};
 pub(super) use shapes::{Argv, Table, Text};
 pub(super) use tree::Node;
 pub(crate) use tree::syntax_hint;

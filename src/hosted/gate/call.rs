@@ -6,6 +6,7 @@ use super::grant::{Grant, passes};
 use super::record::Record;
 use super::refusal::{Denial, Refusal};
 use super::request::{Request, Subject};
+use super::restrict::{self, Judged, Places, Standing};
 use super::state::State;
 use super::tasks::{Running, Task};
 use super::{confirm, era, explain, filter, outgoing, translate};
@@ -14,6 +15,7 @@ use crate::hosted::context::Context;
 use crate::hosted::failure::{Cause, Fate};
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{self, Catalog, Connection};
+use crate::plan::BreachKind;
 use crate::wire::mcp_headers::Mirrored;
 use crate::wire::{Era, Field, Message, rpc};
 
@@ -27,6 +29,9 @@ pub(super) async fn call(gate: &State, request: &Request) -> Result<Reply, Refus
             return Err(Refusal::MissingParam(key));
         }
     };
+    if let Some(standing) = gate.standings.take(&request.message) {
+        *record.standing.lock() = standing;
+    }
     let answered = rounds(gate, &record);
     let reply = answered
         .await
@@ -66,7 +71,7 @@ async fn pass(gate: &State, record: &Record<'_>, message: &Message) -> Result<Pa
     // No server is started for a call that the lease refuses.
     record.leased()?;
     let (connection, catalog) = validate(gate, record).await?;
-    let grant = authorize(gate, record, catalog.as_deref()).await?;
+    let (grant, places) = authorize(gate, record, catalog.as_deref()).await?;
     record.sent().await;
     let Record {
         request, subject, ..
@@ -85,13 +90,12 @@ async fn pass(gate: &State, record: &Record<'_>, message: &Message) -> Result<Pa
                 &connection,
                 message.clone(),
             )?);
-            connection
-                .request(
-                    permit,
-                    mirrored(record, catalog.as_deref()),
-                    Some(&request.origin),
-                )
-                .await?
+            let (origin, counts) = (&request.origin, places.are_taken());
+            let mirrored = mirrored(record, catalog.as_deref());
+            let sending = connection.request(permit, mirrored, Some(origin));
+            let response = places.spend(origin, sending).await?;
+            record.standing.lock().counted |= counts;
+            response
         }
     };
     Ok(Passed {
@@ -163,24 +167,47 @@ fn refuse_outright(gate: &State, record: &Record<'_>) -> Result<(), Refusal> {
 
 /// The grant that lets the call pass. A question takes time, in which the grant, the server and its
 /// tools may change, so after a yes the call starts over.
-pub(super) async fn authorize(
-    gate: &State,
+pub(super) async fn authorize<'a>(
+    gate: &'a State,
     record: &Record<'_>,
     catalog: Option<&Catalog>,
-) -> Result<Arc<Grant>, Refusal> {
+) -> Result<(Arc<Grant>, Places<'a>), Refusal> {
+    let (grant, call) = (gate.grants.current(), (record.request, &record.subject));
+    let Standing { excused, counted } = record.standing.lock().clone();
+    let Judged {
+        verdict,
+        breaches,
+        places,
+        blocks,
+    } = gate.tally.judge(&grant, call, catalog, counted).await;
     record.leased()?;
-    let grant = gate.grants.current();
-    let verdict = grant.verdict(&record.subject, catalog);
     record.decided(&verdict);
-    if passes(&verdict, record.approver().is_some()) {
-        return Ok(grant);
+    // A yes covers only what its question showed, and other calls may have used up `max_calls` since.
+    let is_excused = breaches.iter().all(|breach| excused.contains(breach));
+    if passes(&verdict, record.approver().is_some() && is_excused) {
+        return Ok((grant, places));
     }
+    drop(places);
+    let denial = |rule| match breaches.as_slice() {
+        [] => Denial::NotGranted(rule),
+        all if all.iter().any(|breach| breach.kind == BreachKind::MaxCalls) => Denial::UsedUp(rule),
+        _ => Denial::Restricted(rule),
+    };
     if verdict.decision == Decision::Deny {
-        return Err(Denial::NotGranted(verdict.rule).into());
+        return Err(denial(verdict.rule).into());
     }
-    match gate.continuations.take(&record.request.message) {
-        Some(by) => record.answered(by),
-        None => confirm::ask(&gate.context, &gate.grants, record, verdict, catalog).await?,
+    let (message, context) = (&record.request.message, &gate.context);
+    if let Some(by) = gate.continuations.take(message) {
+        record.answered(by);
+    } else {
+        let about = restrict::asked_about(&blocks, &breaches, message, &context.scrubber);
+        let about = (breaches.as_slice(), about);
+        match confirm::ask(context, &gate.grants, record, verdict, catalog, about).await {
+            Err(Refusal::Denied(Denial::NobodyToAsk(rule))) if !breaches.is_empty() => {
+                return Err(denial(rule).into());
+            }
+            asked => asked?,
+        }
     }
     Err(Cause::Outdated.with(Fate::Retry).into())
 }
@@ -244,6 +271,10 @@ async fn pass_back(gate: &State, record: &Record<'_>, passed: Passed) -> Result<
     let faults = failed.then(|| owner.network_faults(slug, record.began));
     let response = explain::with_faults(response, &faults.unwrap_or_default());
     let response = outgoing::scrub_response(&gate.context, response).await?;
+    if needs_input && let standing @ Standing { counted: true, .. } = record.standing.lock().clone()
+    {
+        gate.standings.add(message, &response, standing);
+    }
     match (approver, &record.subject) {
         (Some(by), _) if needs_input => gate.continuations.add(message, &response, by),
         (Some(_), Subject::Resource(uri)) if message.is("resources/subscribe") => {

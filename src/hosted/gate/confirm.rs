@@ -7,15 +7,15 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 
-use super::grant::Grants;
+use super::grant::{Grant, Grants};
 use super::record::Record;
 use super::refusal::{Denial, Refusal};
 use super::request::Subject;
 use crate::config::Decision;
 use crate::hosted::context::Context;
-use crate::hosted::owner::{Answer, Question};
+use crate::hosted::owner::{Answer, Question, Restricted};
 use crate::hosted::upstream::Catalog;
-use crate::plan::Verdict;
+use crate::plan::{Breach, Verdict};
 use crate::text::sha256;
 use crate::wire::{Field, Json, Message};
 
@@ -26,6 +26,7 @@ pub(super) async fn ask(
     record: &Record<'_>,
     verdict: Verdict,
     catalog: Option<&Catalog>,
+    (breaches, restricted): (&[Breach], Option<Restricted>),
 ) -> Result<(), Refusal> {
     let Record {
         request, subject, ..
@@ -44,11 +45,17 @@ pub(super) async fn ask(
         arguments: arguments.map_err(|_| Denial::Unshowable)?,
         rule: verdict.rule.clone(),
         risk: verdict.risk,
-        restricted: None,
+        restricted,
     };
     let moot = async {
         let mut grant = grants.current();
-        while grant.verdict(subject, catalog).decision == Decision::Confirm {
+        let asks = |grant: &Grant| {
+            let verdict = grant
+                .policy
+                .lowered(grant.verdict(subject, catalog), breaches);
+            verdict.decision == Decision::Confirm
+        };
+        while asks(&grant) {
             grant.replaced.cancelled().await;
             grant = grants.current();
         }
@@ -64,27 +71,30 @@ pub(super) async fn ask(
         record.answered(by.clone());
     }
     match answer {
-        Answer::Yes { .. } => Ok(()),
+        Answer::Yes { .. } => {
+            record.standing.lock().excused.extend_from_slice(breaches);
+            Ok(())
+        }
         Answer::No { reason, .. } => Err(reason.map_or(Denial::Declined, Denial::Because).into()),
         Answer::TimedOut => Err(Denial::Unanswered.into()),
         Answer::NobodyToAsk => Err(Denial::NobodyToAsk(verdict.rule).into()),
     }
 }
 
-/// Approved calls that a modern server has interrupted for input. Each may be sent once more, with
-/// the same arguments and the server's state, without a second question.
+/// Calls that a modern server has interrupted for input. Each may be sent once more, with the same
+/// arguments and the server's state, and keeps what it had: by default, who approved it.
 #[derive(Default)]
-pub(super) struct Continuations(Mutex<VecDeque<(String, Arc<str>)>>);
+pub(super) struct Continuations<T = Arc<str>>(Mutex<VecDeque<(String, T)>>);
 
-impl Continuations {
-    pub(super) fn add(&self, request: &Message, response: &Message, by: Arc<str>) {
+impl<T> Continuations<T> {
+    pub(super) fn add(&self, request: &Message, response: &Message, by: T) {
         let mut open = self.0.lock();
         open.truncate(63);
         open.push_front((digest(request, response.result().get("requestState")), by));
     }
 
-    /// Who approved the call that this request continues.
-    pub(super) fn take(&self, request: &Message) -> Option<Arc<str>> {
+    /// What was kept for the call that this request continues.
+    pub(super) fn take(&self, request: &Message) -> Option<T> {
         let state = request.params().get("requestState");
         if !state.exists() && !request.field(Field::InputResponses).exists() {
             return None;

@@ -98,6 +98,9 @@ impl Gate {
             request_states: Default::default(),
             inbound,
             continuations: Default::default(),
+            standings: Default::default(),
+            tally: Default::default(),
+            audit_arguments: granted.server().audit_arguments.clone(),
             call_ids,
         })
     }

@@ -5,6 +5,7 @@
 //! it, filtered by the grant, and only then scrubbed: a reply in `outgoing`, and whatever else the
 //! server says in `inbound`.
 
+mod audited;
 mod call;
 mod confirm;
 mod era;
@@ -23,6 +24,7 @@ mod record;
 mod refusal;
 mod request;
 mod request_state;
+mod restrict;
 mod state;
 mod tasks;
 mod translate;

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::refusal::Denial;
 use super::request::{Request, Subject};
+use super::restrict::Standing;
 use crate::audit::{Call, Outcome, Sent};
 use crate::config::Decision;
 use crate::hosted::context::Context;
@@ -23,6 +25,9 @@ pub(super) struct Record<'a> {
     pub id: u64,
     pub request: &'a Request,
     pub subject: Subject<'a>,
+    pub standing: Mutex<Standing>,
+    /// Those that `audit_arguments` names.
+    pub arguments: Option<Value>,
     context: &'a Context,
     pub began: Instant,
     facts: Mutex<Facts>,
@@ -59,6 +64,8 @@ impl<'a> Record<'a> {
             id: ids.0.fetch_add(1, Relaxed) + 1,
             request,
             subject,
+            standing: Mutex::default(),
+            arguments: None,
             context,
             began: Instant::now(),
             facts: Mutex::new(facts),
@@ -116,6 +123,7 @@ impl<'a> Record<'a> {
             decision: facts.verdict.decision.as_str(),
             rule: facts.verdict.rule.clone(),
             approver: facts.approver.as_deref().map(String::from),
+            arguments: self.arguments.clone().map(Box::new),
         }
     }
 }
@@ -168,6 +176,7 @@ impl Record<'_> {
             decision,
             rule,
             approver,
+            arguments,
         } = self.entry();
         let facts = self.facts.lock();
         let call = Some(Call {
@@ -178,6 +187,7 @@ impl Record<'_> {
             decision,
             rule,
             approver,
+            arguments,
             outcome: facts.outcome.as_str(),
             request_bytes: self.request.message.bytes().len(),
             reply_bytes: facts.reply_bytes,

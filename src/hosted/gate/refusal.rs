@@ -44,6 +44,13 @@ pub(super) enum Denial {
     #[error("is not granted ({0}). The call did not run. Do not try it again; go on without it.")]
     NotGranted(Arc<str>),
     #[error(
+        "is restricted ({0}). The call did not run. Call it again with arguments that pass, or go \
+         on without it."
+    )]
+    Restricted(Arc<str>),
+    #[error("is restricted ({0}). The call did not run. Do not try it again; go on without it.")]
+    UsedUp(Arc<str>),
+    #[error(
         "was declined by the owner. The call did not run. Do not try it again; go on without it."
     )]
     Declined,
@@ -176,6 +183,7 @@ impl Denial {
             Self::NotGranted(_) | Self::LeaseEnded | Self::NobodyToAsk(_) | Self::Unshowable => {
                 Outcome::Refused
             }
+            Self::Restricted(_) | Self::UsedUp(_) => Outcome::Refused,
         }
     }
 

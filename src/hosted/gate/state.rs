@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::audited;
 use super::confirm::Continuations;
 use super::era;
 use super::follow::Follows;
@@ -12,10 +13,11 @@ use super::record::{CallIds, Record};
 use super::refusal::Refusal;
 use super::request::{Request, Subject};
 use super::request_state::RequestStates;
+use super::restrict::{Standing, Tally};
 use crate::hosted::context::Context;
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{Connection, Supervisor};
-use crate::wire::Message;
+use crate::wire::{Field, Message};
 
 pub(super) struct State {
     pub context: Arc<Context>,
@@ -25,6 +27,9 @@ pub(super) struct State {
     pub request_states: RequestStates,
     pub inbound: Arc<Inbound>,
     pub continuations: Continuations,
+    pub standings: Continuations<Standing>,
+    pub tally: Tally,
+    pub audit_arguments: Vec<String>,
     pub call_ids: CallIds,
 }
 
@@ -41,7 +46,15 @@ impl State {
 
     pub(super) fn record<'a>(&'a self, request: &'a Request, subject: Subject<'a>) -> Record<'a> {
         let verdict = self.grants.current().verdict(&subject, None);
-        Record::open(&self.context, &self.call_ids, request, subject, verdict)
+        let mut record = Record::open(&self.context, &self.call_ids, request, subject, verdict);
+        if let Subject::Tool(_) = record.subject {
+            let (names, given) = (
+                &self.audit_arguments,
+                request.message.field(Field::Arguments),
+            );
+            record.arguments = audited::arguments(names, given, &self.context.scrubber);
+        }
+        record
     }
 
     pub(super) async fn reply(

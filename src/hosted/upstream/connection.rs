@@ -388,6 +388,9 @@ impl InFlight<'_> {
             connection.tell(permit);
         }
         if let Some(origin) = origin {
+            if withdrawn == Withdrawn::Unsent {
+                origin.note_withdrawn_unsent();
+            }
             connection.settings.observer.abandoned(origin.key);
         }
         Some(withdrawn)

@@ -1,6 +1,7 @@
 //! Decisions call by call.
 
 mod properties;
+mod restrictions;
 
 use std::sync::Arc;
 

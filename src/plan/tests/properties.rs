@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-const NAMES: [&str; 6] = ["get_a", "get_b", "put_a", "drop", "x", "unheard_of"];
+pub(super) const NAMES: [&str; 6] = ["get_a", "get_b", "put_a", "drop", "x", "unheard_of"];
 const VERBS: [&str; 9] = [
     "*", "*", "get_*", "*_a", "?", "[!g]*", "get_a", "put_a", "drop",
 ];
@@ -46,7 +46,7 @@ fn rule_sets() -> impl Strategy<Value = Value> {
 }
 
 /// A server's keys and the rest of an attempt, with rules, a snapshot or both.
-fn attempts() -> impl Strategy<Value = (Value, Value)> {
+pub(super) fn attempts() -> impl Strategy<Value = (Value, Value)> {
     let choices = (
         0..3,
         select(&["server", "tool"][..]),

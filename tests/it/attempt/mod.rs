@@ -13,6 +13,7 @@ mod lease;
 mod library;
 mod lines;
 mod released_api;
+mod restrictions;
 mod revocation;
 mod rotation;
 mod run;

@@ -1,0 +1,43 @@
+//! Profiles: rules and restrictions, by slug, that only narrow.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::scope::Scope;
+use crate::config::file::RuleKeys;
+use crate::config::syntax::{Key, Problem, Table, suggest};
+use crate::config::{Decision, Profile, Server};
+
+impl Scope {
+    pub(super) fn profiles(
+        &mut self,
+        profiles: Table<Table<RuleKeys>>,
+        servers: &[Server],
+    ) -> Result<BTreeMap<String, BTreeMap<String, Profile>>, Problem> {
+        let slugs: HashSet<&str> = servers.iter().map(|server| server.slug.as_str()).collect();
+        let mut all = BTreeMap::new();
+        for (name, by_slug) in profiles.0 {
+            let mut profile = BTreeMap::new();
+            for (slug, mut keys) in by_slug.0 {
+                let key = Key::top("profiles").child(&name).child(&slug);
+                // A runner's profiles outlive any one attempt's registry.
+                if !self.registry && !slugs.contains(slug.as_str()) {
+                    let fix = suggest(&slug, servers.iter().map(|server| server.slug.as_str()));
+                    self.warn(
+                        &key,
+                        format!("there is no such server under `servers`; {fix}"),
+                    );
+                }
+                let restrict = self.restrictions(std::mem::take(&mut keys.restrict), &key)?;
+                // Restrictions alone leave the server's own rules as they are.
+                let lists = [&keys.allow, &keys.confirm, &keys.deny];
+                if !restrict.is_empty() && lists.iter().all(|list| list.is_none()) {
+                    keys.default.get_or_insert(Decision::Allow);
+                }
+                let rules = self.rules(keys, &key)?;
+                profile.insert(slug, Profile { rules, restrict });
+            }
+            all.insert(name, profile);
+        }
+        Ok(all)
+    }
+}
