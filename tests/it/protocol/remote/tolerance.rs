@@ -94,7 +94,8 @@ fn a_load_balancers_cookie_is_returned() {
 
 #[test]
 fn a_lost_session_is_recognised_in_any_words() {
-    let bodies: [(fn(&Request) -> String, bool); 4] = [
+    type Body = fn(&Request) -> String;
+    let bodies: [(Body, bool); 4] = [
         (|_| "Invalid session ID".into(), true),
         (|_| String::new(), true),
         (
