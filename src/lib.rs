@@ -45,6 +45,7 @@ mod files;
 mod health;
 mod hosted;
 mod net;
+mod otlp;
 mod plan;
 mod process;
 mod secret;
@@ -53,7 +54,7 @@ mod vault;
 mod wire;
 
 pub use attempt::{
-    Answer, Attempt, Confirm, Endpoint, Error, Event, Options, Ready, Remember, Status,
+    Answer, Attempt, Confirm, End, Endpoint, Error, Event, Options, Ready, Remember, Status,
 };
 pub use audit::Call;
 #[doc(hidden)]

@@ -47,6 +47,17 @@ pub enum Event {
     Network(NetworkUse),
     /// A failure. After a fatal one no event follows.
     Error(Error),
+    /// The last event of an attempt that was ready.
+    End(End),
+}
+
+/// What a runner should keep of an attempt.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct End {
+    /// The hash of the audit log's last record, which stands for the whole log. `None` if no
+    /// record could be written.
+    pub audit_head: Option<String>,
 }
 
 /// All that a runner needs to start the agent.
@@ -177,7 +188,9 @@ impl Scrub for Event {
             Self::Network(record) => Self::Network(record.scrub(scrubber)),
             Self::Wake(fields) => Self::Wake(fields.scrub(scrubber)),
             Self::Error(error) => Self::Error(error.scrub(scrubber)),
-            Self::Withdrawn { .. } | Self::Health { .. } | Self::Dropped { .. } => self,
+            Self::End(_) | Self::Withdrawn { .. } | Self::Health { .. } | Self::Dropped { .. } => {
+                self
+            }
         }
     }
 }

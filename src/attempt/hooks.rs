@@ -36,6 +36,14 @@ impl Owner for Hooks {
         Box::pin(async move { reporter.flushed().await })
     }
 
+    fn receipt(&self) -> Option<Pin<Box<dyn Future<Output = bool> + Send>>> {
+        Some(Box::pin(self.reporter.receipt()?))
+    }
+
+    fn stderr(&self, slug: &str, text: String) {
+        self.reporter.stderr(slug, text);
+    }
+
     fn called(&self, call: Call) {
         self.reporter.called(call);
     }

@@ -127,6 +127,9 @@ impl Lifecycle {
                 _ => return Err(ended()),
             };
             self.context
+                .reporter
+                .set_secrets([(&name.to_owned(), value)]);
+            self.context
                 .servers
                 .rotate(name, value, &prepared.confiner)
                 .await

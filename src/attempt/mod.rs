@@ -32,6 +32,7 @@ mod servers;
 mod shortfall;
 mod startup;
 pub(crate) mod tamper;
+mod traces;
 
 use std::sync::Arc;
 
@@ -39,7 +40,7 @@ use serde_json::{Value, json};
 
 pub use approvals::Answer;
 pub use error::Error;
-pub use event::{Confirm, Endpoint, Event, Ready, Remember, Status};
+pub use event::{Confirm, End, Endpoint, Event, Ready, Remember, Status};
 use lifecycle::{Lifecycle, Phase};
 pub(crate) use options::Driver;
 pub use options::Options;

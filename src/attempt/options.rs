@@ -17,6 +17,8 @@ pub struct Options {
     pub(crate) driver: Driver,
     /// Under `run`: someone can be asked about a whole server before the agent starts.
     pub(crate) has_terminal: bool,
+    /// Under `run`: the agent's program, for the audit log.
+    pub(crate) program: Option<String>,
     /// Under `run`: someone can be asked about a call too, over the agent's screen.
     pub(crate) relays_terminal: bool,
     /// Under `run`: what the agent's CLI can do, if it is one that we know.
@@ -50,6 +52,7 @@ impl Options {
             log: Arc::new(|_| {}),
             driver: Driver::Runner,
             has_terminal: false,
+            program: None,
             relays_terminal: false,
             client_features: None,
         }

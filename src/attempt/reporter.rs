@@ -1,7 +1,9 @@
 //! The one way out of an attempt for events, notices, audit records and health entries.
 //! It takes them as they are and scrubs each once; the outbox and the audit log take nothing else.
 
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -13,11 +15,14 @@ use tokio::time::timeout;
 
 use super::options::Log;
 use super::outbox::Outbox;
-use super::{Driver, Error, Event, Options};
+use super::traces::Traces;
+use super::{Driver, End, Error, Event, Options};
+use crate::audit::stderr::StderrLog;
 use crate::audit::{self, AuditLog, Call, Ending, Heading, Sent};
 use crate::config::Config;
 use crate::health::{HealthEntry, HealthLog};
-use crate::secret::Scrubber;
+use crate::otlp::Exporter;
+use crate::secret::{Scrubber, Secret};
 
 /// How long a health log that is locked or slow is waited for.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -28,6 +33,10 @@ pub(super) struct Reporter {
     pub outbox: Outbox,
     pub scrubber: Scrubber,
     audit: Option<AuditLog>,
+    audit_required: bool,
+    was_ready: AtomicBool,
+    stderr: Arc<StderrLog>,
+    traces: Option<Traces>,
     /// Scrubs a warning, and passes it to the host.
     pub log: Log,
     call_events: bool,
@@ -62,13 +71,27 @@ impl Reporter {
         let audit = (options.driver != Driver::Check).then(|| {
             let heading = Heading {
                 attempt: id.clone(),
-                about: scrubber.scrub(about(config)),
+                about: scrubber.scrub(about(config, options)),
             };
             let most = config.limits.audit_bytes;
             AuditLog::open(&options.state_dir, heading, most, move |text| warn(&text))
         });
+        let traces = config.otlp.clone().filter(|_| audit.is_some()).map(|otlp| {
+            let (about, warn) = (scrubber.scrub(about(config, options)), log.clone());
+            let exporter = Exporter::start(otlp.url.clone(), &id, about, move |text| warn(&text));
+            Traces {
+                exporter,
+                otlp,
+                caller: config.caller.clone(),
+                values: Mutex::default(),
+            }
+        });
         let (health_jobs, mut jobs) = mpsc::unbounded_channel();
         let reporter = Arc::new(Self {
+            stderr: Arc::new(StderrLog::new(&options.state_dir, &id)),
+            audit_required: config.audit_required,
+            traces,
+            was_ready: AtomicBool::new(false),
             id,
             outbox: Outbox::default(),
             scrubber,
@@ -91,6 +114,8 @@ impl Reporter {
     }
 
     pub(super) fn emit(&self, event: Event) {
+        self.was_ready
+            .fetch_or(matches!(event, Event::Ready(_)), Relaxed);
         self.outbox.push(self.scrubber.scrub(event));
     }
 
@@ -132,10 +157,37 @@ impl Reporter {
         }
     }
 
+    /// `None` unless a call must be in the log before it is sent.
+    pub(super) fn receipt(&self) -> Option<impl Future<Output = bool> + use<>> {
+        self.audit
+            .as_ref()
+            .filter(|_| self.audit_required)
+            .map(AuditLog::receipt)
+    }
+
+    pub(super) fn stderr(&self, slug: &str, text: String) {
+        if self.audit.is_some() {
+            self.stderr.write(slug, self.scrubber.scrub(text));
+        }
+    }
+
+    /// For the collector's headers.
+    pub(super) fn set_secrets<'a>(
+        &self,
+        changed: impl IntoIterator<Item = (&'a String, &'a Secret)>,
+    ) {
+        if let Some(traces) = &self.traces {
+            traces.set_secrets(changed);
+        }
+    }
+
     pub(super) fn called(&self, call: Call) {
         let call = self.scrubber.scrub(call);
         if let Some(audit) = &self.audit {
             audit.call(&call);
+        }
+        if let Some(traces) = &self.traces {
+            traces.exporter.call(&call);
         }
         if self.call_events {
             self.outbox.push(call.map(Event::Call));
@@ -186,21 +238,46 @@ impl Reporter {
     }
 
     pub(super) async fn close(&self, failure: Option<Error>, reason: Ending) {
+        let was_ready = self.was_ready.load(Relaxed) && failure.is_none();
         self.release_health().await;
         if let Some(error) = failure {
             self.error(error.fatal());
         }
+        let stderr = self.stderr.clone();
+        if let Ok(bytes @ 1..) = spawn_blocking(move || stderr.close()).await {
+            self.note("stderr_lost", json!({ "bytes": bytes }));
+        }
         if let Some(audit) = self.audit.clone() {
-            let _ = spawn_blocking(move || audit.close(reason)).await;
+            let audit_head = spawn_blocking(move || audit.close(reason))
+                .await
+                .unwrap_or_default();
+            if was_ready {
+                self.emit(Event::End(End { audit_head }));
+            }
+        }
+        if let Some(traces) = &self.traces
+            && let unsent @ 1.. = traces.exporter.close(reason).await
+        {
+            self.notice(&format!("{unsent} spans did not reach the OTLP collector"));
         }
         self.outbox.close();
     }
 }
 
 /// Whose attempt this is, without what the file does not say.
-fn about(config: &Config) -> Value {
+fn about(config: &Config, options: &Options) -> Value {
     let snapshot = config.grant_snapshot.as_ref();
     let fields = [
+        (
+            "folder",
+            json!(
+                std::env::current_dir()
+                    .ok()
+                    .as_deref()
+                    .map(Path::to_string_lossy)
+            ),
+        ),
+        ("program", json!(options.program)),
         ("labels", json!(config.labels)),
         ("caller", json!(config.caller)),
         ("agent_id", json!(snapshot.map(|s| &s.agent_id))),

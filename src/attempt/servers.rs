@@ -188,7 +188,7 @@ impl Servers {
                 env,
                 pass_env,
                 ..
-            } => Source::Stdio(Spawn {
+            } => Source::Stdio(Box::new(Spawn {
                 program: command.into(),
                 args: args.iter().filter_map(render).map(Value::Secret).collect(),
                 env: Value::plain_env(confiner.server_caches(server))
@@ -207,7 +207,7 @@ impl Servers {
                 user: confiner.server_user(server),
                 confinement: confiner.server(server),
                 io: Io::Piped,
-            }),
+            })),
             Transport::Remote {
                 url,
                 query,

@@ -20,7 +20,7 @@ use super::network::AgentAccess;
 use super::reporter::Reporter;
 use super::servers::{Member, Servers};
 use super::{Driver, Error, Options, launcher};
-use crate::config::{Config, Role, SecretSource};
+use crate::config::{Config, Otlp, Role, SecretSource};
 use crate::hosted::{Answer, Host};
 use crate::plan::{Consent, Plan, malformed_grant, plan};
 use crate::secret::Secret;
@@ -104,6 +104,7 @@ impl Context {
         let networks = &self.servers.networks;
         networks.enforceable(&plan)?;
         let values = self.fetch(&plan).await?;
+        reporter.set_secrets(&values);
         let bearer = self.bearer().await?;
         if driver == Driver::Run {
             let exposed = Survey::new(config, &confiner).map(|it| it.finish(&reporter.scrubber));
@@ -216,7 +217,8 @@ impl Context {
         let (mut seen, mut sources) = (BTreeSet::new(), Vec::new());
         let servers = plan.granted().iter().map(|granted| granted.server());
         let names = servers.flat_map(|server| server.secrets());
-        for name in names.chain(self.config.agent.secrets()) {
+        let of_otlp = self.config.otlp.iter().flat_map(Otlp::secrets);
+        for name in names.chain(self.config.agent.secrets()).chain(of_otlp) {
             if seen.insert(name)
                 && let Some(source) = self.do_without(plan, self.vault.locate(name))?
             {

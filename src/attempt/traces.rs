@@ -18,12 +18,18 @@ pub(super) struct Traces {
 
 impl Traces {
     /// Takes the values of its own secrets from `changed`: all at the start, and one at a rotation.
-    pub(super) fn set_secrets<'a>(&self, changed: impl IntoIterator<Item = (&'a String, &'a Secret)>) {
+    pub(super) fn set_secrets<'a>(
+        &self,
+        changed: impl IntoIterator<Item = (&'a String, &'a Secret)>,
+    ) {
         let mut values = self.values.lock();
-        let own = changed.into_iter().filter(|(name, _)| self.otlp.secrets().any(|own| own == *name));
+        let own = changed
+            .into_iter()
+            .filter(|(name, _)| self.otlp.secrets().any(|own| own == *name));
         values.extend(own.map(|(name, value)| (name.clone(), value.clone())));
         let headers = self.otlp.headers.iter();
-        let headers = headers.filter_map(|(name, value)| Some((name.clone(), value.render(&values, &self.caller)?)));
+        let headers = headers
+            .filter_map(|(name, value)| Some((name.clone(), value.render(&values, &self.caller)?)));
         self.exporter.set_headers(headers.collect());
     }
 }

@@ -40,7 +40,9 @@ pub(crate) enum Broken {
     Foreign,
     #[error("lacks its first {0} files, which were dropped or removed; the rest is intact")]
     NoStart(u32),
-    #[error("has no `end` record, so the attempt was killed or its last records were removed; the rest is intact")]
+    #[error(
+        "has no `end` record, so the attempt was killed or its last records were removed; the rest is intact"
+    )]
     NoEnd,
     #[error("cannot be read: {0}")]
     Io(#[from] io::Error),
@@ -55,7 +57,11 @@ pub(crate) fn verify(attempt: &AttemptLog) -> Result<(u64, String), Broken> {
         count += 1;
         let record: Value = serde_json::from_slice(line).map_err(|_| Broken::Altered(count))?;
         let Some((open, hash)) = unseal(line) else {
-            return Err(if count == 1 { Broken::NoChain } else { Broken::Altered(count) });
+            return Err(if count == 1 {
+                Broken::NoChain
+            } else {
+                Broken::Altered(count)
+            });
         };
         if count == 1 && record["event"] == "log" {
             if record["attempt"] != *attempt.id {

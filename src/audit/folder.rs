@@ -10,9 +10,6 @@ use serde_json::Value;
 
 use crate::files;
 
-/// Many short attempts would take far more of the disk than their bytes say.
-const MOST_FILES: usize = 4096;
-
 /// An attempt that has a log.
 #[derive(Clone, PartialEq)]
 pub(crate) struct AttemptLog {
@@ -82,16 +79,14 @@ impl AttemptLog {
         before.into_iter().chain(later).any(is_held)
     }
 
-    /// An object, from the first record of any file that is left.
-    pub(crate) fn labels(&self) -> Value {
+    /// The first record of any file that is left.
+    pub(crate) fn heading(&self) -> Value {
         let heading = |&part: &u32| {
             let file = File::open(part_path(&self.dir, &self.id, part)).ok()?;
             let line = BufReader::new(file).lines().next()?.ok()?;
             serde_json::from_str::<Value>(&line).ok()
         };
-        let heading = self.parts.iter().find_map(heading);
-        let labels = heading.and_then(|heading| heading.get("labels")?.as_object().cloned());
-        labels.unwrap_or_default().into()
+        self.parts.iter().find_map(heading).unwrap_or_default()
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -101,30 +96,5 @@ impl AttemptLog {
             .flat_map(size)
             .map(|file| file.len())
             .sum()
-    }
-}
-
-/// Drops the oldest files until the rest fit in `room`, but none that is being written.
-pub(super) fn prune(dir: &Path, room: u64) {
-    let describe = |(attempt, part): (String, u32)| {
-        let path = part_path(dir, &attempt, part);
-        let file = fs::metadata(&path).ok()?;
-        Some((file.modified().ok()?, file.len(), path))
-    };
-    let parts = parts(dir).unwrap_or_default();
-    let mut found: Vec<_> = parts.into_iter().filter_map(describe).collect();
-    found.sort_by_key(|file| file.0);
-    let (mut bytes, mut count) = (found.iter().map(|file| file.1).sum::<u64>(), found.len());
-    for (_, size, path) in found {
-        if bytes <= room && count <= MOST_FILES {
-            break;
-        }
-        let removed = File::open(&path).and_then(|file| {
-            file.try_lock_shared()?;
-            fs::remove_file(&path)
-        });
-        if files::if_found(removed).is_ok() {
-            (bytes, count) = (bytes - size, count - 1);
-        }
     }
 }

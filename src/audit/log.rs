@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::record::{Call, Ending, Heading, Sent, line};
+use super::retention::Retention;
 use super::unlisted::Unlisted;
 use super::writer::LogWriter;
 use crate::secret::Scrubbed;
@@ -30,7 +31,7 @@ pub(crate) struct AuditLog(Arc<WriterThread>);
 
 struct WriterThread {
     queue: Arc<LineQueue>,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<JoinHandle<Option<String>>>>,
 }
 
 struct LineQueue {
@@ -41,6 +42,8 @@ struct LineQueue {
 struct Waiting {
     lines: String,
     dropped: u64,
+    /// All the records so far that were dropped, or that the disk refused.
+    lost: u64,
     closed: bool,
     ending: Ending,
     flushes: Vec<oneshot::Sender<()>>,
@@ -48,14 +51,18 @@ struct Waiting {
 }
 
 impl AuditLog {
-    /// `max_bytes` bounds the logs of all attempts together. No fault stops the attempt: each
-    /// goes to `warn`.
+    /// `max_bytes` bounds the logs of all attempts together, unless the folder has a retention of
+    /// its own. No fault stops the attempt: each goes to `warn`.
     pub(crate) fn open(
         state_dir: &Path,
         heading: Heading,
         max_bytes: u64,
         warn: impl Fn(String) + Send + Sync + 'static,
     ) -> Self {
+        let retention = Retention::load(state_dir).ok().flatten();
+        let max_bytes = retention
+            .and_then(|retention| retention.bytes)
+            .unwrap_or(max_bytes);
         let (queue, warn) = (Arc::new(LineQueue::new(max_bytes)), Arc::new(warn));
         let writer = LogWriter::new(state_dir, heading, max_bytes, warn.clone());
         let thread = thread::Builder::new().name("audit".into()).spawn({
@@ -103,20 +110,26 @@ impl AuditLog {
         let _ = timeout(FLUSH_TIMEOUT, self.0.queue.flush()).await;
     }
 
-    /// Returns once all is written. Later records are ignored.
-    pub(crate) fn close(&self, reason: Ending) {
+    /// Taken before a record is given. It then says whether that record is in the file.
+    pub(crate) fn receipt(&self) -> impl Future<Output = bool> + use<> {
+        let (queue, lost) = (self.0.queue.clone(), self.0.queue.waiting.lock().lost);
+        async move {
+            timeout(FLUSH_TIMEOUT, queue.flush()).await.is_ok() && queue.waiting.lock().lost == lost
+        }
+    }
+
+    /// Returns once all is written, with the head of the hash chain. Later records are ignored.
+    pub(crate) fn close(&self, reason: Ending) -> Option<String> {
         self.0.queue.waiting.lock().ending = reason;
-        self.0.close();
+        self.0.close()
     }
 }
 
 impl WriterThread {
-    fn close(&self) {
+    fn close(&self) -> Option<String> {
         self.queue.waiting.lock().closed = true;
         self.queue.changed.notify_one();
-        if let Some(thread) = self.thread.lock().take() {
-            let _ = thread.join();
-        }
+        self.thread.lock().take()?.join().ok()?
     }
 }
 
@@ -132,6 +145,7 @@ impl LineQueue {
             waiting: Mutex::new(Waiting {
                 lines: String::new(),
                 dropped: 0,
+                lost: 0,
                 closed: false,
                 ending: Ending::default(),
                 flushes: Vec::new(),
@@ -149,6 +163,7 @@ impl LineQueue {
         let first = waiting.lines.is_empty();
         if waiting.closed || waiting.lines.len() >= BACKLOG {
             waiting.dropped += 1;
+            waiting.lost += 1;
             return;
         }
         waiting.lines += &line;
@@ -169,7 +184,7 @@ impl LineQueue {
         receiver
     }
 
-    fn drain_into(&self, mut writer: LogWriter) {
+    fn drain_into(&self, mut writer: LogWriter) -> Option<String> {
         writer.write(&[], 0);
         loop {
             let mut waiting = self.waiting.lock();
@@ -184,7 +199,8 @@ impl LineQueue {
             }
             drop(waiting);
 
-            writer.write(lines.as_bytes(), dropped);
+            let lost = writer.write(lines.as_bytes(), dropped);
+            self.waiting.lock().lost += lost;
             drop(flushes);
             if closed {
                 let reason = self.waiting.lock().ending;
@@ -225,13 +241,8 @@ mod tests {
         let _ = log.0.queue.flush().await;
         let mut reader = LogReader::new(&attempts(dir.path()).unwrap()[0]);
         reader.next_line().unwrap();
-        assert!(
-            reader
-                .next_line()
-                .unwrap()
-                .unwrap()
-                .ends_with(b"\"note\"}\n")
-        );
+        let line: Value = serde_json::from_slice(reader.next_line().unwrap().unwrap()).unwrap();
+        assert_eq!(line["event"], "note");
     }
 
     #[test]

@@ -73,6 +73,26 @@ pub struct Call {
     pub reply_bytes: usize,
     /// From request to reply, any wait for approval included.
     pub duration_ms: f64,
+    /// The W3C trace context in the request's `_meta`, if it is well formed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<Box<str>>,
+}
+
+/// The trace's id and the parent span's.
+pub(crate) fn parse_traceparent(text: &str) -> Option<([u8; 16], [u8; 8])> {
+    let is_hex = text
+        .bytes()
+        .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'));
+    let [version, trace, span, flags] = text.splitn(5, '-').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let lengths = [version, trace, span, flags].map(str::len);
+    let (trace, span) = (
+        u128::from_str_radix(trace, 16).ok()?,
+        u64::from_str_radix(span, 16).ok()?,
+    );
+    (is_hex && lengths == [2, 32, 16, 2] && version != "ff" && trace != 0 && span != 0)
+        .then(|| (trace.to_be_bytes(), span.to_be_bytes()))
 }
 
 /// A call that goes to its server. Its fields are those of the [`Call`] that will close it.
@@ -91,6 +111,9 @@ pub(crate) struct Sent {
 
 impl Scrub for Call {
     fn scrub(mut self, scrubber: &Scrubber) -> Self {
+        self.traceparent = self
+            .traceparent
+            .map(|text| scrubber.text(text.as_bytes()).into());
         scrub_names(&mut self.method, &mut self.tool, scrubber);
         self.arguments = self
             .arguments

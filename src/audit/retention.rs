@@ -50,28 +50,50 @@ impl Retention {
 
     /// The same for a folder that has no retention of its own.
     pub(super) fn fit(state_dir: &Path, bytes: u64, spare: u64) -> Vec<String> {
-        Self { bytes: Some(bytes), ..Self::default() }.prune(state_dir, spare, MOST_FILES)
+        Self {
+            bytes: Some(bytes),
+            ..Self::default()
+        }
+        .prune(state_dir, spare, MOST_FILES)
     }
 
     /// Oldest first, and never a file that is being written.
     fn prune(self, state_dir: &Path, spare: u64, most_files: usize) -> Vec<String> {
         let attempts = folder::attempts(state_dir).unwrap_or_default();
-        let kept = self.attempts.map_or(usize::MAX, |count| count.try_into().unwrap_or(usize::MAX));
+        let kept = self
+            .attempts
+            .map_or(usize::MAX, |count| count.try_into().unwrap_or(usize::MAX));
         let mut found = Vec::new();
         for (newer, attempt) in attempts.iter().rev().enumerate() {
             let is_surplus = newer >= kept && !attempt.is_live();
-            for path in attempt.parts.iter().map(|part| folder::part_path(&attempt.dir, &attempt.id, *part)) {
-                let Ok(file) = fs::metadata(&path) else { continue };
-                found.extend(file.modified().map(|at| (at, path, file.len(), &attempt.id, is_surplus)));
+            for path in attempt
+                .parts
+                .iter()
+                .map(|part| folder::part_path(&attempt.dir, &attempt.id, *part))
+            {
+                let Ok(file) = fs::metadata(&path) else {
+                    continue;
+                };
+                found.extend(
+                    file.modified()
+                        .map(|at| (at, path, file.len(), &attempt.id, is_surplus)),
+                );
             }
         }
         found.sort();
         let (mut bytes, mut count) = (found.iter().map(|file| file.2).sum::<u64>(), found.len());
-        let room = self.bytes.map_or(u64::MAX, |bytes| bytes.saturating_sub(spare));
-        let oldest = self.days.map_or(Duration::MAX, |days| Duration::from_secs(days.saturating_mul(86_400)));
+        let room = self
+            .bytes
+            .map_or(u64::MAX, |bytes| bytes.saturating_sub(spare));
+        let oldest = self.days.map_or(Duration::MAX, |days| {
+            Duration::from_secs(days.saturating_mul(86_400))
+        });
         let mut dropped = Vec::new();
         for (at, path, size, attempt, is_surplus) in found {
-            let is_due = is_surplus || bytes > room || count > most_files || at.elapsed().is_ok_and(|age| age > oldest);
+            let is_due = is_surplus
+                || bytes > room
+                || count > most_files
+                || at.elapsed().is_ok_and(|age| age > oldest);
             let remove = |file: File| {
                 file.try_lock_shared()?;
                 fs::remove_file(&path)

@@ -43,7 +43,12 @@ pub(crate) struct StderrLog {
 
 impl StderrLog {
     pub(crate) fn new(state_dir: &Path, attempt: &str) -> Self {
-        Self { state_dir: state_dir.into(), attempt: attempt.into(), writer: Mutex::default(), lost: Arc::default() }
+        Self {
+            state_dir: state_dir.into(),
+            attempt: attempt.into(),
+            writer: Mutex::default(),
+            lost: Arc::default(),
+        }
     }
 
     /// Never waits. What the disk does not take is counted.
@@ -56,9 +61,16 @@ impl StderrLog {
             let thread = thread.spawn(move || drain(&state_dir, &attempt, pieces, &lost));
             *writer = thread.ok().map(|thread| (sender, thread));
         }
-        let piece = Piece { at: Utc::now(), server: server.into(), text: text.into_inner() };
+        let piece = Piece {
+            at: Utc::now(),
+            server: server.into(),
+            text: text.into_inner(),
+        };
         let size = piece.text.len() as u64;
-        if writer.as_ref().is_none_or(|(sender, _)| sender.try_send(piece).is_err()) {
+        if writer
+            .as_ref()
+            .is_none_or(|(sender, _)| sender.try_send(piece).is_err())
+        {
             self.lost.fetch_add(size, Relaxed);
         }
     }
@@ -105,8 +117,15 @@ fn prune(state_dir: &Path, own: &str) -> io::Result<()> {
     let mut all = Vec::from_iter(fs::read_dir(state_dir.join("stderr"))?.flatten());
     all.sort_by_key(|entry| std::cmp::Reverse(entry.file_name()));
     let logs = folder::attempts(state_dir)?;
-    for entry in all.iter().skip(MOST_ATTEMPTS).filter(|entry| entry.file_name() != own) {
-        if !logs.iter().any(|log| entry.file_name() == *log.id && log.is_live()) {
+    for entry in all
+        .iter()
+        .skip(MOST_ATTEMPTS)
+        .filter(|entry| entry.file_name() != own)
+    {
+        if !logs
+            .iter()
+            .any(|log| entry.file_name() == *log.id && log.is_live())
+        {
             files::if_found(fs::remove_dir_all(entry.path()))?;
         }
     }
@@ -116,10 +135,15 @@ fn prune(state_dir: &Path, own: &str) -> io::Result<()> {
 /// All that is kept of an attempt's servers, oldest first.
 pub(crate) fn read(state_dir: &Path, attempt: &str) -> io::Result<Vec<Piece>> {
     let mut pieces: Vec<Piece> = Vec::new();
-    for file in files::if_found(fs::read_dir(state_dir.join("stderr").join(attempt)))?.into_iter().flatten() {
+    for file in files::if_found(fs::read_dir(state_dir.join("stderr").join(attempt)))?
+        .into_iter()
+        .flatten()
+    {
         let text = files::if_found(fs::read(file?.path()))?.unwrap_or_default();
         let mut lines = text.split(|byte| *byte == b'\n');
-        let heading = lines.next().and_then(|line| serde_json::from_slice::<Value>(line).ok());
+        let heading = lines
+            .next()
+            .and_then(|line| serde_json::from_slice::<Value>(line).ok());
         if heading.is_some_and(|heading| heading["version"].as_u64() > Some(1)) {
             return Err(io::Error::other("only a newer mcp-valet can read them"));
         }

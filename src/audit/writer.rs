@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::folder;
 use super::record::{Ending, Heading, VERSION, line};
+use super::retention::Retention;
+use super::{chain, folder};
 use crate::files;
 
 /// The share of the limit that one file may take.
@@ -20,7 +21,12 @@ const SMALLEST_PART: u64 = 1024;
 const MENDED_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct LogWriter {
+    state_dir: PathBuf,
     dir: PathBuf,
+    /// The hash of the last record that is in a file.
+    head: String,
+    /// The owner has been told about the dropping of logs.
+    has_warned: bool,
     heading: Heading,
     max_bytes: u64,
     part_bytes: u64,
@@ -48,8 +54,11 @@ impl LogWriter {
         warn: Arc<dyn Fn(String) + Send + Sync>,
     ) -> Self {
         // A file must have room for more than its first record.
-        let smallest = SMALLEST_PART.max(2 * heading.about.to_string().len() as u64);
+        let smallest = SMALLEST_PART + 2 * heading.about.to_string().len() as u64;
         Self {
+            state_dir: state_dir.into(),
+            head: String::new(),
+            has_warned: false,
             dir: folder::path(state_dir),
             heading,
             part_bytes: (max_bytes / PARTS_IN_LIMIT).max(smallest),
@@ -62,28 +71,32 @@ impl LogWriter {
         }
     }
 
-    /// `dropped` more records came after `lines` and found no room in memory.
-    pub(super) fn write(&mut self, mut lines: &[u8], dropped: u64) {
+    /// `dropped` more records came after `lines` and found no room in memory. Gives how many of
+    /// `lines` were lost.
+    pub(super) fn write(&mut self, mut lines: &[u8], dropped: u64) -> u64 {
         let result = self.write_some(&mut lines);
-        self.lost += dropped + memchr::memchr_iter(b'\n', lines).count() as u64;
+        let lost = memchr::memchr_iter(b'\n', lines).count() as u64;
+        self.lost += dropped + lost;
         let fault = match result {
             Err(error) => Some(error.to_string()),
             Ok(()) => (dropped > 0).then(|| "the disk is too slow".into()),
         };
         let Some(fault) = fault else {
             self.failed.take_if(|at| at.elapsed() >= MENDED_AFTER);
-            return;
+            return lost;
         };
         if self.failed.replace(Instant::now()).is_none() {
             (self.warn)(format!(
-                "cannot write the audit log in {}: {fault}; calls go on, but records are lost \
+                "cannot write the audit log in {}: {fault}; records are lost \
                  until that is mended",
                 self.dir.display()
             ));
         }
+        lost
     }
 
-    pub(super) fn end(mut self, reason: Ending) {
+    /// Gives the head of the chain, unless nothing was written.
+    pub(super) fn end(mut self, reason: Ending) -> Option<String> {
         self.write(line("end", json!({ "reason": reason })).as_bytes(), 0);
         if self.lost > 0 {
             (self.warn)(format!(
@@ -91,6 +104,7 @@ impl LogWriter {
                 self.lost
             ));
         }
+        self.part.map(|_| self.head)
     }
 
     /// Leaves in `lines` what was not written.
@@ -109,19 +123,58 @@ impl LogWriter {
         let part_bytes = self.part_bytes;
         while !lines.is_empty() {
             // Not with the first file, when it would compete with the attempt's start.
-            if std::mem::take(&mut self.prune_due) {
-                folder::prune(&self.dir, self.max_bytes.saturating_sub(part_bytes));
+            if std::mem::take(&mut self.prune_due)
+                && let Some((record, part)) = self.prune().zip(self.part.as_mut())
+            {
+                part.append(&mut self.head, &mut record.as_bytes(), u64::MAX)?;
             }
             let Some(part) = self.part.as_mut().filter(|part| part.bytes < part_bytes) else {
                 self.next_part()?;
                 continue;
             };
-            let room = lines.len().min((part_bytes - part.bytes) as usize) - 1;
-            let end = memchr::memchr(b'\n', &lines[room..]).map_or(lines.len(), |at| room + at + 1);
-            part.append(&lines[..end])?;
-            *lines = &lines[end..];
+            part.append(&mut self.head, lines, part_bytes)?;
         }
         Ok(())
+    }
+
+    /// Makes room for a file. Gives the record of what was dropped, if anything was.
+    fn prune(&mut self) -> Option<String> {
+        let (dir, own) = (&self.state_dir, &self.heading.attempt);
+        let (dropped, by) = match Retention::load(dir) {
+            Ok(Some(retention)) => (retention.apply(dir, self.part_bytes), "retention"),
+            Ok(None) => (
+                Retention::fit(dir, self.max_bytes, self.part_bytes),
+                "audit_bytes",
+            ),
+            Err(error) => {
+                self.warn_once(format!(
+                    "no audit log is dropped, since retention.json in {} {error}",
+                    dir.display()
+                ));
+                return None;
+            }
+        };
+        let (files, of_others) = (
+            dropped.len(),
+            dropped.iter().filter(|id| *id != own).count(),
+        );
+        if of_others > 0 && by != "retention" {
+            self.warn_once(format!(
+                "{of_others} audit files of other attempts were dropped, to stay within this attempt's \
+                 limits.audit_bytes and 4,096 files; `mcp-valet retention` sets the folder's own limits"
+            ));
+        }
+        let (first, last) = (dropped.first()?, dropped.last()?);
+        Some(line(
+            "dropped",
+            json!({"files": files, "by": by, "from": first, "to": last}),
+        ))
+    }
+
+    fn warn_once(&mut self, text: String) {
+        if !std::mem::replace(&mut self.has_warned, true) {
+            (self.warn)(text);
+        }
     }
 
     fn next_part(&mut self) -> io::Result<()> {
@@ -138,7 +191,14 @@ impl LogWriter {
         for (name, value) in about.as_object().into_iter().flatten() {
             fields[name] = value.clone();
         }
-        part.append(line("log", fields).as_bytes())?;
+        if number > 1 {
+            fields["previous"] = self.head.as_str().into();
+        }
+        part.append(
+            &mut self.head,
+            &mut line("log", fields).as_bytes(),
+            u64::MAX,
+        )?;
         // The old file is unlocked only now, so the attempt never looks as if it had ended.
         self.part = Some(part);
         self.prune_due = true;
@@ -147,11 +207,21 @@ impl LogWriter {
 }
 
 impl LogFile {
-    /// All or nothing: half a line would spoil the next one too.
-    fn append(&mut self, lines: &[u8]) -> io::Result<()> {
-        let written = self.file.write_all(lines);
+    /// Takes from `lines` until the file has `most` bytes. All of those are written or none, since
+    /// half a line would spoil the next one too.
+    fn append(&mut self, head: &mut String, lines: &mut &[u8], most: u64) -> io::Result<()> {
+        let (mut next_head, mut sealed, mut taken) = (head.clone(), Vec::new(), 0);
+        for line in lines.split_inclusive(|byte| *byte == b'\n') {
+            chain::seal(&mut next_head, line, &mut sealed);
+            taken += line.len();
+            if self.bytes + sealed.len() as u64 >= most {
+                break;
+            }
+        }
+        let written = self.file.write_all(&sealed);
         written.inspect_err(|_| drop(self.file.set_len(self.bytes)))?;
-        self.bytes += lines.len() as u64;
+        self.bytes += sealed.len() as u64;
+        (*head, *lines) = (next_head, &lines[taken..]);
         Ok(())
     }
 }

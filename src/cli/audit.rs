@@ -1,8 +1,7 @@
 //! `mcp-valet audit`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -10,11 +9,11 @@ use clap::builder::PossibleValuesParser;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use super::Failure;
 use super::args::StateArg;
 use super::network::{self, Totals};
 use super::output::table::{Cell, Table};
 use super::output::{self, Style};
+use super::{Failure, attempts};
 use crate::audit::{self, AttemptLog, LogReader, Outcome};
 use crate::plan::Pattern;
 use crate::text::harmless;
@@ -58,6 +57,15 @@ pub(super) struct Args {
     /// Go on printing until the attempt ends; prefers one that is live
     #[arg(short, long)]
     follow: bool,
+    /// Wait for the next attempt to begin, and follow it
+    #[arg(long, conflicts_with_all = ["attempt", "list"])]
+    next: bool,
+    /// Exit with 1 unless the log's hash chain shows it to be whole
+    #[arg(long, conflicts_with_all = ["list", "follow", "next", "Filter"])]
+    verify: bool,
+    /// Also hold it to this `audit_head`, from the attempt's `end` event
+    #[arg(long, value_name = "HASH", requires = "verify")]
+    head: Option<String>,
     #[command(flatten)]
     filter: Filter,
     /// Print the records as JSON, one per line
@@ -114,7 +122,7 @@ impl Filter {
     }
 }
 
-pub(super) fn run(args: Args) -> Result<(), Failure> {
+pub(super) fn run(mut args: Args) -> Result<(), Failure> {
     let state_dir = args.state.dir()?;
     let unreadable = |error: io::Error| {
         Failure::failed(format!(
@@ -122,14 +130,44 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             state_dir.display()
         ))
     };
-    let mut attempts = audit::attempts(&state_dir).map_err(unreadable)?;
-    for (name, value) in &args.label {
-        attempts.retain(|attempt| attempt.labels()[name] == *value);
+    let labelled = |attempt: &AttemptLog| {
+        (args.label.iter()).all(|(name, value)| attempt.heading()["labels"][name] == *value)
+    };
+    let mut all = audit::attempts(&state_dir).map_err(unreadable)?;
+    if args.next {
+        let earlier = BTreeSet::from_iter(all.drain(..).map(|attempt| attempt.id));
+        if !args.json {
+            output::say("Waiting for the next attempt.")?;
+        }
+        // An attempt locks its file before it writes the first record.
+        let has_begun =
+            |attempt: &AttemptLog| !earlier.contains(&attempt.id) && attempt.heading().is_object();
+        while all.is_empty() {
+            sleep(POLL);
+            let now = audit::attempts(&state_dir).map_err(unreadable)?.into_iter();
+            all.extend(now.filter(has_begun).find(labelled));
+        }
+        args.follow = true;
+    } else {
+        all.retain(labelled);
     }
     if args.list {
-        return list(&attempts, args.json);
+        return attempts::list(&all, args.json);
     }
-    let attempt = choose(&attempts, &args, &state_dir)?;
+    let which = if args.label.is_empty() {
+        ""
+    } else {
+        " with those labels"
+    };
+    let live =
+        (all.iter()).rfind(|attempt| args.follow && args.attempt.is_none() && attempt.is_live());
+    let attempt = live.map_or_else(
+        || attempts::choose(&all, args.attempt.as_deref(), which, &state_dir),
+        Ok,
+    )?;
+    if args.verify {
+        return attempts::verify(attempt, args.head.as_deref(), args.json);
+    }
     if !args.json {
         output::say(&format!("Attempt {}", attempt.id))?;
     }
@@ -145,10 +183,12 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let live = loop {
         let live = reader.is_live().map_err(unreadable)?;
         while let Some(line) = reader.next_line().map_err(unreadable)? {
-            let Ok(record @ Value::Object(_)) = serde_json::from_slice(line) else {
+            let Ok(Value::Object(mut record)) = serde_json::from_slice(line) else {
                 damaged += 1;
                 continue;
             };
+            record.shift_remove("hash");
+            let record = Value::Object(record);
             match record["event"].as_str().unwrap_or_default() {
                 "log" if record["version"].as_u64() > Some(audit::VERSION) => {
                     return Err(Failure::failed(
@@ -187,7 +227,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     for (count, what) in [
         (
             reader.dropped_parts().into(),
-            "files dropped to stay within limits.audit_bytes",
+            "files dropped to stay within limits.audit_bytes or the folder's retention",
         ),
         (
             unlisted,
@@ -201,62 +241,6 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-fn choose<'a>(
-    attempts: &'a [AttemptLog],
-    args: &Args,
-    dir: &Path,
-) -> Result<&'a AttemptLog, Failure> {
-    let Some(start) = &args.attempt else {
-        let live = attempts
-            .iter()
-            .rfind(|attempt| args.follow && attempt.is_live());
-        return live.or(attempts.last()).ok_or_else(|| {
-            let which = if args.label.is_empty() {
-                ""
-            } else {
-                " with those labels"
-            };
-            Failure::failed(format!(
-                "no attempt{which} has left an audit log in {}",
-                dir.display()
-            ))
-        });
-    };
-    let mut found = attempts
-        .iter()
-        .filter(|attempt| attempt.id.starts_with(start));
-    let how_many = match (found.next(), found.next()) {
-        (Some(only), None) => return Ok(only),
-        (None, _) => "no",
-        _ => "more than one",
-    };
-    let why = format!("{how_many} attempt's id starts with {start}; see `mcp-valet audit --list`");
-    Err(Failure::failed(why))
-}
-
-fn list(attempts: &[AttemptLog], as_json: bool) -> Result<(), Failure> {
-    if as_json {
-        let describe = |a: &AttemptLog| json!({ "attempt": a.id, "live": a.is_live(), "bytes": a.bytes(), "labels": a.labels() });
-        return output::json(&attempts.iter().map(describe).collect::<Vec<_>>());
-    }
-    let mut table = Table::new(["ATTEMPT", "STATE", "BYTES", "LABELS"]);
-    for attempt in attempts {
-        let state = if attempt.is_live() { "live" } else { "ended" };
-        let labels = attempt.labels();
-        let labels = labels.as_object().into_iter().flatten();
-        let labels: Vec<_> = labels
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect();
-        table.row([
-            attempt.id.as_str().into(),
-            state.into(),
-            attempt.bytes().to_string().into(),
-            labels.join(" ").into(),
-        ]);
-    }
-    table.print()
 }
 
 type Row = [String; HEADINGS.len()];

@@ -26,11 +26,20 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let state_dir = args.state.dir()?;
-    let unreadable = |error| Failure::failed(format!("cannot read the logs in {}: {error}", state_dir.display()));
+    let unreadable = |error| {
+        Failure::failed(format!(
+            "cannot read the logs in {}: {error}",
+            state_dir.display()
+        ))
+    };
     let all = audit::attempts(&state_dir).map_err(unreadable)?;
     let attempt = attempts::choose(&all, args.attempt.as_deref(), "", &state_dir)?;
     let mut pieces = stderr::read(&state_dir, &attempt.id).map_err(unreadable)?;
-    pieces.retain(|piece| args.server.as_ref().is_none_or(|slug| *slug == piece.server));
+    pieces.retain(|piece| {
+        args.server
+            .as_ref()
+            .is_none_or(|slug| *slug == piece.server)
+    });
     if pieces.is_empty() {
         let whose = args.server.as_deref().unwrap_or("any server");
         output::warn(&format!("attempt {} has no stderr of {whose}", attempt.id));
@@ -38,7 +47,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     for piece in &pieces {
         for line in piece.text.lines() {
             if args.json {
-                let line = serde_json::json!({"at": piece.at, "server": piece.server, "text": line});
+                let line =
+                    serde_json::json!({"at": piece.at, "server": piece.server, "text": line});
                 output::json_line(&crate::text::json_line(&line).map_err(Failure::failed)?)?;
             } else {
                 let (time, line) = (piece.at.format("%H:%M:%S"), crate::text::harmless(line));

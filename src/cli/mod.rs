@@ -4,6 +4,7 @@
 
 mod approve;
 mod args;
+mod attempts;
 mod audit;
 mod call;
 mod changes;
@@ -15,6 +16,7 @@ mod health;
 mod init;
 mod known;
 mod login;
+mod logs;
 mod manual;
 mod messages;
 mod network;
@@ -23,6 +25,7 @@ mod plan;
 mod plan_call;
 mod question;
 mod relay;
+mod retention;
 mod run;
 mod runtime;
 mod scalars;
@@ -90,6 +93,10 @@ enum Command {
     Health(health::Args),
     /// Show what an attempt was granted and what it called
     Audit(audit::Args),
+    /// Show what an attempt's servers wrote to stderr
+    Logs(logs::Args),
+    /// Show or set how long the state folder keeps audit logs
+    Retention(retention::Args),
     /// Read, write, seal or remove the agents' message stores
     Messages(messages::Args),
     /// Print the attempt file's JSON Schema
@@ -135,6 +142,8 @@ pub fn main() -> ExitCode {
         Command::Plan(args) => plan::run(args),
         Command::Health(args) => health::run(args),
         Command::Audit(args) => audit::run(args),
+        Command::Logs(args) => logs::run(args),
+        Command::Retention(args) => retention::run(args),
         Command::Messages(args) => messages::run(args),
         Command::Schema => output::print(include_str!("../../packaging/valet.schema.json")),
         Command::Demo => demo::run(),

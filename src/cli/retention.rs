@@ -32,19 +32,47 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let (Args { days, bytes, attempts, .. }, dir) = (&args, args.state.dir()?);
+    let (
+        Args {
+            days,
+            bytes,
+            attempts,
+            ..
+        },
+        dir,
+    ) = (&args, args.state.dir()?);
     let unwritable = |error| Failure::failed(format!("cannot write in {}: {error}", dir.display()));
     if args.clear {
         Retention::clear(&dir).map_err(unwritable)?;
     } else if days.or(*bytes).or(*attempts).is_some() {
-        let retention = Retention { days: *days, bytes: *bytes, attempts: *attempts };
+        let retention = Retention {
+            days: *days,
+            bytes: *bytes,
+            attempts: *attempts,
+        };
         retention.save(&dir).map_err(unwritable)?;
-        output::say(&format!("Dropped {} audit files.", retention.apply(&dir, 0).len()))?;
+        output::say(&format!(
+            "Dropped {} audit files.",
+            retention.apply(&dir, 0).len()
+        ))?;
     }
-    let set = Retention::load(&dir).map_err(|error| Failure::failed(format!("retention.json in {} {error}; set it anew", dir.display())))?;
-    let Some(Retention { days, bytes, attempts }) = set else {
+    let set = Retention::load(&dir).map_err(|error| {
+        Failure::failed(format!(
+            "retention.json in {} {error}; set it anew",
+            dir.display()
+        ))
+    })?;
+    let Some(Retention {
+        days,
+        bytes,
+        attempts,
+    }) = set
+    else {
         return output::say("No retention is set, so each attempt's limits.audit_bytes applies.");
     };
-    let [days, bytes, attempts] = [days, bytes, attempts].map(|limit| limit.map_or("any".into(), |limit| limit.to_string()));
-    output::say(&format!("Audit logs are kept within: days {days}, bytes {bytes}, attempts {attempts}."))
+    let [days, bytes, attempts] =
+        [days, bytes, attempts].map(|limit| limit.map_or("any".into(), |limit| limit.to_string()));
+    output::say(&format!(
+        "Audit logs are kept within: days {days}, bytes {bytes}, attempts {attempts}."
+    ))
 }

@@ -91,6 +91,9 @@ pub(super) async fn around(
     options.client_features = client
         .or_else(|| Client::recognise(command.first()?))
         .map(Client::features);
+    options.program = command
+        .first()
+        .map(|program| program.to_string_lossy().into());
     let attempt = Attempt::start(config.clone(), options);
     let (status, reason) = match run.until_ready(&attempt).await {
         Ok(None) => (

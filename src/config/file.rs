@@ -70,6 +70,10 @@ pub(super) struct File {
     pub labels: Table<Text>,
     /// With no `renew` from the runner for this long, every call is refused until the next one.
     pub lease_seconds: Option<f64>,
+    /// A call that cannot be written to the audit log is refused.
+    pub audit_required: bool,
+    /// Sends a span for the attempt and for each call to an OpenTelemetry collector.
+    pub otlp: Option<OtlpKeys>,
     /// Background for the agent's prompt.
     pub context: Context,
     /// How attachments are reached.
@@ -134,7 +138,7 @@ pub(super) struct ServerKeys {
     pub secret_args: bool,
     /// All that it may reach besides its secrets' `hosts`, each as `HOST[:PORT]`. In a registry row
     /// it stands beside `slug`.
-    pub network: Option<Vec<String>>,
+    pub network: Closed<Option<Vec<String>>>,
     /// The Streamable HTTP endpoint of a remote server.
     pub url: Option<String>,
     /// Headers to send it. Values may use `${secret:NAME}` and `${caller:NAME}`.
@@ -144,7 +148,7 @@ pub(super) struct ServerKeys {
     /// A PEM file of further certificate authorities to trust.
     pub ca_file: Option<String>,
     /// Signs in with OAuth: `true`, or a table.
-    pub oauth: Option<OAuthKey>,
+    pub oauth: Closed<Option<OAuthKey>>,
     /// What the agent may call.
     pub allow: Option<Vec<String>>,
     /// What it may call once the owner agrees.
@@ -172,7 +176,7 @@ pub(super) struct ServerKeys {
     /// What it may ask of the agent's client.
     pub client_features: Option<Vec<ClientFeature>>,
     /// It starts at its first use.
-    pub lazy: bool,
+    pub lazy: Closed<bool>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -182,6 +186,20 @@ pub(super) enum ClientFeature {
     Elicitation,
     Sampling,
     Roots,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(super) struct OtlpKeys {
+    /// The OTLP/HTTP traces URL, which usually ends in `/v1/traces`.
+    pub url: String,
+    /// Headers to send it. Values may use `${secret:NAME}`.
+    #[serde(default)]
+    pub headers: Table<Text>,
+    /// Allows plain http:// to a host that is not loopback.
+    #[serde(default)]
+    pub allow_http: bool,
 }
 
 /// A server as a runner's registry has it.

@@ -25,6 +25,15 @@ pub(crate) trait Owner: Send + Sync {
     /// Ready once the records so far are in the audit log's file, or the disk has stalled.
     fn flushed(&self) -> BoxFuture<'static, ()>;
 
+    /// Taken before `sent`, it says whether that record is in the file. `None` if a call may go
+    /// to its server all the same.
+    fn receipt(&self) -> Option<BoxFuture<'static, bool>> {
+        None
+    }
+
+    /// Whole lines of a server's stderr.
+    fn stderr(&self, _slug: &str, _text: String) {}
+
     /// A call has ended, sent or not.
     fn called(&self, call: Call);
 

@@ -58,10 +58,19 @@ enum Error {
 
 impl Exporter {
     /// Nothing is posted before [`Self::set_headers`].
-    pub(crate) fn start(url: String, attempt: &str, about: Scrubbed<Value>, warn: impl FnOnce(String) + Send + 'static) -> Self {
+    pub(crate) fn start(
+        url: String,
+        attempt: &str,
+        about: Scrubbed<Value>,
+        warn: impl FnOnce(String) + Send + 'static,
+    ) -> Self {
         let ((spans, queue), shared) = (mpsc::channel(BACKLOG), Arc::<Shared>::default());
         tokio::spawn(export(url, queue, shared.clone(), warn));
-        Self { root: Root::new(attempt, about), spans, shared }
+        Self {
+            root: Root::new(attempt, about),
+            spans,
+            shared,
+        }
     }
 
     pub(crate) fn set_headers(&self, headers: Vec<(String, Secret)>) {
@@ -92,7 +101,12 @@ impl Exporter {
     }
 }
 
-async fn export(url: String, mut queue: mpsc::Receiver<Proto>, shared: Arc<Shared>, warn: impl FnOnce(String)) {
+async fn export(
+    url: String,
+    mut queue: mpsc::Receiver<Proto>,
+    shared: Arc<Shared>,
+    warn: impl FnOnce(String),
+) {
     let (client, mut warn) = (Client::new(Connector::new(Tls::new(None))), Some(warn));
     let pause = || shared.closing.run_until_cancelled(sleep(PAUSE));
     let work = async {
@@ -135,13 +149,21 @@ impl Error {
 async fn post(client: &Client, url: &str, shared: &Shared, body: Proto) -> Result<(), Error> {
     let mut request = Request::post(url).header(CONTENT_TYPE, "application/x-protobuf");
     for (name, value) in shared.headers.lock().iter() {
-        let mut value = HeaderValue::from_bytes(value.expose().as_bytes()).map_err(hyper::http::Error::from)?;
+        let mut value =
+            HeaderValue::from_bytes(value.expose().as_bytes()).map_err(hyper::http::Error::from)?;
         value.set_sensitive(true);
         request = request.header(name, value);
     }
-    let sent = timeout(POST_TIME, client.send(request.body(Full::new(body.0.into()))?)).await;
+    let sent = timeout(
+        POST_TIME,
+        client.send(request.body(Full::new(body.0.into()))?),
+    )
+    .await;
     let response = sent.map_err(|_| Error::Late)??;
     let status = response.status();
     net::drain(response).await;
-    status.is_success().then_some(()).ok_or(Error::Status(status))
+    status
+        .is_success()
+        .then_some(())
+        .ok_or(Error::Status(status))
 }

@@ -26,14 +26,21 @@ impl Proto {
 
     /// Also for a string, and for a message.
     pub(super) fn bytes(self, field: u64, bytes: impl AsRef<[u8]>) -> Self {
-        let mut message = self.varint(field << 3 | 2).varint(bytes.as_ref().len() as u64);
+        let mut message = self
+            .varint(field << 3 | 2)
+            .varint(bytes.as_ref().len() as u64);
         message.0.extend(bytes.as_ref());
         message
     }
 
     /// A `KeyValue` whose value is a string.
     pub(super) fn attribute(self, field: u64, key: &str, value: &str) -> Self {
-        self.bytes(field, Self::default().bytes(1, key).bytes(2, Self::default().bytes(1, value)))
+        self.bytes(
+            field,
+            Self::default()
+                .bytes(1, key)
+                .bytes(2, Self::default().bytes(1, value)),
+        )
     }
 }
 

@@ -28,17 +28,31 @@ fn span_id() -> [u8; 8] {
 
 impl Root {
     pub(super) fn new(attempt: &str, about: Scrubbed<Value>) -> Self {
-        Self { attempt: attempt.into(), trace: uuid::Uuid::new_v4().into_bytes(), span: span_id(), began: SystemTime::now(), about }
+        Self {
+            attempt: attempt.into(),
+            trace: uuid::Uuid::new_v4().into_bytes(),
+            span: span_id(),
+            began: SystemTime::now(),
+            about,
+        }
     }
 
     pub(super) fn end(&self, reason: Ending) -> Proto {
         let span = Proto::default().bytes(1, self.trace).bytes(2, self.span);
         let mut span = self.finish(span, "mcp-valet attempt", INTERNAL, self.began);
         for (name, value) in self.about["labels"].as_object().into_iter().flatten() {
-            span = span.attribute(ATTRIBUTE, &format!("mcp_valet.label.{name}"), value.as_str().unwrap_or_default());
+            span = span.attribute(
+                ATTRIBUTE,
+                &format!("mcp_valet.label.{name}"),
+                value.as_str().unwrap_or_default(),
+            );
         }
         let words = serde_json::json!(reason);
-        let span = span.attribute(ATTRIBUTE, "mcp_valet.end", words.as_str().unwrap_or_default());
+        let span = span.attribute(
+            ATTRIBUTE,
+            "mcp_valet.end",
+            words.as_str().unwrap_or_default(),
+        );
         with_error(span, matches!(reason, Ending::Failed).then_some("failed"))
     }
 
@@ -46,14 +60,24 @@ impl Root {
     pub(super) fn call(&self, call: &Scrubbed<Call>) -> Proto {
         let given = call.traceparent.as_deref().and_then(parse_traceparent);
         let (trace, parent) = given.unwrap_or((self.trace, self.span));
-        let mut span = Proto::default().bytes(1, trace).bytes(2, span_id()).bytes(4, parent);
+        let mut span = Proto::default()
+            .bytes(1, trace)
+            .bytes(2, span_id())
+            .bytes(4, parent);
         if given.is_some() {
-            span = span.bytes(13, Proto::default().bytes(1, self.trace).bytes(2, self.span));
+            span = span.bytes(
+                13,
+                Proto::default().bytes(1, self.trace).bytes(2, self.span),
+            );
         }
         let is_tool = call.method == "tools/call";
         let (tool, prompt, uri) = match is_tool {
             true => (Some(&*call.tool), None, None),
-            false => (None, call.tool.strip_prefix("prompt:"), call.tool.strip_prefix("resource:")),
+            false => (
+                None,
+                call.tool.strip_prefix("prompt:"),
+                call.tool.strip_prefix("resource:"),
+            ),
         };
         let name = format!("{} {}", call.method, tool.or(prompt).unwrap_or_default());
         let took = Duration::try_from_secs_f64(call.duration_ms / 1000.0).unwrap_or_default();
@@ -71,22 +95,35 @@ impl Root {
             ("mcp_valet.rule", Some(&*call.rule)),
             ("mcp_valet.approver", call.approver.as_deref()),
         ];
-        for (key, value) in attributes.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+        for (key, value) in attributes
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)))
+        {
             span = span.attribute(ATTRIBUTE, key, value);
         }
         with_error(span, Some(call.outcome).filter(|outcome| *outcome != "ok"))
     }
 
     fn finish(&self, span: Proto, name: &str, kind: u64, began: SystemTime) -> Proto {
-        let nanos = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
-        let span = span.bytes(5, name).number(6, kind).fixed64(7, nanos(began)).fixed64(8, nanos(SystemTime::now()));
+        let nanos = |at: SystemTime| {
+            at.duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_nanos() as u64
+        };
+        let span = span
+            .bytes(5, name)
+            .number(6, kind)
+            .fixed64(7, nanos(began))
+            .fixed64(8, nanos(SystemTime::now()));
         span.attribute(ATTRIBUTE, "mcp_valet.attempt", &self.attempt)
     }
 }
 
 fn with_error(span: Proto, error: Option<&str>) -> Proto {
     match error {
-        Some(kind) => span.attribute(ATTRIBUTE, "error.type", kind).bytes(15, Proto::default().number(3, 2)),
+        Some(kind) => span
+            .attribute(ATTRIBUTE, "error.type", kind)
+            .bytes(15, Proto::default().number(3, 2)),
         None => span,
     }
 }
@@ -94,8 +131,12 @@ fn with_error(span: Proto, error: Option<&str>) -> Proto {
 /// An `ExportTraceServiceRequest`.
 pub(super) fn request(spans: Vec<Proto>) -> Proto {
     let (name, version) = (env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
-    let resource = Proto::default().attribute(1, "service.name", name).attribute(1, "service.version", version);
+    let resource = Proto::default()
+        .attribute(1, "service.name", name)
+        .attribute(1, "service.version", version);
     let scoped = Proto::default().bytes(1, Proto::default().bytes(1, name).bytes(2, version));
-    let scoped = spans.into_iter().fold(scoped, |scoped, span| scoped.bytes(2, span));
+    let scoped = spans
+        .into_iter()
+        .fold(scoped, |scoped, span| scoped.bytes(2, span));
     Proto::default().bytes(1, Proto::default().bytes(1, resource).bytes(2, scoped))
 }

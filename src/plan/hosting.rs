@@ -15,18 +15,21 @@ fn attempt_permits(config: &Config, slug: &str) -> bool {
     let Config {
         granularity, runner_limit, lease, profile, groups,
         agent,
+        audit_required,
         // These decide a whole server before it starts.
         grant_snapshot: _, consented: _, declined: _, unattended: _, approver: _,
         confirm_timeout: _, ask_on_terminal: _, stdio: _, malformed: _,
         // These apply only through `profile` or a server's own keys.
         profiles: _, servers: _, secrets: _, credentials_dir: _, credential_references: _,
         // These restrict no server's calls.
+        otlp: _,
         origin: _, egress_allow_list: _, bearer: _, bearer_token_env: _, limits: _,
         caller: _, context: _, labels: _, warnings: _,
     } = config;
     *granularity == Granularity::Server
         && (runner_limit.iter()).all(|limit| Limit::new(limit, slug).is_empty())
         && lease.is_none()
+        && !audit_required
         && profile.is_none()
         // A direct server would be cut off with the agent.
         && agent.network.is_none()

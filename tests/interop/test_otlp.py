@@ -16,13 +16,17 @@ TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 
 def call(endpoint: Endpoint, method: str, **params: object) -> dict:
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
-    request = urllib.request.Request(endpoint.url, body, {"Authorization": f"Bearer {endpoint.bearer}"})
+    request = urllib.request.Request(
+        endpoint.url, body, {"Authorization": f"Bearer {endpoint.bearer}"}
+    )
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(request, timeout=60) as response:
         return json.load(response)
 
 
-def test_an_attempt_and_its_calls_are_spans(valet: Path, fixture_server: Path, tmp_path: Path) -> None:
+def test_an_attempt_and_its_calls_are_spans(
+    valet: Path, fixture_server: Path, tmp_path: Path
+) -> None:
     posts = []
 
     class Collector(BaseHTTPRequestHandler):
@@ -55,8 +59,15 @@ def test_an_attempt_and_its_calls_are_spans(valet: Path, fixture_server: Path, t
         (resource,) = ExportTraceServiceRequest.FromString(body).resource_spans
         assert resource.resource.attributes[0].value.string_value == "mcp-valet"
         spans |= {span.name: span for span in resource.scope_spans[0].spans}
-    texts = {name: {pair.key: pair.value.string_value for pair in span.attributes} for name, span in spans.items()}
-    root, echo, fail = spans["mcp-valet attempt"], spans["tools/call echo"], spans["tools/call fail"]
+    texts = {
+        name: {pair.key: pair.value.string_value for pair in span.attributes}
+        for name, span in spans.items()
+    }
+    root, echo, fail = (
+        spans["mcp-valet attempt"],
+        spans["tools/call echo"],
+        spans["tools/call fail"],
+    )
     assert texts[root.name]["mcp_valet.label.workflow"] == "nightly"
     assert (echo.trace_id.hex(), echo.parent_span_id.hex()) == (TRACE, PARENT)
     assert echo.links[0].span_id == root.span_id and echo.kind == echo.SPAN_KIND_SERVER
@@ -69,7 +80,9 @@ def test_an_attempt_and_its_calls_are_spans(valet: Path, fixture_server: Path, t
     assert texts["resources/read"]["mcp.resource.uri"] == "fixture://public"
 
 
-def test_a_collector_that_never_answers_holds_up_no_call_and_not_the_end(valet: Path, fixture_server: Path, tmp_path: Path) -> None:
+def test_a_collector_that_never_answers_holds_up_no_call_and_not_the_end(
+    valet: Path, fixture_server: Path, tmp_path: Path
+) -> None:
     with socket.create_server(("127.0.0.1", 0)) as silent:
         otlp = {"url": f"http://127.0.0.1:{silent.getsockname()[1]}/v1/traces"}
         with serving(valet, tmp_path, {"command": str(fixture_server)}, otlp=otlp) as endpoint:

@@ -60,6 +60,8 @@ pub struct Config {
     pub(crate) profile: Option<String>,
     pub(crate) caller: BTreeMap<String, String>,
     pub(crate) context: Context,
+    pub(crate) audit_required: bool,
+    pub(crate) otlp: Option<Otlp>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) lease: Option<Duration>,
     /// What is wrong with each registry row that `servers` has only a stand-in for, by slug.
@@ -132,6 +134,18 @@ impl Server {
 impl Agent {
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
         self.env.iter().flat_map(|(_, value)| value.secrets())
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Otlp {
+    pub url: String,
+    pub headers: Vec<(String, Template)>,
+}
+
+impl Otlp {
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.headers.iter().flat_map(|(_, value)| value.secrets())
     }
 }
 

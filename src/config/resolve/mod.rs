@@ -9,6 +9,7 @@ mod limits;
 mod malformed;
 mod network;
 mod oauth;
+mod otlp;
 mod profiles;
 mod restrict;
 mod rules;
@@ -124,6 +125,7 @@ pub(super) fn resolve(
         runner_limit: (file.runner_limit)
             .map(|limit| rules::runner_limit(limit, &mut scope.warnings)),
         egress_allow_list: file.egress_allow_list,
+        otlp: file.otlp.map(|keys| scope.otlp(keys)).transpose()?,
         bearer,
         bearer_token_env: agent::bearer_variable(file.bearer_token_env)?,
         unattended: file.unattended,
@@ -135,6 +137,7 @@ pub(super) fn resolve(
         confirm_timeout: timeout.unwrap_or(CONFIRM_TIMEOUT),
         stdio: file.stdio.unwrap_or(true),
         agent: scope.agent(file.agent)?,
+        audit_required: file.audit_required,
         limits: limits::resolve(&file.limits)?,
         groups: std::mem::take(&mut scope.groups),
         profiles,

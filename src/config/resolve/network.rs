@@ -60,6 +60,17 @@ pub(super) fn bind_secrets(config: &mut Config) -> Result<(), Problem> {
                 .refuse("this is only for a server with a `url`, a `network` or a bound secret");
         }
     }
+    for (otlp, name) in config
+        .otlp
+        .iter()
+        .flat_map(|otlp| otlp.secrets().map(move |name| (otlp, name)))
+    {
+        let hosts = hosts_of(name, &config.secrets);
+        if !hosts.is_empty() && !hosts.iter().any(|entry| covers(entry, &otlp.url)) {
+            let why = "`otlp` sends this secret to its `url`, which no entry covers";
+            return Key::top("secrets").child(name).child("hosts").refuse(why);
+        }
+    }
     bind_agent(&mut config.agent, &config.secrets, &config.bearer_token_env)
 }
 

@@ -76,7 +76,7 @@ impl Scope {
             ("user", keys.user.is_some()),
             ("reveal", !keys.reveal.is_empty()),
             ("secret_args", keys.secret_args),
-            ("network", keys.network.is_some()),
+            ("network", matches!(keys.network, Closed::Given(_))),
         ];
         let remote_only = [
             ("headers", !keys.headers.0.is_empty()),
@@ -104,9 +104,10 @@ impl Scope {
         let (mut keys, config) = (row.config.0, key.child("config"));
         let transport = self.transport(row.transport, &mut keys, &config)?;
         keys.required |= row.required;
-        keys.lazy = row.lazy;
+        keys.lazy = Closed::Given(row.lazy);
         keys.tools.splice(..0, row.tools);
         for (name, ignored) in [
+            ("network", matches!(keys.network, Closed::Ignored)),
             ("restrict", matches!(keys.restrict, Closed::Ignored)),
             (
                 "audit_arguments",
@@ -246,12 +247,12 @@ impl Scope {
         Ok(Server {
             slug,
             role: Role::User,
-            oauth: self.oauth(keys.oauth, &transport, &key.child("oauth"))?,
+            oauth: self.oauth(keys.oauth.given(), &transport, &key.child("oauth"))?,
             transport,
             required: keys.required,
             tools: keys.tools,
             rules,
-            network: network(keys.network, key)?,
+            network: network(keys.network.given(), key)?,
             restrict: self.restrictions(keys.restrict.given(), key)?,
             audit_arguments: audit_arguments(keys.audit_arguments.given(), key)?,
             reveal: self.paths(&keys.reveal, &key.child("reveal"))?,
@@ -268,7 +269,7 @@ impl Scope {
                 roots: features.contains(&ClientFeature::Roots),
             },
             needs_hosting,
-            lazy: keys.lazy,
+            lazy: keys.lazy.given(),
         })
     }
 

@@ -281,10 +281,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
                 _ => self.mismatch("a table"),
             };
         };
-        // In a row's `config` these names may be a control plane's own.
-        let open = self.context.open;
-        let known =
-            |name: &str| fields.contains(&name) && !(open && matches!(name, "oauth" | "lazy"));
+        let known = |name: &str| fields.contains(&name);
         if let Some((name, _)) = entries
             .iter()
             .find(|(name, _)| !self.context.open && !known(name))
@@ -295,9 +292,6 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         let missed = ignored.filter_map(|(name, _)| near_miss(name, fields, entries));
         self.context.warnings.borrow_mut().extend(missed);
         self.context.top_keys.get_or_insert(fields);
-        // Inside a row's `config`, this key has always been a control plane's own.
-        let open = self.context.open;
-        let known = |name: &str| known(name) && !(open && name == "network");
         // A runner writes null for what it does not set.
         let set = entries
             .iter()

@@ -72,7 +72,7 @@ async fn pass(gate: &State, record: &Record<'_>, message: &Message) -> Result<Pa
     record.leased()?;
     let (connection, catalog) = validate(gate, record).await?;
     let (grant, places) = authorize(gate, record, catalog.as_deref()).await?;
-    record.sent().await;
+    record.sent().await?;
     let Record {
         request, subject, ..
     } = record;

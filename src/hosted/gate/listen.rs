@@ -86,7 +86,7 @@ async fn authorize_each<'a>(
         let outcome =
             match upstream::retry(|| authorize(gate, &record, None), Refusal::failure).await {
                 Ok(_) => {
-                    record.sent().await;
+                    record.sent().await?;
                     passed.push((item, record.approver().is_some()));
                     Outcome::Ok
                 }

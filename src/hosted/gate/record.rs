@@ -10,11 +10,12 @@ use tokio::time::Instant;
 use super::refusal::Denial;
 use super::request::{Request, Subject};
 use super::restrict::Standing;
-use crate::audit::{Call, Outcome, Sent};
+use crate::audit::{Call, Outcome, Sent, parse_traceparent};
 use crate::config::Decision;
 use crate::hosted::context::Context;
 use crate::hosted::owner::Owner;
 use crate::plan::Verdict;
+use crate::wire::Field;
 
 /// The ids by which events and records name the calls of an attempt.
 #[derive(Clone, Default)]
@@ -96,13 +97,19 @@ impl<'a> Record<'a> {
     }
 
     /// A call that someone approved is in the log's file before its server has it.
-    pub(super) async fn sent(&self) {
+    pub(super) async fn sent(&self) -> Result<(), Denial> {
+        let owner = &self.context.owner;
         if !std::mem::replace(&mut self.facts.lock().sent, true) {
-            self.context.owner.sent(self.entry());
+            let receipt = owner.receipt();
+            owner.sent(self.entry());
+            if let Some(receipt) = receipt {
+                return receipt.await.then_some(()).ok_or(Denial::Unrecorded);
+            }
         }
         if self.approver().is_some() {
-            self.context.owner.flushed().await;
+            owner.flushed().await;
         }
+        Ok(())
     }
 
     pub(super) fn close(self, outcome: Outcome, reply_bytes: usize) {
@@ -179,6 +186,12 @@ impl Record<'_> {
             arguments,
         } = self.entry();
         let facts = self.facts.lock();
+        let traceparent = self
+            .request
+            .message
+            .field(Field::Meta)
+            .get("traceparent")
+            .string();
         let call = Some(Call {
             call,
             server,
@@ -192,6 +205,9 @@ impl Record<'_> {
             request_bytes: self.request.message.bytes().len(),
             reply_bytes: facts.reply_bytes,
             duration_ms: 0.0,
+            traceparent: traceparent
+                .filter(|text| parse_traceparent(text).is_some())
+                .map(Box::from),
         });
         Closing {
             owner: self.context.owner.clone(),

@@ -72,6 +72,11 @@ pub(super) enum Denial {
          (lease_seconds). The call did not run. Try again later, or stop."
     )]
     LeaseEnded,
+    #[error(
+        "cannot be used now, since the audit log cannot be written (audit_required). The call did \
+         not run. Try again later, or stop."
+    )]
+    Unrecorded,
     #[error("has arguments that cannot be shown to the owner. The call did not run.")]
     Unshowable,
 }
@@ -180,9 +185,11 @@ impl Denial {
     pub(super) fn outcome(&self) -> Outcome {
         match self {
             Self::Declined | Self::Because(_) | Self::Unanswered => Outcome::Declined,
-            Self::NotGranted(_) | Self::LeaseEnded | Self::NobodyToAsk(_) | Self::Unshowable => {
-                Outcome::Refused
-            }
+            Self::NotGranted(_)
+            | Self::Unrecorded
+            | Self::LeaseEnded
+            | Self::NobodyToAsk(_)
+            | Self::Unshowable => Outcome::Refused,
             Self::Restricted(_) | Self::UsedUp(_) => Outcome::Refused,
         }
     }

@@ -23,6 +23,7 @@ mod server_error;
 mod settings;
 mod source;
 mod starts;
+mod stderr;
 mod stdio;
 mod supervisor;
 

@@ -10,7 +10,7 @@ use crate::process::{Keeper, Spawn};
 
 /// With its secrets filled in.
 pub(crate) enum Source {
-    Stdio(Spawn),
+    Stdio(Box<Spawn>),
     Remote(Remote),
     InProcess(Arc<dyn Responder>),
 }
@@ -19,7 +19,7 @@ impl Source {
     pub(crate) fn connector(self, keeper: &Keeper) -> Arc<dyn Connector> {
         match self {
             Self::Stdio(spawn) => Arc::new(Program {
-                spawn,
+                spawn: *spawn,
                 keeper: keeper.clone(),
             }),
             Self::Remote(remote) => Arc::new(remote),

@@ -14,7 +14,12 @@ const LONGEST_LINE: usize = 8 << 10;
 
 /// Gives the scrubbed end.
 pub(super) async fn drain(mut stderr: ChildStderr, context: Context) -> String {
-    let Context { scrubber, owner, slug, .. } = context;
+    let Context {
+        scrubber,
+        owner,
+        slug,
+        ..
+    } = context;
     let (mut kept, mut cut) = (Vec::new(), false);
     let (mut masker, mut unlogged) = (Masker::new(scrubber.clone()), Vec::new());
     let mut is_last = false;
@@ -36,10 +41,17 @@ pub(super) async fn drain(mut stderr: ChildStderr, context: Context) -> String {
             None => 0,
         };
         if whole > 0 {
-            owner.stderr(&slug, String::from_utf8_lossy(unlogged.drain(..whole).as_slice()).into());
+            owner.stderr(
+                &slug,
+                String::from_utf8_lossy(unlogged.drain(..whole).as_slice()).into(),
+            );
         }
         tokio::task::yield_now().await;
     }
-    let text = if cut { scrubber.tail(&kept) } else { scrubber.text(&kept) };
+    let text = if cut {
+        scrubber.tail(&kept)
+    } else {
+        scrubber.text(&kept)
+    };
     text[text.ceil_char_boundary(text.len().saturating_sub(SHOWN))..].into()
 }

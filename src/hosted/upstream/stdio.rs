@@ -9,24 +9,22 @@ use std::time::Duration;
 use bytes::Buf;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::link::{Connector, Inbox, Link, Outgoing, Transport, Withdrawn};
+use super::stderr;
 use crate::hosted::budget::Lease;
 use crate::hosted::context::{Context, offload};
 use crate::hosted::failure::{Cause, Class, Fate};
 use crate::hosted::owner::BoxFuture;
 use crate::process::{self, Child, Exit, Keeper, Spawn};
-use crate::secret::Scrubber;
 use crate::text::escape_line_ends;
 use crate::wire::Era;
 use crate::wire::lines::{Item, Lines};
 
-/// How much of the end of stderr is shown.
-const STDERR_SHOWN: usize = 2 << 10;
 /// How long output may pause before a message with no line end is taken as whole.
 const LINE_END_WAIT: Duration = Duration::from_millis(250);
 /// How long a pipe gets to empty when the process ends.
@@ -128,7 +126,7 @@ fn attach(mut child: Child, context: &Context, inbox: Arc<dyn Inbox>) -> Result<
     let tasks = Tasks {
         writer: tokio::spawn(write(stdin, shared.clone())),
         reader: tokio::spawn(read(stdout, reader)),
-        stderr: tokio::spawn(tail(stderr, context.scrubber.clone())),
+        stderr: tokio::spawn(stderr::drain(stderr, context.clone())),
     };
     tokio::spawn(watch_over(child, tasks, shared.clone()));
     Ok(Stdio(shared))
@@ -356,30 +354,6 @@ impl Reader {
         }
         self
     }
-}
-
-/// Drains stderr, and gives its scrubbed end.
-async fn tail(mut stderr: ChildStderr, scrubber: Scrubber) -> String {
-    let mut kept = Vec::new();
-    let mut cut = false;
-    loop {
-        kept.reserve(kept.len().clamp(256, 64 << 10));
-        if !matches!(stderr.read_buf(&mut kept).await, Ok(1..)) {
-            break;
-        }
-        // A secret that ends in the part shown must be there whole, to be found.
-        let needed = STDERR_SHOWN + scrubber.longest();
-        if kept.len() > 2 * needed {
-            kept.drain(..kept.len() - needed);
-            cut = true;
-        }
-    }
-    let text = if cut {
-        scrubber.tail(&kept)
-    } else {
-        scrubber.text(&kept)
-    };
-    text[text.ceil_char_boundary(text.len().saturating_sub(STDERR_SHOWN))..].into()
 }
 
 fn hint(stderr: &str) -> Option<&'static str> {

@@ -28,8 +28,16 @@ fn logged(top: &str, calls: usize) -> (Scratch, Vec<PathBuf>, String) {
 #[test]
 fn every_change_removal_and_swap_is_found() {
     let (scratch, files, head) = logged("", 2);
-    scratch.run(&["audit", "--verify", "--head", &head]).expect_code(0);
-    assert_contains(&scratch.run(&["audit", "--verify", "--head", "00"]).expect_code(1).stderr, "rewritten");
+    scratch
+        .run(&["audit", "--verify", "--head", &head])
+        .expect_code(0);
+    assert_contains(
+        &scratch
+            .run(&["audit", "--verify", "--head", "00"])
+            .expect_code(1)
+            .stderr,
+        "rewritten",
+    );
     let whole = fs::read_to_string(&files[0]).unwrap();
     let lines = Vec::from_iter(whole.split_inclusive('\n').map(String::from));
     for place in 0..lines.len() {
@@ -48,32 +56,56 @@ fn every_change_removal_and_swap_is_found() {
 fn the_chain_runs_across_files() {
     let (scratch, files, head) = logged("limits.audit_bytes = 65536", 30);
     assert!(files.len() > 2);
-    assert_eq!(scratch.run(&["audit", "--verify", "--json"]).json()["head"], head);
+    assert_eq!(
+        scratch.run(&["audit", "--verify", "--json"]).json()["head"],
+        head
+    );
     let middle = fs::read(&files[1]).unwrap();
     fs::remove_file(&files[1]).unwrap();
-    assert_contains(&scratch.run(&["audit", "--verify"]).expect_code(1).stderr, "altered");
+    assert_contains(
+        &scratch.run(&["audit", "--verify"]).expect_code(1).stderr,
+        "altered",
+    );
     fs::write(&files[1], middle).unwrap();
     fs::remove_file(&files[0]).unwrap();
-    assert_contains(&scratch.run(&["audit", "--verify"]).expect_code(1).stderr, "first 1 files");
+    assert_contains(
+        &scratch.run(&["audit", "--verify"]).expect_code(1).stderr,
+        "first 1 files",
+    );
 }
 
 #[test]
 fn a_frozen_chain_verifies_and_an_older_log_says_that_it_has_none() {
-    with_state("state-v1-chained").run(&["audit", "--verify"]).expect_code(0);
-    assert_contains(&with_state("state-v1").run(&["audit", "--verify"]).expect_code(1).stderr, "no hash chain");
+    with_state("state-v1-chained")
+        .run(&["audit", "--verify"])
+        .expect_code(0);
+    assert_contains(
+        &with_state("state-v1")
+            .run(&["audit", "--verify"])
+            .expect_code(1)
+            .stderr,
+        "no hash chain",
+    );
 }
 
 #[test]
 fn a_call_that_cannot_be_recorded_is_refused_until_the_log_is_mended() {
     let scratch = Scratch::new();
-    scratch.attempt(&format!("audit_required = true\n{ONE_SERVER}\nargs = ['--log', '$WORK/received']"));
+    scratch.attempt(&format!(
+        "audit_required = true\n{ONE_SERVER}\nargs = ['--log', '$WORK/received']"
+    ));
     fs::create_dir_all(scratch.state_dir()).unwrap();
     let blocker = scratch.state_dir().join("audit");
     fs::write(&blocker, "").unwrap();
     let mut serve = scratch.serve();
     let mut client = serve.client("s");
     assert_contains(&client.refusal("get_item", json!({})), "audit_required");
-    assert!(!scratch.json_lines("received").iter().any(|message| message["method"] == "tools/call"));
+    assert!(
+        !scratch
+            .json_lines("received")
+            .iter()
+            .any(|message| message["method"] == "tools/call")
+    );
     fs::remove_file(blocker).unwrap();
     client.text("get_item", json!({}));
     assert_contains(&scratch.run(&["audit"]).stdout, "get_item");
@@ -90,7 +122,10 @@ fn next_waits_for_an_attempt_and_the_list_has_its_folder_and_program() {
     assert_contains(&lines.next().unwrap().unwrap(), "Waiting");
     scratch.run(&["run", "--", "true"]).expect_code(0);
     let shown = String::from_iter(lines.map(Result::unwrap));
-    assert!(shown.contains("(agent_exit)") && !shown.contains("github"), "{shown}");
+    assert!(
+        shown.contains("(agent_exit)") && !shown.contains("github"),
+        "{shown}"
+    );
     let listed = scratch.run(&["audit", "--list", "--json"]).json();
     assert_eq!(listed[1]["program"], "true");
     assert_eq!(listed[1]["folder"], scratch.expand("$WORK"));

@@ -1,12 +1,15 @@
 //! What is kept in the state folder, and the first-party servers.
 
 mod audit;
+mod chain;
 mod delivery;
 mod health;
 mod memory;
 mod message_store;
 mod messages;
 mod prompt;
+mod retention;
+mod stderr;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

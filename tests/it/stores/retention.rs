@@ -22,14 +22,23 @@ fn overflow(scratch: &Scratch) -> String {
 #[test]
 fn an_attempt_that_drops_anothers_log_says_so() {
     let scratch = with_state("state-v1");
-    assert_contains(&overflow(&scratch), "1 audit files of other attempts were dropped");
-    assert_contains(&scratch.run(&["audit", "--json"]).stdout, r#""by":"audit_bytes""#);
+    assert_contains(
+        &overflow(&scratch),
+        "1 audit files of other attempts were dropped",
+    );
+    assert_contains(
+        &scratch.run(&["audit", "--json"]).stdout,
+        r#""by":"audit_bytes""#,
+    );
 }
 
 #[test]
 fn the_folders_retention_outranks_an_attempts_audit_bytes() {
     let scratch = with_state("state-v1-chained");
-    assert_contains(&scratch.run(&["retention"]).stdout, "days any, bytes 100000000, attempts any");
+    assert_contains(
+        &scratch.run(&["retention"]).stdout,
+        "days any, bytes 100000000, attempts any",
+    );
     assert!(!overflow(&scratch).contains("dropped"));
     assert!(scratch.state_dir().join(OLD).exists());
     scratch.run(&["audit", "--verify"]).expect_code(0);
@@ -37,18 +46,30 @@ fn the_folders_retention_outranks_an_attempts_audit_bytes() {
     fs::write(scratch.state_dir().join("retention.json"), "{").unwrap();
     assert_contains(&overflow(&scratch), "no audit log is dropped");
     assert!(scratch.state_dir().join(OLD).exists());
-    assert_contains(&scratch.run(&["retention", "--clear"]).stdout, "No retention");
+    assert_contains(
+        &scratch.run(&["retention", "--clear"]).stdout,
+        "No retention",
+    );
 }
 
 #[test]
 fn it_goes_by_age_and_by_count_and_spares_a_live_attempt() {
     let scratch = with_state("state-v1");
     let old = File::open(scratch.state_dir().join(OLD)).unwrap();
-    old.set_modified(SystemTime::now() - Duration::from_secs(3 * 86_400)).unwrap();
-    assert_contains(&scratch.run(&["retention", "--days", "4"]).stdout, "Dropped 0");
-    assert_contains(&scratch.run(&["retention", "--days", "2"]).stdout, "Dropped 1");
+    old.set_modified(SystemTime::now() - Duration::from_secs(3 * 86_400))
+        .unwrap();
+    assert_contains(
+        &scratch.run(&["retention", "--days", "4"]).stdout,
+        "Dropped 0",
+    );
+    assert_contains(
+        &scratch.run(&["retention", "--days", "2"]).stdout,
+        "Dropped 1",
+    );
 
-    scratch.run(&["retention", "--attempts", "1"]).expect_code(0);
+    scratch
+        .run(&["retention", "--attempts", "1"])
+        .expect_code(0);
     scratch.attempt(&format!("audit_required = true\n{ONE_SERVER}"));
     let mut live = scratch.serve();
     live.client("s").text("get_item", json!({}));
@@ -56,6 +77,12 @@ fn it_goes_by_age_and_by_count_and_spares_a_live_attempt() {
         scratch.run(&["run", "--", "true"]).expect_code(0);
     }
     let left = scratch.run(&["audit", "--list", "--json"]).json();
-    assert_eq!(Vec::from_iter(left.as_array().unwrap().iter().map(|it| it["live"] == true)), [true, false]);
-    assert_contains(&scratch.run(&["audit", "--json"]).stdout, r#""by":"retention""#);
+    assert_eq!(
+        Vec::from_iter(left.as_array().unwrap().iter().map(|it| it["live"] == true)),
+        [true, false]
+    );
+    assert_contains(
+        &scratch.run(&["audit", "--json"]).stdout,
+        r#""by":"retention""#,
+    );
 }

@@ -22,9 +22,15 @@ fn a_live_servers_stderr_is_shown_scrubbed_and_harmless_across_a_rotation() {
     wait_until("the line is logged", || shown().contains("done"));
     let shown = shown();
     assert_eq!(shown.matches("[redacted:t]").count(), 3, "{shown}");
-    assert!(!shown.contains("up-token") && !shown.contains('\x1b') && !shown.contains("other"), "{shown}");
+    assert!(
+        !shown.contains("up-token") && !shown.contains('\x1b') && !shown.contains("other"),
+        "{shown}"
+    );
     serve.finish();
-    assert_contains(&scratch.run(&["logs", "--json"]).stdout, r#""server":"other","text":"from the other""#);
+    assert_contains(
+        &scratch.run(&["logs", "--json"]).stdout,
+        r#""server":"other","text":"from the other""#,
+    );
 }
 
 #[test]
@@ -35,8 +41,13 @@ fn only_the_end_of_a_flood_is_kept() {
     let mut client = serve.client("s");
     for round in 0..4 {
         let mark = format!("round {round}");
-        client.text("stderr", json!({"bytes": 300_000, "text": format!("\n{mark}\n")}));
-        wait_until("it is logged", || scratch.run(&["logs"]).stdout.contains(&mark));
+        client.text(
+            "stderr",
+            json!({"bytes": 300_000, "text": format!("\n{mark}\n")}),
+        );
+        wait_until("it is logged", || {
+            scratch.run(&["logs"]).stdout.contains(&mark)
+        });
     }
     let shown = scratch.run(&["logs"]).stdout;
     assert!(shown.len() < 600_000 && !shown.contains("round 0"));
@@ -44,6 +55,12 @@ fn only_the_end_of_a_flood_is_kept() {
 
 #[test]
 fn format_1_is_read() {
-    let shown = with_state("state-v1-chained").run(&["logs"]).expect_code(0).stdout;
-    assert_eq!(shown, "09:30:00 github  listening\n09:30:00 github  ready\n");
+    let shown = with_state("state-v1-chained")
+        .run(&["logs"])
+        .expect_code(0)
+        .stdout;
+    assert_eq!(
+        shown,
+        "09:30:00 github  listening\n09:30:00 github  ready\n"
+    );
 }
