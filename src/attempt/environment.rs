@@ -42,8 +42,18 @@ pub(super) fn for_server<'a>(
     all.into_iter().collect()
 }
 
-/// Our environment, less every variable that is a secret's source or holds a secret's value.
+/// Our own environment, [`cleaned`].
 pub(crate) fn without_secrets(config: &Config, fetched: &Values, scrubber: &Scrubber) -> Env {
+    cleaned(env::vars_os().collect(), config, fetched, scrubber)
+}
+
+/// `inherited`, less every variable that is a secret's source or holds a secret's value.
+pub(super) fn cleaned(
+    inherited: Env,
+    config: &Config,
+    fetched: &Values,
+    scrubber: &Scrubber,
+) -> Env {
     let mut sources = Vec::new();
     let mut values: Vec<Secret> = fetched.values().cloned().collect();
     // A withheld server's secret is not fetched, but one that is already in our memory is no
@@ -74,7 +84,7 @@ pub(crate) fn without_secrets(config: &Config, fetched: &Values, scrubber: &Scru
                 .any(|secret| holds(&text, secret.expose().trim()))
             && scrubber.text(text.as_bytes()) == text
     };
-    env::vars_os().filter(clean).collect()
+    inherited.into_iter().filter(clean).collect()
 }
 
 /// A very short or common secret turns up by chance in `PATH` and the like, so it must be the whole value.

@@ -1,7 +1,9 @@
 //! What an attempt tells its runner. Serialised, these are the lines of `serve`.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fmt;
+use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -68,6 +70,9 @@ pub struct Ready {
     pub bearer: String,
     /// The servers to give the agent.
     pub servers: Vec<Endpoint>,
+    /// A program and its first arguments, which run the command after them as the confined agent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub confine: Vec<String>,
     /// Each known CLI's `args` and `env`, and `acp` with its `mcpServers`.
     pub clients: Value,
     /// What was granted and withheld, and why.
@@ -78,6 +83,17 @@ pub struct Ready {
     /// and the `channels` that the agent may read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub messages: Option<Value>,
+}
+
+impl Ready {
+    /// Starts `program` confined, as `mcp-valet run` does, and ends it with the attempt. The agent
+    /// gets the command's arguments, pipes and folder, and its environment without any secret.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut words = self.confine.iter().map(String::as_str);
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words).arg(program);
+        command
+    }
 }
 
 impl fmt::Debug for Ready {
@@ -176,6 +192,7 @@ impl Scrub for Event {
         match self {
             Self::Ready(ready) => Self::Ready(Ready {
                 bearer: ready.bearer,
+                confine: ready.confine,
                 servers: ready.servers.scrub(scrubber),
                 clients: ready.clients.scrub(scrubber),
                 evidence: ready.evidence.scrub(scrubber),

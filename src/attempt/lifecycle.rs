@@ -6,9 +6,10 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::agent::{self, Agents};
 use super::ready::{self, Prepared};
 use super::startup::Context;
-use super::{Error, Event};
+use super::{Driver, Error, Event};
 use crate::audit::Ending;
 use crate::secret::Secret;
 
@@ -18,6 +19,8 @@ pub(super) struct Lifecycle {
     pub stopping: watch::Sender<bool>,
     /// The first reason that was given for stopping.
     pub ending: OnceLock<Ending>,
+    /// Tells the agents behind `ready.confine` to end. It is closed once they have.
+    dismissed: watch::Sender<bool>,
     /// Rotations take turns, in the order in which they came.
     rotating: tokio::sync::Mutex<()>,
 }
@@ -36,6 +39,7 @@ impl Lifecycle {
             phase: watch::Sender::new(Phase::Starting),
             stopping: watch::Sender::new(false),
             ending: OnceLock::new(),
+            dismissed: watch::Sender::new(false),
             rotating: tokio::sync::Mutex::default(),
         })
     }
@@ -54,7 +58,8 @@ impl Lifecycle {
             }
         };
         self.stopping.send_replace(true);
-        self.context.servers.stop().await;
+        self.dismissed.send_replace(true);
+        tokio::join!(self.context.servers.stop(), self.dismissed.closed());
         self.context.servers.networks.close();
         // This drops `Prepared`, and its files must be gone before the runner hears of the end.
         self.phase.send_replace(Phase::Ending);
@@ -69,20 +74,29 @@ impl Lifecycle {
     /// Returns only if the start fails.
     async fn start_and_serve(self: Arc<Self>) -> Error {
         let reporter = &self.context.reporter;
-        let mut started = match self.context.start(|text| reporter.notice(text)).await {
+        let started = match self.context.start(|text| reporter.notice(text)).await {
             Ok(started) => started,
             Err(error) => return error,
         };
-        let values = std::mem::take(&mut started.values);
-        let (prepared, ready) = ready::prepare(&self.context, started);
-        self.phase.send_replace(Phase::Running(Arc::new(prepared)));
+        let values = started.values.clone();
+        let (prepared, mut ready) = ready::prepare(&self.context, started);
+        let agents = Agents {
+            prepared: Arc::new(prepared),
+            reporter: reporter.clone(),
+            dismissed: self.dismissed.subscribe(),
+        };
+        let mut listener = None;
+        if self.context.options.driver == Driver::Runner {
+            (listener, ready.confine) = agent::listen(&self.context.options, reporter).await;
+        }
+        self.phase
+            .send_replace(Phase::Running(agents.prepared.clone()));
         reporter.emit(Event::Ready(ready));
         self.context.servers.networks.release();
-        reporter.release_health().await;
         let refresh = |(name, value)| self.clone().refresh(name, value);
         let _refreshers: JoinSet<()> = values.into_iter().map(refresh).collect();
         let lease = self.context.lease.run(|holds| self.lease_changed(holds));
-        match tokio::join!(lease, reporter.release_health()).0 {}
+        match tokio::join!(lease, agents.admit(listener), reporter.release_health()).0 {}
     }
 
     fn lease_changed(&self, holds: bool) {

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod agent;
 pub(crate) mod approvals;
 mod bare_record;
 mod confinement;
@@ -30,6 +31,7 @@ mod reporter;
 mod restrictions;
 mod servers;
 mod shortfall;
+pub(crate) mod sockets;
 mod startup;
 pub(crate) mod tamper;
 mod traces;

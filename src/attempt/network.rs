@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::environment::Env;
+use super::lease::Lease;
 use super::reporter::Reporter;
 use super::{Error, Event};
 use crate::config::{Config, Isolation, Server, Template, Transport};
@@ -24,6 +25,7 @@ pub(super) struct Networks {
 
 struct Records {
     reporter: Arc<Reporter>,
+    lease: Arc<Lease>,
     /// The events of the start-up, which wait so that a runner's first line is `ready`.
     held: Mutex<Option<Vec<NetworkUse>>>,
 }
@@ -40,12 +42,24 @@ impl Observer for Records {
     fn notice(&self, text: &str) {
         self.reporter.notice(text);
     }
+
+    fn lease_holds(&self) -> bool {
+        self.lease.holds()
+    }
 }
 
 impl Networks {
-    pub(super) fn new(config: Arc<Config>, reporter: Arc<Reporter>) -> Arc<Self> {
+    pub(super) fn new(
+        config: Arc<Config>,
+        reporter: Arc<Reporter>,
+        lease: Arc<Lease>,
+    ) -> Arc<Self> {
         let held = Mutex::new(Some(Vec::new()));
-        let records = Arc::new(Records { reporter, held });
+        let records = Arc::new(Records {
+            reporter,
+            lease,
+            held,
+        });
         Arc::new(Self {
             egress: Egress::new(config.clone(), records.clone()),
             config,

@@ -1,19 +1,23 @@
 //! What the agent is told about its servers once they have started.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::confinement::Confiner;
 use super::environment::{self, Env};
+use super::network::AgentAccess;
 use super::servers::Servers;
 use super::startup::{Context, Started};
 use super::{Driver, Endpoint, Ready, Status};
-use crate::agents::{self, Offer, Reach, Scratch, Setup};
+use crate::agents::{self, Client, Offer, Reach, Scratch, Setup};
 use crate::config::{Config, Transport};
 use crate::plan::Plan;
-use crate::process::User;
+use crate::process::{self, Cwd, Io, Spawn, User};
+use crate::secret::{Scrubber, Secret};
 use crate::vault::Values;
 
 /// What the agent is started with.
@@ -22,24 +26,63 @@ pub(crate) struct Prepared {
     pub env: Env,
     offers: Vec<Offer>,
     prompt: String,
-    bearer_env: String,
-    registry: bool,
+    config: Arc<Config>,
+    bearer: Secret,
+    access: AgentAccess,
+    /// With the scrubber, these tell which variables hold a secret.
+    fetched: Values,
+    scrubber: Scrubber,
     workspace: std::path::PathBuf,
-    user: Option<String>,
     /// Files that the `clients` of `ready` point to.
     client_files: Option<Scratch>,
 }
 
 impl Prepared {
+    /// What the agent gets where it would have inherited these variables.
+    pub(super) fn environment(&self, inherited: Env) -> Env {
+        let config = &*self.config;
+        let clean = environment::cleaned(inherited, config, &self.fetched, &self.scrubber);
+        let mut env = environment::for_agent(
+            self.access.environment(clean),
+            &config.bearer_token_env,
+            &self.bearer,
+            &self.offers,
+        );
+        if let Some(Ok(user)) = config.agent.user.as_deref().map(User::find) {
+            user.adopt(&mut env);
+        }
+        env
+    }
+
+    /// The one way to start an agent, for `run` and for `ready.confine`.
+    pub(crate) fn spawn(
+        &self,
+        program: &OsStr,
+        args: &[OsString],
+        env: Env,
+        client: Option<Client>,
+    ) -> Spawn {
+        Spawn {
+            program: program.into(),
+            args: process::Value::plain_args(args),
+            env: process::Value::plain_env(env),
+            files: Default::default(),
+            cwd: Cwd::Inherit,
+            user: self.config.agent.user.clone(),
+            confinement: self.confiner.agent_as(client),
+            io: Io::Inherit,
+        }
+    }
+
     pub(crate) fn setup(&self) -> Setup<'_> {
         Setup {
             offers: &self.offers,
-            bearer_env: &self.bearer_env,
+            bearer_env: &self.config.bearer_token_env,
             prompt: &self.prompt,
-            registry: self.registry,
+            registry: self.config.origin.registry,
             workspace: &self.workspace,
             env: &self.env,
-            user: self.user.as_deref(),
+            user: self.config.agent.user.as_deref(),
             hidden: self.confiner.hidden(),
         }
     }
@@ -50,24 +93,19 @@ pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) 
     let offers = offers(config, plan, &context.servers);
     let prompt = prompt(config, plan, &offers, &started.down);
     let mut prepared = Prepared {
-        env: environment::for_agent(
-            started.agent_access.environment(started.clean_env),
-            &config.bearer_token_env,
-            bearer,
-            &offers,
-        ),
+        env: Env::new(),
+        access: started.agent_access,
         prompt: context.reporter.scrubber.text(prompt.as_bytes()),
         offers,
         confiner: started.confiner,
-        bearer_env: config.bearer_token_env.clone(),
-        registry: config.origin.registry,
+        config: context.config.clone(),
+        bearer: bearer.clone(),
+        fetched: started.values,
+        scrubber: context.reporter.scrubber.clone(),
         workspace: std::env::current_dir().unwrap_or_default(),
-        user: config.agent.user.clone(),
         client_files: None,
     };
-    if let Some(Ok(user)) = prepared.user.as_deref().map(User::find) {
-        user.adopt(&mut prepared.env);
-    }
+    prepared.env = prepared.environment(std::env::vars_os().collect());
     // A server that was revoked during start-up has not been started.
     let unstarted: BTreeSet<_> = (plan.granted().iter())
         .filter(|granted| !context.servers.is_usable(granted))
@@ -87,6 +125,7 @@ pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) 
             .iter()
             .map(|offer| endpoint(offer, status(offer), config))
             .collect(),
+        confine: Vec::new(),
         clients: Value::Null,
         evidence: plan.evidence(),
         messages: context.servers.reader(),

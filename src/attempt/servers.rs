@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::confinement::Confiner;
+use super::lease::Lease;
 use super::network::{self, Networks};
 use super::regrant::Regrant;
 use super::reporter::Reporter;
@@ -70,9 +71,10 @@ impl Servers {
         options: &Options,
         reporter: Arc<Reporter>,
         vault: Vault,
+        lease: Arc<Lease>,
     ) -> Self {
         Self {
-            networks: Networks::new(config.clone(), reporter.clone()),
+            networks: Networks::new(config.clone(), reporter.clone(), lease),
             options: options.clone(),
             reporter,
             vault,

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::approvals::{AgentContext, Approvals};
 use super::confinement::Confiner;
-use super::environment::{self, Env};
+use super::environment;
 use super::exposure::{self, Survey};
 use super::hints;
 use super::hooks::Hooks;
@@ -46,8 +46,6 @@ pub(super) struct Started {
     pub plan: Plan,
     pub values: Values,
     pub bearer: Secret,
-    /// Our environment, without secrets.
-    pub clean_env: Env,
     pub agent_access: AgentAccess,
     /// The slugs of the servers that did not come up.
     pub down: BTreeSet<String>,
@@ -59,6 +57,7 @@ impl Context {
     pub(super) fn new(config: Config, options: Options) -> Self {
         let config = Arc::new(config);
         let reporter = Reporter::new(&options, &config);
+        let lease = Arc::new(Lease::new(config.lease));
         let vault = Vault {
             config: config.clone(),
             keeper: options.keeper.clone(),
@@ -68,8 +67,14 @@ impl Context {
         };
         Self {
             approvals: Arc::new(Approvals::new(&config, &options, reporter.clone())),
-            lease: Arc::new(Lease::new(config.lease)),
-            servers: Servers::new(&config, &options, reporter.clone(), vault.clone()),
+            servers: Servers::new(
+                &config,
+                &options,
+                reporter.clone(),
+                vault.clone(),
+                lease.clone(),
+            ),
+            lease,
             vault,
             problems: Mutex::default(),
             host: SetOnce::new(),
@@ -113,7 +118,7 @@ impl Context {
         }
         let clean_env = environment::without_secrets(config, &values, &reporter.scrubber);
         self.approvals.agent.get_or_init(|| AgentContext {
-            approver_env: clean_env.clone(),
+            approver_env: clean_env,
             agent_confined: driver == Driver::Run && confiner.agent_confined(),
         });
 
@@ -160,7 +165,6 @@ impl Context {
             plan,
             values,
             bearer,
-            clean_env,
             down,
             lazy,
         })

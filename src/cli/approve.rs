@@ -19,7 +19,8 @@ use super::output::{self, Style};
 use super::question::{CHOICES, Line, Question, Response};
 use super::runtime::{Signals, block_on};
 use crate::attempt::Answer;
-use crate::attempt::approvals::socket::{Listener, Reply, Request};
+use crate::attempt::approvals::socket::{self, Reply, Request};
+use crate::attempt::sockets::Listener;
 
 const LONGEST_REQUEST: u64 = 256 << 20;
 /// The agent can cancel a question just as its yes is typed, and have another one take its place.
@@ -41,7 +42,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let state_dir = args.state.dir()?;
     block_on(async {
         let mut signals = Signals::catch()?;
-        let listener = Listener::open(&state_dir).await.map_err(|error| {
+        let listener = socket::listen(&state_dir).await.map_err(|error| {
             Failure::failed(format!(
                 "cannot wait for questions in {}: {error}",
                 state_dir.display()

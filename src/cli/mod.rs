@@ -9,6 +9,7 @@ mod audit;
 mod call;
 mod changes;
 mod check;
+mod confine;
 mod demo;
 mod difference;
 mod failure;
@@ -99,6 +100,9 @@ enum Command {
     Retention(retention::Args),
     /// Read, write, seal or remove the agents' message stores
     Messages(messages::Args),
+    /// Start a runner's agent confined; `ready.confine` has its first arguments
+    #[command(hide = true)]
+    Confine(confine::Args),
     /// Print the attempt file's JSON Schema
     #[command(hide = true)]
     Schema,
@@ -131,6 +135,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Stdio(args) => stdio::run(args),
+        Command::Confine(args) => confine::run(args),
         Command::Check(args) => check::run(args),
         Command::Call(args) => call::run(args),
         Command::Approve(args) => approve::run(args),
@@ -166,7 +171,7 @@ fn bad_usage(error: &clap::Error) -> ExitCode {
     let _ = error.print();
     let in_run = std::env::args_os()
         .nth(1)
-        .is_some_and(|command| command == "run");
+        .is_some_and(|command| command == "run" || command == "confine");
     ExitCode::from(match (error.use_stderr(), in_run) {
         (false, _) => 0,
         (true, false) => 2,

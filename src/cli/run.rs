@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::pin::pin;
-use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -20,12 +19,10 @@ use crate::agents::Client;
 use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Prepared, tamper};
 use crate::audit::Ending;
 use crate::config::Config;
-use crate::process::{self, Child, Cwd, Exit, Io, Keeper, Signal, Spawn, Value};
+use crate::process::{self, AGENT_GRACE as GRACE, Child, Exit, Keeper, Signal, Spawn, Value};
 
 /// The status of every failure that is ours and not the agent's, as with `env` and `timeout`.
 pub(super) const OWN_FAILURE: u8 = 125;
-/// How long the agent may take to end after SIGTERM or SIGHUP.
-const GRACE: Duration = Duration::from_secs(5);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -209,10 +206,9 @@ impl Run<'_> {
         let (program, args) = command
             .split_first()
             .ok_or_else(|| Failure::usage("name the agent's program after --"))?;
-        let mut spawn = self.spawn_of(&prepared, program, args);
         let warn = self.notices.log();
         let client = client.or_else(|| Client::recognise(program));
-        spawn.confinement = prepared.confiner.agent_as(client);
+        let mut spawn = prepared.spawn(program, args, prepared.env.clone(), client);
         // It may own files that the agent reads, so it lives until the agent ends.
         let launch = client
             .map(|client| client.launch(&prepared.setup(), args))
@@ -276,19 +272,6 @@ impl Run<'_> {
                 "cannot give the agent a terminal of its own: {error}; set ask_on_terminal = false"
             ))
         })
-    }
-
-    fn spawn_of(&self, prepared: &Prepared, program: &OsString, args: &[OsString]) -> Spawn {
-        Spawn {
-            program: program.clone(),
-            args: Value::plain_args(args),
-            env: Value::plain_env(prepared.env.clone()),
-            files: Default::default(),
-            cwd: Cwd::Inherit,
-            user: self.config.agent.user.clone(),
-            confinement: prepared.confiner.agent(),
-            io: Io::Inherit,
-        }
     }
 
     /// Ctrl-C is the agent's to interpret, but SIGTERM and SIGHUP end the attempt.

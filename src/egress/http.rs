@@ -146,8 +146,14 @@ impl Connection<'_> {
         agree(&mut head, to).map_err(Failure::Refused)?;
         let bindings = program.bindings.lock().clone();
         let (server, tls) = (&program.ledger.server, self.tls);
-        let secrets =
-            swap(&mut head, &Sender { server, to, tls }, &bindings).map_err(Failure::Refused)?;
+        let leased = program.ledger.lease_holds();
+        let sender = Sender {
+            server,
+            to,
+            tls,
+            leased,
+        };
+        let secrets = swap(&mut head, &sender, &bindings).map_err(Failure::Refused)?;
         // hyper has answered it already.
         head.headers.remove(header::EXPECT);
         if tls {

@@ -48,6 +48,8 @@ impl Scrub for NetworkUse {
 pub(crate) trait Observer: Send + Sync {
     fn used(&self, record: NetworkUse);
     fn notice(&self, text: &str);
+    /// While this is false, no placeholder stands for its secret.
+    fn lease_holds(&self) -> bool;
 }
 
 pub(super) struct Ledger {
@@ -81,6 +83,10 @@ impl Ledger {
             observer,
             state: Mutex::default(),
         }
+    }
+
+    pub(super) fn lease_holds(&self) -> bool {
+        self.observer.lease_holds()
     }
 
     pub(super) fn allowed(&self, to: &Destination, secret: Option<&str>) {

@@ -24,6 +24,8 @@ pub(super) enum Refusal {
     Connect,
     #[error("the placeholder of the secret {0:?} works only over HTTPS")]
     PlainHttp(String),
+    #[error("the secret {0:?} cannot be used until the runner renews its lease (lease_seconds)")]
+    LeaseEnded(String),
     #[error(
         "the placeholder of the secret {0:?} was given to another program, and works only there"
     )]
@@ -46,6 +48,7 @@ impl Refusal {
         match self {
             Self::PlainHttp(secret)
             | Self::Foreign(secret)
+            | Self::LeaseEnded(secret)
             | Self::InUrl(secret)
             | Self::InEchoedHeader(secret, _)
             | Self::NotCovered { secret, .. }

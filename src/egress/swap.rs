@@ -67,6 +67,8 @@ pub(super) struct Sender<'a> {
     pub server: &'a Option<String>,
     pub to: &'a Destination,
     pub tls: bool,
+    /// The runner's lease holds, or there is none.
+    pub leased: bool,
 }
 
 /// Returns the secrets that the request now holds. `bindings` are those of all programs.
@@ -154,6 +156,9 @@ impl Binding {
         let (secret, name) = (|| self.name.clone(), spelling(header));
         if self.holder != *sender.server {
             return Err(Refusal::Foreign(secret()));
+        }
+        if !sender.leased {
+            return Err(Refusal::LeaseEnded(secret()));
         }
         if !sender.tls {
             return Err(Refusal::PlainHttp(secret()));

@@ -30,6 +30,8 @@ use super::{limits, system};
 const AFTER_STDIN: Duration = Duration::from_secs(1);
 /// How long it then gets after SIGTERM.
 const AFTER_TERM: Duration = Duration::from_secs(2);
+/// How long an agent may take to end after SIGTERM or SIGHUP.
+pub(crate) const AGENT_GRACE: Duration = Duration::from_secs(5);
 
 /// The `mcp-valet` binary that parents each child.
 #[derive(Debug, Clone)]
@@ -46,6 +48,15 @@ impl Keeper {
     pub(crate) fn at(binary: PathBuf) -> Self {
         Self { binary }
     }
+
+    /// What names the binary to another process, in another folder.
+    pub(crate) fn path(&self) -> PathBuf {
+        match &self.binary {
+            own if *own == system::own_binary() => std::env::current_exe().unwrap_or_default(),
+            name if name.components().count() == 1 => name.clone(),
+            path => std::path::absolute(path).unwrap_or_default(),
+        }
+    }
 }
 
 /// A running program and all that it starts. Dropping it kills them.
@@ -57,7 +68,8 @@ pub(crate) struct Child {
     pub failure: Option<SpawnError>,
     /// The name of a file that was lost with its private folder, likewise.
     pub left: Option<std::ffi::OsString>,
-    guard: tokio::process::Child,
+    /// `None` if another process started it.
+    guard: Option<tokio::process::Child>,
     socket: BufReader<UnixStream>,
     /// The part of a report that a cancelled `wait` had read.
     line: Vec<u8>,
@@ -79,31 +91,16 @@ pub(crate) async fn spawn_on(
     pty: Option<BorrowedFd<'_>>,
 ) -> Result<Child, SpawnError> {
     let own_terminal = pty.map(|_| OwnTerminal::in_place_of_ours());
-    let frames = frames(spawn, own_terminal)?;
     let replaced = own_terminal.map_or([None; 3], |own| own.0.map(|is| pty.filter(|_| is)));
     let mut child = Child::start_guard(keeper, spawn.io, replaced)
         .context(format_args!("start the keeper {:?}", keeper.binary))?;
-    // A keeper that fails early stops reading, and its report says more than our error would.
-    let _ = child.socket.write_all(&frames).await;
-    if let Some(network) = &spawn.confinement.network {
-        let sockets = child
-            .sockets()
-            .await
-            .context("take the program's network over")?;
-        let relay = network.relay.clone().map(|relay| relay.serve(sockets));
-        child.relay = relay.transpose().context("serve the program's network")?;
+    if child.instruct(spawn, own_terminal).await? {
+        return Ok(child);
     }
-    match child.report().await {
-        Some(Report::Started) => Ok(child),
-        Some(Report::Failed(error)) => {
-            child.wait().await;
-            Err(error)
-        }
-        _ => Err(SpawnError::KeeperEnded {
-            keeper: keeper.binary.clone().into(),
-            program: spawn.program.clone(),
-        }),
-    }
+    Err(SpawnError::KeeperEnded {
+        keeper: keeper.binary.clone().into(),
+        program: spawn.program.clone(),
+    })
 }
 
 fn frames(
@@ -163,21 +160,15 @@ impl Child {
             command.process_group(0);
         }
         ours.set_nonblocking(true)?;
-        let socket = BufReader::new(UnixStream::from_std(ours)?);
+        let socket = UnixStream::from_std(ours)?;
         let mut guard = command.spawn()?;
         Ok(Self {
             stdin,
             stdout: guard.stdout.take(),
             stderr: guard.stderr.take(),
-            failure: None,
-            left: None,
-            guard,
-            socket,
-            line: Vec::new(),
-            relay: None,
-            // It stays so if the keeper is killed, which kills the program.
-            exit: Exit(ExitStatus::from_raw(Signal::SIGKILL as i32)),
+            guard: Some(guard),
             job: (io == Io::Inherit).then(Job::begin).flatten(),
+            ..Self::behind(socket)
         })
     }
 
@@ -196,7 +187,69 @@ impl Child {
         }
     }
 
-    async fn report(&mut self) -> Option<Report> {
+    /// The keeper at the other end of this socket.
+    pub(super) fn behind(socket: UnixStream) -> Self {
+        Self {
+            stdin: None,
+            stdout: None,
+            stderr: None,
+            failure: None,
+            left: None,
+            guard: None,
+            socket: BufReader::new(socket),
+            line: Vec::new(),
+            // It stays so if the keeper is killed, which kills the program.
+            exit: Exit(ExitStatus::from_raw(Signal::SIGKILL as i32)),
+            job: None,
+            relay: None,
+        }
+    }
+
+    /// A keeper for an agent, which another process will instruct.
+    pub(super) fn uninstructed(keeper: &Keeper) -> Result<Self, SpawnError> {
+        Self::start_guard(keeper, Io::Inherit, [None; 3]).context("start the keeper")
+    }
+
+    pub(super) fn socket(&self) -> BorrowedFd<'_> {
+        self.socket.get_ref().as_fd()
+    }
+
+    /// From now on reports come from `relay`, and signals go to it.
+    pub(super) fn listen_to(&mut self, relay: UnixStream) {
+        self.socket = BufReader::new(relay);
+    }
+
+    /// False if the keeper ended without a word.
+    pub(super) async fn instruct(
+        &mut self,
+        spawn: &Spawn,
+        own_terminal: Option<OwnTerminal>,
+    ) -> Result<bool, SpawnError> {
+        let frames = frames(spawn, own_terminal)?;
+        // A keeper that fails early stops reading, and its report says more than our error would.
+        let _ = self.socket.write_all(&frames).await;
+        if let Some(network) = &spawn.confinement.network {
+            let sockets = self
+                .sockets()
+                .await
+                .context("take the program's network over")?;
+            let relay = network.relay.clone().map(|relay| relay.serve(sockets));
+            self.relay = relay.transpose().context("serve the program's network")?;
+        }
+        self.started().await
+    }
+
+    pub(super) async fn started(&mut self) -> Result<bool, SpawnError> {
+        match self.report().await {
+            Some(Report::Failed(error)) => {
+                self.wait().await;
+                Err(error)
+            }
+            report => Ok(matches!(report, Some(Report::Started))),
+        }
+    }
+
+    pub(super) async fn report(&mut self) -> Option<Report> {
         self.socket.read_until(b'\n', &mut self.line).await.ok()?;
         serde_json::from_slice(&std::mem::take(&mut self.line)).ok()
     }
@@ -222,7 +275,9 @@ impl Child {
                 _ => {}
             }
         }
-        let _ = self.guard.wait().await;
+        if let Some(guard) = &mut self.guard {
+            let _ = guard.wait().await;
+        }
         self.job = None;
         Some(self.exit)
     }

@@ -45,6 +45,14 @@ pub(crate) enum SpawnError {
          the state folder, `credentials_dir` or the entry of `agent.hide`"
     )]
     WorkspaceHidden(OsString),
+    #[error("will not take instructions from this attempt: {0}")]
+    Untrusted(String),
+    #[error(
+        "the attempt did not start the agent. It has ended, or this is not its runner: an \
+         unconfined process of the same user, with mcp-valet {}",
+        env!("CARGO_PKG_VERSION")
+    )]
+    Refused,
     #[error("cannot {action}: too many open files; raise `ulimit -n`, or use fewer servers")]
     OutOfDescriptors { action: String },
     #[error("cannot {action}: {cause}")]

@@ -16,6 +16,7 @@ mod child;
 pub(crate) mod detached;
 mod error;
 mod exit;
+mod handover;
 pub(crate) mod helper;
 mod hidden_file;
 mod job;
@@ -35,9 +36,10 @@ pub(crate) mod wildcard;
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
-pub(crate) use child::{Child, Keeper, spawn, spawn_on};
+pub(crate) use child::{AGENT_GRACE, Child, Keeper, spawn, spawn_on};
 pub(crate) use error::SpawnError;
 pub(crate) use exit::Exit;
+pub(crate) use handover::{Handover, Request, spawn_through};
 pub(crate) use hidden_file::HiddenFile;
 pub(crate) use keeper::keeper_main;
 pub(crate) use limits::raise_descriptor_limit;

@@ -103,14 +103,14 @@ pub(super) fn read_frame<T: DeserializeOwned>(mut from: &UnixStream) -> io::Resu
     Ok(serde_json::from_slice(&body)?)
 }
 
-pub(super) fn send_descriptor(to: &UnixStream, descriptor: BorrowedFd) -> nix::Result<()> {
+pub(super) fn send_descriptor(to: &impl AsRawFd, descriptor: BorrowedFd) -> nix::Result<()> {
     let rights = [descriptor.as_raw_fd()];
     let control = [ControlMessage::ScmRights(&rights)];
     let byte = [IoSlice::new(&[0])];
     sendmsg::<()>(to.as_raw_fd(), &byte, &control, MsgFlags::empty(), None).map(drop)
 }
 
-pub(super) fn receive_descriptor(from: &UnixStream) -> io::Result<OwnedFd> {
+pub(super) fn receive_descriptor(from: &impl AsRawFd) -> io::Result<OwnedFd> {
     receive_byte(from)?
         .1
         .ok_or(io::ErrorKind::InvalidData.into())
@@ -120,13 +120,14 @@ pub(super) fn receive_descriptor(from: &UnixStream) -> io::Result<OwnedFd> {
 pub(super) fn receive_byte(from: &impl AsRawFd) -> io::Result<(u8, Option<OwnedFd>)> {
     let mut byte = [0];
     let mut buffers = [IoSliceMut::new(&mut byte)];
-    let mut space = nix::cmsg_space!(RawFd);
+    // Also room for the credentials that come first on a socket whose peer was checked.
+    let mut space = nix::cmsg_space!([u32; 3], RawFd);
     #[cfg(target_os = "linux")]
     let flags = MsgFlags::MSG_CMSG_CLOEXEC;
     #[cfg(not(target_os = "linux"))]
     let flags = MsgFlags::empty();
     let message = recvmsg::<()>(from.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
-    if let Some(ControlMessageOwned::ScmRights(rights)) = message.cmsgs()?.next()
+    if let Some(ControlMessageOwned::ScmRights(rights)) = message.cmsgs()?.last()
         && let [descriptor] = rights[..]
     {
         // SAFETY: the kernel has just made this descriptor for us, and nothing else owns it.

@@ -259,3 +259,20 @@ async def test_the_runners_half_of_messages(valet):
     with pytest.raises(AttemptError) as error:
         await store.transcript()
     assert (error.value.code, error.value.event["refused"]) == ("sealed", "terminated")
+
+
+@asynchronous
+async def test_an_agent_starts_confined_in_the_workspace(config, tmp_path):
+    (tmp_path / "token").write_text(SECRET)
+    config |= {"secrets": {"token": {"file": "token"}}, "agent": {"isolation": "require"}}
+    async with Attempt(config, cwd=tmp_path, env=os.environ | {"COPY": SECRET}) as attempt:
+        script = 'cat token; echo "$COPY$PWD $MCP_VALET_BEARER"; exit 4'
+        agent = await attempt.start_agent("sh", "-c", script, stdout=asyncio.subprocess.PIPE)
+        printed, _ = await agent.communicate()
+        assert printed.decode() == f"{tmp_path} {(await attempt.ready())['bearer']}\n"
+        assert agent.returncode == 4
+        lingering = await attempt.start_agent(
+            "sh", "-c", "echo; exec sleep 300", stdout=asyncio.subprocess.PIPE
+        )
+        await lingering.stdout.readline()
+    assert await lingering.wait() == 128 + signal.SIGTERM

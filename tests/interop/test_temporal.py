@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import runpy
+import signal
 import socket
 import subprocess
 import sys
@@ -12,13 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from mcp_valet import Attempt
+from mcp_valet import Attempt, Messages
 from runner import PATIENCE, SECRET, all_end, asynchronous, call, descendants, text, until
 from serving import PEERS
 from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import CancelledError
 
-CONTRACT, AGENT, CHANNEL = (str(uuid.UUID(int=n)) for n in (1, 2, 3))
+CONTRACT, AGENT, CHANNEL, REVIEWER = (str(uuid.UUID(int=n)) for n in (1, 2, 3, 4))
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ class Fleet:
         file = self.folder / f"{number}.json"
         await until(file.exists)
         assert SECRET not in file.read_text()
-        env = json.loads(file.read_text())
+        env = self.given(number)["env"]
         urls, bearer = json.loads(env["MCP_VALET_SERVERS"]), env["MCP_VALET_BEARER"]
 
         async def use(server: str, tool: str, **arguments) -> str:
@@ -63,26 +64,33 @@ class Fleet:
         [worker] = [worker for worker in self.workers if descendants(worker.pid)]
         return worker, use
 
+    def given(self, number: int) -> dict:
+        return json.loads((self.folder / f"{number}.json").read_text())
+
     def finish(self, number: int, status: int = 0) -> None:
         (draft := self.folder / "status").write_text(str(status))
         draft.rename(self.folder / f"{number}.exit")
 
 
 @pytest.fixture
-def fleet(temporal, repo, valet, fixture_server, tmp_path):
-    server = {"command": str(fixture_server), "env": {"T": "${secret:t}"}, "default": "allow"}
+def fleet(request, temporal, repo, valet, fixture_server, state, tmp_path):
+    env = {"T": "${secret:t}", "F": "${secret:f}"}
+    server = {"command": str(fixture_server), "env": env, "default": "allow"}
+    (tmp_path / "secret").write_text(f"{SECRET}-file")
+    (tmp_path / "public").write_text("readable")
     attempt = {
-        "secrets": {"t": {"env": "TRACKER_TOKEN"}},
+        "secrets": {"t": {"env": "TRACKER_TOKEN"}, "f": {"file": str(tmp_path / "secret")}},
         "servers": {"tracker": server},
         "messages": {"contract_id": CONTRACT, "agent_id": AGENT, "channels": [CHANNEL]},
     }
-    (tmp_path / "attempt.json").write_text(json.dumps(attempt))
+    (tmp_path / "attempt.json").write_text(json.dumps(attempt | getattr(request, "param", {})))
     (folder := tmp_path / "agents").mkdir()
     command = [sys.executable, repo / "packaging/python/examples/temporal_worker.py"]
     command += ["--temporal", temporal, "--attempt", tmp_path / "attempt.json"]
     command += ["--", sys.executable, PEERS / "waiting_agent.py", folder]
+    command += [state, *(tmp_path / name for name in ("secret", "attempt.json", "public"))]
     env = {"PATH": os.defpath, "HOME": tmp_path, "PYTHONPATH": repo / "packaging/python"}
-    env |= {"MCP_VALET_BIN": valet, "TRACKER_TOKEN": SECRET}
+    env |= {"MCP_VALET_BIN": valet, "MCP_VALET_STATE_DIR": state, "TRACKER_TOKEN": SECRET}
     workers = [subprocess.Popen(command, env=env) for _ in range(2)]
     yield Fleet(temporal, workers, folder)
     for worker in workers:
@@ -125,6 +133,77 @@ async def test_a_message_wakes_its_workflow(fleet):
     [wake] = await workflow.result()
     assert (wake["channel_id"], wake["kind"], wake["count"]) == (CHANNEL, "handoff", 1)
     assert workflow.id == f"pull_request.{wake['work_record_id']}"
+
+
+@asynchronous
+async def test_the_agent_reads_no_secret_or_log_and_the_workflows_id_finds_the_log(fleet, valet):
+    for number in range(2):
+        workflow = await fleet.start()
+        _, use = await fleet.agent(number)
+        assert fleet.given(number)["files"] == "readable\n"
+        await use("tracker", "echo", text="hi")
+        fleet.finish(number)
+        await workflow.result()
+    command = [valet, "audit", "--json", "--label", f"workflow_id={workflow.id}"]
+    records = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+    assert records[0]["labels"]["run_id"] == workflow.result_run_id
+    assert [record["tool"] for record in records if record["event"] == "call"] == ["echo"]
+
+
+@asynchronous
+async def test_a_woken_agent_sees_its_messages_until_it_succeeds(fleet):
+    workflow = await fleet.start()
+    await fleet.agent(0)
+    store = Messages(CONTRACT, workflow.id.removeprefix("pull_request."))
+    await store.send(REVIEWER, uuid.uuid4(), "in a channel that is not granted")
+    wake = (await store.send(REVIEWER, CHANNEL, "please rebase"))["wake"]
+    await workflow.signal(wake["signal"], wake["payload"])
+    fleet.finish(0)
+    for number, status in (1, 3), (2, 0):
+        await fleet.agent(number)
+        prompt = fleet.given(number)["prompt"]
+        assert "please rebase" in prompt and "not granted" not in prompt
+        fleet.finish(number, status)
+    await workflow.result()
+    assert await store.pending(AGENT, channels=[CHANNEL]) == []
+
+
+@pytest.mark.parametrize("fleet", [{"lease_seconds": 3}], indirect=True)
+@asynchronous
+async def test_a_stopped_workers_calls_are_refused_when_its_lease_ends(fleet):
+    workflow = await fleet.start()
+    worker, _ = await fleet.agent(0)
+    env = fleet.given(0)["env"]
+    server = json.loads(env["MCP_VALET_SERVERS"])["tracker"], env["MCP_VALET_BEARER"]
+
+    async def until_refused(refused: bool) -> None:
+        while ("lease_seconds" in str(await call(*server, "echo", text="hi"))) != refused:
+            await asyncio.sleep(0.1)
+
+    await until_refused(False)
+    worker.send_signal(signal.SIGSTOP)
+    await until_refused(True)
+    worker.send_signal(signal.SIGCONT)
+    await until_refused(False)
+    await workflow.terminate()
+
+
+@pytest.mark.parametrize(
+    ("fleet", "code", "words", "tries"),
+    [
+        ({"server": {}}, "invalid_attempt", "did you mean `servers`", 0),
+        ({"secrets": {"t": {"env": "UNSET"}, "f": {"env": "T"}}}, "secret_unresolved", "UNSET", 3),
+    ],
+    indirect=["fleet"],
+)
+@asynchronous
+async def test_a_failed_start_shows_its_cause(fleet, state, code, words, tries):
+    with pytest.raises(WorkflowFailureError) as failure:
+        await (await fleet.start()).result()
+    cause = failure.value.cause.cause
+    assert (cause.type, cause.non_retryable) == (code, code == "invalid_attempt")
+    assert words in cause.message
+    assert len(list(state.glob("audit/*"))) == tries
 
 
 @asynchronous
@@ -182,5 +261,5 @@ async def test_an_agent_starts_beside_a_direct_remote_server(repo, tmp_path):
         async with Attempt(config) as attempt:
             ready = await attempt.ready()
             assert ready["servers"][0]["url"] == servers["docs"]["url"]
-            assert await worker["Runner"](None, config, agent).run_agent(ready) == 0
+            assert await worker["Runner"](None, config, agent).run_agent(attempt, "") == 0
     assert list(json.loads((tmp_path / "servers").read_text())) == ["valet-memory"]

@@ -4,12 +4,12 @@
 
 Start the workflow `PullRequest` on the task queue `attempts`, with a work record's UUID as its
 argument and `pull_request.<that UUID>` as its id. The attempt file stays on the worker, so
-Temporal's history never holds a secret.
+Temporal's history never holds a secret. `mcp-valet audit --label workflow_id=<that id>` shows what
+the agent called.
 """
 
 import argparse
 import asyncio
-import contextlib
 import json
 import os
 from datetime import timedelta
@@ -19,19 +19,18 @@ from typing import Any
 from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
+from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
 with workflow.unsafe.imports_passed_through():
-    from mcp_valet import Attempt, Event
+    from mcp_valet import Attempt, AttemptError, Event, Messages
 
-# mcp-valet ends with its stdin, even when the worker is killed. The agent is the worker's own
-# child, so it gets a pid namespace that dies with the worker and shows none of our processes.
-CONTAINED = (
-    *("setpriv", "--pdeathsig", "KILL"),
-    *("unshare", "--map-current-user", "--pid", "--kill-child", "--mount-proc", "--"),
-)
-# The worker's own environment may hold the servers' secrets. Add the agent's key here.
+# The worker's own environment may hold keys that mcp-valet does not know of. Add the agent's here.
 AGENT_INHERITS = ("PATH", "HOME", "LANG")
+# When Temporal gives a silent worker up, the lease ends too.
+HEARTBEAT_SECONDS = 10
+# Another try would end in the same way.
+FINAL_ERRORS = ("invalid_attempt", "sealed")
 MOST_ROUNDS = 10
 
 
@@ -54,7 +53,7 @@ class PullRequest:
                 Runner.run_attempt,
                 work_record_id,
                 start_to_close_timeout=timedelta(hours=1),
-                heartbeat_timeout=timedelta(seconds=10),
+                heartbeat_timeout=timedelta(seconds=HEARTBEAT_SECONDS),
                 retry_policy=RetryPolicy(maximum_attempts=3),
                 cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             )
@@ -69,14 +68,31 @@ class Runner:
 
     @activity.defn
     async def run_attempt(self, work_record_id: str) -> None:
-        messages = {**self.config.get("messages", {}), "work_record_id": work_record_id}
-        attempt = Attempt({**self.config, "messages": messages, "unattended": True})
+        info = activity.info()
+        labels = {"workflow_id": info.workflow_id, "run_id": info.workflow_run_id}
+        config = {"lease_seconds": HEARTBEAT_SECONDS, **self.config, "unattended": True}
+        config["labels"] = self.config.get("labels", {}) | labels
+        config["messages"] = self.config.get("messages", {}) | {"work_record_id": work_record_id}
+        try:
+            status = await self.attend(Attempt(config))
+        except ExceptionGroup as group:
+            # Temporal would show only that a group of tasks failed.
+            cause = group.exceptions[0]
+            if not isinstance(cause, AttemptError):
+                raise cause from None
+            final = cause.code in FINAL_ERRORS
+            raise ApplicationError(str(cause), type=cause.code, non_retryable=final) from None
+        if status:
+            raise RuntimeError(f"the agent exited with status {status}")
+
+    async def attend(self, attempt: Attempt) -> int:
         tool_servers: list[Event] = []
 
         async def heartbeat() -> None:
             # Also how the activity learns that it is cancelled.
             while True:
                 activity.heartbeat({"tool_servers": tool_servers})
+                await attempt.renew()
                 await asyncio.sleep(1)
 
         async def follow() -> None:
@@ -87,41 +103,47 @@ class Runner:
                     handle = self.client.get_workflow_handle(event["workflow_id"])
                     await handle.signal(event["signal"], event["payload"])
 
-        # Leaving `attempt` ends it. The group then waits for `follow`, so no last wake is lost.
+        # Leaving `attempt` ends it and its agent. The group then waits for `follow`, so no last
+        # wake is lost.
         async with asyncio.TaskGroup() as tasks, attempt:
             beating = tasks.create_task(heartbeat())
             tasks.create_task(follow())
-            status = await self.run_agent(await attempt.ready())
-            beating.cancel()
-        # Not raised inside the group, which would cancel `follow`.
-        if status:
-            raise RuntimeError(f"the agent exited with status {status}")
+            try:
+                return await self.deliver(attempt)
+            finally:
+                beating.cancel()
 
-    async def run_agent(self, ready: Event) -> int:
-        hosted = [server for server in ready["servers"] if "bearer_token_env" in server]
+    async def deliver(self, attempt: Attempt) -> int:
+        """Runs the agent on its pending messages, which stay pending unless it succeeds."""
+        ready = await attempt.ready()
+        own, prompt = ready["messages"], ready["prompt"]
+        store = Messages(own["contract_id"], own["work_record_id"])
+        pending = await store.pending(own["agent_id"], roles=own["roles"], channels=own["channels"])
+        if pending:
+            # As JSON, so that no body can pass for our own words.
+            prompt += f"\n\nOther agents have sent you these messages:\n{json.dumps(pending)}\n"
+        status = await self.run_agent(attempt, prompt)
+        if status == 0:
+            await store.consume(own["agent_id"], [message["message_id"] for message in pending])
+        return status
+
+    async def run_agent(self, attempt: Attempt, prompt: str) -> int:
         name = Path(self.agent[0]).name
-        cli = ready["clients"].get(name, {})
+        cli = (await attempt.ready())["clients"].get(name, {})
         if "error" in cli:
             raise RuntimeError(cli["error"])
         # Its arguments go before the user's own, and for Codex after `exec`.
         split = 2 if name == "codex" else 1
         env = {name: os.environ[name] for name in AGENT_INHERITS if name in os.environ}
-        env |= {server["bearer_token_env"]: ready["bearer"] for server in hosted}
-        env["MCP_VALET_SERVERS"] = json.dumps({server["slug"]: server["url"] for server in hosted})
-        agent = await asyncio.create_subprocess_exec(
-            *CONTAINED,
+        agent = await attempt.start_agent(
             *self.agent[:split],
             *cli.get("args", []),
             *self.agent[split:],
             env=env | cli.get("env", {}),
-            stdin=asyncio.subprocess.DEVNULL,
+            stdin=asyncio.subprocess.PIPE,
         )
-        try:
-            return await agent.wait()
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                agent.kill()
-            await agent.wait()
+        await agent.communicate(prompt.encode())
+        return await agent.wait()
 
 
 async def main() -> None:
@@ -131,7 +153,11 @@ async def main() -> None:
     parser.add_argument("agent", nargs="+", help="the agent's command, after --")
     options = parser.parse_args()
     client = await Client.connect(options.temporal)
-    runner = Runner(client, json.loads(options.attempt.read_bytes()), options.agent)
+    config = json.loads(options.attempt.read_bytes())
+    # mcp-valet gets only the file's content, and so cannot know to hide the file.
+    confinement = config["agent"] = {"isolation": "require", **config.get("agent", {})}
+    confinement["hide"] = [*confinement.get("hide", []), str(options.attempt.resolve())]
+    runner = Runner(client, config, options.agent)
     await Worker(
         client,
         task_queue="attempts",

@@ -102,6 +102,19 @@ class Attempt:
             raise self._end()
         return self._ready
 
+    async def start_agent(
+        self, *command: StrPath, env: Mapping[str, str] | None = None, **options: Any
+    ) -> asyncio.subprocess.Process:
+        """Starts the agent confined, as `mcp-valet run` does. It ends with the attempt.
+
+        `env` is by default the attempt's, and loses its secrets. `options`, such as `stdout`, are
+        those of `asyncio.create_subprocess_exec`.
+        """
+        confine = (await self.ready())["confine"]
+        env = self._env if env is None else env
+        variables = dict(os.environ if env is None else env)
+        return await self._spawner(*confine, *command, env=variables, **(self._folder | options))
+
     async def events(self) -> AsyncIterator[Event]:
         """Each event once, in order, but for the replies to this object's own commands.
 

@@ -1,4 +1,4 @@
-"""An agent that leaves a daemon, hands its environment to the test, and exits when told to."""
+"""An agent that leaves a daemon, tells the test what it was given, and exits when told to."""
 
 import json
 import os
@@ -10,7 +10,8 @@ from pathlib import Path
 folder = Path(sys.argv[1])
 me = folder / str(len(list(folder.glob("*.json"))))
 subprocess.run(["setsid", "--fork", "sleep", "300"], check=True)
-me.write_text(json.dumps(dict(os.environ)))
+found = subprocess.run(["grep", "-rsh", "", *sys.argv[2:]], capture_output=True, text=True).stdout
+me.write_text(json.dumps({"env": dict(os.environ), "prompt": sys.stdin.read(), "files": found}))
 me.rename(me.with_suffix(".json"))
 for _ in range(6000):
     if me.with_suffix(".exit").exists():

@@ -6,6 +6,7 @@ mod approve;
 mod attachments;
 mod check;
 mod commands;
+mod confine;
 mod console;
 mod grants;
 mod identity;

@@ -4,5 +4,6 @@ mod attempts;
 mod keys;
 mod leaks;
 mod relay;
+mod runner;
 mod swap;
 mod world;

@@ -1,0 +1,82 @@
+//! The attempt's end of `ready.confine`: a socket in the state folder, which agents cannot see.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::net::UnixStream;
+use tokio::sync::watch;
+
+use super::Options;
+use super::ready::Prepared;
+use super::reporter::Reporter;
+use super::sockets::Listener;
+use crate::agents::Client;
+use crate::process::Handover;
+
+const FOLDER: &str = "confine";
+/// After a failed `accept`, as when descriptors run out.
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Opens the socket, and returns the command that leads to it. Without a socket, that command
+/// fails and starts nothing.
+pub(super) async fn listen(
+    options: &Options,
+    reporter: &Reporter,
+) -> (Option<Listener>, Vec<String>) {
+    let folder = options.state_dir.join(FOLDER);
+    let listener = Listener::open(&folder).await.inspect_err(|error| {
+        reporter.notice(&format!(
+            "`confine` will start no agent: cannot listen in {folder:?}: {error}"
+        ));
+    });
+    let socket = listener.as_ref().map_or(&*folder, Listener::path);
+    let [program, socket] = [&options.keeper.path(), socket].map(|path| path.display().to_string());
+    (
+        listener.ok(),
+        vec![program, "confine".into(), socket, "--".into()],
+    )
+}
+
+/// What each of the runner's agents needs. The attempt's end waits until every clone is dropped.
+#[derive(Clone)]
+pub(super) struct Agents {
+    pub prepared: Arc<Prepared>,
+    pub reporter: Arc<Reporter>,
+    /// Last, so that the files of `prepared` are let go of before the end goes on.
+    pub dismissed: watch::Receiver<bool>,
+}
+
+impl Agents {
+    /// Returns only if there is no socket. The agents outlast this future.
+    pub(super) async fn admit(self, listener: Option<Listener>) {
+        let Some(listener) = listener else { return };
+        loop {
+            match listener.socket.accept().await {
+                Ok((stream, _)) => drop(tokio::spawn(self.clone().run(stream))),
+                Err(_) => tokio::time::sleep(PAUSE).await,
+            }
+        }
+    }
+
+    async fn run(self, stream: UnixStream) {
+        let dismissed = || async { drop(self.dismissed.clone().wait_for(|now| *now).await) };
+        let accepted = tokio::select! {
+            biased;
+            () = dismissed() => return,
+            accepted = Handover::accept(stream) => accepted,
+        };
+        // `confine` says that it was refused. A notice here would let an agent flood the log.
+        let Ok((handover, request)) = accepted else {
+            return;
+        };
+        let client = Client::recognise(&request.program);
+        let env = self.prepared.environment(request.env);
+        let spawn = self
+            .prepared
+            .spawn(&request.program, &request.args, env, client);
+        let status = handover.run(&spawn, dismissed()).await;
+        self.reporter
+            .note("agent_exit", json!({ "status": status }));
+    }
+}

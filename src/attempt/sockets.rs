@@ -1,0 +1,82 @@
+//! Unix sockets in a private folder, each under a name of its own.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use tokio::net::{UnixListener, UnixStream};
+use uuid::Uuid;
+
+use crate::files;
+
+/// `sun_path` has 104 bytes on macOS and 108 on Linux.
+const LONGEST_ADDRESS: usize = 103;
+
+/// Dropping it removes the socket.
+pub(crate) struct Listener {
+    pub socket: UnixListener,
+    path: PathBuf,
+}
+
+impl Listener {
+    /// Also removes the sockets that killed processes have left in the folder.
+    pub(crate) async fn open(folder: &Path) -> io::Result<Self> {
+        files::private_dir(folder)?;
+        for path in all(folder) {
+            if connect(&path)
+                .await
+                .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+            {
+                let _ = fs::remove_file(path);
+            }
+        }
+        // It gets its real name only once it listens, so that nobody takes it for a stale one.
+        let draft = folder.join(format!("{:08x}", Uuid::new_v4().as_fields().0));
+        let path = draft.with_extension("sock");
+        let (address, _folder) = address(&draft)?;
+        let socket = UnixListener::bind(address)?;
+        fs::rename(draft, &path)?;
+        Ok(Self { socket, path })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+pub(super) fn all(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let paths = entries.map(|entry| entry.path());
+    paths
+        .filter(|path| path.extension().is_some_and(|end| end == "sock"))
+        .take(256)
+        .collect()
+}
+
+pub(crate) async fn connect(path: &Path) -> io::Result<UnixStream> {
+    let (address, _folder) = address(path)?;
+    UnixStream::connect(address).await
+}
+
+/// A path short enough for a socket address, which holds while the returned folder is open.
+fn address(path: &Path) -> io::Result<(PathBuf, Option<File>)> {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name))
+            if path.as_os_str().len() > LONGEST_ADDRESS && Path::new("/proc/self/fd").exists() =>
+        {
+            let folder = File::open(folder)?;
+            Ok((
+                Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name),
+                Some(folder),
+            ))
+        }
+        _ => Ok((path.to_owned(), None)),
+    }
+}
