@@ -20,9 +20,9 @@ pub(crate) enum Error {
     #[error("refused the token that its authorization server has just issued")]
     TokenRefused,
     #[error(transparent)]
-    Server(net::Error),
+    Server(Box<net::Error>),
     #[error("uses OAuth, and {0} {1}")]
-    Net(String, net::Error),
+    Net(String, Box<net::Error>),
     #[error("uses OAuth, and {0} gave no answer within {1} s")]
     Late(String, u64),
     #[error("uses OAuth, and the answer of {0} cannot be used: {1}")]

@@ -155,7 +155,7 @@ impl<'a> Http<'a> {
 }
 
 fn broken(url: &Url) -> impl Fn(net::Error) -> Error {
-    move |error| Error::Net(urls::canonical(url), error)
+    move |error| Error::Net(urls::canonical(url), error.into())
 }
 
 async fn in_time<T>(url: &Url, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

@@ -68,7 +68,7 @@ impl Target {
     }
 
     pub(super) fn url(&self) -> Result<Url, Error> {
-        Url::parse(self.url.0.expose()).map_err(|_| Error::Server(net::Error::Url))
+        Url::parse(self.url.0.expose()).map_err(|_| Error::Server(net::Error::Url.into()))
     }
 
     /// A token goes only to the address that it was issued for, and two slugs are two accounts.
