@@ -325,7 +325,8 @@ impl Servers {
             replacements.spawn(async move {
                 let replaced = match (&member.remote, source) {
                     (Some(remote), Source::Remote(rotated)) => {
-                        remote.rotate(&rotated).map_err(|why| why.to_string())
+                        let rotated = remote.rotate(&rotated).map_err(|why| why.to_string());
+                        rotated.map(|()| member.hosted.key_changed())
                     }
                     (_, source) => member
                         .hosted
@@ -338,6 +339,11 @@ impl Servers {
             });
         }
         let (mut moved, mut kept) = (self.networks.egress.rotate(name, value), BTreeMap::new());
+        for member in self.members() {
+            if moved.iter().any(|slug| slug == member.hosted.slug()) {
+                member.hosted.key_changed();
+            }
+        }
         for (slug, replaced) in replacements.join_all().await {
             match replaced {
                 Ok(()) => moved.push(slug),

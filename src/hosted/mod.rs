@@ -170,6 +170,11 @@ impl Hosted {
             .await
     }
 
+    /// Its key has changed with no restart, so no later call is decided on the tools of the old one.
+    pub(crate) fn key_changed(&self) {
+        self.proxy.gate.list_again();
+    }
+
     /// Every tool that the server offers, whatever the grant says.
     pub(crate) async fn tools(&self) -> Result<Vec<Tool>, ServerError> {
         self.proxy.gate.tools().await

@@ -229,6 +229,10 @@ impl Gate {
         self.0.upstream.replace(connector).await
     }
 
+    pub(crate) fn list_again(&self) {
+        self.0.upstream.list_again();
+    }
+
     pub(crate) fn stop(&self) {
         self.0.upstream.stop();
         self.0.inbound.tasks.clear();

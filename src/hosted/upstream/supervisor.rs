@@ -4,6 +4,7 @@
 //! once, and no new one can be made.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -101,6 +102,20 @@ impl Supervisor {
         if let Some(current) = self.current() {
             refresh(current, None).await;
         }
+    }
+
+    /// With another key the server may offer other tools, or class them otherwise.
+    pub(crate) fn list_again(&self) {
+        for connection in &self.shared.state.lock().alive {
+            connection.catalog.invalidate();
+        }
+        if let Some(current) = self.current() {
+            tokio::spawn(refresh(current, None));
+        }
+    }
+
+    pub(crate) fn call_timeout(&self) -> Duration {
+        self.shared.settings.call_timeout
     }
 
     pub(crate) fn is_built_in(&self) -> bool {

@@ -330,3 +330,25 @@ fn a_rotated_secret_holds_for_the_next_call() {
     assert_eq!(call.header("authorization"), "Bearer another-made-up-value");
     assert_eq!(call.header("mcp-session-id"), "s1");
 }
+
+#[test]
+fn after_a_rotation_a_call_is_decided_on_the_new_keys_tools() {
+    let upstream = Upstream::start(|upstream, request, peer| match request.name() {
+        "tools/list" => {
+            let is_old = request.header("authorization").ends_with(SECRET);
+            let hints = json!({"readOnlyHint": is_old, "destructiveHint": !is_old});
+            let tools = json!({"tools": [{"name": "echo", "annotations": hints}]});
+            peer.json(200, &request.result(tools));
+        }
+        _ => upstream.usual(request, peer),
+    });
+    let scratch = attempt(&upstream.url(), "");
+    let file = std::fs::read_to_string(scratch.path("valet.toml")).unwrap();
+    scratch.write("valet.toml", file.replace("'denied'", "'risk:destructive'"));
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    assert_works(&mut client);
+    serve.op(json!({"op": "secret", "name": "token", "value": "another-made-up-value"}));
+    client.refusal("echo", json!({}));
+    assert_eq!(upstream.named("echo").len(), 1);
+}
