@@ -7,13 +7,13 @@ use crate::config::{Server, Template};
 use crate::text::sha256;
 use crate::vault::Values;
 
-/// The name stands for all that could change what the server says. `tenant` has the server's
-/// secrets if others use the same definition with secrets of their own.
+/// The name stands for all that could change what the server says. Its secrets are part
+/// of that, since another attempt may use the same definition with another person's key.
 pub(super) fn kept_at(
     state_dir: &Path,
     server: &Server,
     caller: &BTreeMap<String, String>,
-    tenant: Option<&Values>,
+    secrets: &Values,
 ) -> Option<PathBuf> {
     let Server {
         slug,
@@ -28,8 +28,11 @@ pub(super) fn kept_at(
             .flat_map(Template::callers)
             .map(|name| caller.get(name)),
     );
-    let secrets = tenant.into_iter().flat_map(Values::values);
-    let secrets = Vec::from_iter(secrets.map(|value| sha256(value.expose().as_bytes())));
+    let secrets = Vec::from_iter(
+        secrets
+            .values()
+            .map(|value| sha256(value.expose().as_bytes())),
+    );
     let workspace = std::env::current_dir().ok();
     let definition = format!(
         "{:?}",

@@ -29,7 +29,6 @@ pub(super) struct Servers {
     reporter: Arc<Reporter>,
     vault: Vault,
     caller: BTreeMap<String, String>,
-    registry: bool,
     /// Shared with the messages server.
     snapshot: Arc<Mutex<Option<Arc<GrantSnapshot>>>>,
     state: Mutex<State>,
@@ -79,7 +78,6 @@ impl Servers {
             reporter,
             vault,
             caller: config.caller.clone(),
-            registry: config.origin.registry,
             snapshot: Arc::new(Mutex::new(config.grant_snapshot.clone().map(Arc::new))),
             state: Mutex::default(),
         }
@@ -134,12 +132,7 @@ impl Servers {
         };
         let slug = &server.slug;
         let start = StartOptions {
-            keep_at: lazy::kept_at(
-                &self.options.state_dir,
-                server,
-                &self.caller,
-                self.registry.then_some(&real),
-            ),
+            keep_at: lazy::kept_at(&self.options.state_dir, server, &self.caller, &real),
             client: self.options.client_features,
         };
         let hosted =

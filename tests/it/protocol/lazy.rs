@@ -134,6 +134,17 @@ fn nothing_is_kept_of_a_server_whose_lists_hold_a_secret() {
 }
 
 #[test]
+fn what_one_key_was_shown_is_not_shown_to_another() {
+    let scratch = lazy("legacy", "");
+    scratch.run(&["check"]).expect_code(0);
+    let file = fs::read_to_string(scratch.path("valet.toml")).unwrap();
+    scratch.write("valet.toml", file.replace("first-", "other-"));
+    scratch.write("count", "0");
+    let tools = scratch.serve().client("s").tools();
+    assert!(!tools.contains(&"tool_0".into()));
+}
+
+#[test]
 fn a_file_of_format_1_is_read() {
     let scratch = lazy("legacy", "");
     scratch.run(&["check"]).expect_code(0);
