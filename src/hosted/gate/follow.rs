@@ -65,6 +65,9 @@ impl Follows {
                 self.0.lock().insert(uri.into(), task);
                 Ok(None)
             }
+            () = tokio::time::sleep(upstream.call_timeout()) => {
+                Err(Cause::Quiet(upstream.call_timeout()).with(Fate::NotRun))
+            }
             end = first_end => end.unwrap_or(Err(Cause::Ended.with(Fate::NotRun))).map(Some),
         }
     }

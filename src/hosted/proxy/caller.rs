@@ -26,6 +26,20 @@ impl Caller {
         &self.request.message
     }
 
+    /// What a task keeps of its caller. The request itself holds a share of the budget.
+    pub(super) fn without_arguments(&self) -> Option<Self> {
+        Some(Self {
+            request: Request {
+                message: self.message().with(&["params", "arguments"], b"{}").ok()?,
+                ..self.request.clone()
+            },
+            session: self.session.clone(),
+            outlet: self.outlet.clone(),
+            acknowledged: AtomicBool::new(false),
+            cancelled: self.cancelled.clone(),
+        })
+    }
+
     pub(super) fn is_in(&self, session: Option<&Arc<Session>>) -> bool {
         self.session.as_ref().map(Arc::as_ptr) == session.map(Arc::as_ptr)
     }

@@ -127,9 +127,9 @@ impl Clients {
     }
 
     pub(super) fn dismiss(&self, caller: &Arc<Caller>, is_task: bool) {
-        if is_task {
+        if is_task && let Some(waiting) = caller.without_arguments() {
             let mut tasks = self.tasks.lock();
-            tasks.insert(caller.request.origin.key, caller.clone());
+            tasks.insert(caller.request.origin.key, Arc::new(waiting));
             if tasks.len() > self.limits.calls_in_flight {
                 tasks.pop_first();
             }

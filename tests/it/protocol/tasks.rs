@@ -159,3 +159,17 @@ fn a_modern_task_is_held_to_the_client_features() {
     );
     assert!(upstream.named("tasks/update").is_empty());
 }
+
+#[test]
+fn a_running_task_holds_no_share_of_the_budget() {
+    let limits = "request_bytes = 400000\nreply_bytes = 400000\nbuffered_bytes = 1000000";
+    let mut hosting = host(&[], &format!("default = 'allow'\n[limits]\n{limits}"));
+    let mut client = hosting.client();
+    for number in 0..8 {
+        let created = json!({"task": {"taskId": format!("t{number}"), "status": "working"}});
+        let text = format!("{{\"jsonrpc\":\"2.0\",\"id\":$ID,\"result\":{created}}}\n");
+        let arguments = json!({"text": text, "more": "x".repeat(300_000)});
+        let params = json!({"name": "raw", "arguments": arguments, "task": {}});
+        assert_eq!(client.request("tools/call", params)["result"], created);
+    }
+}

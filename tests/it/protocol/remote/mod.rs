@@ -352,3 +352,22 @@ fn after_a_rotation_a_call_is_decided_on_the_new_keys_tools() {
     client.refusal("echo", json!({}));
     assert_eq!(upstream.named("echo").len(), 1);
 }
+
+#[test]
+fn a_subscription_that_a_modern_server_never_acknowledges_times_out() {
+    let upstream = Upstream::start(|_, request, peer| match request.name() {
+        "subscriptions/listen" => {
+            peer.begin_events();
+            peer.wait_for_disconnect();
+        }
+        _ => {
+            let capabilities = json!({"resources": {"subscribe": true}});
+            peer.json(200, &request.result(json!({"capabilities": capabilities})));
+        }
+    });
+    let toml = "protocol = 'modern'\ncall_timeout_seconds = 1";
+    let mut hosting = host(&upstream.url(), toml);
+    let params = json!({"uri": "fixture://a"});
+    let answer = hosting.client().request("resources/subscribe", params);
+    crate::support::assert_contains(&answer.to_string(), "call_timeout_seconds");
+}
