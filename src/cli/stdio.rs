@@ -5,7 +5,7 @@ use super::output::notices::Notices;
 use super::runtime::{Signals, block_on};
 use super::{Failure, changes};
 use crate::attempt::{Attempt, Driver, Event, Options};
-use crate::config::Config;
+use crate::config::{Config, Isolation};
 use crate::process::Keeper;
 
 const EXAMPLES: &str = "\
@@ -44,6 +44,11 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     }
     choose(&mut config, &args.servers)?;
     let notices = Notices::default();
+    if limits_the_agent(&config) {
+        notices.log()(
+            "[agent] does not hold here, since the editor starts the agent; `run` confines one",
+        );
+    }
     let mut options = Options::with_keeper(Keeper::current(), state_dir).log(notices.log());
     options.driver = Driver::Nobody;
     let result = block_on(async {
@@ -57,6 +62,14 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     });
     notices.flush();
     result
+}
+
+fn limits_the_agent(config: &Config) -> bool {
+    let agent = &config.agent;
+    agent.network.is_some()
+        || agent.user.is_some()
+        || agent.isolation == Isolation::Require
+        || !(agent.hide.is_empty() && agent.hide_patterns.is_empty() && agent.protect.is_empty())
 }
 
 /// Keeps the servers named. The editor reaches none directly, and none through its endpoint.

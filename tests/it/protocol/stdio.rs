@@ -137,6 +137,61 @@ fn each_servers_question_progress_and_cancel_find_their_own_way() {
 }
 
 #[test]
+fn two_servers_tasks_of_one_id_stay_apart() {
+    let scratch = Scratch::new();
+    let server = |slug| {
+        format!(
+            "[servers.{slug}]\ncommand = '$FIXTURE'\nargs = ['--log', '$WORK/{slug}']\ndefault = 'allow'\n"
+        )
+    };
+    scratch.attempt(&["a", "b"].map(server).concat());
+    let (mut editor, _) = Editor::start(&scratch, &["stdio"]);
+    let text = r#"{"jsonrpc":"2.0","id":$ID,"result":{"task":{"taskId":"1","status":"working"}}}"#;
+    let [of_a, of_b] = ["a__raw", "b__raw"].map(|name| {
+        let params = json!({"name": name, "arguments": {"text": format!("{text}\n")}, "task": {}});
+        editor.request("tools/call", params)["result"]["task"]["taskId"].take()
+    });
+    assert_ne!(of_a, of_b);
+    editor.request("tasks/get", json!({"taskId": of_a}));
+    let [a, b] = ["a", "b"].map(|log| std::fs::read_to_string(scratch.path(log)).unwrap());
+    assert_contains(&a, r#""taskId":"1""#);
+    assert!(!b.contains("tasks/get"));
+}
+
+#[test]
+fn a_slow_server_holds_up_no_other_and_runs_no_call_that_was_cancelled_meanwhile() {
+    let scratch = Scratch::new();
+    scratch.attempt(
+        "[servers.quick]\ncommand = '$FIXTURE'\ndefault = 'allow'\n[servers.slow]\ncommand = '$FIXTURE'\n\
+         args = ['--hold-start', '$WORK/go', '--log', '$WORK/slow']\nlazy = true\ndefault = 'allow'",
+    );
+    let (mut editor, _) = Editor::start(&scratch, &["stdio"]);
+    let tools = editor.request("tools/list", json!({})).to_string();
+    assert!(tools.contains("quick__echo") && !tools.contains("slow__"));
+    let call = editor.begin("tools/call", json!({"name": "slow__create_item"}));
+    editor.0.send(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": call}}));
+    editor.request("ping", json!({}));
+    scratch.write("go", "");
+    editor.expect("notifications/tools/list_changed");
+    assert_eq!(editor.call("slow__get_item", json!({})), "get_item");
+    let log = std::fs::read_to_string(scratch.path("slow")).unwrap();
+    assert!(!log.contains("create_item"));
+}
+
+#[test]
+fn a_ping_before_initialize_opens_no_session_and_limits_on_the_agent_get_a_warning() {
+    let scratch = Scratch::new();
+    scratch.attempt(
+        "[agent]\nhide = ['$WORK/x']\n[servers.s]\ncommand = '$FIXTURE'\ndefault = 'allow'",
+    );
+    let mut editor = Editor(Serve::start(&mut scratch.command(&["stdio", "s"])), 0);
+    assert_eq!(editor.request("ping", json!({}))["result"], json!({}));
+    let opened = editor.request("initialize", json!({"protocolVersion": "2025-03-26"}));
+    assert_eq!(opened["result"]["protocolVersion"], "2025-03-26");
+    assert_contains(&editor.0.finish().stderr, "[agent] does not hold here");
+}
+
+#[test]
 fn a_script_gets_its_answers_though_it_closes_stdin_at_once() {
     let scratch = two_servers();
     let call =

@@ -1,15 +1,23 @@
 //! The editor's session with one server.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::{OnceCell, mpsc};
+use tokio::time::{Instant, timeout_at};
 
+use super::task_ids;
 use crate::hosted::proxy::{Envelope, Exchange, Next, Proxy, Session};
-use crate::hosted::reply::Reply;
+use crate::hosted::reply::{self, Reply};
 use crate::secret::Scrubbed;
 use crate::wire::{Era, Json, Kind, Message, rpc};
+
+/// How long the other servers wait for one that is slow to start, and later for one that was down.
+const PATIENCE: Duration = Duration::from_secs(5);
+const MOMENT: Duration = Duration::from_millis(250);
 
 /// Takes the lines for stdout. It is bounded, so a slow reader slows the servers' streams.
 pub(super) type Output = mpsc::Sender<Scrubbed<Vec<Bytes>>>;
@@ -20,8 +28,13 @@ pub(super) struct Member {
     /// Its place among `count` members. The ids of its requests leave that remainder.
     place: u64,
     count: u64,
+    /// Whether the client knows its tasks as `<slug>__<id>`.
+    is_merged: bool,
     output: Output,
     opened: Arc<OnceCell<Opened>>,
+    waited_until: Arc<OnceLock<Instant>>,
+    /// The ids of the requests that wait for the session. A cancellation takes one out.
+    waiting: Arc<Mutex<Vec<Vec<u8>>>>,
 }
 
 pub(super) struct Opened {
@@ -31,21 +44,27 @@ pub(super) struct Opened {
 }
 
 impl Member {
-    pub(super) fn new(proxy: Arc<Proxy>, place: usize, count: usize, output: Output) -> Self {
+    pub(super) fn new(
+        proxy: Arc<Proxy>,
+        place: usize,
+        count: usize,
+        is_merged: bool,
+        output: Output,
+    ) -> Self {
         Self {
             proxy,
             place: place as u64,
             count: count as u64,
+            is_merged,
             output,
             opened: Arc::default(),
+            waited_until: Arc::default(),
+            waiting: Arc::default(),
         }
     }
 
     /// Opens the session once. A server that was down is tried again at its next request.
-    pub(super) async fn open(
-        &self,
-        initialize: &Message,
-    ) -> Result<&Opened, Option<Scrubbed<Message>>> {
+    async fn open(&self, initialize: &Message) -> Result<&Opened, Option<Scrubbed<Message>>> {
         let open = async || {
             let reply = self.send(initialize.clone(), Era::Legacy, None).await;
             let session = reply
@@ -63,11 +82,47 @@ impl Member {
         self.opened.get_or_try_init(open).await
     }
 
+    /// The session, unless that would hold up the other servers. The client hears of a late one.
+    pub(super) async fn open_soon(&self, initialize: &Message) -> Option<&Opened> {
+        if !self.opened.initialized() {
+            let (member, initialize) = (self.clone(), initialize.clone());
+            let mut opening = tokio::spawn(async move { member.open(&initialize).await.is_ok() });
+            let until = *self.waited_until.get_or_init(|| Instant::now() + PATIENCE);
+            let until = until.max(Instant::now() + MOMENT);
+            if timeout_at(until, &mut opening).await.is_err() {
+                let output = self.output.clone();
+                tokio::spawn(async move {
+                    if opening.await.unwrap_or(false) {
+                        let news = reply::notification("notifications/tools/list_changed", b"{}");
+                        let _ = output.send(news.map(|bytes| vec![bytes])).await;
+                    }
+                });
+            }
+        }
+        self.opened.get()
+    }
+
+    /// Whether the request was still waiting for the session.
+    fn stop_waiting(&self, id: Json<'_>) -> bool {
+        let mut waiting = self.waiting.lock();
+        let place = waiting.iter().position(|own| own == id.raw());
+        place.map(|place| waiting.swap_remove(place)).is_some()
+    }
+
     pub(super) async fn request(&self, initialize: &Message, request: Message) -> Reply {
         if Era::of(&request, None) == Era::Modern {
             return self.send(request, Era::Modern, None).await;
         }
-        let response = match self.open(initialize).await {
+        // A ping may come before `initialize`, whose capabilities the session must have.
+        if request.is("ping") && !self.opened.initialized() {
+            return Reply::result(request.id(), "{}");
+        }
+        self.waiting.lock().push(request.id().raw().to_vec());
+        let opened = self.open(initialize).await;
+        if !self.stop_waiting(request.id()) {
+            return Reply::cancelled(request.id());
+        }
+        let response = match opened {
             Ok(opened) if request.is("initialize") => Some(opened.response.clone()),
             Ok(opened) => {
                 return self
@@ -83,6 +138,9 @@ impl Member {
 
     /// A notification, or a response if it is to this server's request.
     pub(super) fn accept(&self, message: &Message) {
+        if message.is("notifications/cancelled") {
+            self.stop_waiting(message.params().get("requestId"));
+        }
         let own = match message.id().integer() {
             _ if message.kind() == Kind::Notification => Some(message.clone()),
             Some(id) if id % self.count == self.place => message
@@ -91,8 +149,10 @@ impl Member {
             _ => None,
         };
         if let Some(own) = own {
-            self.proxy
-                .accept(own, self.opened.get().map(|opened| &opened.session));
+            self.proxy.accept(
+                self.for_server(own),
+                self.opened.get().map(|opened| &opened.session),
+            );
         }
     }
 
@@ -103,7 +163,46 @@ impl Member {
             headers: None,
             may_stream: true,
         };
-        self.follow(self.proxy.request(request, envelope)).await
+        let is_about_tasks = request.method().starts_with("tasks/");
+        let exchange = self.proxy.request(self.for_server(request), envelope);
+        let mut reply = self.follow(exchange).await;
+        if self.is_merged && (reply.is_task || is_about_tasks) {
+            let whole = reply.parts.map(|parts| Bytes::from(parts.concat()));
+            reply.parts = whole.map(|bytes| vec![self.for_client(bytes)]);
+        }
+        reply
+    }
+
+    fn for_server(&self, message: Message) -> Message {
+        let own = |id: &str| {
+            Some(
+                id.strip_prefix(self.proxy.slug())?
+                    .strip_prefix("__")?
+                    .into(),
+            )
+        };
+        let renamed = self.is_merged.then(|| task_ids::rename(&message, own));
+        renamed.flatten().unwrap_or(message)
+    }
+
+    /// Keeps the ids of different servers' requests and tasks apart.
+    fn for_client(&self, bytes: Bytes) -> Bytes {
+        let parsed = self.is_merged.then(|| rpc::parse(bytes.clone()).ok());
+        let Some(message) = parsed.flatten() else {
+            return bytes;
+        };
+        let prefixed = |id: &str| Some(format!("{}__{id}", self.proxy.slug()));
+        let message = task_ids::rename(&message, prefixed).unwrap_or(message);
+        let part = match message.kind() {
+            Kind::Request => message.id(),
+            _ if message.is("notifications/cancelled") => message.params().get("requestId"),
+            _ => Json::default(),
+        };
+        let renumbered = |id: u64| {
+            message.replacing([(part, (id * self.count + self.place).to_string().as_bytes())])
+        };
+        part.integer()
+            .map_or_else(|| message.bytes().clone(), renumbered)
     }
 
     async fn follow(&self, mut exchange: Exchange) -> Reply {
@@ -112,26 +211,11 @@ impl Member {
                 Next::End(reply) => return reply,
                 Next::Message(message) => drop(
                     self.output
-                        .send(message.map(|bytes| vec![self.renumber(bytes)]))
+                        .send(message.map(|bytes| vec![self.for_client(bytes)]))
                         .await,
                 ),
             }
         }
-    }
-
-    /// Keeps the ids of different servers' requests apart.
-    fn renumber(&self, bytes: Bytes) -> Bytes {
-        let Some(message) = rpc::parse(bytes.clone()).ok().filter(|_| self.count > 1) else {
-            return bytes;
-        };
-        let part = match message.is("notifications/cancelled") {
-            true => message.params().get("requestId"),
-            false => message.id(),
-        };
-        let renumbered = |id: u64| {
-            message.replacing([(part, (id * self.count + self.place).to_string().as_bytes())])
-        };
-        part.integer().map_or(bytes, renumbered)
     }
 }
 

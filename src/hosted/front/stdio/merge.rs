@@ -1,6 +1,6 @@
-//! Several servers as one of the legacy era. Tools and prompts are named `<slug>__<name>`.
+//! Several servers as one of the legacy era. Tools, prompts and tasks are named `<slug>__<name>`.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -14,7 +14,6 @@ use crate::wire::rpc::{self, code};
 use crate::wire::{Era, Field, Json, Message, quote};
 
 const MOST_PAGES: usize = 1000;
-const MOST_TASKS: usize = 1024;
 
 /// Each list: its method, its capability, its key in a result, and what names an item.
 #[rustfmt::skip]
@@ -31,16 +30,16 @@ pub(super) struct Merged {
     members: Vec<Member>,
     /// The resources and templates of the latest listings: the list, the URI, and the member.
     uris: Mutex<Vec<(&'static str, String, usize)>>,
-    /// The member that has each task. Newest first.
-    tasks: Mutex<VecDeque<(String, usize)>>,
+    /// One server's pages end here.
+    list_bytes: usize,
 }
 
 impl Merged {
-    pub(super) fn new(members: Vec<Member>) -> Self {
+    pub(super) fn new(members: Vec<Member>, list_bytes: usize) -> Self {
         Self {
             members,
             uris: Mutex::default(),
-            tasks: Mutex::default(),
+            list_bytes,
         }
     }
 
@@ -67,9 +66,8 @@ impl Merged {
                 self.by_uri(initialize, &request, params.get("uri")).await
             }
             "tasks/get" | "tasks/result" | "tasks/cancel" => {
-                let (tasks, wanted) = (self.tasks.lock(), params.get("taskId").string());
-                let task = tasks.iter().find(|(id, _)| wanted.as_deref() == Some(id));
-                task.map(|(_, place)| (*place, request.clone()))
+                let task = self.by_name(&request, &["params", "taskId"], params.get("taskId"));
+                task.map(|(place, _)| (place, request.clone()))
             }
             method => match LISTS.into_iter().find(|list| list.0 == method) {
                 Some(list) => return self.list(initialize, &request, list).await,
@@ -80,18 +78,7 @@ impl Merged {
             let text = "Invalid params: no server here has that. Tools and prompts are named <server>__<name>.";
             return Reply::error(id, code::INVALID_PARAMS, text, Era::Legacy);
         };
-        let reply = self.members[place].request(initialize, routed).await;
-        if reply.is_task
-            && let Some(task) = rpc::parse(reply.parts.concat().into())
-                .ok()
-                .as_ref()
-                .and_then(rpc::task_id)
-        {
-            let mut tasks = self.tasks.lock();
-            tasks.push_front((task, place));
-            tasks.truncate(MOST_TASKS);
-        }
-        reply
+        self.members[place].request(initialize, routed).await
     }
 
     /// The member, and the request with the name that its server knows.
@@ -154,9 +141,8 @@ impl Merged {
             opening.spawn(async move {
                 Some(
                     member
-                        .open(&request)
-                        .await
-                        .ok()?
+                        .open_soon(&request)
+                        .await?
                         .response
                         .clone()
                         .map(|it| (place, it)),
@@ -214,7 +200,7 @@ impl Merged {
                         let name = item.get(key).string().unwrap_or_default();
                         let prefixed = format!("{}__{name}", self.members[*place].proxy.slug());
                         items.push(match key {
-                            "name" => item.with(&[key], quote(&prefixed).as_bytes()),
+                            "name" | "taskId" => item.with(&[key], quote(&prefixed).as_bytes()),
                             _ => item.raw().to_vec(),
                         });
                         uris.extend(
@@ -240,18 +226,21 @@ impl Merged {
         let mut asking = JoinSet::new();
         for (place, member) in self.members.iter().cloned().enumerate() {
             let (initialize, request) = (initialize.clone(), request.clone());
+            let mut room = self.list_bytes;
             asking.spawn(async move {
                 let offered = member
-                    .open(&initialize)
+                    .open_soon(&initialize)
                     .await
-                    .is_ok_and(|it| it.capabilities().get(capability).exists());
+                    .is_some_and(|it| it.capabilities().get(capability).exists());
                 let (mut next, mut pages, mut cursors) =
                     (offered.then(|| request.clone()), Vec::new(), HashSet::new());
                 while let Some(asked) = next.take()
                     && let Some(page) = parsed(member.request(&initialize, asked).await)
                 {
                     let cursor = page.result().get("nextCursor");
+                    room = room.saturating_sub(page.bytes().len());
                     if cursor.exists()
+                        && room > 0
                         && !cursor.is("")
                         && cursors.len() < MOST_PAGES
                         && cursors.insert(cursor.raw().to_vec())

@@ -6,5 +6,6 @@
 mod member;
 mod merge;
 mod pipes;
+mod task_ids;
 
 pub(crate) use pipes::serve;

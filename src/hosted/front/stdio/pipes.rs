@@ -35,10 +35,11 @@ pub(crate) async fn serve(
 ) -> io::Result<()> {
     let (output, lines) = mpsc::channel(16);
     let (count, proxies) = (proxies.len(), proxies.into_iter().enumerate());
+    let is_merged = prefixed || count != 1;
     let members = Vec::from_iter(
-        proxies.map(|(place, proxy)| Member::new(proxy, place, count, output.clone())),
+        proxies.map(|(place, proxy)| Member::new(proxy, place, count, is_merged, output.clone())),
     );
-    let merged = (prefixed || count != 1).then(|| Merged::new(members.clone()));
+    let merged = is_merged.then(|| Merged::new(members.clone(), limits.reply_bytes));
     let servers = Arc::new(Servers {
         members,
         merged,
