@@ -68,7 +68,10 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     })();
     let (config, state_dir) = loaded.inspect_err(|failure| {
         let error = Error::new("invalid_attempt", failure).fatal();
-        let _ = print(None, &[(Line::Event(Event::Error(error)), Utc::now())]);
+        let _ = print(
+            None,
+            &[(Line::Event(Box::new(Event::Error(error))), Utc::now())],
+        );
     })?;
     let notices = Notices::default();
     let mut options = Options::with_keeper(Keeper::current(), state_dir).log(notices.log());
@@ -143,7 +146,7 @@ enum Progress {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Line {
-    Event(Event),
+    Event(Box<Event>),
     Reply(Scrubbed<Value>),
     ReadyWithoutBearer(Value),
 }
@@ -217,7 +220,7 @@ impl Writer<'_> {
             Event::Ready(_) if !self.with_runner => {
                 Line::ReadyWithoutBearer(without_bearer(json!(event)))
             }
-            event => Line::Event(event),
+            event => Line::Event(Box::new(event)),
         };
         self.batch.push((line, at));
     }
