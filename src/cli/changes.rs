@@ -21,6 +21,16 @@ pub(super) fn ask_if_new(config: &Config, state_dir: &Path) -> Result<(), Failur
     }
 }
 
+/// For a command that reads secrets and has no question about a change.
+pub(super) fn refuse_if_changed(config: &Config, state_dir: &Path) -> Result<(), Failure> {
+    let changed = find(config, state_dir)?;
+    if changed.is_empty() {
+        return Ok(());
+    }
+    let (what, how) = (describe(&changed), how_to_accept(config, state_dir));
+    Err(Failure::failed(format!("{what}.\n{how}")))
+}
+
 /// What has changed in each file, on lines of its own.
 pub(super) fn show(config: &Config, state_dir: &Path, paths: &[PathBuf]) -> String {
     let shown = paths.iter().filter_map(|path| {

@@ -12,7 +12,7 @@ use tokio::process::Command;
 
 use super::args::{ConfigArg, StateArg};
 use super::runtime::block_on;
-use super::{Failure, output};
+use super::{Failure, changes, output};
 use crate::attempt::environment::without_secrets;
 use crate::config::{Config, OAuth, OAuthGrant, Server};
 use crate::process::Keeper;
@@ -93,6 +93,8 @@ pub(super) fn login(
 ) -> Result<(), Failure> {
     let (config, state_dir) = (Arc::new(account.config.load()?), account.state.dir()?);
     let ((server, oauth), slug) = (account.find(&config)?, &account.server);
+    changes::refuse_if_changed(&config, &state_dir)?;
+    changes::ask_if_new(&config, &state_dir)?;
     let vault = Vault {
         config: config.clone(),
         keeper: Keeper::current(),

@@ -64,6 +64,23 @@ fn an_agent_cannot_choose_the_next_runs_file() {
     }
 }
 
+const SIGNS_IN: &str = "secrets.t.command = ['sh', '-c', 'touch ran; exit 1']\n\
+    servers.s.url = 'http://127.0.0.1:1/mcp'\n\
+    servers.s.oauth = { client_id = 'c', client_secret = '${secret:t}' }\n";
+
+#[test]
+fn login_runs_nothing_from_a_file_that_an_agent_changed() {
+    let scratch = Scratch::new();
+    scratch.attempt("");
+    scratch.write("planted", SIGNS_IN);
+    scratch
+        .run(&["run", "--", "cp", "planted", "valet.toml"])
+        .expect_code(0);
+    let login = || scratch.run(&["login", "s", "--no-browser"]).expect_code(1);
+    assert_contains(&login().stderr, "valet.toml changed");
+    assert!(!scratch.path("ran").exists());
+}
+
 #[test]
 fn a_record_of_edits_from_the_first_release_still_counts() {
     let scratch = Scratch::new();
@@ -159,6 +176,17 @@ mod on_linux {
         let (status, screen) = typed(&scratch, RUN, "n\n");
         assert_contains(&screen, "as the approver: pulled");
         assert!(status == 125 && !screen.contains("the server"), "{screen}");
+    }
+
+    #[test]
+    fn login_asks_about_a_found_file_before_it_reads_a_secret() {
+        let scratch = Scratch::new();
+        scratch.attempt(SIGNS_IN);
+        for (answer, runs) in [("n\n", false), ("y\n", true)] {
+            let (_, screen) = typed(&scratch, &["login", "s", "--no-browser"], answer);
+            assert_contains(&screen, "Do you trust it?");
+            assert_eq!(scratch.path("ran").exists(), runs, "{screen}");
+        }
     }
 
     #[test]
