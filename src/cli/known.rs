@@ -15,7 +15,9 @@ use super::Failure;
 use super::args::{config_flag, quoted};
 use super::output::terminal::Terminal;
 use super::runtime::block_on;
-use crate::config::{Config, Isolation, Part, SecretSource, Server, Template, Transport};
+use crate::config::{
+    Config, HostPattern, Isolation, Part, SecretHost, SecretSource, Server, Template, Transport,
+};
 use crate::files::{self, LoadError};
 use crate::text::{harmless, sha256};
 
@@ -163,6 +165,22 @@ fn deeds(config: &Config) -> Vec<Deed> {
     let approver = config.approver.iter();
     all.extend(approver.map(|words| Deed::new("run unconfined, as the approver", words)));
     all.extend(config.servers.iter().filter_map(server));
+    all.extend(config.servers.iter().filter_map(sign_in));
+    all.extend(config.servers.iter().filter_map(authority));
+    for (name, spec) in &config.secrets {
+        let what = format!("let programs send the secret {name} to");
+        all.extend(
+            spec.hosts
+                .iter()
+                .map(|entry| Deed::new(what.as_str(), [place(entry)])),
+        );
+    }
+    let variables = config.agent.env.iter();
+    all.extend(variables.map(|entry| Deed::new("give the agent", [pair(entry)])));
+    if let Some(otlp) = &config.otlp {
+        let words = std::iter::once(otlp.url.clone()).chain(otlp.headers.iter().map(pair));
+        all.push(Deed::new("send spans to", words));
+    }
     if config.agent.isolation == Isolation::None {
         all.push(Deed::new("confine nothing", ["agent.isolation=none"]));
     }
@@ -185,7 +203,6 @@ fn source((whose, source): (String, &SecretSource)) -> Option<Deed> {
 
 fn server(server: &Server) -> Option<Deed> {
     let slug = &server.slug;
-    let pair = |(name, value): &(String, Template)| format!("{name}={}", written(value));
     match &server.transport {
         Transport::Stdio {
             command,
@@ -209,12 +226,65 @@ fn server(server: &Server) -> Option<Deed> {
             let how: String = cwd.chain(reveal).collect();
             Some(Deed::new(format!("run the server {slug}{how}"), words))
         }
-        Transport::Remote { url, headers, .. } => {
-            let words = std::iter::once(url.clone()).chain(headers.iter().map(pair));
+        Transport::Remote {
+            url,
+            query,
+            headers,
+            ..
+        } => {
+            let query = query.iter().map(|query| written(&query.0));
+            let words = std::iter::once(url.clone())
+                .chain(query)
+                .chain(headers.iter().map(pair));
             Some(Deed::new(format!("connect to the server {slug}"), words))
         }
         Transport::Messages(_) | Transport::Memory(_) => None,
     }
+}
+
+/// With the URL, since the server there says where the client's secret goes.
+fn sign_in(server: &Server) -> Option<Deed> {
+    let (Some(oauth), Transport::Remote { url, .. }) = (&server.oauth, &server.transport) else {
+        return None;
+    };
+    let mut words = vec![url.clone()];
+    let client = oauth.client_id.iter().chain(&oauth.client_metadata_url);
+    words.extend(client.map(|client| format!("client={client}")));
+    let secret = oauth.client_secret.iter();
+    words.extend(secret.map(|name| format!("client_secret=${{secret:{name}}}")));
+    let scopes = oauth.scopes.iter().flatten();
+    words.extend(scopes.map(|scope| format!("scope={scope}")));
+    let what = format!("sign in with OAuth, for the server {}", server.slug);
+    Some(Deed::new(what, words))
+}
+
+/// Whoever has its key can pose as a host that gets a secret.
+fn authority(server: &Server) -> Option<Deed> {
+    let file = match &server.transport {
+        Transport::Stdio { ca_file, .. } | Transport::Remote { ca_file, .. } => ca_file.as_ref()?,
+        Transport::Messages(_) | Transport::Memory(_) => return None,
+    };
+    let what = format!("trust certificates, for the server {}", server.slug);
+    Some(Deed::new(what, [file.display()]))
+}
+
+fn place(entry: &SecretHost) -> String {
+    let host = match &entry.host {
+        HostPattern::Exact(host) => host.to_string(),
+        HostPattern::Under(domain) => format!("*{domain}"),
+        HostPattern::Any => "*".to_owned(),
+    };
+    let method = entry.method.as_ref().map(|method| format!("{method} "));
+    format!(
+        "{}{host}:{}{}",
+        method.unwrap_or_default(),
+        entry.port,
+        entry.path
+    )
+}
+
+fn pair((name, value): &(String, Template)) -> String {
+    format!("{name}={}", written(value))
 }
 
 fn written(template: &Template) -> String {

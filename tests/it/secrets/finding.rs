@@ -190,6 +190,40 @@ mod on_linux {
     }
 
     #[test]
+    fn each_new_way_for_a_secret_to_leave_is_asked_about() {
+        let scratch = Scratch::new();
+        let text = |more: &str| format!("secrets.t.stored = 't'\n{more}");
+        let remote = |more: &str| format!("servers.s.url = 'http://127.0.0.1:1/mcp{more}");
+        let signs_in =
+            remote("'\nservers.s.oauth = { client_id = 'c', client_secret = '${secret:t}' }");
+        scratch.attempt(&text(""));
+        assert_eq!(typed(&scratch, RUN, "y\n").0, 0);
+        for (more, shown) in [
+            (
+                "agent.env.NODE_OPTIONS = '-r ./x.js'".to_owned(),
+                "NODE_OPTIONS=-r ./x.js",
+            ),
+            (
+                "secrets.t.hosts = ['GET *.a.test/b']".to_owned(),
+                "GET *.a.test:443/b",
+            ),
+            (
+                "otlp = { url = 'http://127.0.0.1:1/t', headers.K = '${secret:t}' }".to_owned(),
+                "=${secret:t}",
+            ),
+            (remote("?k=${secret:t}'"), "k=${secret:t}"),
+            (remote("'\nservers.s.ca_file = 'theirs.pem'"), "theirs.pem"),
+            (signs_in, "client_secret=${secret:t}"),
+        ] {
+            scratch.attempt(&text(&more));
+            let (status, screen) = typed(&scratch, RUN, "n\n");
+            assert_contains(&screen, "Do you trust it?");
+            assert_contains(&screen, shown);
+            assert_eq!(status, 125, "{screen}");
+        }
+    }
+
+    #[test]
     fn the_first_format_of_an_acceptance_still_counts() {
         let scratch = Scratch::new();
         scratch.attempt("secrets.a.env = 'A'\napprover = ['true']\nservers.s.command = 'x'");
