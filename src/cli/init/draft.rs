@@ -223,7 +223,11 @@ impl Draft {
     pub(super) fn text(&self) -> String {
         let mut seen = std::collections::HashSet::new();
         let hide = self.hide.iter().filter(|path| seen.insert(*path));
-        let hide = inline(&hide.cloned().collect::<Vec<_>>().into());
+        let mut hide = inline(&hide.cloned().collect::<Vec<_>>().into());
+        let reveal = super::env_files::to_reveal(&self.secrets, &self.hide);
+        if !reveal.is_empty() {
+            hide += &format!("\nreveal = {}", inline(&Value::from(reveal)));
+        }
         let mut text = format!(
             "{HEAD}{AGENT}hide = {hide}\n{}",
             secrets_text(&self.secrets, &self.hosts())

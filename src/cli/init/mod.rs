@@ -6,6 +6,7 @@ mod choices;
 mod convert;
 mod converter;
 mod draft;
+mod env_files;
 mod existing;
 mod find;
 mod mcp_remote;
