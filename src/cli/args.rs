@@ -13,7 +13,8 @@ use zeroize::Zeroizing;
 use super::{Failure, output};
 use crate::config::flags::{STATE_VARIABLE, default_state_dir, flag, own_folder};
 pub(super) use crate::config::flags::{quoted, state_flag};
-use crate::config::{Config, MAX_ATTEMPT_FILE_BYTES};
+use crate::config::{Agent, Config, MAX_ATTEMPT_FILE_BYTES};
+use crate::process::wildcard;
 
 pub(super) const USUAL_FILE: &str = "valet.toml";
 
@@ -88,7 +89,8 @@ impl ConfigArg {
             Some(name) => config.and_then(|config| config.with_profile(name)),
             None => config,
         };
-        let config = config.map_err(Failure::usage)?;
+        let mut config = config.map_err(Failure::usage)?;
+        hide_upward(&mut config.agent);
         match crate::plan::malformed_grant(&config) {
             Some(why) => Err(Failure::usage(why)),
             None => Ok(config),
@@ -96,15 +98,48 @@ impl ConfigArg {
     }
 }
 
-/// The attempt file to use without `-c`, and the nearer places that have none.
-pub(super) fn search() -> (PathBuf, Vec<PathBuf>) {
+/// This folder, and those above it up to its repository's root.
+fn project_folders() -> Vec<PathBuf> {
     let here = env::current_dir().unwrap_or_default();
     // Outside a repository the folders above may be anybody's, as `/tmp` is.
     let root = here
         .ancestors()
         .position(|folder| folder.join(".git").exists());
     let folders = here.ancestors().take(root.unwrap_or(0) + 1);
-    let mut places: Vec<_> = folders
+    folders.map(Path::to_path_buf).collect()
+}
+
+/// From a subfolder, `${workspace}/.env*` alone would leave the project's own `.env` in sight. So
+/// a pattern for the workspace's dot files holds up to the root, with its exceptions.
+fn hide_upward(agent: &mut Agent) {
+    let folders = project_folders();
+    let Some((here, above)) = folders.split_first() else {
+        return;
+    };
+    let dot_names = |paths: &[PathBuf]| -> Vec<std::ffi::OsString> {
+        let own = paths
+            .iter()
+            .filter(|path| path.parent() == Some(here.as_path()));
+        let names = own.filter_map(|path| path.file_name());
+        let names = names.filter(|name| name.as_encoded_bytes().starts_with(b"."));
+        names.map(|name| name.to_os_string()).collect()
+    };
+    let (patterns, spared) = (dot_names(&agent.hide_patterns), dot_names(&agent.reveal));
+    for folder in above {
+        for name in &patterns {
+            let pattern = folder.join(name);
+            let mut found = wildcard::matches(&pattern, |_| ());
+            found.retain(|path| spared.iter().any(|name| path.ends_with(name)));
+            agent.reveal.extend(found);
+            agent.hide_patterns.push(pattern);
+        }
+    }
+}
+
+/// The attempt file to use without `-c`, and the nearer places that have none.
+pub(super) fn search() -> (PathBuf, Vec<PathBuf>) {
+    let mut places: Vec<_> = project_folders()
+        .into_iter()
         .map(|folder| folder.join(USUAL_FILE))
         .chain(user_file())
         .collect();

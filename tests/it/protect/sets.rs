@@ -191,3 +191,15 @@ fn a_servers_reveal_lifts_sets_and_patterns_for_it_alone(site: Site) {
         }
     }
 }
+
+on_hosts!(a_run_in_a_subfolder_hides_the_projects_dot_files_too: hiding);
+fn a_run_in_a_subfolder_hides_the_projects_dot_files_too(site: Site) {
+    for name in [".git", ".env", ".env.example", "a/.env", "a/b/.env"] {
+        site.scratch.write(name, format!("{name}\n"));
+    }
+    site.attempt(
+        "agent = { hide = ['${workspace}/.env*'], reveal = ['${workspace}/.env.example'] }",
+    );
+    let script = "cd a/b; exec $VALET run -- cat .env ../.env ../../.env ../../.env.example";
+    assert_eq!(output(&site, script), ".env.example");
+}
