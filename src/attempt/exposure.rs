@@ -85,6 +85,7 @@ impl<'a> Survey<'a> {
                 self.adding(Protect::Credentials),
             );
         }
+        self.key_files();
         for path in sets::sockets() {
             let what = "lets the agent act outside its confinement";
             self.add(&path, WRITE, what, self.adding(Protect::Sockets));
@@ -127,6 +128,24 @@ impl<'a> Survey<'a> {
                 false => format!("take it out, or add {:?} to agent.hide", short(&path)),
             };
             self.add(&path, READ, "holds a secret of this attempt", fix);
+        }
+    }
+
+    /// A server's `reveal` hides nothing, and `init --add` leaves `agent.hide` as it is.
+    fn key_files(&mut self) {
+        let config = self.config;
+        if !config.agent.protect.contains(&Protect::Credentials) {
+            return;
+        }
+        for server in &config.servers {
+            let what = format!("is meant for the server {} alone", server.slug);
+            for path in &server.reveal {
+                // A read-only file is revealed so that the server can write it.
+                if path.is_file() && !is_within(path, &self.protection.read_only) {
+                    let fix = format!("add {:?} to agent.hide", short(path));
+                    self.add(path, READ, &what, fix);
+                }
+            }
         }
     }
 

@@ -146,3 +146,17 @@ fn check_names_apparmor_and_gives_the_profile(site: Site) {
         }
     }
 }
+
+on_hosts!(a_servers_key_file_is_exposed_until_it_is_hidden: as_a_user = User);
+fn a_servers_key_file_is_exposed_until_it_is_hidden(site: Site) {
+    site.scratch.write("key.json", TOKEN);
+    let file = "agent.protect = ['credentials']\n\
+                servers.s = { command = '$FIXTURE', reveal = ['key.json'], default = 'allow' }\n";
+    site.attempt(file);
+    assert_contains(
+        why(&site, &check(&site, ""), "$WORK/key.json"),
+        "to agent.hide",
+    );
+    site.attempt(&format!("{file}agent.hide = ['key.json']"));
+    assert_eq!(why(&site, &check(&site, ""), "$WORK/key.json"), "");
+}
