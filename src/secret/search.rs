@@ -124,14 +124,15 @@ impl Index {
             return text.len();
         }
         let opens = |at: &usize| text[*at] > b' ' && !is_plain(text[*at]);
-        let in_escape =
-            |at: &usize| opens(at) || text[*at].is_ascii_alphanumeric() || text[*at] == b'#';
+        let in_escape = |at: &usize| {
+            opens(at) || text[*at].is_ascii_alphanumeric() || b"#;".contains(&text[*at])
+        };
         let escape = (0..text.len())
             .rev()
             .take(LONGEST_ESCAPE)
             .take_while(in_escape);
-        let end = escape.filter(opens).last();
-        let text = &text[..end.unwrap_or(text.len())];
+        // An unfinished escape starts here or later. This may be the middle of a finished one.
+        let end = escape.filter(opens).last().unwrap_or(text.len());
         let (plain, wrapping) = self.needles.split_at(self.first_wrapping);
         let mut search = Search {
             text,
@@ -140,14 +141,14 @@ impl Index {
             spans: Vec::new(),
             reach: 0,
         };
-        let mut starts = text.len().saturating_sub(self.longest())..text.len();
+        let mut starts = end.saturating_sub(self.longest())..end;
         let start = starts.find(|&at| {
             spelling::read(text, at, self.edition, |first| {
                 search.from(at, first, [plain, wrapping])
             });
-            search.reach == text.len()
+            search.reach >= end
         });
-        start.unwrap_or(text.len())
+        start.unwrap_or(end)
     }
 
     /// Finds the needles that start at `at`, and gives the next place where one could.

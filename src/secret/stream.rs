@@ -87,6 +87,29 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_cut_inside_an_escape_of_an_escape_lets_nothing_out() {
+        // Too short to be found in pieces.
+        let key = "S3cr3tV4lu3+k3y";
+        let scrubber = Scrubber::default();
+        scrubber.add("k", &Secret::new(key.into())).unwrap();
+        let each = |spell: fn(u8) -> String| String::from_iter(key.bytes().map(spell));
+        for spelled in [
+            each(|byte| format!("\\\\u{byte:04x}")),
+            each(|byte| format!("%5Cu{byte:04x}")),
+            key.replace('+', "&amp;#43;"),
+        ] {
+            let text = Bytes::from(format!("!{spelled}!"));
+            let masked = format!("!{:*<1$}!", "[redacted:k]", spelled.len());
+            for cut in 0..text.len() {
+                let mut masker = Masker::new(scrubber.clone());
+                let mut out = masker.push(text.slice(..cut), false).to_vec();
+                out.extend(masker.push(text.slice(cut..), true));
+                assert_eq!(String::from_utf8_lossy(&out), masked, "{spelled} at {cut}");
+            }
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: RngSeed::Fixed(13), failure_persistence: None, ..ProptestConfig::default()
