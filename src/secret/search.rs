@@ -141,7 +141,8 @@ impl Index {
             spans: Vec::new(),
             reach: 0,
         };
-        let mut starts = end.saturating_sub(self.longest())..end;
+        // A line end reads as `n` too, and its line must not wait for a token such as `ntn_…`.
+        let mut starts = (end.saturating_sub(self.longest())..end).filter(|&at| text[at] != b'\n');
         let start = starts.find(|&at| {
             spelling::read(text, at, self.edition, |first| {
                 search.from(at, first, [plain, wrapping])

@@ -88,6 +88,13 @@ mod tests {
     }
 
     #[test]
+    fn a_line_end_is_not_taken_for_the_start_of_a_token() {
+        let (scrubber, token) = (Scrubber::default(), Secret::new("ntn_S3cr3tV4lu3".into()));
+        scrubber.add("k", &token).unwrap();
+        assert_eq!(Masker::new(scrubber).push("{}\n".into(), false), "{}\n");
+    }
+
+    #[test]
     fn a_cut_inside_an_escape_of_an_escape_lets_nothing_out() {
         // Too short to be found in pieces.
         let key = "S3cr3tV4lu3+k3y";
