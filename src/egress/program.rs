@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -15,6 +16,9 @@ use crate::config::Limits;
 use crate::net::{self, Address, Stream, Tls};
 use crate::plan::{HostRules, Route};
 use crate::secret::Scrubber;
+
+/// How long a program may take between connecting and its ClientHello, as when it loads its roots.
+const LATE_HELLO: Duration = Duration::from_secs(2);
 
 /// Those of every program of the attempt, so that another's placeholder is known for what it is.
 pub(super) type Bindings = Arc<Mutex<Arc<[Arc<Binding>]>>>;
@@ -44,6 +48,8 @@ pub(super) enum Unreached {
 /// What a connection to a host carries.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Carries {
+    /// The program has not spoken yet.
+    Unknown,
     Plain,
     TheirTls,
     OurTls,
@@ -66,7 +72,7 @@ impl Program {
         let address = Address {
             host: to.host.bare(),
             port: to.port,
-            tls: carries != Carries::Plain,
+            tls: matches!(carries, Carries::TheirTls | Carries::OurTls),
         };
         let admits = |address| route.admits(address);
         match net::reach(&address, admits, &self.tls, carries == Carries::OurTls).await {
@@ -77,6 +83,10 @@ impl Program {
                 Err(Unreached::Refused(why))
             }
             Err(error) => {
+                // TLS may yet reach it, through a proxy. The caller drops us once the program speaks.
+                if carries == Carries::Unknown {
+                    tokio::time::sleep(LATE_HELLO).await;
+                }
                 self.ledger
                     .failed(to, format_args!("needs a host that {error}"));
                 Err(Unreached::Failed(error))

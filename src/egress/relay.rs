@@ -191,7 +191,7 @@ async fn greeting(
     server: &mut Option<Stream>,
 ) -> Result<Vec<u8>, Ended> {
     sleep(FIRST_WORD).await;
-    let server = server.insert(dial(program, to, route, Carries::Plain).await?);
+    let server = server.insert(dial(program, to, route, Carries::Unknown).await?);
     let mut greeting = Vec::with_capacity(1024);
     server.read_buf(&mut greeting).await?;
     Ok(greeting)

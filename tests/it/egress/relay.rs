@@ -3,9 +3,10 @@
 use std::io::{Read, Write};
 
 use serde_json::json;
+use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, crypto};
 
 use super::world::{KEY, Prober, listen, proxy, sealed};
-use crate::support::{Serve, assert_contains};
+use crate::support::{Serve, assert_contains, wait_until};
 
 #[test]
 fn a_port_lets_any_tcp_through_whoever_speaks_first() {
@@ -115,6 +116,44 @@ fn a_companys_proxy_and_authority_work_behind_it() {
             "502 Bad Gateway",
         );
         assert_eq!(world.requests(), 2);
+    });
+}
+
+#[test]
+fn a_late_hello_to_a_listed_port_still_goes_through_the_proxy() {
+    sealed(|world| {
+        #[allow(
+            deprecated,
+            reason = "ring is the provider that the product is built with"
+        )]
+        let provider = crypto::ring::default_provider();
+        let config = ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(RootCertStore::empty())
+            .with_no_client_auth();
+        let name = "pkg.cdn.test".try_into().unwrap();
+        let mut tls = ClientConnection::new(std::sync::Arc::new(config), name).unwrap();
+        let mut hello = Vec::<u8>::new();
+        tls.write_tls(&mut hello).unwrap();
+
+        let asked = proxy();
+        let toml = "secrets.api = { file = 'key' }\n\
+                    [servers.s]\n$PROBER\nnetwork = ['pkg.cdn.test:8443']";
+        let mut command = world.command(toml, &["serve"]);
+        command.env("HTTPS_PROXY", "http://127.0.0.1:3128");
+        let mut serve = Serve::start(&mut command);
+        let mut prober = Prober(serve.client("s"));
+        prober.open("pkg.cdn.test:8443", None).unwrap();
+        wait_until("the host is tried without the proxy", || {
+            !world.collected().is_empty()
+        });
+        // A handshake record starts so.
+        assert_eq!(prober.say(hello, "\x16"), "\x16");
+        assert_eq!(
+            *asked.lock().unwrap(),
+            ["CONNECT pkg.cdn.test:8443 HTTP/1.1"]
+        );
     });
 }
 
