@@ -87,9 +87,7 @@ pub(super) fn swap<'a>(
         host: &sender.to.host,
         port: sender.to.port,
         path: request.uri.path(),
-        overridden: memmem::find(&url, b"?_method=")
-            .or(memmem::find(&url, b"&_method="))
-            .is_some()
+        overridden: names_a_method(&url)
             || (request.headers.keys()).any(|name| OVERRIDES.contains(&&*spelling(name))),
     };
     let mut used = Vec::new();
@@ -121,6 +119,23 @@ pub(super) fn swap<'a>(
         value.set_sensitive(true);
     }
     Ok(used)
+}
+
+/// Whether a decoded URL's query asks for another method: `_method`, which PHP also reads in
+/// `.method`, or a verb in `method` or `$httpMethod`.
+fn names_a_method(url: &[u8]) -> bool {
+    const VERBS: [&str; 6] = ["get", "head", "post", "put", "patch", "delete"];
+    let mut pairs = url.split(|byte| b"?&;".contains(byte)).skip(1);
+    pairs.any(|pair| {
+        let pair = String::from_utf8_lossy(pair).to_ascii_lowercase();
+        let (key, value) = pair.split_once('=').unwrap_or_default();
+        let padding = [' ', '+'];
+        match key.trim_matches(padding) {
+            "_method" | ".method" => true,
+            "method" | "$httpmethod" => VERBS.contains(&value.trim_matches(padding)),
+            _ => false,
+        }
+    })
 }
 
 /// CGI and its heirs read `_` in a header's name as `-`.

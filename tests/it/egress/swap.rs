@@ -120,10 +120,23 @@ fn a_placeholder_that_its_entry_does_not_cover_gets_a_403_that_says_so() {
             assert_contains(&reply, "403 Forbidden");
             assert_contains(&reply, why);
         }
+        for query in [
+            "a=1;_METHOD=x",
+            ".method=PUT",
+            "method=delete",
+            "%24httpMethod=POST",
+        ] {
+            let url = format!("https://api.test/repos/acme/x?{query}");
+            assert_contains(&prober.fetch("GET", &url, &bearer), "do not cover");
+        }
         assert_eq!(world.requests(), 0);
         serve.wait_for_stderr("hosts = [\"POST api.test/repos/acme/x\"]");
 
-        prober.fetch("GET", "https://api.test/repos/%61cme/x?a=../b", &bearer);
+        prober.fetch(
+            "GET",
+            "https://api.test/repos/%61cme/x?a=../b&method=card",
+            &bearer,
+        );
         assert_contains(&world.last("authorization"), KEY);
         assert_contains(&prober.fetch("POST", "https://api.test/other", ""), "200");
         // Toward a host without a secret TLS is not opened: the mock's own authority is seen.
