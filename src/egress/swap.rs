@@ -188,7 +188,12 @@ impl Binding {
             443 => target.host.to_string(),
             _ => sender.to.to_string(),
         };
-        let entry = format!("{} {place}{}", target.method, target.path);
+        // No method or path covers a request that overrides them, or that may climb.
+        let narrow = format!("{} {place}{}", target.method, target.path);
+        let entry = match narrow.parse::<SecretHost>() {
+            Ok(entry) if target.is_covered_by(&entry) => narrow,
+            _ => place,
+        };
         Err(Refusal::NotCovered {
             secret: secret(),
             entry,

@@ -129,6 +129,13 @@ fn a_placeholder_that_its_entry_does_not_cover_gets_a_403_that_says_so() {
             let url = format!("https://api.test/repos/acme/x?{query}");
             assert_contains(&prober.fetch("GET", &url, &bearer), "do not cover");
         }
+        for rest in ["x?_method=PUT", "%2e%2e/x"] {
+            let url = format!("https://api.test/repos/acme/{rest}");
+            assert_contains(
+                &prober.fetch("GET", &url, &bearer),
+                r#"hosts = [\"api.test\"]"#,
+            );
+        }
         assert_eq!(world.requests(), 0);
         serve.wait_for_stderr("hosts = [\"POST api.test/repos/acme/x\"]");
 
