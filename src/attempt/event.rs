@@ -182,7 +182,8 @@ pub enum Remember {
     Server,
     /// All of them.
     All,
-    /// Those about this tool with the same [`Confirm::restricted`], or else the same arguments.
+    /// Those about this tool with the same [`Confirm::restricted`], or if that names none, the
+    /// same arguments.
     Values,
 }
 

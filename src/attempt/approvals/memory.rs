@@ -14,6 +14,8 @@ pub(super) struct Topic {
     risk: Option<String>,
     /// Stands for what a restriction objected to, if one raised the question.
     objection: Option<String>,
+    /// A restriction asked, and named the values that an answer is about. `max_calls` alone names none.
+    names_values: bool,
     /// Each argument's digest. `None` if the arguments are not an object.
     arguments: Option<BTreeMap<String, String>>,
 }
@@ -57,7 +59,9 @@ impl Topic {
             // Scrubbing can make two names one.
             (arguments.is_object() && digests.len() == members.len()).then_some(digests)
         };
+        let restricted = question.restricted.as_ref();
         Self {
+            names_values: restricted.is_some_and(|values| !values.is_empty()),
             server: question.server.clone(),
             tool: question.tool.clone(),
             risk: question.risk.clone(),
@@ -69,12 +73,7 @@ impl Topic {
     fn scope(&self, remember: Remember, names: &[String]) -> Option<Scope> {
         let server = self.server.clone();
         Some(match remember {
-            Remember::Values => Scope::Values {
-                server,
-                tool: self.tool.clone()?,
-                objection: self.objection.clone(),
-                values: self.values(names)?,
-            },
+            Remember::Values => self.with_values(self.values(names)?)?,
             Remember::Tool => Scope::Tool(server, self.tool.clone()?),
             Remember::Risk => Scope::Risk(server, self.risk.clone()?),
             Remember::Server => Scope::Server(server),
@@ -82,9 +81,18 @@ impl Topic {
         })
     }
 
+    fn with_values(&self, values: Values) -> Option<Scope> {
+        Some(Scope::Values {
+            server: self.server.clone(),
+            tool: self.tool.clone()?,
+            objection: self.objection.clone(),
+            values,
+        })
+    }
+
     fn values(&self, names: &[String]) -> Option<Values> {
         let arguments = self.arguments.as_ref()?;
-        if names.is_empty() && self.objection.is_none() {
+        if names.is_empty() && !self.names_values {
             return Some(Values::Exactly(arguments.clone()));
         }
         let named = |name: &String| (name.clone(), arguments.get(name).cloned());
@@ -144,12 +152,15 @@ impl Scope {
 impl Memory {
     /// Says whether there was anything to keep.
     pub(super) fn keep(&mut self, topic: &Topic, answer: &Answer) -> bool {
-        // Whoever says "this tool" to a restriction's question means these values too.
-        let also = (answer.allow && topic.objection.is_some()).then_some(Remember::Values);
-        let remembered = answer.remember.into_iter();
-        let scopes = remembered.flat_map(|asked| also.into_iter().chain([asked]));
+        let Some(asked) = answer.remember else {
+            return false;
+        };
+        // Whoever says "this tool" to a restriction's question means that same question too.
+        let is_wide = answer.allow && topic.objection.is_some() && asked != Remember::Values;
+        let also = topic.with_values(Values::Named(BTreeMap::new()));
+        let scopes = [also.filter(|_| is_wide), topic.scope(asked, &answer.names)];
         let mut kept = false;
-        for scope in scopes.filter_map(|scope| topic.scope(scope, &answer.names)) {
+        for scope in scopes.into_iter().flatten() {
             self.0.retain(|(known, _)| *known != scope);
             let reason = answer.reason.clone();
             let answer = Answer {
@@ -176,8 +187,9 @@ mod tests {
     use super::*;
 
     fn topic(arguments: &str, objection: Option<&str>) -> Topic {
+        let restricted = objection.map_or("null".into(), |repo| format!(r#"{{"repo":"{repo}"}}"#));
         let question = format!(
-            r#"{{"id":1,"server":"s","tool":"t","arguments":{arguments},"rule":"","risk":"write"}}"#
+            r#"{{"id":1,"server":"s","tool":"t","arguments":{arguments},"rule":"","risk":"write","restricted":{restricted}}}"#
         );
         let question = serde_json::from_str(&question).unwrap();
         Topic::of(&question, objection.map(String::from))

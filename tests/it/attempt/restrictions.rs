@@ -249,6 +249,21 @@ fn neither_consent_nor_a_remembered_yes_answers_for_other_values() {
 }
 
 #[test]
+fn past_max_calls_a_yes_for_the_values_covers_no_others_and_one_for_the_tool_does() {
+    let scratch = restricted("tools = ['echo']\nmax_calls = 0\notherwise = 'confirm'");
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    for (text, scope) in [("select", "values"), ("delete", "tool")] {
+        let call = client.begin_call("echo", json!({"text": text}));
+        let question = answer(&mut serve, true, Some(scope));
+        assert_eq!(question["arguments"]["text"], text);
+        assert_eq!(text_of(&call.response().answer()), text);
+        assert_eq!(client.text("echo", json!({"text": text})), text);
+    }
+    assert_eq!(client.text("echo", json!({"text": "other"})), "other");
+}
+
+#[test]
 fn a_revocation_ends_a_restrictions_question() {
     let keys =
         json!({"restrict": [{"tools": ["get_item"], "max_calls": 0, "otherwise": "confirm"}]});
