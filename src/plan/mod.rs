@@ -28,7 +28,7 @@ pub(crate) use hints::Hints;
 pub(crate) use hosts::{HostRules, Route, Target, WEB_PORTS};
 pub(crate) use pattern::Pattern;
 pub(crate) use policy::{Policy, Verdict};
-pub(crate) use restrict::{Block, Breach, BreachKind, Fit, explain, fit, values_at};
+pub(crate) use restrict::{Block, Breach, BreachKind, Fit, explain, fit, loosely, values_at};
 
 use crate::config::{Config, Decision, Granularity, Role, Server, Transport};
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::answer::Answer;
 use crate::attempt::{Confirm, Remember};
+use crate::plan::loosely;
 use crate::text::sha256;
 use crate::wire::Json;
 
@@ -106,20 +107,13 @@ impl Topic {
         match values {
             Values::Exactly(exactly) => arguments == exactly,
             Values::Named(named) => {
-                let folded: BTreeSet<_> = named.keys().map(|name| fold(name)).collect();
-                let is_twin = |name| !named.contains_key(name) && folded.contains(&fold(name));
+                let folded: BTreeSet<_> = named.keys().map(|name| loosely(name)).collect();
+                let is_twin = |name| !named.contains_key(name) && folded.contains(&loosely(name));
                 let same = |(name, value): (_, &Option<_>)| arguments.get(name) == value.as_ref();
                 named.iter().all(same) && !arguments.keys().any(|name: &String| is_twin(name))
             }
         }
     }
-}
-
-/// The same for all names that some server's decoder takes for one: Go's ignores case, and in
-/// places `_` and `-`, and C's stop at a NUL.
-fn fold(name: &str) -> String {
-    let name = name.split('\0').next().unwrap_or_default();
-    name.to_lowercase().to_uppercase().replace(['_', '-'], "")
 }
 
 impl Scope {
@@ -234,6 +228,7 @@ mod tests {
             r#"{"repos":["api"],"n":5}"#,
             r#"{"repos":"api"}"#,
             r#"{"repos":"api","n":5,"Repos":"web"}"#,
+            r#"{"repos":"api","n":5,"repos ":"web"}"#,
             r#"{"repos":"api","n":5,"repo\u017f":"web"}"#,
             r#"{"repos":"api","n":5,"repos\u0000x":"web"}"#,
             r#""{\"repos\":\"api\",\"n\":5}""#,

@@ -60,7 +60,8 @@ fn member<'a>(object: Json<'a>, path: &str) -> Result<Option<Json<'a>>, Unclear>
     Ok(found)
 }
 
-/// Protobuf's JSON and many validators also take `dryRun` for `dry_run`.
-fn loosely(key: &str) -> String {
+/// The same for all keys that some server takes for one. Protobuf's JSON and many validators also
+/// take `dryRun` for `dry_run`.
+pub(crate) fn loosely(key: &str) -> String {
     folded(key).replace(['_', '-'], "")
 }

@@ -8,6 +8,6 @@ mod block;
 mod schema;
 mod value;
 
-pub(crate) use arguments::values_at;
+pub(crate) use arguments::{loosely, values_at};
 pub(crate) use block::{Block, Breach, BreachKind, explain};
 pub(crate) use schema::{Fit, fit};
