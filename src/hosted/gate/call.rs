@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::grant::{Grant, passes};
+use super::grant::Grant;
 use super::record::Record;
 use super::refusal::{Denial, Refusal};
 use super::request::{Request, Subject};
@@ -173,21 +173,22 @@ pub(super) async fn authorize<'a>(
     catalog: Option<&Catalog>,
 ) -> Result<(Arc<Grant>, Places<'a>), Refusal> {
     let (grant, call) = (gate.grants.current(), (record.request, &record.subject));
-    let Standing { excused, counted } = record.standing.lock().clone();
+    let standing = record.standing.lock().clone();
+    let approved = record.approver().is_some();
     let Judged {
         verdict,
         breaches,
         places,
         blocks,
-    } = gate.tally.judge(&grant, call, catalog, counted).await;
+    } = gate
+        .tally
+        .judge(&grant, call, catalog, &standing, approved)
+        .await;
     record.leased()?;
     record.decided(&verdict);
-    // A yes covers only what its question showed, and other calls may have used up `max_calls` since.
-    let is_excused = breaches.iter().all(|breach| excused.contains(breach));
-    if passes(&verdict, record.approver().is_some() && is_excused) {
+    if let Some(places) = places {
         return Ok((grant, places));
     }
-    drop(places);
     let denial = |rule| match breaches.as_slice() {
         [] => Denial::NotGranted(rule),
         all if all.iter().any(|breach| breach.kind == BreachKind::MaxCalls) => Denial::UsedUp(rule),

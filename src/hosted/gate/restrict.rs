@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::grant::Grant;
+use super::grant::{Grant, passes};
 use super::request::{Request, Subject};
 use crate::config::Decision;
 use crate::files::follow_links;
@@ -38,8 +38,9 @@ pub(super) struct Judged<'a> {
     pub verdict: Verdict,
     /// Empty unless a restriction had its part in the verdict.
     pub breaches: Vec<Breach>,
-    /// Taken at once, so that calls that race cannot take the same.
-    pub places: Places<'a>,
+    /// Set if the call passes. Taken with the decision, so that calls that race cannot take the
+    /// same, and a refused one holds none even for a moment.
+    pub places: Option<Places<'a>>,
     pub blocks: Vec<Arc<Block>>,
 }
 
@@ -57,7 +58,8 @@ impl Tally {
         grant: &Grant,
         (request, subject): (&Request, &Subject<'_>),
         catalog: Option<&Catalog>,
-        counted: bool,
+        standing: &Standing,
+        approved: bool,
     ) -> Judged<'_> {
         let verdict = grant.verdict(subject, catalog);
         let blocks = match subject {
@@ -68,7 +70,7 @@ impl Tally {
             }
             _ => Vec::new(),
         };
-        let (mut breaches, mut taken) = (Vec::new(), Vec::new());
+        let mut breaches: Vec<Breach> = Vec::new();
         if !blocks.is_empty() {
             let (message, all) = (request.message.clone(), blocks.clone());
             breaches = offload(message.bytes().len(), move || {
@@ -77,22 +79,31 @@ impl Tally {
                 Vec::from_iter(each.flat_map(|block| block.breaches(arguments, &follow_links)))
             })
             .await;
-            let mut tally = self.0.lock();
-            for block in blocks.iter().filter(|_| !counted) {
-                let sent = tally.entry(block.name.clone()).or_default();
-                breaches.extend(block.spent(*sent));
-                *sent += 1;
-                taken.push(block.name.clone());
-            }
         }
-        Judged {
-            verdict: grant.policy.lowered(verdict, &breaches),
-            breaches,
-            places: Places {
+        let uncounted = || blocks.iter().filter(|_| !standing.counted);
+        let mut tally = self.0.lock();
+        for block in uncounted() {
+            breaches.extend(block.spent(tally.get(&block.name).copied().unwrap_or(0)));
+        }
+        let verdict = grant.policy.lowered(verdict, &breaches);
+        // A yes covers only what its question showed, and other calls may have used up `max_calls` since.
+        let is_excused = (breaches.iter()).all(|breach| standing.excused.contains(breach));
+        let mut places = None;
+        if passes(&verdict, approved && is_excused) {
+            for block in uncounted() {
+                *tally.entry(block.name.clone()).or_default() += 1;
+            }
+            places = Some(Places {
                 tally: self,
-                blocks: taken,
+                blocks: uncounted().map(|block| block.name.clone()).collect(),
                 handed_over: None,
-            },
+            });
+        }
+        drop(tally);
+        Judged {
+            verdict,
+            breaches,
+            places,
             blocks,
         }
     }

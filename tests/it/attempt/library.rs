@@ -173,3 +173,28 @@ async fn on_many_threads_calls_go_on_through_rotations_until_they_are_revoked() 
     );
     assert!(!is_running(&scratch.expand("$WORK/log")));
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn on_many_threads_a_refused_call_takes_no_other_calls_place() {
+    let rules =
+        "default = 'allow'\nrestrict = [{ tools = ['get_item'], args.n.max = 9, max_calls = 1 }]";
+    let scratch = one_server("", rules);
+    let config = Config::load(&scratch.path("valet.toml")).unwrap();
+    let attempt = Attempt::start(config, Options::new(BINARY, scratch.state_dir()));
+    let mut client = client(&attempt).await;
+    let agents = [(); 4].map(|()| {
+        let mut client = client.clone();
+        spawn_blocking(move || {
+            for _ in 0..20 {
+                let refusal = client.refusal("get_item", json!({"n": 10}));
+                assert!(!refusal.contains("used up"), "{refusal}");
+            }
+        })
+    });
+    for agent in agents {
+        agent.await.unwrap();
+    }
+    let allowed = spawn_blocking(move || client.text("get_item", json!({"n": 1})));
+    assert_eq!(allowed.await.unwrap(), "get_item");
+    attempt.stop().await;
+}
