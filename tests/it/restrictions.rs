@@ -116,6 +116,16 @@ fn a_profiles_blocks_add_to_the_servers_own() {
 }
 
 #[test]
+fn a_profiles_block_for_a_first_party_server_is_refused() {
+    let scratch = Scratch::new();
+    scratch.attempt(
+        "[memory]\nattach = ['team']\n[[profiles.p.memory.restrict]]\ntools = ['*']\nmax_calls = 1",
+    );
+    let stderr = scratch.run(&["plan"]).expect_code(2).stderr;
+    assert_contains(&stderr, "does not apply to a first-party server");
+}
+
+#[test]
 fn a_rows_keys_get_it_hosted_beside_its_slug_and_are_ignored_aloud_in_its_config() {
     let grant =
         json!({"entries": [{"resource_type": "mcp:s", "selector": "*", "verbs": {"*": "allow"}}]});

@@ -84,7 +84,7 @@ pub(super) fn resolve(
             "it has no rules, so the agent does not get it; add `allow` or `default`",
         );
     }
-    let profiles = scope.profiles(file.profiles, &servers)?;
+    let profiles = scope.profiles(file.profiles, &servers, &own)?;
     servers.append(&mut own);
 
     if let Some(name) = &file.profile {

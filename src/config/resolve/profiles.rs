@@ -12,6 +12,7 @@ impl Scope {
         &mut self,
         profiles: Table<Table<RuleKeys>>,
         servers: &[Server],
+        first_party: &[Server],
     ) -> Result<BTreeMap<String, BTreeMap<String, Profile>>, Problem> {
         let slugs: HashSet<&str> = servers.iter().map(|server| server.slug.as_str()).collect();
         let mut all = BTreeMap::new();
@@ -28,6 +29,11 @@ impl Scope {
                     );
                 }
                 let restrict = self.restrictions(std::mem::take(&mut keys.restrict), &key)?;
+                if !restrict.is_empty() && first_party.iter().any(|server| server.slug == slug) {
+                    return key.child("restrict").refuse(
+                        "a profile does not apply to a first-party server, so this would restrict nothing; remove it",
+                    );
+                }
                 // Restrictions alone leave the server's own rules as they are.
                 let lists = [&keys.allow, &keys.confirm, &keys.deny];
                 if !restrict.is_empty() && lists.iter().all(|list| list.is_none()) {
