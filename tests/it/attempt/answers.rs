@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::console::Console;
 use super::{TOKEN, one_server, reached};
-use crate::support::{BINARY, assert_contains, text_of};
+use crate::support::{BINARY, Scratch, assert_contains, text_of};
 
 const ASKING: &str = "default = 'confirm'";
 const PROMPT: &str = "[y/N/?] ";
@@ -107,4 +107,38 @@ fn approve_folds_what_is_long_and_takes_a_reason_or_some_values() {
     approve.send(&format!("n {reason}\n"));
     assert_contains(&agent.wait_for("status 1"), "use api");
     assert_eq!(reached(&scratch), ["echo"; 2]);
+}
+
+#[test]
+fn the_permanent_lines_allow_the_values_shown_and_leave_others_to_a_question() {
+    let scratch = one_server("", ASKING);
+    let mut approve = Console::piped(&mut scratch.command(&["approve"]));
+    approve.wait_for("Waiting for questions");
+    let call = |scratch: &Scratch, repo: &str| {
+        let arguments = json!({"text": "hi", "repo": repo, "n": [1, 2]}).to_string();
+        let run = ["run", "--", BINARY, "call", "s", "echo", &arguments];
+        Console::piped(&mut scratch.command(&run))
+    };
+    let odd = "a\"\n[servers.t]\u{202e}";
+    let _asked = call(&scratch, odd);
+    approve.wait_for(PROMPT);
+    approve.send("p repo n\n");
+    let lines = approve.wait_for("otherwise = \"confirm\"");
+
+    let scratch = one_server("", &format!("{ASKING}\n{lines}"));
+    call(&scratch, odd).wait_for("hi\n");
+    let mut approve = Console::piped(&mut scratch.command(&["approve"]));
+    approve.wait_for("Waiting for questions");
+    let _asked = call(&scratch, "web");
+    let shown = approve.wait_for(PROMPT);
+    assert_contains(
+        &shown,
+        "Values    \"n\": [1, 2]\n          \"repo\": \"web\"\n",
+    );
+    approve.send("p\n");
+    assert_contains(
+        &approve.wait_for(PROMPT),
+        "args = { n = [1, 2], repo = \"web\" }",
+    );
+    assert_eq!(reached(&scratch), ["echo"]);
 }

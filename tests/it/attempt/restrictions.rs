@@ -204,6 +204,47 @@ fn a_call_that_is_interrupted_for_input_counts_once() {
 }
 
 #[test]
+fn a_legacy_clients_call_counts_once_before_a_lazy_modern_server() {
+    let scratch = Scratch::new();
+    scratch.attempt(
+        "[servers.s]\ncommand = '$FIXTURE'\nargs = ['--era', 'modern']\ndefault = 'allow'\n\
+         lazy = true\nrestrict = [{ tools = ['elicit'], max_calls = 2 }]",
+    );
+    scratch.run(&["check"]).expect_code(0);
+    let mut serve = scratch.serve();
+    assert_eq!(serve.ready()["servers"][0]["status"], "lazy");
+    let mut client = serve.bare_client("s");
+    client.initialize(json!({"elicitation": {}}));
+    for _ in 0..2 {
+        let mut stream = client.begin_call("elicit", json!({})).response();
+        let question = stream.expect("elicitation/create");
+        client.respond(&question, json!({"action": "accept"}));
+        assert_contains(text_of(&stream.answer()), "accept");
+    }
+    assert_contains(&client.refusal("elicit", json!({})), "used up");
+}
+
+#[test]
+fn a_task_counts_once_however_it_is_polled() {
+    let scratch = restricted("tools = ['*']\nmax_calls = 2");
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    let created = json!({"task": {"taskId": "t1", "status": "working"}});
+    let text = format!("{{\"jsonrpc\":\"2.0\",\"id\":$ID,\"result\":{created}}}\n");
+    let start = json!({"name": "raw", "arguments": {"text": text}, "task": {}});
+    for _ in 0..2 {
+        assert_eq!(
+            client.request("tools/call", start.clone())["result"],
+            created
+        );
+        let polled = client.request("tasks/get", json!({"taskId": "t1"}));
+        assert!(polled["result"].is_object(), "{polled}");
+    }
+    assert_contains(&client.request("tools/call", start).to_string(), "used up");
+    assert_eq!(reached(&scratch), ["raw"; 2]);
+}
+
+#[test]
 fn a_yes_given_before_the_calls_were_used_up_does_not_cover_one_more() {
     let block =
         "[[servers.s.restrict]]\ntools = ['get_item']\nmax_calls = 1\notherwise = 'confirm'";
