@@ -20,6 +20,7 @@ pub(crate) mod launcher;
 mod lazy;
 mod lease;
 mod lifecycle;
+mod load;
 pub(crate) mod lockfile;
 mod network;
 mod options;

@@ -13,8 +13,8 @@ use crate::text::{decode, harmless, sha256};
 const SHOWN_ROWS: usize = 20;
 
 impl Config {
-    /// Reads an attempt file, TOML or JSON. No secret is read and nothing is started.
-    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+    /// It keeps malformed rows, since only `plan` can say whether one is granted.
+    pub(crate) fn from_file(path: &Path) -> Result<Self, ConfigError> {
         let name = path.display().to_string();
         let (bytes, is_file) = read(path).map_err(|error| {
             let fix = match error.kind() {
@@ -34,11 +34,6 @@ impl Config {
             .ok()
             .filter(|path| is_file && !is_descriptor(path));
         Self::parse(&name, &bytes, place)
-    }
-
-    /// Reads an attempt from JSON text. Relative paths start from the current folder.
-    pub fn from_json(text: &str) -> Result<Self, ConfigError> {
-        Self::parse("attempt.json", text.as_bytes(), None)
     }
 
     /// Chooses one of the file's profiles, in place of the one that the file chooses.

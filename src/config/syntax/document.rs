@@ -7,7 +7,7 @@ use crate::text::harmless;
 /// Why an attempt file was refused: the place, the cause and the fix.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{}", harmless(.0))]
-pub struct ConfigError(pub(in crate::config) String);
+pub struct ConfigError(pub(crate) String);
 
 /// Parsed text, which can say where a problem is.
 pub(crate) struct Document<'a> {

@@ -50,25 +50,23 @@ fn a_malformed_row_fails_only_the_attempt_that_is_granted_it() {
     }
 }
 
-#[tokio::test]
-async fn the_library_refuses_a_granted_malformed_row_too() {
-    use mcp_valet::{Attempt, Config, Event, Options};
+#[test]
+fn the_library_loads_a_malformed_row_only_if_it_is_not_granted() {
+    use mcp_valet::Config;
+    let scratch = Scratch::new();
     let bad = json!({"slug": "bad", "transport": "stdio", "config": {}, "tools": ["get"]});
-    let file =
-        json!({"servers": [bad], "grant_snapshot": snapshot(&[("bad", json!({"get": "allow"}))])});
-    let (scratch, config) = (
-        Scratch::new(),
-        Config::from_json(&file.to_string()).unwrap(),
-    );
-    let evidence = mcp_valet::plan(&config).evidence();
-    assert_eq!(evidence["withheld"][0]["withheld_because"], "malformed");
-    let attempt = Attempt::start(
-        config,
-        Options::new(crate::support::BINARY, scratch.state_dir()),
-    );
-    let event = attempt.next_event().await;
-    assert!(matches!(event, Some(Event::Error(error)) if error.code == "invalid_attempt"));
-    attempt.stop().await;
+    for (granted, loads) in [("other", true), ("bad", false)] {
+        let grants = snapshot(&[(granted, json!({"get": "allow"}))]);
+        let file = json!({"servers": [bad], "grant_snapshot": grants}).to_string();
+        let path = std::path::PathBuf::from(scratch.expand("$WORK/rows.json"));
+        std::fs::write(&path, &file).unwrap();
+        for config in [Config::from_json(&file), Config::load(&path)] {
+            assert_eq!(config.is_ok(), loads);
+            if let Err(error) = config {
+                assert_contains(&error.to_string(), "servers[0]");
+            }
+        }
+    }
 }
 
 #[test]
