@@ -116,7 +116,8 @@ impl Lifecycle {
             .servers
             .iter()
             .any(|server| server.secrets().any(|own| own == name));
-        if !config.secrets.contains_key(name) && !used {
+        let exported = (config.otlp.iter()).any(|otlp| otlp.secrets().any(|own| own == name));
+        if !config.secrets.contains_key(name) && !used && !exported {
             let message = format!("the attempt has no secret named {name:?}");
             return Err(Error::new("unknown_secret", message).of_secret(name));
         }

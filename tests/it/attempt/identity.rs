@@ -145,3 +145,19 @@ fn the_end_says_why_and_a_call_that_it_cuts_off_is_cancelled() {
     scratch.serve().ended().expect_code(1);
     assert_eq!(reason(), "failed");
 }
+
+#[test]
+fn a_collectors_secret_from_the_credentials_folder_can_be_rotated() {
+    let scratch = Scratch::new();
+    let collector = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/v1/traces", collector.local_addr().unwrap());
+    let folder = std::path::PathBuf::from(scratch.expand("$WORK/credentials"));
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(folder.join("otel"), TOKEN).unwrap();
+    scratch.attempt_json(&json!({"credentials_dir": folder,
+        "otlp": {"url": url, "headers": {"X-Key": "${secret:otel}"}}}));
+    let mut serve = Serve::start(&mut scratch.command(&["serve", "-c", "valet.json"]));
+    serve.ready();
+    let reply = serve.op(json!({"op": "secret", "name": "otel", "value": "second-made-up-token"}));
+    assert_eq!(reply["event"], "applied");
+}
