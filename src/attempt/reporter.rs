@@ -77,12 +77,13 @@ impl Reporter {
             AuditLog::open(&options.state_dir, heading, most, move |text| warn(&text))
         });
         let traces = config.otlp.clone().filter(|_| audit.is_some()).map(|otlp| {
-            let (about, warn) = (scrubber.scrub(about(config, options)), log.clone());
-            let exporter = Exporter::start(otlp.url.clone(), &id, about, move |text| warn(&text));
+            let warn = log.clone();
+            let exporter = Exporter::start(otlp.url.clone(), &id, move |text| warn(&text));
             Traces {
                 exporter,
                 otlp,
                 caller: config.caller.clone(),
+                labels: config.labels.clone(),
                 values: Mutex::default(),
             }
         });
@@ -255,10 +256,11 @@ impl Reporter {
                 self.emit(Event::End(End { audit_head }));
             }
         }
-        if let Some(traces) = &self.traces
-            && let unsent @ 1.. = traces.exporter.close(reason).await
-        {
-            self.notice(&format!("{unsent} spans did not reach the OTLP collector"));
+        if let Some(traces) = &self.traces {
+            let labels = self.scrubber.scrub(json!(traces.labels));
+            if let unsent @ 1.. = traces.exporter.close(reason, &labels).await {
+                self.notice(&format!("{unsent} spans did not reach the OTLP collector"));
+            }
         }
         self.outbox.close();
     }

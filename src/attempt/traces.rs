@@ -13,6 +13,8 @@ pub(super) struct Traces {
     pub exporter: Exporter,
     pub otlp: Otlp,
     pub caller: BTreeMap<String, String>,
+    /// Scrubbed only at the end, when every secret is known.
+    pub labels: BTreeMap<String, String>,
     pub values: Mutex<Values>,
 }
 

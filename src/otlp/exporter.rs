@@ -61,13 +61,12 @@ impl Exporter {
     pub(crate) fn start(
         url: String,
         attempt: &str,
-        about: Scrubbed<Value>,
         warn: impl FnOnce(String) + Send + 'static,
     ) -> Self {
         let ((spans, queue), shared) = (mpsc::channel(BACKLOG), Arc::<Shared>::default());
         tokio::spawn(export(url, queue, shared.clone(), warn));
         Self {
-            root: Root::new(attempt, about),
+            root: Root::new(attempt),
             spans,
             shared,
         }
@@ -86,10 +85,10 @@ impl Exporter {
     }
 
     /// Gives the number of spans that did not reach the collector.
-    pub(crate) async fn close(&self, reason: Ending) -> u64 {
+    pub(crate) async fn close(&self, reason: Ending, labels: &Scrubbed<Value>) -> u64 {
         self.shared.unsent.fetch_add(1, Relaxed);
         let last = async {
-            let _ = self.spans.send(self.root.end(reason)).await;
+            let _ = self.spans.send(self.root.end(reason, labels)).await;
             self.shared.closing.cancel();
             self.shared.done.cancelled().await;
         };

@@ -18,7 +18,6 @@ pub(super) struct Root {
     trace: [u8; 16],
     span: [u8; 8],
     began: SystemTime,
-    about: Scrubbed<Value>,
 }
 
 fn span_id() -> [u8; 8] {
@@ -27,20 +26,19 @@ fn span_id() -> [u8; 8] {
 }
 
 impl Root {
-    pub(super) fn new(attempt: &str, about: Scrubbed<Value>) -> Self {
+    pub(super) fn new(attempt: &str) -> Self {
         Self {
             attempt: attempt.into(),
             trace: uuid::Uuid::new_v4().into_bytes(),
             span: span_id(),
             began: SystemTime::now(),
-            about,
         }
     }
 
-    pub(super) fn end(&self, reason: Ending) -> Proto {
+    pub(super) fn end(&self, reason: Ending, labels: &Scrubbed<Value>) -> Proto {
         let span = Proto::default().bytes(1, self.trace).bytes(2, self.span);
         let mut span = self.finish(span, "mcp-valet attempt", INTERNAL, self.began);
-        for (name, value) in self.about["labels"].as_object().into_iter().flatten() {
+        for (name, value) in labels.as_object().into_iter().flatten() {
             span = span.attribute(
                 ATTRIBUTE,
                 &format!("mcp_valet.label.{name}"),

@@ -41,7 +41,7 @@ def test_an_attempt_and_its_calls_are_spans(
         attempt = {
             "otlp": {"url": url, "headers": {"X-Key": "${secret:key}"}},
             "secrets": {"key": {"value": SECRET}},
-            "labels": {"workflow": "nightly"},
+            "labels": {"workflow": "nightly", "slip": SECRET},
         }
         server = {"command": str(fixture_server), "deny": ["made-*"]}
         with serving(valet, tmp_path, server, **attempt) as endpoint:
