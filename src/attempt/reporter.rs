@@ -23,6 +23,7 @@ use crate::config::Config;
 use crate::health::{HealthEntry, HealthLog};
 use crate::otlp::Exporter;
 use crate::secret::{Scrubber, Secret};
+use crate::vault::Values;
 
 /// How long a health log that is locked or slow is waited for.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -87,6 +88,12 @@ impl Reporter {
                 values: Mutex::default(),
             }
         });
+        // With no secret to wait for, even a start that fails early has its span.
+        if let Some(traces) = &traces
+            && traces.otlp.secrets().next().is_none()
+        {
+            traces.set_secrets(&Values::new());
+        }
         let (health_jobs, mut jobs) = mpsc::unbounded_channel();
         let reporter = Arc::new(Self {
             stderr: Arc::new(StderrLog::new(&options.state_dir, &id)),

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 import threading
 import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -90,3 +91,21 @@ def test_a_collector_that_never_answers_holds_up_no_call_and_not_the_end(
             held, _ = silent.accept()
             assert "result" in call(endpoint, "tools/call", name="get_item")
         held.close()
+
+
+def test_a_start_that_lacks_a_secret_has_its_span(valet: Path, tmp_path: Path) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as collector:
+        attempt = {
+            "otlp": {"url": f"http://127.0.0.1:{collector.getsockname()[1]}/v1/traces"},
+            "secrets": {"key": {"env": "UNSET"}},
+            "servers": {
+                "s": {"command": "true", "env": {"K": "${secret:key}"}, "default": "allow"}
+            },
+        }
+        command = [valet, "serve", "-c", "-", "--state-dir", tmp_path / "state"]
+        line, env = json.dumps(attempt).encode() + b"\n", {"HOME": str(tmp_path)}
+        ran = subprocess.run(command, input=line, env=env, capture_output=True, check=False)
+        assert b"secret_unresolved" in ran.stdout
+        collector.settimeout(10)
+        with collector.accept()[0] as posted, posted.makefile("rb") as request:
+            assert b"mcp-valet attempt" in request.read()
