@@ -263,3 +263,15 @@ async def test_an_agent_starts_beside_a_direct_remote_server(repo, tmp_path):
             assert ready["servers"][0]["url"] == servers["docs"]["url"]
             assert await worker["Runner"](None, config, agent).run_agent(attempt, "") == 0
     assert list(json.loads((tmp_path / "servers").read_text())) == ["valet-memory"]
+
+
+@pytest.mark.usefixtures("state")
+@asynchronous
+async def test_an_agent_starts_when_its_messages_are_withheld(repo):
+    snapshot = {key: {"entries": []} for key in ("root_grant", "agent_grant", "persona_allow_list")}
+    snapshot |= {"dispatchable": False, "resources": [], "contract_id": CONTRACT, "agent_id": AGENT}
+    config = {"grant_snapshot": snapshot, "messages": {"work_record_id": str(uuid.UUID(int=5))}}
+    worker = runpy.run_path(str(repo / "packaging/python/examples/temporal_worker.py"))
+    async with Attempt(config) as attempt:
+        assert "messages" not in await attempt.ready()
+        assert await worker["Runner"](None, config, ["sh", "-c", "exit 7"]).deliver(attempt) == 7

@@ -116,7 +116,10 @@ class Runner:
     async def deliver(self, attempt: Attempt) -> int:
         """Runs the agent on its pending messages, which stay pending unless it succeeds."""
         ready = await attempt.ready()
-        own, prompt = ready["messages"], ready["prompt"]
+        own, prompt = ready.get("messages"), ready["prompt"]
+        # The grants have withheld the messages server.
+        if own is None:
+            return await self.run_agent(attempt, prompt)
         store = Messages(own["contract_id"], own["work_record_id"])
         pending = await store.pending(own["agent_id"], roles=own["roles"], channels=own["channels"])
         if pending:
