@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::converter::Converter;
-use super::reference::{Piece, pieces};
+use super::reference::filled;
 use super::value::Place;
 
 const CARRIED: [&str; 7] = [
@@ -108,15 +108,7 @@ impl Converter<'_> {
 
     /// A client ID is public, however random it looks.
     fn client_id(&mut self, text: &str) -> String {
-        let filled = |piece| match piece {
-            Piece::Text(text) => Some(text),
-            Piece::Variable { name, default } => std::env::var(name).ok().or(default),
-            Piece::Input(_) | Piece::File(_) => None,
-        };
-        let id = pieces(text, self.file)
-            .ok()
-            .and_then(|pieces| pieces.into_iter().map(filled).collect());
-        id.unwrap_or_else(|| {
+        filled(text, self.file).unwrap_or_else(|| {
             self.refuse(
                 "its OAuth client ID is not known now; set its variable, or add the server by hand",
             );

@@ -50,6 +50,16 @@ pub(super) fn pieces(text: &str, file: &ClientFile) -> Result<Vec<Piece>, Client
     Ok(pieces)
 }
 
+/// `text` as the client would fill it in now, if that is known.
+pub(super) fn filled(text: &str, file: &ClientFile) -> Option<String> {
+    let fill = |piece| match piece {
+        Piece::Text(text) => Some(text),
+        Piece::Variable { name, default } => std::env::var(name).ok().or(default),
+        Piece::Input(_) | Piece::File(_) => None,
+    };
+    pieces(text, file).ok()?.into_iter().map(fill).collect()
+}
+
 /// The reference that `text` starts with, and the text after it.
 fn reference<'a>(text: &'a str, file: &ClientFile) -> Result<Option<(Piece, &'a str)>, ClientOnly> {
     let braced = |start: &str| text.strip_prefix(start)?.split_once('}');

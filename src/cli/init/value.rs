@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::converter::{Converter, Literal};
-use super::reference::{Piece, marked, pieces};
+use super::reference::{Piece, filled, marked, pieces};
 use super::secrets::Secrets;
 use crate::cli::sensitive::{
     holds_secret, is_placeholder, is_secret_name, is_secret_value, is_setting_name, may_inherit,
@@ -143,14 +143,7 @@ impl Converter<'_> {
     }
 
     fn found_literal(&mut self, label: &str, variable: &str, text: &str) {
-        let filled = |piece| match piece {
-            Piece::Text(text) => Some(text),
-            Piece::Variable { name, default } => std::env::var(name).ok().or(default),
-            Piece::Input(_) | Piece::File(_) => None,
-        };
-        let pieces = pieces(text, self.file).ok();
-        let value =
-            pieces.and_then(|pieces| pieces.into_iter().map(filled).collect::<Option<String>>());
+        let value = filled(text, self.file);
         self.found.literals.push(Literal {
             slug: self.slug.to_owned(),
             label: label.to_owned(),
