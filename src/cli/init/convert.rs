@@ -15,9 +15,7 @@ impl Converter<'_> {
         match self.unwrap_bridge() {
             Unwrapped::Remote(entry) => {
                 self.note("It is reached without mcp-remote.");
-                let Self { file, slug, base, secrets, tools, found, .. } = self;
-let from = &entry;
-return Converter { file, slug, from, base, secrets, tools, found }.convert();
+                return Converter { from: &entry, ..self }.convert();
             }
             Unwrapped::Kept => self.note("mcp-remote is kept for a setting that has no key here. It keeps its own tokens, in ~/.mcp-auth."),
             Unwrapped::NoBridge => {}
@@ -89,9 +87,7 @@ return Converter { file, slug, from, base, secrets, tools, found }.convert();
             .map(|_| literal(self.list(&only)))
             .or(tools.only);
         let default = if let Some(only) = only {
-            self.found
-                .notes
-                .push("Only these tools were enabled. Move the read-only ones to `allow`.".into());
+            self.note("Only these tools were enabled. Move the read-only ones to `allow`.");
             self.set("confirm", only);
             "deny"
         } else {
@@ -116,9 +112,7 @@ return Converter { file, slug, from, base, secrets, tools, found }.convert();
         let is_local = uri.host().is_some_and(is_loopback);
         self.set("url", url.as_str());
         if uri.scheme_str() == Some("http") && !is_local {
-            self.found
-                .notes
-                .push("Plain http: its headers cross the network unencrypted.".into());
+            self.note("Plain http: its headers cross the network unencrypted.");
             self.set("allow_http", true);
         }
 

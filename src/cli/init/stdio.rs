@@ -94,9 +94,8 @@ impl Converter<'_> {
             self.set("args", args);
         }
         if secret_args {
-            self.found.notes.push(
-                "`ps` shows a secret in `args`. Move it to `env` if the server reads it there."
-                    .into(),
+            self.note(
+                "`ps` shows a secret in `args`. Move it to `env` if the server reads it there.",
             );
             self.set("secret_args", true);
         }
