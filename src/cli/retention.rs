@@ -32,23 +32,15 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let (
-        Args {
-            days,
-            bytes,
-            attempts,
-            ..
-        },
-        dir,
-    ) = (&args, args.state.dir()?);
+    let dir = args.state.dir()?;
     let unwritable = |error| Failure::failed(format!("cannot write in {}: {error}", dir.display()));
     if args.clear {
         Retention::clear(&dir).map_err(unwritable)?;
-    } else if days.or(*bytes).or(*attempts).is_some() {
+    } else if args.days.or(args.bytes).or(args.attempts).is_some() {
         let retention = Retention {
-            days: *days,
-            bytes: *bytes,
-            attempts: *attempts,
+            days: args.days,
+            bytes: args.bytes,
+            attempts: args.attempts,
         };
         retention.save(&dir).map_err(unwritable)?;
         output::say(&format!(
@@ -62,16 +54,11 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             dir.display()
         ))
     })?;
-    let Some(Retention {
-        days,
-        bytes,
-        attempts,
-    }) = set
-    else {
+    let Some(set) = set else {
         return output::say("No retention is set, so each attempt's limits.audit_bytes applies.");
     };
-    let [days, bytes, attempts] =
-        [days, bytes, attempts].map(|limit| limit.map_or("any".into(), |limit| limit.to_string()));
+    let [days, bytes, attempts] = [set.days, set.bytes, set.attempts]
+        .map(|limit| limit.map_or("any".into(), |limit| limit.to_string()));
     output::say(&format!(
         "Audit logs are kept within: days {days}, bytes {bytes}, attempts {attempts}."
     ))
