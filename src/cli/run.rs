@@ -85,9 +85,8 @@ pub(super) async fn around(
         Options::with_keeper(Keeper::current(), state_dir.to_owned()).log(run.notices.log());
     (options.driver, options.has_terminal) = (Driver::Run, run.terminal.is_some());
     options.relays_terminal = run.tty.is_some();
-    options.client_features = client
-        .or_else(|| Client::recognise(command.first()?))
-        .map(Client::features);
+    let client = client.or_else(|| Client::recognise(command.first()?));
+    options.client_features = client.map(Client::features);
     options.program = command
         .first()
         .map(|program| program.to_string_lossy().into());
@@ -207,7 +206,6 @@ impl Run<'_> {
             .split_first()
             .ok_or_else(|| Failure::usage("name the agent's program after --"))?;
         let warn = self.notices.log();
-        let client = client.or_else(|| Client::recognise(program));
         let mut spawn = prepared.spawn(program, args, prepared.env.clone(), client);
         // It may own files that the agent reads, so it lives until the agent ends.
         let launch = client
