@@ -255,9 +255,7 @@ enum Sheet {
 impl Sheet {
     fn add(&mut self, record: &Value, filter: &Filter) -> Result<(), Failure> {
         match (&mut *self, record["event"].as_str().unwrap_or_default()) {
-            (Self::Json, _) if filter.passes(record) => {
-                output::json_line(&crate::text::json_line(record).map_err(Failure::failed)?)
-            }
+            (Self::Json, _) if filter.passes(record) => output::json_line(&record.to_string()),
             (Self::Json, _) | (_, "log") => Ok(()),
             (_, "plan") => self.add_plan(record, filter),
             _ if !filter.passes(record) => Ok(()),

@@ -49,7 +49,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             if args.json {
                 let line =
                     serde_json::json!({"at": piece.at, "server": piece.server, "text": line});
-                output::json_line(&crate::text::json_line(&line).map_err(Failure::failed)?)?;
+                output::json_line(&line.to_string())?;
             } else {
                 let (time, line) = (piece.at.format("%H:%M:%S"), crate::text::harmless(line));
                 output::print(format!("{time} {}  {line}\n", piece.server))?;

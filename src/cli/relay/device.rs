@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use nix::unistd::{getpgrp, tcgetpgrp, ttyname};
@@ -96,9 +96,7 @@ impl Tty {
         options.read(true).write(true);
         options.custom_flags(O_NONBLOCK | O_NOCTTY);
         // macOS cannot poll /dev/tty, and after `su` the device's own name is another user's.
-        let file = options
-            .open(&path)
-            .or_else(|_| options.open(Path::new("/dev/tty")));
+        let file = options.open(&path).or_else(|_| options.open("/dev/tty"));
         Some(Self {
             device: Device::new(file.ok()?.into()).ok()?,
             path,
