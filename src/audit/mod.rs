@@ -1,4 +1,5 @@
-//! The audit log: what an attempt was granted and what it called, without arguments or results.
+//! The audit log: what an attempt was granted and what it called. It has no results, and only the
+//! arguments that the owner chose.
 
 #![forbid(unsafe_code)]
 
