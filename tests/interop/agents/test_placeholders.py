@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import tomllib
 
-from .box import Box
+from .box import Box, until
 from .clis import Codex
 from .internet import MODEL, TOKEN, Internet
 from .model import LAST_WORDS, Call
@@ -112,19 +112,26 @@ def test_a_server_authenticates_with_what_init_binds(box, internet, program, env
     assert TOKEN not in result
 
 
+PYTHON = """
+import os, sys, urllib.request as http
+assert sys.version_info[:2] == (3, 13)
+headers = {"Authorization": "Bearer " + os.environ["GH_TOKEN"]}
+print(http.urlopen(http.Request("https://api.github.com/user", headers=headers)).read().decode())
+"""
 CURL = 'curl -sS -H "Authorization: Bearer $GH_TOKEN"'
 CLIENTS = {
     "gh": "gh api user",
     "curl": f"{CURL} https://api.github.com/user",
     "curl, Basic": 'curl -sS --compressed -u "me:$GH_TOKEN" https://api.github.com/user',
+    "python": f"{{tools}}/network/bin/python -c '{PYTHON}'",
 }
 
 
 @pytest.mark.parametrize("command", CLIENTS.values(), ids=CLIENTS)
-def test_a_client_authenticates_with_a_placeholder(box, internet, command):
+def test_a_client_authenticates_with_a_placeholder(box, internet, tools, command):
     give_the_agent_a_token(box, "GET api.github.com/user")
 
-    output = agent(box, "echo $GH_TOKEN; " + command)
+    output = agent(box, "echo $GH_TOKEN; " + command.replace("{tools}", str(tools)))
 
     placeholder, reply = output.splitlines()
     assert placeholder.startswith("ghp_") and len(placeholder) == len(TOKEN)
@@ -159,6 +166,24 @@ def test_git_pushes_and_clones_over_https(box, internet):
     assert (box.work / "clone/large").read_bytes() == content
     assert internet.authenticated() == {"github.com"}
     assert ("github.com", "allow", "token") in decisions(box)
+
+
+def test_postgresql_is_reached_at_its_port_and_only_if_that_is_allowed(box, tools):
+    box.env["PATH"] = f"{tools}/network/bin:{box.env['PATH']}"
+    box.env |= {"PGDATA": str(box.home / "db"), "PGPASSWORD": "made-up-password"}
+    password = box.write(box.home / "password", box.env["PGPASSWORD"])
+    box.run("initdb", "--no-sync", "-U", "me", "-A", "scram-sha-256", f"--pwfile={password}")
+    server = box.start("postgres", "-p", "5544", "-k", "", stderr=subprocess.DEVNULL)
+    box.callback(server.wait)
+    box.callback(server.terminate)
+    ready = ["pg_isready", "-h", "localhost", "-p", "5544"]
+    until("PostgreSQL is up", lambda: box.start(*ready).wait() == 0, lambda: "")
+    query = "psql -h localhost -p 5544 -U me -d postgres -Atc 'select 6 * 7'"
+
+    box.write("valet.toml", 'agent.network = ["localhost:5544"]')
+    assert agent(box, query) == "42\n"
+    box.write("valet.toml", 'agent.network = ["localhost:5545"]')
+    assert "Connection refused" in agent(box, f"! {query} 2>&1")
 
 
 def test_a_cli_reaches_its_model_and_its_servers(box, internet, kind):
