@@ -43,12 +43,16 @@ fn others(folder: &Path, names: Names, digest: &str) -> Vec<(PathBuf, String)> {
         if !name[start.len()..].starts_with(&digest) {
             return Some((path, start.clone()));
         }
-        if File::open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
-            let _ = fs::remove_file(path);
-        }
+        remove_if_over(&path);
         None
     };
     entries.filter_map(other).collect()
+}
+
+pub(super) fn remove_if_over(record: &Path) {
+    if File::open(record).is_ok_and(|file| file.try_lock().is_ok()) {
+        let _ = fs::remove_file(record);
+    }
 }
 
 pub(super) fn differs(folder: &Path, names: Names, digest: &str) -> bool {

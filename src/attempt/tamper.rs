@@ -14,8 +14,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::bare_record::{self, remove_if_over};
 use super::confinement::Confiner;
-use super::{bare_record, lockfile};
+use super::lockfile;
 use crate::config::Config;
 use crate::process::HiddenFile;
 use crate::{files, text};
@@ -272,12 +273,6 @@ fn records(state_dir: &Path, now: &[Seen]) -> Vec<(PathBuf, Record)> {
             .any(|then| now.iter().any(|now| now.is(then)))
     };
     records.filter(|(_, record)| relevant(record)).collect()
-}
-
-fn remove_if_over(record: &Path) {
-    if File::open(record).is_ok_and(|file| file.try_lock().is_ok()) {
-        let _ = fs::remove_file(record);
-    }
 }
 
 #[derive(Serialize, Deserialize)]
