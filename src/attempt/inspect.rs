@@ -320,17 +320,12 @@ fn judge(
     report
         .warnings
         .extend(gone.map(|(name, _)| format!("{slug}: the pinned tool {name} is gone")));
-    let hints: Vec<_> = tools
-        .iter()
-        .map(|tool| (tool.real_name.clone(), tool.hints))
-        .collect();
-    let unmatched = policy.unmatched_rules(&hints).into_iter();
+    let real_names: Vec<_> = tools.iter().map(|tool| tool.real_name.as_str()).collect();
+    let unmatched = policy.unmatched_rules(&real_names).into_iter();
     report.problems.extend(
         unmatched.map(|rule| format!("{slug}: {rule} matches no tool; correct it or remove it")),
     );
-    let found = restrictions::examine(granted, tools);
-    report.problems.extend(found.problems);
-    report.warnings.extend(found.warnings);
+    restrictions::examine(granted, tools, &mut report.problems, &mut report.warnings);
     let usable = judged.iter().filter(|tool| tool.decision != Decision::Deny);
     report.warnings.extend(agents::dropped_names(
         slug,

@@ -6,12 +6,6 @@ use crate::config::{Decision, Target, Test};
 use crate::hosted::Tool;
 use crate::plan::{Fit, Granted, fit};
 
-#[derive(Default)]
-pub(super) struct Findings {
-    pub problems: Vec<String>,
-    pub warnings: Vec<String>,
-}
-
 /// The rule that decides a tool, and the restrictions that may lower that.
 pub(super) fn with_restrictions(granted: &Granted, tool: &Tool) -> String {
     let policy = granted.policy();
@@ -25,8 +19,13 @@ pub(super) fn with_restrictions(granted: &Granted, tool: &Tool) -> String {
     words
 }
 
-pub(super) fn examine(granted: &Granted, tools: &[Tool]) -> Findings {
-    let (policy, mut found) = (granted.policy(), Findings::default());
+pub(super) fn examine(
+    granted: &Granted,
+    tools: &[Tool],
+    problems: &mut Vec<String>,
+    warnings: &mut Vec<String>,
+) {
+    let policy = granted.policy();
     for block in policy.all_restrictions() {
         let at = format!("{}: {}", granted.server().slug, block.name);
         let (mut used, mut covered) = (HashSet::new(), Vec::new());
@@ -40,7 +39,7 @@ pub(super) fn examine(granted: &Granted, tools: &[Tool]) -> Findings {
         }
         for entry in &block.written.tools {
             if !used.contains(entry.as_str()) && !matches!(Target::of(entry), Target::Risk(_)) {
-                (found.problems).push(format!(
+                problems.push(format!(
                     "{at}: {entry:?} matches no tool, so it restricts nothing; correct it or remove it"
                 ));
             }
@@ -58,15 +57,15 @@ pub(super) fn examine(granted: &Granted, tools: &[Tool]) -> Findings {
                 match fit {
                     Fit::Fits => {}
                     Fit::Lacks(_) | Fit::Unknown if excused => {}
-                    Fit::Unknown => found.warnings.push(format!(
+                    Fit::Unknown => warnings.push(format!(
                         "{at}: the inputSchema of {tool} does not say whether it has the argument {name}"
                     )),
-                    Fit::Lacks(names) => found.problems.push(format!(
+                    Fit::Lacks(names) => problems.push(format!(
                         "{at}: the tool {tool} has no argument {name} (it has: {}); correct the \
                          name, or take the tool out of the block",
                         if names.is_empty() { "none".into() } else { names.join(", ") }
                     )),
-                    Fit::CannotMatch(taken) => found.problems.push(format!(
+                    Fit::CannotMatch(taken) => problems.push(format!(
                         "{at}: {name} must be {}, but the tool {tool} takes {taken} there; correct the value",
                         condition.test
                     )),
@@ -74,5 +73,4 @@ pub(super) fn examine(granted: &Granted, tools: &[Tool]) -> Findings {
             }
         }
     }
-    found
 }

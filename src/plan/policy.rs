@@ -251,11 +251,10 @@ impl Policy {
     }
 
     /// The rules that name tools, groups or patterns and match none of `tools`.
-    pub(crate) fn unmatched_rules(&self, tools: &[(String, Hints)]) -> Vec<String> {
-        let names: Vec<&str> = tools.iter().map(|(name, _)| name.as_str()).collect();
+    pub(crate) fn unmatched_rules(&self, tools: &[&str]) -> Vec<String> {
         self.file
             .rule_sets()
-            .flat_map(|set| set.unmatched(&names))
+            .flat_map(|set| set.unmatched(tools))
             .collect()
     }
 

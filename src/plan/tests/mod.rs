@@ -305,9 +305,8 @@ fn a_yes_covers_what_it_was_asked_about_and_not_what_later_grants_add() {
 fn rules_that_fit_no_tool_are_found() {
     let rules = json!({"allow": ["get_*", "lsit_*", "risk:read", "resource:*", "*"], "deny": ["group:g", "drop"]});
     let policy = policy(rules, json!({"groups": {"g": {"tools": ["gone"]}}}));
-    let tools = ["get_a", "drop"].map(|name| (name.to_owned(), Hints::default()));
     assert_eq!(
-        policy.unmatched_rules(&tools),
+        policy.unmatched_rules(&["get_a", "drop"]),
         [r#"rules: allow "lsit_*""#, r#"rules: deny "group:g""#]
     );
 }
