@@ -121,8 +121,7 @@ impl Confiner {
             },
             path: (self.server_path(server).or_else(|| env::var_os("PATH"))).unwrap_or_default(),
         });
-        let state_dir = std::path::absolute(state_dir).unwrap_or_else(|_| state_dir.into());
-        Protection::new(config, &state_dir, &launches.collect::<Vec<_>>())
+        Protection::new(config, state_dir, &launches.collect::<Vec<_>>())
     }
 
     fn hide(&mut self, paths: impl Iterator<Item = PathBuf>) -> Result<(), IsolationError> {
@@ -348,13 +347,10 @@ fn is_trusted(server: &Server) -> bool {
 
 /// A withheld server's secret is never read, but is hidden like the rest.
 fn own_paths(config: &Config, state_dir: &Path) -> Vec<PathBuf> {
-    let sources = config.secrets.values().map(|spec| &spec.source);
-    let files = sources
-        .chain(&config.bearer)
-        .filter_map(|source| match source {
-            SecretSource::File(path) | SecretSource::Dotenv { path, .. } => Some(path.clone()),
-            _ => None,
-        });
+    let files = config.secret_sources().filter_map(|source| match source {
+        SecretSource::File(path) | SecretSource::Dotenv { path, .. } => Some(path.clone()),
+        _ => None,
+    });
     let attempt_file = config
         .origin
         .path

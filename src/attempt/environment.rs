@@ -58,12 +58,7 @@ pub(super) fn cleaned(
     let mut values: Vec<Secret> = fetched.values().cloned().collect();
     // A withheld server's secret is not fetched, but one that is already in our memory is no
     // more the agent's than any other.
-    for source in config
-        .secrets
-        .values()
-        .map(|spec| &spec.source)
-        .chain(&config.bearer)
-    {
+    for source in config.secret_sources() {
         match source {
             SecretSource::Env(name) => {
                 sources.push(OsStr::new(name));

@@ -93,7 +93,7 @@ impl<'a> Survey<'a> {
         let bus = env::var("DBUS_SESSION_BUS_ADDRESS").unwrap_or_default();
         if let Some(name) = bus.strip_prefix("unix:abstract=")
             && !self.agent.is_other()
-            && !(self.confiner.agent().scope_sockets && process::support().scopes)
+            && !(self.protection.sockets && process::support().scopes)
         {
             self.found.push(Exposure {
                 path: format!("@{}", name.split(',').next().unwrap_or(name)),

@@ -113,7 +113,7 @@ pub(super) fn npmrc_without_tokens() -> Option<(PathBuf, Vec<u8>)> {
     (!tokens.is_empty()).then(|| (path, settings.concat().into_bytes()))
 }
 
-/// Empty for what is no plain file: opening a named pipe would wait.
+/// `None` for what is no plain file: opening a named pipe would wait.
 pub(in crate::attempt) fn start_of(path: &Path, most: u64) -> Option<zeroize::Zeroizing<Vec<u8>>> {
     let mut bytes = zeroize::Zeroizing::new(Vec::new());
     let file = path.is_file().then(|| File::open(path).ok())??;

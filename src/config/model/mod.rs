@@ -109,6 +109,14 @@ pub(crate) struct Server {
     pub lazy: bool,
 }
 
+impl Config {
+    /// Those of all its secrets, used or not, and the bearer's.
+    pub(crate) fn secret_sources(&self) -> impl Iterator<Item = &SecretSource> {
+        let sources = self.secrets.values().map(|spec| &spec.source);
+        sources.chain(&self.bearer)
+    }
+}
+
 impl Server {
     /// The names of the secrets in its arguments, environment, URL, headers and `oauth`, with any repeats.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
