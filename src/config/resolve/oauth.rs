@@ -49,12 +49,7 @@ impl Scope {
             let message = "a scope is ASCII without spaces or quotes; list each one apart";
             return key.child("scopes").item(index).refuse(message);
         }
-        let port = |port| match u16::try_from(port) {
-            Ok(port @ 1..) => Ok(port),
-            _ => key
-                .child("redirect_port")
-                .refuse("expected 1 to 65535; leave the key out to get a free port"),
-        };
+        let port = |port| values::port(port, &key.child("redirect_port"));
         let secret = |text: String| self.client_secret(&text, &key.child("client_secret"));
         Ok(Some(OAuth {
             grant: keys.grant,

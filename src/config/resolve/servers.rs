@@ -274,12 +274,9 @@ impl Scope {
     }
 
     fn port(&mut self, port: u64, key: &Key) -> Result<u16, Problem> {
-        match u16::try_from(port) {
-            Ok(0) | Err(_) => {
-                key.refuse("expected 1 to 65535; leave the key out to get a free port")
-            }
-            Ok(port) if self.ports.insert(port) => Ok(port),
-            Ok(port) => key.refuse(format!("another server has port {port}; give each its own")),
+        match values::port(port, key)? {
+            port if self.ports.insert(port) => Ok(port),
+            port => key.refuse(format!("another server has port {port}; give each its own")),
         }
     }
 

@@ -55,6 +55,13 @@ pub(super) fn plain(text: &str, key: &Key) -> Result<(), Problem> {
     no_nul(text, key)
 }
 
+pub(super) fn port(port: u64, key: &Key) -> Result<u16, Problem> {
+    match u16::try_from(port) {
+        Ok(port @ 1..) => Ok(port),
+        _ => key.refuse("expected 1 to 65535; leave the key out to get a free port"),
+    }
+}
+
 pub(super) fn seconds(given: Option<f64>, key: &Key) -> Result<Option<Duration>, Problem> {
     match given {
         Some(seconds) if !(0.001..=MAX_SECONDS as f64).contains(&seconds) => {
