@@ -47,6 +47,5 @@ pub(crate) use network::{Network, Relay};
 pub(crate) use nix::sys::signal::Signal;
 pub(crate) use signals::{is_ignored, prepare_signals};
 pub(crate) use spec::{Confinement, Cwd, Io, IsolationLevel, Spawn, Support, Value};
-pub(crate) use system::network_lack;
-pub(crate) use system::{TrustedPeer, limit_name_lookups, protect_self, support};
+pub(crate) use system::{TrustedPeer, limit_name_lookups, network_lack, protect_self, support};
 pub(crate) use user::User;

@@ -47,7 +47,7 @@ pub(crate) fn support() -> &'static Support {
     &SUPPORT
 }
 
-pub(super) fn secret_files(_: &[&str], _: &Setup) -> std::io::Result<Vec<std::path::PathBuf>> {
+pub(super) fn secret_files(_: &[&str], _: &Setup) -> std::io::Result<Vec<PathBuf>> {
     let why = "${secret_file:NAME} needs Linux; give the server the path of a file of your own";
     Err(std::io::Error::other(why))
 }

@@ -60,8 +60,7 @@ fn has_own_memory(setup: &Setup) -> io::Result<bool> {
 /// Preferred, since some libraries resolve the path before they open it.
 fn named(index: usize) -> io::Result<(File, PathBuf)> {
     let path = Path::new(FOLDER).join(index.to_string());
-    let mut options = File::options();
-    let file = options
+    let file = File::options()
         .write(true)
         .create_new(true)
         .mode(0o600)
