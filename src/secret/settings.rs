@@ -8,7 +8,6 @@ pub(super) fn pairs(text: &str) -> Vec<(&str, &str)> {
     let mut found = Vec::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once('=') {
-        let in_key = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
         let key = before.trim_end_matches(' ');
         let key = &key[key.trim_end_matches(in_key).len()..];
         let value = after.trim_start_matches(' ');
@@ -31,18 +30,21 @@ pub(super) fn pairs(text: &str) -> Vec<(&str, &str)> {
     found
 }
 
+fn in_key(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "_-.".contains(c)
+}
+
 /// Up to the end of the line, or a separator that `key=` follows.
 fn until_next_pair<'a>(text: &'a str, separators: &[char]) -> &'a str {
     let opens_pair = |next: &str| {
         let key = &next[..next.floor_char_boundary(LONGEST_KEY)];
         key.split_once('=').is_some_and(|(key, _)| {
-            let is_key = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
             let key = if separators == [';'] {
                 key.replace(' ', "")
             } else {
                 key.trim().into()
             };
-            !key.is_empty() && key.chars().all(is_key)
+            !key.is_empty() && key.chars().all(in_key)
         })
     };
     let text = &text[..text.floor_char_boundary(LONGEST_VALUE)];
