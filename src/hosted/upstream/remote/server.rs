@@ -231,14 +231,10 @@ impl RemoteServer {
         Ok(())
     }
 
-    pub(super) fn notice(&self, error: &Error) {
-        self.context.notice(error);
-    }
-
     /// Tells the operator, once a link, that a message which has no answer was lost.
     pub(super) fn lost(&self, why: Error) {
         if !self.complained.swap(true, Relaxed) {
-            self.notice(&Error::Lost(Box::new(why)));
+            self.context.notice(Error::Lost(Box::new(why)));
         }
     }
 }

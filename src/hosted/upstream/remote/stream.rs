@@ -185,7 +185,7 @@ pub(super) async fn read_on(
                 Event::TooLarge if parent.is_some() || server.is_http_sse() => {
                     return Err(Error::TooLong);
                 }
-                Event::TooLarge => server.notice(&Error::Skipped),
+                Event::TooLarge => server.context.notice(Error::Skipped),
                 Event::Endpoint(_) if parent.is_some() && !server.is_opened() => {
                     return Err(Error::EndpointEvent);
                 }
