@@ -229,15 +229,8 @@ async fn pass_back(gate: &State, record: &Record<'_>, passed: Passed) -> Result<
         connection,
         catalog,
     } = passed;
-    let (
-        Request {
-            message,
-            era,
-            origin,
-            ..
-        },
-        approver,
-    ) = (record.request, record.approver());
+    let (request, approver) = (record.request, record.approver());
+    let (message, era, origin) = (&request.message, &request.era, &request.origin);
     let (grant, needs_input) = (gate.grants.current(), era::needs_input(&response));
     if needs_input {
         response = gate.request_states.conceal(&gate.context, response)?;

@@ -109,9 +109,7 @@ impl<T> Continuations<T> {
 fn digest(request: &Message, state: Json<'_>) -> String {
     let [name, uri, arguments] =
         ["name", "uri", "arguments"].map(|key| request.params().get(key).raw());
-    let (method, state) = (
-        request.method_json().raw(),
-        state.string().unwrap_or_default(),
-    );
+    let method = request.method_json().raw();
+    let state = state.string().unwrap_or_default();
     sha256(&[method, name, uri, arguments, state.as_bytes()].join(&b'\n'))
 }

@@ -134,10 +134,8 @@ fn retain(
 fn completed(params: Json<'_>, value: &str) -> Vec<String> {
     let mut uris = Vec::from_iter(value.contains(":/").then(|| value.to_owned()));
     if let Some(template) = params.get("ref").get("uri").string() {
-        let (argument, known) = (
-            params.get("argument").get("name"),
-            params.get("context").get("arguments"),
-        );
+        let argument = params.get("argument").get("name");
+        let known = params.get("context").get("arguments");
         let mut pieces = template.split('{');
         let mut uri = pieces.next().unwrap_or_default().to_owned();
         for (variable, after) in pieces.map(|piece| piece.split_once('}').unwrap_or((piece, ""))) {

@@ -41,12 +41,7 @@ pub(super) async fn poll(gate: &State, request: &Request) -> Result<Reply, Refus
 }
 
 async fn send(gate: &State, request: &Request, is_first: bool) -> Result<Message, Refusal> {
-    let (
-        Request {
-            message, origin, ..
-        },
-        tasks,
-    ) = (request, &gate.inbound.tasks);
+    let (message, origin, tasks) = (&request.message, &request.origin, &gate.inbound.tasks);
     let (id, grant) = (message.params().get("taskId"), gate.grants.current());
     if let Some(rule) = tasks
         .denial(&grant, id)

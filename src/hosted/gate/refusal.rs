@@ -189,8 +189,9 @@ impl Denial {
             | Self::Unrecorded
             | Self::LeaseEnded
             | Self::NobodyToAsk(_)
-            | Self::Unshowable => Outcome::Refused,
-            Self::Restricted(_) | Self::UsedUp(_) => Outcome::Refused,
+            | Self::Unshowable
+            | Self::Restricted(_)
+            | Self::UsedUp(_) => Outcome::Refused,
         }
     }
 

@@ -48,10 +48,8 @@ impl State {
         let verdict = self.grants.current().verdict(&subject, None);
         let mut record = Record::open(&self.context, &self.call_ids, request, subject, verdict);
         if let Subject::Tool(_) = record.subject {
-            let (names, given) = (
-                &self.audit_arguments,
-                request.message.field(Field::Arguments),
-            );
+            let names = &self.audit_arguments;
+            let given = request.message.field(Field::Arguments);
             record.arguments = audited::arguments(names, given, &self.context.scrubber);
         }
         record

@@ -117,10 +117,8 @@ async fn restore(connection: &Connection) {
         let request = permit.message().clone();
         let again = connection.request(permit, &[], None).await;
         if again.is_ok_and(|response| response.error().exists()) {
-            let (method, params) = (
-                request.method(),
-                String::from_utf8_lossy(request.params().raw()),
-            );
+            let method = request.method();
+            let params = String::from_utf8_lossy(request.params().raw());
             (settings.context).notice(format!("refused `{method}` {params} after it was reopened"));
         }
     }

@@ -257,10 +257,8 @@ async fn keep(
     connector: Arc<dyn Connector>,
     linked: oneshot::Sender<()>,
 ) {
-    let (settings, inbox) = (
-        &connection.settings,
-        Deliveries(Arc::downgrade(&connection)),
-    );
+    let settings = &connection.settings;
+    let inbox = Deliveries(Arc::downgrade(&connection));
     if connection.is_open() {
         let limit = settings.startup_timeout;
         let link = timeout(limit, connector.connect(&settings.context, Arc::new(inbox))).await;

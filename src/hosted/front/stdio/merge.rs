@@ -150,10 +150,8 @@ impl Merged {
             });
         }
         let opened: Scrubbed<Vec<_>> = opening.join_all().await.into_iter().flatten().collect();
-        let ([.., newest], asked) = (
-            LEGACY_VERSIONS,
-            request.params().get("protocolVersion").string(),
-        );
+        let [.., newest] = LEGACY_VERSIONS;
+        let asked = request.params().get("protocolVersion").string();
         let version = asked
             .as_deref()
             .filter(|asked| LEGACY_VERSIONS.contains(asked))

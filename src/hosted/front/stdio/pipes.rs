@@ -86,10 +86,8 @@ impl Servers {
 
 /// Gives the calls that are still open when stdin ends.
 async fn read(servers: &Arc<Servers>, limits: Limits, budget: Budget) -> io::Result<JoinSet<()>> {
-    let (mut stdin, mut tasks) = (
-        BufReader::with_capacity(64 << 10, tokio::io::stdin()),
-        JoinSet::new(),
-    );
+    let mut stdin = BufReader::with_capacity(64 << 10, tokio::io::stdin());
+    let mut tasks = JoinSet::new();
     // For a client that sends none.
     let mut initialize = rpc::request("initialize", &json!({})).map_err(io::Error::other)?;
     // Past `calls_in_flight` a request is refused at once, so this is reached only if stdout is full.
