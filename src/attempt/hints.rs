@@ -33,27 +33,6 @@ pub(super) fn for_failure(confiner: &Confiner, server: &Server, failure: &str) -
     Some(format!("\nHint: {hint}"))
 }
 
-/// Outside the project, npx does not see its packages, and fetches whatever has the same name.
-pub(super) fn about_local_package(confiner: &Confiner, server: &Server) -> Option<String> {
-    let words = words_of(server);
-    let (program, args) = words.split_first()?;
-    let package = args.iter().find(|word| !word.starts_with('-'))?;
-    let is_local = ["node_modules", "node_modules/.bin"]
-        .iter()
-        .any(|folder| Path::new(&format!("{folder}/{package}")).exists());
-    let is_npx = ["npx", "bunx"]
-        .iter()
-        .any(|it| Path::new(program).ends_with(it));
-    let is_kept_out = confiner.server_cwd(server) == Cwd::PrivateEmpty;
-    (is_npx && is_kept_out && is_local && !package.is_empty()).then(|| {
-        format!(
-            "the server {} starts outside this project, so its secrets go to the registry's \
-             {package:?}, not to the one in node_modules; add a version if you mean that, or set `cwd`",
-            server.slug
-        )
-    })
-}
-
 /// A path that is hidden from the server, and that its settings or its last words name.
 fn hidden_path(confiner: &Confiner, server: &Server, failure: &str) -> Option<PathBuf> {
     let Transport::Stdio {

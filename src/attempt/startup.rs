@@ -98,8 +98,6 @@ impl Context {
         // Under `serve` our folder need not be the agent's.
         if matches!(driver, Driver::Run | Driver::Check) {
             warnings.extend(confiner.editable_helpers());
-            let servers = config.servers.iter();
-            warnings.extend(servers.filter_map(|it| hints::about_local_package(&confiner, it)));
             warnings.extend(self.servers.networks.unenforced().map(String::from));
         }
         warnings.iter().for_each(|warning| warn(warning));

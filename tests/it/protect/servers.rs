@@ -69,11 +69,11 @@ fn a_hint_fits_the_failure_or_there_is_none(site: Site) {
     }
 }
 
-on_hosts!(npx_outside_the_project_that_has_the_package_gets_a_warning: as_a_user = User);
-fn npx_outside_the_project_that_has_the_package_gets_a_warning(site: Site) {
+on_hosts!(npx_outside_the_project_that_has_the_package_is_refused: as_a_user = User);
+fn npx_outside_the_project_that_has_the_package_is_refused(site: Site) {
     program(&site, "npx", "exec $FIXTURE");
     site.scratch.write("node_modules/acme/package.json", "{}");
-    for (keys, warns) in [
+    for (keys, refused) in [
         ("['-y', 'acme']", true),
         ("['acme@1']", false),
         ("['acme'], cwd = '.'", false),
@@ -81,7 +81,8 @@ fn npx_outside_the_project_that_has_the_package_gets_a_warning(site: Site) {
         site.attempt(&format!(
             "{SECRET}servers.s = {{ command = './npx', {WITH_SECRET}, args = {keys} }}"
         ));
-        let stderr = Ran::of(&mut site.agent("true"), "").expect_code(0).stderr;
-        assert_eq!(stderr.contains("the registry's"), warns, "{stderr}");
+        let ran = Ran::of(&mut site.agent("true"), "");
+        let stderr = ran.expect_code(if refused { 125 } else { 0 }).stderr;
+        assert_eq!(stderr.contains("the registry's"), refused, "{stderr}");
     }
 }
