@@ -119,7 +119,7 @@ fn a_profiles_blocks_add_to_the_servers_own() {
 fn a_profiles_block_for_a_first_party_server_is_refused() {
     let scratch = Scratch::new();
     scratch.attempt(
-        "[memory]\nattach = ['team']\n[[profiles.p.memory.restrict]]\ntools = ['*']\nmax_calls = 1",
+        "[memory]\nattach = ['team']\n[[profiles.p.valet-memory.restrict]]\ntools = ['*']\nmax_calls = 1",
     );
     let stderr = scratch.run(&["plan"]).expect_code(2).stderr;
     assert_contains(&stderr, "does not apply to a first-party server");

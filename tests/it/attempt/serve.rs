@@ -367,7 +367,7 @@ fn the_manuals_sidecar_needs_no_stdin_and_prints_no_bearer() {
     .unwrap();
     assert_eq!(child.wait(), Some(0));
     let all = json!(scratch.json_lines("out"));
-    assert_eq!(slugs(&all, "event"), ["ready", "health", "call"]);
+    assert_eq!(slugs(&all, "event"), ["ready", "health", "call", "end"]);
     assert!(!all.to_string().contains("a-bearer-from-a-file"));
 
     scratch.attempt(attempt.split_once('\n').unwrap().1);
