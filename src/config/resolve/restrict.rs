@@ -158,7 +158,7 @@ fn scalar(value: Literal, key: &Key) -> Result<Scalar, Problem> {
 }
 
 fn no_reference(text: &str, key: &Key) -> Result<(), Problem> {
-    let references = ["${secret:", "${caller:", "${workspace}"];
+    let references = ["${secret:", "${secret_file:", "${caller:", "${workspace}"];
     if references.iter().any(|start| text.contains(start)) {
         return key.refuse(
             "nothing is filled in here; write the value itself, or use `under` for a path",
