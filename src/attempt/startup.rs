@@ -100,6 +100,11 @@ impl Context {
             warnings.extend(confiner.editable_helpers());
             warnings.extend(self.servers.networks.unenforced().map(String::from));
         }
+        if driver == Driver::Nobody
+            && (config.agent.network.is_some() || !config.agent.env.is_empty())
+        {
+            warnings.push("agent.network and agent.env do not hold here, since mcp-valet does not start the agent; `run` does".into());
+        }
         warnings.iter().for_each(|warning| warn(warning));
         let plan = self.decide(&lock).await;
         reporter.note("plan", json!({ "evidence": plan.evidence() }));

@@ -34,14 +34,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             "stdin carries MCP here, so name the attempt file with -c FILE",
         ));
     }
-    let changed = changes::find(&config, &state_dir)?;
-    if !changed.is_empty() {
-        let how = changes::how_to_accept(&config, &state_dir);
-        return Err(Failure::failed(format!(
-            "{}.\n{how}",
-            changes::describe(&changed)
-        )));
-    }
+    changes::refuse_if_changed(&config, &state_dir)?;
     choose(&mut config, &args.servers)?;
     let notices = Notices::default();
     if limits_the_agent(&config) {
@@ -66,8 +59,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
 
 fn limits_the_agent(config: &Config) -> bool {
     let agent = &config.agent;
-    agent.network.is_some()
-        || agent.user.is_some()
+    agent.user.is_some()
         || agent.isolation == Isolation::Require
         || !(agent.hide.is_empty() && agent.hide_patterns.is_empty() && agent.protect.is_empty())
 }

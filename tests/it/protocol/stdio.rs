@@ -182,13 +182,15 @@ fn a_slow_server_holds_up_no_other_and_runs_no_call_that_was_cancelled_meanwhile
 fn a_ping_before_initialize_opens_no_session_and_limits_on_the_agent_get_a_warning() {
     let scratch = Scratch::new();
     scratch.attempt(
-        "[agent]\nhide = ['$WORK/x']\n[servers.s]\ncommand = '$FIXTURE'\ndefault = 'allow'",
+        "[agent]\nenv = { A = 'a' }\nhide = ['$WORK/x']\n[servers.s]\ncommand = '$FIXTURE'\ndefault = 'allow'",
     );
     let mut editor = Editor(Serve::start(&mut scratch.command(&["stdio", "s"])), 0);
     assert_eq!(editor.request("ping", json!({}))["result"], json!({}));
     let opened = editor.request("initialize", json!({"protocolVersion": "2025-03-26"}));
     assert_eq!(opened["result"]["protocolVersion"], "2025-03-26");
-    assert_contains(&editor.0.finish().stderr, "[agent] does not hold here");
+    let stderr = editor.0.finish().stderr;
+    assert_contains(&stderr, "[agent] does not hold here");
+    assert_contains(&stderr, "agent.env do not hold here");
 }
 
 #[test]
