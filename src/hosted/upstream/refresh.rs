@@ -22,14 +22,14 @@ const OTHER_LISTS: [(Own, &str); 3] = [
 pub(super) async fn refresh(connection: Arc<Connection>, before: Option<Arc<Kept>>) -> Option<()> {
     let settings = &connection.settings;
     let shown = settings.shown_tools.lock().clone();
-    if shown.is_none() && settings.keep_at.is_none() {
+    if shown.is_none() && settings.keep_at.lock().is_none() {
         return None;
     }
     let catalog = listing::catalog(&connection, None).await.ok()?;
     if shown.is_some_and(|shown| shown != catalog.digest()) {
         settings.observer.list_changed("tools");
     }
-    let (path, handshake) = (settings.keep_at.clone()?, connection.handshake()?);
+    let (path, handshake) = (settings.keep_at.lock().clone()?, connection.handshake()?);
     let mut kept = Kept::new(handshake)?;
     let tools = Json::array(catalog.entries.iter().map(|entry| Json::new(&entry.raw)));
     let empty = match handshake.era {

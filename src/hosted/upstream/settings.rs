@@ -29,7 +29,8 @@ pub(super) struct Settings {
     /// agent's CLI is not known to lack.
     pub capabilities: Value,
     pub ids: Ids,
-    pub keep_at: Option<PathBuf>,
+    /// Its name stands for the first keys, so a rotation takes it away.
+    pub keep_at: Mutex<Option<PathBuf>>,
     /// The digest of the tools in the latest listing for a client.
     pub shown_tools: Mutex<Option<String>>,
     pub invalid_tool_notice: Once,
@@ -59,7 +60,7 @@ impl Settings {
             call_timeout: server.call_timeout,
             capabilities: features.into_iter().flatten().collect(),
             ids: Ids::default(),
-            keep_at: options.keep_at,
+            keep_at: options.keep_at.into(),
             shown_tools: Mutex::default(),
             invalid_tool_notice: Once::new(),
         }

@@ -106,6 +106,7 @@ impl Supervisor {
 
     /// With another key the server may offer other tools, or class them otherwise.
     pub(crate) fn list_again(&self) {
+        self.shared.settings.keep_at.lock().take();
         for connection in &self.shared.state.lock().alive {
             connection.catalog.invalidate();
         }
@@ -145,6 +146,7 @@ impl Supervisor {
     }
 
     pub(crate) async fn replace(&self, connector: Arc<dyn Connector>) -> Result<(), ServerError> {
+        self.shared.settings.keep_at.lock().take();
         let replaced = self.command(|reply| Command::Replace(connector, reply));
         replaced.await.unwrap_or_else(|| self.ended())
     }
@@ -217,7 +219,7 @@ impl Drop for Supervisor {
 
 /// What a lazy server said last time, behind a connection of its own.
 fn replay(settings: &Arc<Settings>) -> Option<(Arc<Kept>, Arc<Connection>)> {
-    let kept = Arc::new(Kept::load(settings.keep_at.as_ref()?)?);
+    let kept = Arc::new(Kept::load(settings.keep_at.lock().as_ref()?)?);
     let connection = Connection::new(settings);
     let inbox = Arc::new(Deliveries(Arc::downgrade(&connection)));
     let _ = connection.link.set(Box::new(Replay(kept.clone(), inbox)));

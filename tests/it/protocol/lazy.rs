@@ -145,6 +145,28 @@ fn what_one_key_was_shown_is_not_shown_to_another() {
 }
 
 #[test]
+fn what_a_rotated_key_is_shown_is_not_kept_for_the_old_one() {
+    let scratch = lazy("legacy", "");
+    scratch.run(&["check"]).expect_code(0);
+    scratch.write("count", "2");
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    let (_, mut stream) = (client.tools(), client.listen());
+    serve.op(json!({"op": "secret", "name": "t", "value": "second-made-up-token"}));
+    assert_works(&mut client);
+    stream.expect("notifications/tools/list_changed");
+    assert!(client.tools().contains(&"tool_1".into()));
+    serve.finish();
+    assert!(
+        !scratch
+            .serve()
+            .client("s")
+            .tools()
+            .contains(&"tool_1".into())
+    );
+}
+
+#[test]
 fn a_file_of_format_1_is_read() {
     let scratch = lazy("legacy", "");
     scratch.run(&["check"]).expect_code(0);
