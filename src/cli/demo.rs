@@ -36,9 +36,11 @@ pub(super) fn run() -> Result<(), Failure> {
             "billing": {"command": command, "args": args, "default": "deny"},
         },
     });
+    let mut secrets = format!("the secret {token}");
     match crate::egress::lack() {
         Some(lack) => attempt["agent"] = json!({"env": {LACK_VARIABLE: lack}}),
         None => {
+            secrets = format!("the secrets {token} and {key}");
             attempt["secrets"]["api"] = json!({"value": key, "hosts": ["api.tracker.example"]});
             attempt["servers"]["tracker"]["env"][KEY_VARIABLE] = "${secret:api}".into();
             attempt["servers"]["tracker"]["network"] = json!([]);
@@ -55,7 +57,7 @@ pub(super) fn run() -> Result<(), Failure> {
             ))
         })?;
 
-    heading(&format!("The plan, for the secrets {token} and {key}"))?;
+    heading(&format!("The plan, for {secrets}"))?;
     plan::print(&config)?;
     let status = block_on(run::around(
         config,
