@@ -263,7 +263,8 @@ impl Context {
         let attached = users
             .iter()
             .all(|server| matches!(server.role, Role::Attachment(_)));
-        if users.is_empty() || !attached || self.options.driver == Driver::Check {
+        let for_agent = self.config.agent.secrets().any(|name| name == error.name);
+        if users.is_empty() || !attached || for_agent || self.options.driver == Driver::Check {
             return self.tolerate(result);
         }
         let slugs: Vec<_> = users.iter().map(|server| server.slug.as_str()).collect();

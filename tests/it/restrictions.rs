@@ -172,6 +172,7 @@ fn a_mistake_in_a_block_is_named() {
         ("{ host = '127.0.0.*' }", "no scheme or path"),
         ("{ under = '${home}/a' }", "only a leading ~/"),
         ("'${secret:a}'", "nothing is filled in"),
+        ("'${secret_file:a}'", "nothing is filled in"),
     ];
     let blocks = [
         ("tools = ['t']", "restricts nothing"),
