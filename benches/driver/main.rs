@@ -76,7 +76,7 @@ fn main() -> Result<()> {
     )];
     let comparison = compare(&stage, &options)?;
     if !options.rows.is_empty() {
-        sections.extend([comparison.table(), comparison.targets()]);
+        sections.extend([comparison.table(), comparison.ratios()]);
     }
     if !options.scaling.is_empty() {
         sections.push(scale(&stage, &options)?);

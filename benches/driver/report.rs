@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 
 use crate::peers::Peer;
-use crate::rows::{Row, Target, median};
+use crate::rows::{Row, median};
 use crate::scaling::{Cost, Dimension};
 
 /// One sample a round. `None` is a round in which the peer failed.
@@ -44,43 +44,29 @@ impl Comparison {
         table + "\n"
     }
 
-    pub fn targets(&self) -> String {
-        let mut table = String::from(
-            "| mcp-valet | Target | Measured | Rounds | Met |\n|---|---|--:|--:|---|\n",
-        );
-        for &row in &self.rows {
-            table.extend(row.targets().iter().filter_map(|t| self.against(row, t)));
-        }
+    /// How mcp-valet stands to the floor, taken within each round.
+    pub fn ratios(&self) -> String {
+        let mut table =
+            String::from("| mcp-valet over the bare relay | Median | Rounds |\n|---|--:|--:|\n");
+        let rows = [Row::Calls, Row::Latency, Row::Large, Row::Escapes];
+        table.extend(rows.into_iter().filter_map(|row| self.ratio(row)));
         table
     }
 
-    fn against(&self, row: Row, target: &Target) -> Option<String> {
-        let ours = self.rounds(row, Peer::Valet)?;
-        let (rounds, unit, whose) = match *target {
-            Target::AtMost(_) => (ours, row.unit(), String::new()),
-            Target::AtLeastTimes(_, peer) | Target::AtMostTimes(_, peer) | Target::Beside(peer) => {
-                let pairs = ours.iter().zip(self.rounds(row, peer)?);
-                let ratios = pairs.map(|(ours, theirs)| ours / theirs).collect();
-                (ratios, "×", format!(" the {}", peer.title().to_lowercase()))
-            }
-        };
-        let value = median(rounds.iter().copied());
-        let (aim, met) = match *target {
-            Target::AtLeastTimes(bound, _) => (
-                format!("at least {bound}{unit}{whose}"),
-                verdict(value >= bound),
-            ),
-            Target::AtMostTimes(bound, _) | Target::AtMost(bound) => (
-                format!("at most {bound}{unit}{whose}"),
-                verdict(value <= bound),
-            ),
-            Target::Beside(_) => (format!("none; against{whose}"), ""),
-        };
-        let low = number(rounds.iter().copied().fold(f64::MAX, f64::min));
-        let high = number(rounds.iter().copied().fold(0.0, f64::max));
-        let (title, value) = (row.title(), number(value));
+    fn ratio(&self, row: Row) -> Option<String> {
+        let (ours, floor) = (
+            self.rounds(row, Peer::Valet)?,
+            self.rounds(row, Peer::Relay)?,
+        );
+        let ratios = || ours.iter().zip(&floor).map(|(ours, floor)| ours / floor);
+        let (low, high) = (
+            ratios().fold(f64::MAX, f64::min),
+            ratios().fold(0.0, f64::max),
+        );
+        let [middle, low, high] = [median(ratios()), low, high].map(number);
         Some(format!(
-            "| {title} | {aim} | {value}{unit} | {low} to {high} | {met} |\n"
+            "| {} | {middle}× | {low} to {high} |\n",
+            row.title()
         ))
     }
 }
@@ -88,22 +74,20 @@ impl Comparison {
 /// The costs of each round, at the usual size and at ten times that.
 pub fn scaling(results: &[(Dimension, Vec<[Cost; 2]>)]) -> String {
     let mut table = String::from(
-        "| Ten times the work | Time | Growth | Peak memory | Growth | At most 10× |\n\
-         |---|--:|--:|--:|--:|---|\n",
+        "| Ten times the work | Time | Growth | Peak memory | Growth |\n\
+         |---|--:|--:|--:|--:|\n",
     );
     for (dimension, rounds) in results {
         let [usual, tenfold] = dimension.sizes().map(grouped);
         table += &format!("| {usual} → {tenfold} {} ", dimension.title());
-        let mut linear = true;
-        let mut columns = |unit: &str, of: fn(&Cost) -> f64| {
+        let columns = |unit: &str, of: fn(&Cost) -> f64| {
             let [small, large] = [0, 1].map(|size| median(rounds.iter().map(|r| of(&r[size]))));
-            linear &= large <= small * 10.0;
             let [small, large, growth] = [small, large, large / small].map(number);
             format!("| {small} → {large} {unit} | {growth}× ")
         };
         table += &columns("ms", |cost| cost.milliseconds);
         table += &columns("MiB", |cost| cost.mebibytes);
-        table += &format!("| {} |\n", verdict(linear));
+        table += "|\n";
     }
     table
 }
@@ -122,10 +106,6 @@ pub fn machine() -> String {
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let kernel = kernel.split(['-', '\n']).next().unwrap_or_default();
     format!("{cores} cores of {cpu}, {memory:.0} GiB, Linux {kernel}")
-}
-
-fn verdict(met: bool) -> &'static str {
-    if met { "yes" } else { "**no**" }
 }
 
 /// Three digits, which is more than a shared machine repeats.

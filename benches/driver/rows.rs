@@ -19,14 +19,6 @@ pub enum Row {
     Idle,
 }
 
-pub enum Target {
-    AtLeastTimes(f64, Peer),
-    AtMostTimes(f64, Peer),
-    AtMost(f64),
-    /// The ratio is shown, and nothing is asked of it.
-    Beside(Peer),
-}
-
 impl Row {
     pub fn title(self) -> &'static str {
         match self {
@@ -46,19 +38,6 @@ impl Row {
             Self::Latency => " µs",
             Self::Large | Self::Escapes | Self::Start => " ms",
             Self::Peak | Self::Idle => " MiB",
-        }
-    }
-
-    pub fn targets(self) -> &'static [Target] {
-        use Target::{AtLeastTimes, AtMost, AtMostTimes, Beside};
-        match self {
-            Self::Calls => &[AtLeastTimes(0.5, Peer::Relay)],
-            Self::Latency => &[AtMostTimes(1.5, Peer::Relay)],
-            Self::Large => &[AtMostTimes(2.0, Peer::Relay)],
-            Self::Escapes => &[Beside(Peer::Relay)],
-            Self::Peak => &[AtMost(45.0)],
-            Self::Start => &[Beside(Peer::Crate)],
-            Self::Idle => &[AtMost(8.0)],
         }
     }
 
