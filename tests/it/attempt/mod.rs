@@ -27,7 +27,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, wait_until};
+use crate::support::{Scratch, snapshot, wait_until};
 
 const TOKEN: &str = "first-made-up-token";
 
@@ -50,15 +50,6 @@ fn reached(scratch: &Scratch) -> Vec<String> {
     calls
         .map(|call| call["params"]["name"].as_str().unwrap().to_owned())
         .collect()
-}
-
-/// A snapshot in which each of these servers has these verbs.
-pub fn snapshot(servers: &[(&str, Value)]) -> Value {
-    let entry = |(slug, verbs): &(&str, Value)| json!({"resource_type": format!("mcp:{slug}"), "selector": "*", "verbs": verbs});
-    let resource = |(slug, _): &(&str, Value)| json!({"resource_type": format!("mcp:{slug}"), "selector": slug, "in_contract_scope": true});
-    let grant = json!({"entries": servers.iter().map(entry).collect::<Vec<_>>()});
-    json!({"dispatchable": true, "root_grant": grant, "agent_grant": grant, "persona_allow_list": grant,
-        "resources": servers.iter().map(resource).collect::<Vec<_>>()})
 }
 
 /// A registry row for the test server, whose secret is `reference`.

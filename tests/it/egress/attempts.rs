@@ -71,7 +71,7 @@ fn revocation_closes_a_servers_connections() {
         assert_eq!(prober.say("", ";"), "hello;");
         assert!(heard.try_recv().is_err());
         let applied =
-            serve.op(json!({"op": "grants", "grant_snapshot": crate::attempt::snapshot(&[])}));
+            serve.op(json!({"op": "grants", "grant_snapshot": crate::support::snapshot(&[])}));
         assert_eq!(applied["event"], "applied", "{applied}");
         heard.recv_timeout(crate::support::PATIENCE).unwrap();
     });

@@ -101,7 +101,7 @@ fn a_rows_network_stands_beside_its_slug_and_has_it_hosted() {
         let config = json!({"command": "$FIXTURE", "network": inside, "ca_file": ""});
         let row = json!({"slug": "s", "transport": "stdio", "config": config, "network": beside});
         let scratch = Scratch::new();
-        let snapshot = crate::attempt::snapshot(&[("s", json!({"*": "allow"}))]);
+        let snapshot = crate::support::snapshot(&[("s", json!({"*": "allow"}))]);
         scratch.attempt_json(
             &json!({"servers": [row], "grant_snapshot": snapshot, "agent": {"network": agent}}),
         );

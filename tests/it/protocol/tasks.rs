@@ -91,7 +91,7 @@ fn with_tasks(era: &'static str, last: Value) -> (Scratch, Upstream) {
 }
 
 fn snapshot(echo: &str) -> Value {
-    crate::attempt::snapshot(&[("s", json!({"echo": echo, "denied": "allow"}))])
+    crate::support::snapshot(&[("s", json!({"echo": echo, "denied": "allow"}))])
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Secrets that need no exporting, the files that `init` writes and edits, and finding the attempt file.
 
+#[cfg(target_os = "linux")]
 mod binding;
 mod carrying;
 mod finding;

@@ -21,6 +21,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use serde_json::{Value, json};
+
 pub use client::{Client, text_of};
 pub use scratch::{Ran, Scratch};
 pub use serve::Serve;
@@ -67,4 +69,13 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// A snapshot in which each of these servers has these verbs.
+pub fn snapshot(servers: &[(&str, Value)]) -> Value {
+    let entry = |(slug, verbs): &(&str, Value)| json!({"resource_type": format!("mcp:{slug}"), "selector": "*", "verbs": verbs});
+    let resource = |(slug, _): &(&str, Value)| json!({"resource_type": format!("mcp:{slug}"), "selector": slug, "in_contract_scope": true});
+    let grant = json!({"entries": servers.iter().map(entry).collect::<Vec<_>>()});
+    json!({"dispatchable": true, "root_grant": grant, "agent_grant": grant, "persona_allow_list": grant,
+        "resources": servers.iter().map(resource).collect::<Vec<_>>()})
 }
