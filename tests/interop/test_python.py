@@ -47,6 +47,7 @@ async def test_events_arrive_in_order_and_stop_with_the_block(config, tmp_path):
         "ready",
         "health",
         "call",
+        "end",
     ]
     assert [event async for event in attempt.events()] == []
     assert (tmp_path / "other").is_dir()
