@@ -75,7 +75,7 @@ impl Agents {
         let spawn = self
             .prepared
             .spawn(&request.program, &request.args, env, client);
-        let status = handover.run(&spawn, dismissed()).await;
+        let status = handover.run(&spawn, dismissed).await;
         self.reporter
             .note("agent_exit", json!({ "status": status }));
     }

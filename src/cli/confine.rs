@@ -7,7 +7,7 @@ use super::Failure;
 use super::run::OWN_FAILURE;
 use super::runtime::{Signals, block_on, status_of};
 use crate::attempt::sockets;
-use crate::process::{self, Keeper, Request};
+use crate::process::{self, Keeper, Request, SpawnError};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -31,6 +31,10 @@ fn own(why: impl std::fmt::Display) -> Failure {
     Failure::failed(why).with_status(OWN_FAILURE)
 }
 
+fn not_started(why: SpawnError) -> Failure {
+    Failure::failed(&why).with_status(why.shell_code())
+}
+
 async fn confine(
     Args {
         socket,
@@ -50,14 +54,15 @@ async fn confine(
     let mut child = tokio::select! {
         biased;
         child = process::spawn_through(&keeper, attempt, &request) => {
-            child.map_err(|error| Failure::failed(&error).with_status(error.shell_code()))?
+            child.map_err(not_started)?
         }
         signal = signals.next() => return Ok(status_of(signal)),
     };
     loop {
         tokio::select! {
             exit = child.wait() => return match child.failure {
-                Some(why) => Err(own(format!("the agent was ended: {why}"))),
+                Some(why) if child.has_started => Err(own(format!("the agent was ended: {why}"))),
+                Some(why) => Err(not_started(why)),
                 None => Ok(exit.shell_code()),
             },
             signal = signals.next() => child.signal(signal),

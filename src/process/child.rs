@@ -64,6 +64,8 @@ pub(crate) struct Child {
     pub stdin: Option<ChildStdin>,
     pub stdout: Option<ChildStdout>,
     pub stderr: Option<ChildStderr>,
+    /// Its keeper has reported that it was executed.
+    pub has_started: bool,
     /// Why its keeper ended it, once [`Child::wait`] has returned.
     pub failure: Option<SpawnError>,
     /// The name of a file that was lost with its private folder, likewise.
@@ -193,6 +195,7 @@ impl Child {
             stdin: None,
             stdout: None,
             stderr: None,
+            has_started: false,
             failure: None,
             left: None,
             guard: None,
@@ -236,22 +239,20 @@ impl Child {
             let relay = network.relay.clone().map(|relay| relay.serve(sockets));
             self.relay = relay.transpose().context("serve the program's network")?;
         }
-        self.started().await
-    }
-
-    pub(super) async fn started(&mut self) -> Result<bool, SpawnError> {
         match self.report().await {
             Some(Report::Failed(error)) => {
                 self.wait().await;
                 Err(error)
             }
-            report => Ok(matches!(report, Some(Report::Started))),
+            _ => Ok(self.has_started),
         }
     }
 
     pub(super) async fn report(&mut self) -> Option<Report> {
         self.socket.read_until(b'\n', &mut self.line).await.ok()?;
-        serde_json::from_slice(&std::mem::take(&mut self.line)).ok()
+        let report = serde_json::from_slice(&std::mem::take(&mut self.line)).ok()?;
+        self.has_started |= matches!(report, Report::Started);
+        Some(report)
     }
 
     /// Waits until the program and all its descendants are gone. Can be cancelled and repeated.

@@ -19,7 +19,7 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use zeroize::Zeroizing;
 
 use super::child::{AGENT_GRACE, Child, Keeper};
@@ -41,7 +41,8 @@ pub(crate) struct Request {
     pub env: Vec<(OsString, OsString)>,
 }
 
-/// Has the attempt at the other end start the program. The child is used like any other.
+/// Has the attempt at the other end start the program. The program may run before the report of its
+/// start arrives, so this does not wait for that: a failed start shows in [`Child::wait`].
 pub(crate) async fn spawn_through(
     keeper: &Keeper,
     mut attempt: UnixStream,
@@ -67,11 +68,7 @@ pub(crate) async fn spawn_through(
     };
     sent.await.context("hand the agent to the attempt")?;
     child.listen_to(attempt);
-    child
-        .started()
-        .await?
-        .then_some(child)
-        .ok_or(SpawnError::Refused)
+    Ok(child)
 }
 
 /// The attempt's side: a keeper that waits for its instructions.
@@ -103,13 +100,17 @@ impl Handover {
 
     /// Returns the status as a shell gives it, once the agent and all that it started are gone.
     /// `end` acts as a SIGTERM from the runner does.
-    pub(crate) async fn run(mut self, spawn: &Spawn, end: impl Future<Output = ()>) -> u8 {
-        let mut end = pin!(end);
+    pub(crate) async fn run<F: Future<Output = ()>>(
+        mut self,
+        spawn: &Spawn,
+        end: impl Fn() -> F,
+    ) -> u8 {
         let started = tokio::select! {
-            biased;
-            () = &mut end => Ok(false),
             started = self.child.instruct(spawn, None) => started,
+            // The agent may be running already, so it gets its time.
+            () = async { end().await; sleep(AGENT_GRACE).await } => Ok(false),
         };
+        let mut end = pin!(end());
         let mut report = match started {
             Ok(started) => started.then_some(Report::Started),
             Err(error) => {
