@@ -48,7 +48,7 @@ pub(crate) fn attempts(state_dir: &Path) -> io::Result<Vec<AttemptLog>> {
 fn parts(dir: &Path) -> io::Result<Vec<(String, u32)>> {
     let parse = |name: &str| {
         let (attempt, part) = name.strip_suffix(".jsonl")?.split_once('.')?;
-        Some((attempt.to_owned(), part.parse().ok()?))
+        Some((attempt.to_owned(), part.parse().ok()?)).filter(|_| !attempt.is_empty())
     };
     let mut parts = Vec::new();
     for entry in files::if_found(fs::read_dir(dir))?.into_iter().flatten() {

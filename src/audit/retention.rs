@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::folder;
+use super::{folder, stderr};
 use crate::files::{self, LoadError};
 
 const VERSION: u32 = 1;
@@ -103,6 +103,7 @@ impl Retention {
                 dropped.extend(removed.map(|()| attempt.clone()));
             }
         }
+        stderr::forget(state_dir, &dropped);
         dropped
     }
 }

@@ -1,6 +1,6 @@
 //! What servers write to stderr: `stderr/<attempt>/<slug>.jsonl`, and before it `<slug>.old`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -130,6 +130,18 @@ fn prune(state_dir: &Path, own: &str) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Deletes what is kept of each of these attempts that has no audit file left.
+pub(super) fn forget(state_dir: &Path, attempts: &[String]) {
+    if !attempts.is_empty()
+        && let Ok(logs) = folder::attempts(state_dir)
+    {
+        let left = HashSet::<_>::from_iter(logs.iter().map(|log| &log.id));
+        for attempt in attempts.iter().filter(|id| !left.contains(id)) {
+            let _ = fs::remove_dir_all(state_dir.join("stderr").join(attempt));
+        }
+    }
 }
 
 /// All that is kept of an attempt's servers, oldest first.

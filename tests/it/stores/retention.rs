@@ -53,6 +53,22 @@ fn the_folders_retention_outranks_an_attempts_audit_bytes() {
 }
 
 #[test]
+fn a_servers_stderr_goes_with_its_attempts_last_audit_file() {
+    let scratch = with_state("state-v1-chained");
+    let state = scratch.state_dir();
+    let stderr = state.join("stderr/20261201T093000Z-0001204c1d");
+    let second = state.join(OLD.replace(".0001.", ".0002."));
+    fs::copy(state.join(OLD), &second).unwrap();
+    for (file, is_kept) in [(state.join(OLD), true), (second, false)] {
+        let long_ago = SystemTime::now() - Duration::from_secs(3 * 86_400);
+        File::open(file).unwrap().set_modified(long_ago).unwrap();
+        let ran = scratch.run(&["retention", "--days", "2"]);
+        assert_contains(&ran.stdout, "Dropped 1");
+        assert_eq!(stderr.exists(), is_kept);
+    }
+}
+
+#[test]
 fn it_goes_by_age_and_by_count_and_spares_a_live_attempt() {
     let scratch = with_state("state-v1");
     let old = File::open(scratch.state_dir().join(OLD)).unwrap();
