@@ -100,10 +100,15 @@ impl Context {
             warnings.extend(confiner.editable_helpers());
             warnings.extend(self.servers.networks.unenforced().map(String::from));
         }
-        if driver == Driver::Nobody
-            && (config.agent.network.is_some() || !config.agent.env.is_empty())
-        {
-            warnings.push("agent.network and agent.env do not hold here, since mcp-valet does not start the agent; `run` does".into());
+        if driver == Driver::Nobody {
+            let why = "since mcp-valet does not start the agent here; use `run`, or remove the key";
+            if config.agent.network.is_some() {
+                let why = format!("agent.network cannot be enforced, {why}");
+                return Err(Error::new("isolation_unavailable", why));
+            }
+            if !config.agent.env.is_empty() {
+                warnings.push(format!("agent.env has no effect, {why}"));
+            }
         }
         warnings.iter().for_each(|warning| warn(warning));
         let plan = self.decide(&lock).await;

@@ -35,6 +35,11 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         ));
     }
     changes::refuse_if_changed(&config, &state_dir)?;
+    if config.agent.user.is_some() {
+        return Err(Failure::usage(
+            "agent.user cannot be enforced, since the editor starts the agent; use `run`, or remove the key",
+        ));
+    }
     choose(&mut config, &args.servers)?;
     let notices = Notices::default();
     if limits_the_agent(&config) {
@@ -59,8 +64,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
 
 fn limits_the_agent(config: &Config) -> bool {
     let agent = &config.agent;
-    agent.user.is_some()
-        || agent.isolation == Isolation::Require
+    agent.isolation == Isolation::Require
         || !(agent.hide.is_empty() && agent.hide_patterns.is_empty() && agent.protect.is_empty())
 }
 

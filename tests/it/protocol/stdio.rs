@@ -190,7 +190,30 @@ fn a_ping_before_initialize_opens_no_session_and_limits_on_the_agent_get_a_warni
     assert_eq!(opened["result"]["protocolVersion"], "2025-03-26");
     let stderr = editor.0.finish().stderr;
     assert_contains(&stderr, "[agent] does not hold here");
-    assert_contains(&stderr, "agent.env do not hold here");
+    assert_contains(&stderr, "agent.env has no effect");
+}
+
+#[test]
+fn a_limit_that_could_hold_for_nobody_is_refused() {
+    let scratch = Scratch::new();
+    for (command, key, value) in [
+        (&["stdio"][..], "agent.network", "[]"),
+        (&["stdio"], "agent.user", "'65534'"),
+        (&["serve", "--no-stdin"], "agent.network", "[]"),
+    ] {
+        let server = "[servers.s]\ncommand = 'touch'\nargs = ['$WORK/started']\ndefault = 'allow'";
+        scratch.write("bearer", "a-made-up-bearer-of-some-length");
+        scratch.attempt(&format!(
+            "bearer.file = 'bearer'\n{key} = {value}\n{server}"
+        ));
+        let ran = scratch.run(command);
+        assert_ne!(ran.code, Some(0));
+        assert_contains(
+            &(ran.stdout + &ran.stderr),
+            &format!("{key} cannot be enforced"),
+        );
+        assert!(!scratch.path("started").exists());
+    }
 }
 
 #[test]
