@@ -7,6 +7,7 @@ use super::scope::Scope;
 use crate::config::file::{Row, ServerKeys};
 use crate::config::syntax::{self, Key, Node, Open, Problem};
 use crate::config::{Server, Transport};
+use crate::text::harmless;
 
 /// A row as it is written, which `syntax` could not read or the rest of `resolve` refused.
 pub(super) struct Malformed<'a> {
@@ -43,7 +44,7 @@ impl Scope {
     /// Has what a snapshot decides a server by, and no way to reach one.
     pub(super) fn stand_in(
         &mut self,
-        slug: String,
+        slug: &str,
         row: &Malformed,
         problem: Problem,
     ) -> Result<Server, Problem> {
@@ -51,6 +52,7 @@ impl Scope {
         if !self.has_snapshot {
             return Err(problem);
         }
+        let slug = harmless(slug).into_owned();
         self.malformed.push((slug.clone(), problem));
         let registered = syntax::read::<Open<Registered>>(row.node);
         let keys = ServerKeys {

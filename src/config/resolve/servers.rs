@@ -25,25 +25,29 @@ impl Scope {
     ) -> Result<Vec<Server>, Problem> {
         let reserved: HashSet<&str> = reserved.iter().map(|server| server.slug.as_str()).collect();
         let mut seen = HashSet::new();
-        let mut keep = |scope: &mut Self, slug: &str, key: &Key| {
+        let mut check = |slug: &str, key: &Key| {
             values::slug(slug, key)?;
-            if !seen.insert(slug.to_owned()) {
-                return key.refuse(format!("two servers have the slug {slug:?}; rename one"));
+            match seen.insert(slug.to_owned()) {
+                true => Ok(()),
+                false => key.refuse(format!("two servers have the slug {slug:?}; rename one")),
             }
+        };
+        let is_replaced = |scope: &mut Self, slug: &str, key: &Key| {
             if reserved.contains(slug) {
                 let message = format!(
                     "the first-party server {slug:?} replaces this one; rename it to keep both"
                 );
                 scope.warn(key, message);
             }
-            Ok(!reserved.contains(slug))
+            reserved.contains(slug)
         };
         let (key, mut all) = (Key::top("servers"), Vec::new());
         match servers {
             Servers::Table(table) => {
                 for (slug, keys) in table.0 {
                     let key = key.child(&slug);
-                    if keep(self, &slug, &key)? {
+                    check(&slug, &key)?;
+                    if !is_replaced(self, &slug, &key) {
                         all.push(self.listed(slug, keys, &key)?);
                     }
                 }
@@ -56,10 +60,11 @@ impl Scope {
                     let slug = row.as_ref().map(|row| row.slug.clone());
                     let slug = slug.or_else(|| written.slug());
                     let slug = slug.ok_or_else(|| written.problem())?;
-                    if keep(self, &slug, &key.child("slug"))? {
-                        let row = row.ok_or_else(|| written.problem());
-                        let server = row.and_then(|row| self.registered(row, &key));
-                        all.push(server.or_else(|why| self.stand_in(slug, &written, why))?);
+                    if !is_replaced(self, &slug, &key.child("slug")) {
+                        let server = check(&slug, &key.child("slug"))
+                            .and_then(|()| row.ok_or_else(|| written.problem()))
+                            .and_then(|row| self.registered(row, &key));
+                        all.push(server.or_else(|why| self.stand_in(&slug, &written, why))?);
                     }
                 }
             }

@@ -51,6 +51,33 @@ fn a_malformed_row_fails_only_the_attempt_that_is_granted_it() {
 }
 
 #[test]
+fn a_slug_that_is_invalid_or_used_twice_fails_only_the_attempt_that_is_granted_it() {
+    let (scratch, allow) = (Scratch::new(), json!({"*": "allow"}));
+    for slugs in [["a.b", "c"], ["../\u{1b}[2J", "c"], ["", "c"], ["c", "c"]] {
+        let write = |granted: &str| {
+            let rows = [slugs[0], slugs[1], "s"].map(|slug| row(slug, "KEY"));
+            scratch.attempt_json(
+                &json!({"servers": rows, "secrets": {"KEY": {"value": TOKEN}},
+                "grant_snapshot": snapshot(&[(granted, allow.clone())])}),
+            );
+        };
+        write("s");
+        let shown = scratch.run(&["plan", "-c", "valet.json"]).expect_code(0);
+        assert!(!(shown.stdout + &shown.stderr).contains('\u{1b}'));
+        let mut serve = serve(&scratch);
+        serve.wait_for_stderr("the row is withheld");
+        assert_eq!(serve.ready()["servers"].as_array().unwrap().len(), 1);
+        assert_eq!(serve.client("s").text("echo", json!({"text": "hi"})), "hi");
+
+        if ["a.b", "c"].contains(&slugs[0]) {
+            write(slugs[0]);
+            let ran = scratch.run(&["serve", "-c", "valet.json"]).expect_code(2);
+            assert_contains(ran.json()["message"].as_str().unwrap(), "].slug");
+        }
+    }
+}
+
+#[test]
 fn the_library_loads_a_malformed_row_only_if_it_is_not_granted() {
     use mcp_valet::Config;
     let scratch = Scratch::new();
