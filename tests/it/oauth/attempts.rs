@@ -24,6 +24,47 @@ fn login_and_logout_reach_a_running_attempt_which_says_what_to_run() {
 }
 
 #[test]
+fn a_lazy_server_renews_its_token_at_the_first_call_and_heeds_a_logout() {
+    let account = Account::new("true\nlazy = true");
+    account.login().expect_code(0);
+    account.scratch.run(&["check"]).expect_code(0);
+    account.age(-1);
+    let requests = || account.provider.upstream.requests().len();
+    let (before, mut serve) = (requests(), account.scratch.serve());
+    let mut client = serve.client("s");
+    assert!(client.tools().contains(&"echo".into()));
+    assert_eq!(requests(), before);
+    assert_eq!(
+        client.text("echo", say("leak")),
+        "[redacted:oauth:s] [redacted:oauth:s]"
+    );
+    assert_eq!(account.provider.grants("refresh_token"), 1);
+    serve.finish().expect_code(0);
+
+    account.scratch.run(&["logout", "s"]).expect_code(0);
+    let mut serve = account.scratch.serve();
+    let mut client = serve.bare_client("s");
+    assert_contains(&failure(&mut client, say("hi")), "mcp-valet login s");
+    account.login().expect_code(0);
+    assert_eq!(client.text("echo", say("hi")), "hi");
+}
+
+#[test]
+fn the_older_transport_signs_in_and_renews_a_token_on_its_open_stream() {
+    let account = Account::new("true");
+    account.provider.state().http_sse = true;
+    account.login().expect_code(0);
+    let mut serve = account.scratch.serve();
+    let mut client = serve.client("s");
+    for _ in 0..2 {
+        assert_eq!(client.text("echo", say("hi")), "hi");
+        account.provider.state().access.clear();
+    }
+    assert_eq!(account.provider.grants("refresh_token"), 1);
+    assert!(!format!("{:?}", serve.finish()).contains("LEAK"));
+}
+
+#[test]
 fn a_server_without_the_key_is_told_to_get_it() {
     let account = Account::new("false");
     let ran = account.scratch.run(&["check"]).expect_code(1);

@@ -2,6 +2,7 @@
 //! a second use ends the whole login.
 
 use std::collections::BTreeMap;
+use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use base64::Engine;
@@ -30,6 +31,9 @@ pub struct State {
     pub outage: Option<u16>,
     /// The token endpoint does its work, and keeps the answer back while this is set.
     pub hold: bool,
+    /// It speaks the HTTP+SSE transport, with one stream at a time.
+    pub http_sse: bool,
+    stream: Option<Sender<Value>>,
     pub authorizations: Vec<Form>,
     pub token_requests: Vec<Form>,
     serial: u32,
@@ -119,7 +123,7 @@ fn answer(shared: &Mutex<State>, upstream: &Upstream, request: &Request, peer: &
             wait_until("the answer may go", || !shared.lock().unwrap().hold);
             peer.json(status, &body);
         }
-        "/mcp" => {
+        path @ ("/mcp" | "/messages") => {
             let token = request
                 .header("authorization")
                 .trim_start_matches("Bearer ");
@@ -131,6 +135,7 @@ fn answer(shared: &Mutex<State>, upstream: &Upstream, request: &Request, peer: &
                     let parameters = format!("scope=\"read\", resource_metadata=\"{metadata}\"");
                     peer.reply(401, &challenge(parameters), "");
                 }
+                _ if state.http_sse => older(state, path, request, peer),
                 (Some(scope), Some("write")) if !scope.contains("write") => {
                     let parameters = "error=\"insufficient_scope\", scope=\"write\"".into();
                     peer.reply(403, &challenge(parameters), "");
@@ -149,6 +154,25 @@ fn answer(shared: &Mutex<State>, upstream: &Upstream, request: &Request, peer: &
             }
         }
         _ => peer.reply(404, "", ""),
+    }
+}
+
+fn older(mut state: MutexGuard<State>, path: &str, request: &Request, peer: &mut Peer) {
+    if request.name() == "GET" {
+        let (sender, messages) = channel();
+        state.stream = Some(sender);
+        drop(state);
+        peer.begin_events();
+        peer.chunk("event: endpoint\ndata: /messages\n\n");
+        messages.iter().for_each(|message| peer.event(&message));
+        peer.hang_up();
+    } else if let ("/messages", Some(stream)) = (path, &state.stream) {
+        peer.reply(202, "", "");
+        for message in request.answers() {
+            let _ = stream.send(message);
+        }
+    } else {
+        peer.reply(405, "", "");
     }
 }
 

@@ -37,6 +37,23 @@ impl Request {
         json!({"jsonrpc": "2.0", "id": self.body["id"], "result": result})
     }
 
+    /// What a server of 2024-11-05 sends on its stream for this request.
+    pub fn answers(&self) -> Vec<Value> {
+        let params = &self.body["params"];
+        match self.name() {
+            "initialize" => vec![self.result(json!({"protocolVersion": "2024-11-05",
+                "capabilities": {"tools": {}}, "serverInfo": {"name": "older", "version": "1"}}))],
+            "tools/list" => vec![self.result(json!({"tools": [
+                {"name": "echo", "inputSchema": {"type": "object"}},
+                {"name": "denied", "inputSchema": {"type": "object"}}]}))],
+            "echo" => vec![self.text(params["arguments"]["text"].as_str().unwrap_or_default())],
+            "big" => vec![self.text(&"x".repeat(200_000))],
+            "slow" => vec![json!({"jsonrpc": "2.0", "method": "notifications/progress",
+                "params": {"progressToken": params["_meta"]["progressToken"], "progress": 1}})],
+            _ => Vec::new(),
+        }
+    }
+
     pub fn text(&self, text: &str) -> Value {
         self.result(json!({"content": [{"type": "text", "text": text}]}))
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{SECRET, host};
 use crate::protocol::assert_works;
 use crate::support::assert_contains;
-use crate::support::upstream::{Peer, Request, Upstream};
+use crate::support::upstream::{Peer, Upstream};
 
 /// `refuse` answers a POST to the stream's own address.
 fn older(refuse: fn(&mut Peer)) -> Upstream {
@@ -37,27 +37,12 @@ fn older(refuse: fn(&mut Peer)) -> Upstream {
         peer.reply(202, "", "Accepted");
         match request.name() {
             "drop" => drop(streams.lock().unwrap().remove(target)),
-            _ => answers(request)
+            _ => request
+                .answers()
                 .into_iter()
                 .for_each(|message| drop(stream.send(message))),
         }
     })
-}
-
-fn answers(request: &Request) -> Vec<Value> {
-    let params = &request.body["params"];
-    match request.name() {
-        "initialize" => vec![request.result(json!({"protocolVersion": "2024-11-05",
-            "capabilities": {"tools": {}}, "serverInfo": {"name": "older", "version": "1"}}))],
-        "tools/list" => vec![request.result(json!({"tools": [
-            {"name": "echo", "inputSchema": {"type": "object"}},
-            {"name": "denied", "inputSchema": {"type": "object"}}]}))],
-        "echo" => vec![request.text(params["arguments"]["text"].as_str().unwrap_or_default())],
-        "big" => vec![request.text(&"x".repeat(200_000))],
-        "slow" => vec![json!({"jsonrpc": "2.0", "method": "notifications/progress",
-            "params": {"progressToken": params["_meta"]["progressToken"], "progress": 1}})],
-        _ => Vec::new(),
-    }
 }
 
 fn not_allowed(peer: &mut Peer) {
