@@ -38,10 +38,9 @@ def test_every_required_scenario_passes(
     required = yaml.safe_load((lists / f"{revision}.yaml").read_text())["client"]
     status, output = run_suite(valet, tools, tmp_path, "--requirements", revision)
     passed = re.findall(r"(?m)^✓ (\S+): [1-9]\d* passed", output)
-    assert [name for name in required if name not in passed] == []
     assert len(required) == count
-    assert "auth/client-credentials-basic" in passed
-    for name in [*required, "auth/client-credentials-basic"]:
+    for name in [*required, "auth/client-credentials-basic", "json-schema-2020-12-preservation"]:
+        assert name in passed
         [log] = (tmp_path / "results").glob(f"{name}-????-??-*/stdout.txt")
         assert ("The agent has finished" in log.read_text()) != bool(MUST_REFUSE.search(name)), log
     assert status == 0

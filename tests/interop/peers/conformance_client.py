@@ -93,6 +93,8 @@ class Agent:
         tools = self.request("tools/list")["tools"]
         if SCENARIO == "json-schema-ref-no-deref":
             return
+        if SCENARIO == "json-schema-2020-12-preservation":
+            return self.call("json_schema_echo", {"schema": tools[0]["inputSchema"]})
         every_tool = [{"name": tool["name"], "arguments": arguments_of(tool)} for tool in tools]
         for call in CONTEXT.get("toolCalls", every_tool):
             self.call(call["name"], call["arguments"])
