@@ -229,4 +229,4 @@ def test_the_wheel(home, tools):
     with zipfile.ZipFile(*home.glob("*.whl")) as wheel:
         files = {Path(name).name: wheel.read(name) for name in wheel.namelist()}
     has_notices(files["LICENSE-THIRD-PARTY"].decode())
-    assert b"path of an attempt file" in files["METADATA"] and b"](" not in files["METADATA"]
+    assert b"drives `mcp-valet serve`." in files["METADATA"] and b"](" not in files["METADATA"]
