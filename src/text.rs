@@ -85,6 +85,10 @@ const LINE_ENDS: [(&str, &str); 3] = [
 
 /// The same JSON on what every reader takes for one line. A raw CR or LF can only be space between values.
 pub(crate) fn one_line(json: &str) -> String {
+    // Every call's records and event come this way, and nearly all are plain.
+    if json.is_ascii() && memchr::memchr2(b'\n', b'\r', json.as_bytes()).is_none() {
+        return json.into();
+    }
     let line = json.replace(['\n', '\r'], " ");
     LINE_ENDS
         .iter()
@@ -187,6 +191,18 @@ mod tests {
             "a\\u{200d}é\u{200c}\\u{200d}"
         );
         assert_eq!(harmless("❤\u{fe0f} 👩\u{200d}💻"), "❤\u{fe0f} 👩\u{200d}💻");
+    }
+
+    #[test]
+    fn json_keeps_no_line_end_of_any_kind() {
+        for (json, line) in [
+            (r#"["a\n"]"#, r#"["a\n"]"#),
+            ("[1,\n2]", "[1, 2]"),
+            ("[1,\r2]", "[1, 2]"),
+            ("\"é\u{85}\u{2028}\u{2029}\"", r#""é\u0085\u2028\u2029""#),
+        ] {
+            assert_eq!(one_line(json), line);
+        }
     }
 
     #[test]
