@@ -20,12 +20,9 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 /// Opens the socket, and returns the command that leads to it. Without a socket, that command
 /// fails and starts nothing.
-pub(super) async fn listen(
-    options: &Options,
-    reporter: &Reporter,
-) -> (Option<Listener>, Vec<String>) {
+pub(super) fn listen(options: &Options, reporter: &Reporter) -> (Option<Listener>, Vec<String>) {
     let folder = options.state_dir.join(FOLDER);
-    let listener = Listener::open(&folder).await.inspect_err(|error| {
+    let listener = Listener::open(&folder).inspect_err(|error| {
         reporter.notice(&format!(
             "`confine` will start no agent: cannot listen in {folder:?}: {error}"
         ));

@@ -87,7 +87,7 @@ impl Lifecycle {
         };
         let mut listener = None;
         if self.context.options.driver == Driver::Runner {
-            (listener, ready.confine) = agent::listen(&self.context.options, reporter).await;
+            (listener, ready.confine) = agent::listen(&self.context.options, reporter);
         }
         self.phase
             .send_replace(Phase::Running(agents.prepared.clone()));

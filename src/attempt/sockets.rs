@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use tokio::net::{UnixListener, UnixStream};
@@ -21,15 +22,10 @@ pub(crate) struct Listener {
 
 impl Listener {
     /// Also removes the sockets that killed processes have left in the folder.
-    pub(crate) async fn open(folder: &Path) -> io::Result<Self> {
+    pub(crate) fn open(folder: &Path) -> io::Result<Self> {
         files::private_dir(folder)?;
-        for path in all(folder) {
-            if connect(&path)
-                .await
-                .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
-            {
-                let _ = fs::remove_file(path);
-            }
+        for path in all(folder).iter().filter(|path| is_stale(path)) {
+            let _ = fs::remove_file(path);
         }
         // It gets its real name only once it listens, so that nobody takes it for a stale one.
         let draft = folder.join(format!("{:08x}", Uuid::new_v4().as_fields().0));
@@ -65,6 +61,14 @@ pub(crate) async fn connect(path: &Path) -> io::Result<UnixStream> {
     UnixStream::connect(address).await
 }
 
+/// A live listener fails a datagram socket with `EPROTOTYPE` and never hears of it. Real connections
+/// would have each of many attempts vet every other.
+fn is_stale(path: &Path) -> bool {
+    address(path)
+        .and_then(|(address, _folder)| UnixDatagram::unbound()?.connect(address))
+        .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+}
+
 /// A path short enough for a socket address, which holds while the returned folder is open.
 fn address(path: &Path) -> io::Result<(PathBuf, Option<File>)> {
     match (path.parent(), path.file_name()) {
@@ -78,5 +82,25 @@ fn address(path: &Path) -> io::Result<(PathBuf, Option<File>)> {
             ))
         }
         _ => Ok((path.to_owned(), None)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn opening_removes_a_stale_socket_and_does_not_disturb_a_live_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let [stale, live] = ["stale.sock", "live.sock"].map(|name| folder.path().join(name));
+        drop(UnixListener::bind(&stale).unwrap());
+        let other = UnixListener::bind(&live).unwrap();
+        other.set_nonblocking(true).unwrap();
+
+        let _own = Listener::open(folder.path()).unwrap();
+        assert!(!stale.exists() && live.exists());
+        assert_eq!(other.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     }
 }

@@ -42,7 +42,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let state_dir = args.state.dir()?;
     block_on(async {
         let mut signals = Signals::catch()?;
-        let listener = socket::listen(&state_dir).await.map_err(|error| {
+        let listener = socket::listen(&state_dir).map_err(|error| {
             Failure::failed(format!(
                 "cannot wait for questions in {}: {error}",
                 state_dir.display()

@@ -93,6 +93,6 @@ async fn exchange(mut stream: UnixStream, peer: TrustedPeer, request: Request) -
 }
 
 /// Where `approve` waits.
-pub(crate) async fn listen(state_dir: &Path) -> io::Result<Listener> {
-    Listener::open(&state_dir.join(FOLDER)).await
+pub(crate) fn listen(state_dir: &Path) -> io::Result<Listener> {
+    Listener::open(&state_dir.join(FOLDER))
 }
