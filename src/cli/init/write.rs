@@ -28,7 +28,13 @@ impl<'a> Replacement<'a> {
             return Err(io::Error::other("it is not a regular file"));
         }
         let new = Self::begin(path, Some(old), 0o600)?;
-        fchown(&new.draft, Some(before.uid()), Some(before.gid()))?;
+        let (uid, gid) = (before.uid(), before.gid());
+        fchown(&new.draft, Some(uid), Some(gid)).map_err(|error| {
+            io::Error::other(format!(
+                "a new copy cannot keep its owner and group, {uid}:{gid}: {error}; \
+                 `chown` it to your own user and group, and try again"
+            ))
+        })?;
         new.draft.as_file().set_permissions(before.permissions())?;
         Ok(new)
     }

@@ -203,6 +203,34 @@ fn a_write_that_fails_at_any_step_loses_nothing() {
     assert_eq!(outcomes, [true, true, false]);
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_config_of_another_owner_or_group_is_left_alone_with_the_fix() {
+    use crate::support::hosts::{Host, PLAIN, Site};
+
+    for (uid, gid) in [(PLAIN, 0), (0, PLAIN)] {
+        let Some(mut site) = Site::of_real_root() else {
+            return;
+        };
+        site.host = Host::User;
+        let config = site.expand(&server("LEAK-12345678"));
+        site.scratch.write(".mcp.json", &config);
+        let path = site.scratch.path(".mcp.json");
+        let mut init = site.shell("$VALET init --move-secrets");
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o664)).unwrap();
+        std::os::unix::fs::chown(&path, Some(uid), Some(gid)).unwrap();
+        let ran = Ran::of(&mut init, "").expect_code(1);
+        assert_contains(&ran.stderr, &format!("owner and group, {uid}:{gid}"));
+        assert_contains(&ran.stderr, "`chown`");
+        assert_eq!(read(&site.scratch, ".mcp.json"), config);
+
+        let mut again = site.shell("$VALET init --add --move-secrets");
+        std::os::unix::fs::chown(&path, Some(PLAIN), Some(PLAIN)).unwrap();
+        Ran::of(&mut again, "").expect_code(0);
+        assert_eq!(stored(&site.scratch, "token"), "LEAK-12345678");
+    }
+}
+
 #[test]
 fn a_kill_at_any_step_loses_nothing() {
     // Each of these appears at one step, and the kill comes as soon as it is there.
