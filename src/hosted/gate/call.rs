@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use super::confirm;
+use super::era::{admit, translate};
 use super::grant::Grant;
+use super::methods::tasks::{Running, Task};
 use super::record::Record;
 use super::refusal::{Denial, Refusal};
+use super::reply::{explain, filter, outgoing};
 use super::request::{Request, Subject};
 use super::restrict::{self, Judged, Places, Standing};
 use super::state::State;
-use super::tasks::{Running, Task};
-use super::{confirm, era, explain, filter, outgoing, translate};
 use crate::config::Decision;
 use crate::hosted::context::Context;
 use crate::hosted::failure::{Cause, Fate};
@@ -52,9 +54,9 @@ async fn rounds(gate: &State, record: &Record<'_>) -> Result<Reply, Refusal> {
     let mut message = gate.request_states.restore(&record.request.message)?;
     for _ in 0..MOST_ROUNDS {
         let passed = upstream::retry(|| pass(gate, record, &message), Refusal::failure).await?;
-        let needs_input = era::needs_input(&passed.response);
+        let needs_input = admit::needs_input(&passed.response);
         if needs_input {
-            era::check_questions(&gate.grants.current(), passed.response.result())?;
+            admit::check_questions(&gate.grants.current(), passed.response.result())?;
         }
         if !needs_input || !translate::applies(record.request, &passed.connection) {
             return pass_back(gate, record, passed).await;
@@ -151,7 +153,7 @@ async fn validate(
         let checked = headers.check_custom(&request.message, mirrored(record, catalog.as_deref()));
         checked.map_err(Refusal::Header)?;
     }
-    era::check_answers(&gate.grants.current(), &request.message)?;
+    admit::check_answers(&gate.grants.current(), &request.message)?;
     Ok((connection, catalog))
 }
 
@@ -231,7 +233,7 @@ async fn pass_back(gate: &State, record: &Record<'_>, passed: Passed) -> Result<
     } = passed;
     let (request, approver) = (record.request, record.approver());
     let (message, era, origin) = (&request.message, &request.era, &request.origin);
-    let (grant, needs_input) = (gate.grants.current(), era::needs_input(&response));
+    let (grant, needs_input) = (gate.grants.current(), admit::needs_input(&response));
     if needs_input {
         response = gate.request_states.conceal(&gate.context, response)?;
     }

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::call;
+use super::era::admit;
 use super::grant::{Grants, passes};
-use super::inbound::{Downstream, Inbound};
+use super::methods::{listen, open, poll};
 use super::permit::{Permit, always_passes};
 use super::record::CallIds;
 use super::refusal::Refusal;
+use super::reply::inbound::{Downstream, Inbound};
 use super::request::Request;
 use super::state::State;
-use super::{call, era, listen, open, poll};
 use crate::hosted::context::Context;
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{
@@ -117,7 +119,7 @@ impl Gate {
 
     async fn answer(&self, request: &Request, subscribed: bool) -> Reply {
         let answered = async {
-            let message = era::narrow(&self.0.grants.current(), &request.message)?;
+            let message = admit::narrow(&self.0.grants.current(), &request.message)?;
             by_method(
                 &self.0,
                 &Request {

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use super::audited;
 use super::confirm::Continuations;
-use super::era;
-use super::follow::Follows;
+use super::era::admit;
 use super::grant::Grants;
-use super::inbound::Inbound;
-use super::outgoing::scrub_response;
+use super::methods::follow::Follows;
 use super::record::{CallIds, Record};
 use super::refusal::Refusal;
+use super::reply::inbound::Inbound;
+use super::reply::outgoing::scrub_response;
+use super::reply::request_state::RequestStates;
 use super::request::{Request, Subject};
-use super::request_state::RequestStates;
 use super::restrict::{Standing, Tally};
 use crate::hosted::context::Context;
 use crate::hosted::reply::Reply;
@@ -40,7 +40,7 @@ impl State {
         request: &Request,
     ) -> Result<Arc<Connection>, Refusal> {
         let connection = self.upstream.ready_for(&request.message).await?;
-        era::validate(request, connection.era())?;
+        admit::validate(request, connection.era())?;
         Ok(connection)
     }
 

@@ -7,23 +7,23 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::era;
-use super::grant::Grant;
-use super::inbound::Inbound;
-use super::permit::Permit;
-use super::refusal::Refusal;
-use super::request::Request;
+use super::admit;
 use crate::hosted::failure::{Cause, Fate};
+use crate::hosted::gate::grant::Grant;
+use crate::hosted::gate::permit::Permit;
+use crate::hosted::gate::refusal::Refusal;
+use crate::hosted::gate::reply::inbound::Inbound;
+use crate::hosted::gate::request::Request;
 use crate::hosted::upstream::{Connection, Handshake, Observer, Sender};
 use crate::wire::era::{LOG_LEVEL_KEY, SERVER_KEY, meta};
 use crate::wire::{Era, Invalid, Json, Message, rpc};
 
-pub(super) fn applies(request: &Request, connection: &Connection) -> bool {
+pub(in crate::hosted::gate) fn applies(request: &Request, connection: &Connection) -> bool {
     request.era == Era::Legacy && connection.era() == Era::Modern
 }
 
 /// `message` as the server reads it. What a session said once, a modern request says each time.
-pub(super) fn request(
+pub(in crate::hosted::gate) fn request(
     grant: &Grant,
     request: &Request,
     connection: &Connection,
@@ -39,11 +39,11 @@ pub(super) fn request(
     for (key, value) in meta.as_object().into_iter().flatten() {
         message = message.with(&["params", "_meta", key], value.to_string().as_bytes())?;
     }
-    era::narrow(grant, &message)
+    admit::narrow(grant, &message)
 }
 
 /// What the server would have said to `initialize`, but for the version.
-pub(super) fn initialize_result(handshake: &Handshake, slug: &str) -> Vec<u8> {
+pub(in crate::hosted::gate) fn initialize_result(handshake: &Handshake, slug: &str) -> Vec<u8> {
     let found = handshake.response.result();
     let unnamed = json!({"name": slug, "version": "0"}).to_string();
     let named = Some(found.get("_meta").get(SERVER_KEY)).filter(|server| server.is_object());
@@ -57,7 +57,7 @@ pub(super) fn initialize_result(handshake: &Handshake, slug: &str) -> Vec<u8> {
 }
 
 /// The legacy era has only objects as structured output, and its clients reject anything else.
-pub(super) fn response(response: Message) -> Result<Message, Invalid> {
+pub(in crate::hosted::gate) fn response(response: Message) -> Result<Message, Invalid> {
     let result = response.result();
     let (structured, tools) = (result.get("structuredContent"), result.get("tools").items());
     let is_odd = |tool: &Json<'_>| {
@@ -84,7 +84,7 @@ pub(super) fn response(response: Message) -> Result<Message, Invalid> {
 }
 
 /// Puts the server's input requests to the client one by one, and gives the request's next round.
-pub(super) async fn next_round(
+pub(in crate::hosted::gate) async fn next_round(
     inbound: &Inbound,
     request: &Request,
     interim: &Message,

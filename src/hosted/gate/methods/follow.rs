@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::grant::Grants;
 use crate::hosted::failure::{Cause, Failure, Fate};
+use crate::hosted::gate::grant::Grants;
 use crate::hosted::origin::Origin;
 use crate::hosted::upstream::Supervisor;
 use crate::wire::{Message, era, rpc};
@@ -19,11 +19,11 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
 /// Dropping an entry ends its subscription.
 #[derive(Default)]
-pub(super) struct Follows(Mutex<BTreeMap<String, JoinSet<()>>>);
+pub(in crate::hosted::gate) struct Follows(Mutex<BTreeMap<String, JoinSet<()>>>);
 
 impl Follows {
     /// Ends with the server's refusal, or with `None` once it has acknowledged the subscription.
-    pub(super) async fn add(
+    pub(in crate::hosted::gate) async fn add(
         &self,
         upstream: &Arc<Supervisor>,
         grants: &Arc<Grants>,
@@ -72,7 +72,7 @@ impl Follows {
         }
     }
 
-    pub(super) fn remove(&self, uri: &str) {
+    pub(in crate::hosted::gate) fn remove(&self, uri: &str) {
         self.0.lock().remove(uri);
     }
 }

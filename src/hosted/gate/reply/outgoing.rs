@@ -7,7 +7,7 @@ use crate::hosted::failure::{Cause, Failure, Fate};
 use crate::secret::Scrubbed;
 use crate::wire::Message;
 
-pub(super) async fn scrub_response(
+pub(in crate::hosted::gate) async fn scrub_response(
     context: &Arc<Context>,
     response: Message,
 ) -> Result<Scrubbed<Message>, Failure> {
@@ -16,7 +16,10 @@ pub(super) async fn scrub_response(
     scrubbed.map_err(|cause| cause.with(Fate::MayHaveRun))
 }
 
-pub(super) fn scrub(context: &Context, message: Message) -> Result<Scrubbed<Message>, Cause> {
+pub(in crate::hosted::gate) fn scrub(
+    context: &Context,
+    message: Message,
+) -> Result<Scrubbed<Message>, Cause> {
     let Context {
         scrubber,
         budget,

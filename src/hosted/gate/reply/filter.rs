@@ -1,13 +1,13 @@
 //! Leaves what is denied out of a response, before it is scrubbed.
 
-use super::grant::Grant;
-use super::request::Subject;
 use crate::config::Decision;
+use crate::hosted::gate::grant::Grant;
+use crate::hosted::gate::request::Subject;
 use crate::hosted::upstream::{Connection, Listing};
 use crate::wire::{Era, Invalid, Json, Message};
 
 /// All pages in one, since not every client follows a cursor.
-pub(super) fn tools(
+pub(in crate::hosted::gate) fn tools(
     grant: &Grant,
     connection: &Connection,
     listing: Listing,
@@ -34,7 +34,7 @@ pub(super) fn tools(
 }
 
 /// One page of prompts, resources or resource templates. Any other response stays as it is.
-pub(super) fn page(
+pub(in crate::hosted::gate) fn page(
     grant: &Grant,
     connection: &Connection,
     method: &str,
@@ -79,7 +79,7 @@ fn private(connection: &Connection, capability: &str, mut result: Vec<u8>) -> Ve
 }
 
 /// The response to a request that was granted can still name or hold resources that are not.
-pub(super) fn granted(
+pub(in crate::hosted::gate) fn granted(
     grant: &Grant,
     request: &Message,
     response: Message,

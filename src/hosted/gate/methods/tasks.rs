@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::grant::Grant;
-use super::record::Closing;
-use super::request::Subject;
 use crate::audit::Outcome;
 use crate::config::Decision;
+use crate::hosted::gate::grant::Grant;
+use crate::hosted::gate::record::Closing;
+use crate::hosted::gate::request::Subject;
 use crate::hosted::upstream::{Catalog, Connection};
 use crate::wire::Json;
 
 /// Beyond this many, the oldest that has finished is forgotten, or else the oldest.
 const KEPT: usize = 1024;
 
-pub(super) struct Task {
+pub(in crate::hosted::gate) struct Task {
     pub id: String,
     pub tool: String,
     pub catalog: Option<Arc<Catalog>>,
@@ -25,7 +25,7 @@ pub(super) struct Task {
 }
 
 /// Dropping it writes the call's closing record, and lets a replaced process end.
-pub(super) struct Running {
+pub(in crate::hosted::gate) struct Running {
     pub closing: Closing,
     pub connection: Arc<Connection>,
     /// The `Origin::key` of the call.
@@ -39,10 +39,10 @@ impl Drop for Running {
 }
 
 #[derive(Default)]
-pub(super) struct Tasks(Mutex<VecDeque<Task>>);
+pub(in crate::hosted::gate) struct Tasks(Mutex<VecDeque<Task>>);
 
 impl Tasks {
-    pub(super) fn add(&self, task: Task) {
+    pub(in crate::hosted::gate) fn add(&self, task: Task) {
         let mut tasks = self.0.lock();
         let reused = tasks.iter().position(|other| other.id == task.id);
         let finished = || {
@@ -65,7 +65,11 @@ impl Tasks {
 
     /// `None` for a task that no call of this attempt started. A new grant that denies the tool
     /// gives the rule by which the task is closed to the agent too.
-    pub(super) fn denial(&self, grant: &Grant, id: Json<'_>) -> Option<Option<Arc<str>>> {
+    pub(in crate::hosted::gate) fn denial(
+        &self,
+        grant: &Grant,
+        id: Json<'_>,
+    ) -> Option<Option<Arc<str>>> {
         self.with(id, |task| {
             let verdict = grant.verdict(
                 &Subject::Tool(task.tool.as_str().into()),
@@ -76,19 +80,19 @@ impl Tasks {
     }
 
     /// Whether the agent may learn of a task unasked. One that is not ours follows `default`.
-    pub(super) fn is_visible(&self, grant: &Grant, id: Json<'_>) -> bool {
+    pub(in crate::hosted::gate) fn is_visible(&self, grant: &Grant, id: Json<'_>) -> bool {
         let by_default = || grant.policy.other_method().decision == Decision::Allow;
         self.denial(grant, id)
             .map_or_else(by_default, |denial| denial.is_none())
     }
 
     /// The process or session that has the task, which after a rotation is not the current one.
-    pub(super) fn connection(&self, id: Json<'_>) -> Option<Arc<Connection>> {
+    pub(in crate::hosted::gate) fn connection(&self, id: Json<'_>) -> Option<Arc<Connection>> {
         self.with(id, |task| Some(task.running.as_ref()?.connection.clone()))?
     }
 
     /// Notes what the server says of a task's status. A legacy task's result may say more.
-    pub(super) fn observe(&self, task: Json<'_>) {
+    pub(in crate::hosted::gate) fn observe(&self, task: Json<'_>) {
         let (result, id) = (task.get("result"), task.get("taskId"));
         let (outcome, is_final) = match task.get("status").string().as_deref() {
             Some("completed") if result.get("isError").is_true() => (Outcome::ToolError, true),
@@ -100,7 +104,7 @@ impl Tasks {
         self.conclude(id, outcome, is_final, 0);
     }
 
-    pub(super) fn conclude(
+    pub(in crate::hosted::gate) fn conclude(
         &self,
         id: Json<'_>,
         outcome: Outcome,
@@ -115,7 +119,7 @@ impl Tasks {
     }
 
     /// The attempt has ended.
-    pub(super) fn clear(&self) {
+    pub(in crate::hosted::gate) fn clear(&self) {
         let tasks = std::mem::take(&mut *self.0.lock());
         drop(tasks);
     }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::call::authorize;
-use super::outgoing::scrub_response;
-use super::refusal::Refusal;
-use super::request::{Request, Subject};
-use super::state::State;
 use crate::audit::Outcome;
 use crate::hosted::failure::{Cause, Fate};
+use crate::hosted::gate::call::authorize;
+use crate::hosted::gate::refusal::Refusal;
+use crate::hosted::gate::reply::outgoing::scrub_response;
+use crate::hosted::gate::request::{Request, Subject};
+use crate::hosted::gate::state::State;
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream;
 use crate::wire::era::SUBSCRIPTION_KEY;
@@ -18,7 +18,10 @@ const RESOURCES: [&str; 3] = ["params", "notifications", "resourceSubscriptions"
 /// A remote server is reopened without a back-off of its own.
 const REOPEN_AFTER: Duration = Duration::from_millis(50);
 
-pub(super) async fn listen(gate: &State, request: &Request) -> Result<Reply, Refusal> {
+pub(in crate::hosted::gate) async fn listen(
+    gate: &State,
+    request: &Request,
+) -> Result<Reply, Refusal> {
     let Request {
         message, origin, ..
     } = request;

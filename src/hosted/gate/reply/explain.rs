@@ -3,7 +3,7 @@
 use crate::wire::{Json, Message, quote};
 
 /// Adds `faults` to an error's message or to an error result's content, before it is scrubbed.
-pub(super) fn with_faults(response: Message, faults: &[String]) -> Message {
+pub(in crate::hosted::gate) fn with_faults(response: Message, faults: &[String]) -> Message {
     if faults.is_empty() {
         return response;
     }

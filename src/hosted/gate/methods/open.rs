@@ -1,18 +1,22 @@
 //! The requests that need no verdict: the handshake, a ping, discovery and the lists.
 
-use super::permit::Permit;
-use super::refusal::Refusal;
-use super::request::Request;
-use super::state::State;
-use super::{filter, translate};
 use crate::hosted::failure::{Cause, Failure, Fate};
+use crate::hosted::gate::era::translate;
+use crate::hosted::gate::permit::Permit;
+use crate::hosted::gate::refusal::Refusal;
+use crate::hosted::gate::reply::filter;
+use crate::hosted::gate::request::Request;
+use crate::hosted::gate::state::State;
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream;
 use crate::wire::era::{LEGACY_VERSIONS, MODERN_VERSION};
 use crate::wire::{Era, Json, Message, quote, rpc};
 
 /// The server was opened once, so a client's `initialize` is answered from that.
-pub(super) async fn initialize(gate: &State, request: &Request) -> Result<Reply, Refusal> {
+pub(in crate::hosted::gate) async fn initialize(
+    gate: &State,
+    request: &Request,
+) -> Result<Reply, Refusal> {
     let connection = gate.connection_for(request).await?;
     let handshake = connection
         .handshake()
@@ -43,7 +47,10 @@ pub(super) async fn initialize(gate: &State, request: &Request) -> Result<Reply,
         .await
 }
 
-pub(super) async fn relay(gate: &State, request: &Request) -> Result<Reply, Refusal> {
+pub(in crate::hosted::gate) async fn relay(
+    gate: &State,
+    request: &Request,
+) -> Result<Reply, Refusal> {
     match upstream::retry(|| send(gate, request), Refusal::failure).await {
         Ok(response) => gate.reply(request, response).await,
         Err(refusal) => while_revoked(gate, request).ok_or(refusal),

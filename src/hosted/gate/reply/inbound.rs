@@ -7,12 +7,12 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::era;
-use super::grant::Grants;
 use super::outgoing::scrub;
-use super::permit::Permit;
-use super::tasks::Tasks;
 use crate::hosted::context::Context;
+use crate::hosted::gate::era::admit;
+use crate::hosted::gate::grant::Grants;
+use crate::hosted::gate::methods::tasks::Tasks;
+use crate::hosted::gate::permit::Permit;
 use crate::hosted::upstream::{Observer, Sender};
 use crate::secret::Scrubbed;
 use crate::wire::rpc::{self, code};
@@ -62,7 +62,7 @@ impl ServerRequest {
     }
 }
 
-pub(super) struct Inbound {
+pub(in crate::hosted::gate) struct Inbound {
     pub context: Arc<Context>,
     pub grants: Arc<Grants>,
     pub downstream: Arc<dyn Downstream>,
@@ -114,7 +114,7 @@ impl Observer for Inbound {
                     .denial(&grant, params.get("taskId"))
                     .flatten()
                     .is_none()
-                    && era::check_questions(&grant, params).is_ok()
+                    && admit::check_questions(&grant, params).is_ok()
             }
             _ => true,
         };

@@ -2,17 +2,21 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::refusal::{Denial, Refusal};
-use super::request::Request;
-use super::state::State;
-use super::{call, era};
 use crate::audit::Outcome;
+use crate::hosted::gate::call;
+use crate::hosted::gate::era::admit;
+use crate::hosted::gate::refusal::{Denial, Refusal};
+use crate::hosted::gate::request::Request;
+use crate::hosted::gate::state::State;
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream;
 use crate::wire::rpc::{self, code};
 use crate::wire::{Json, Message};
 
-pub(super) async fn poll(gate: &State, request: &Request) -> Result<Reply, Refusal> {
+pub(in crate::hosted::gate) async fn poll(
+    gate: &State,
+    request: &Request,
+) -> Result<Reply, Refusal> {
     let (message, tasks) = (&request.message, &gate.inbound.tasks);
     let id = message.params().get("taskId");
     if !message.is("tasks/list") && tasks.denial(&gate.grants.current(), id).is_none() {
@@ -31,7 +35,7 @@ pub(super) async fn poll(gate: &State, request: &Request) -> Result<Reply, Refus
         tasks.conclude(id, Outcome::Error, true, 0);
     } else if !message.is("tasks/result") {
         tasks.observe(response.result());
-        era::check_questions(&grant, response.result())?;
+        admit::check_questions(&grant, response.result())?;
     }
     let reply = gate.reply(request, response).await?;
     if message.is("tasks/result") {
@@ -54,7 +58,7 @@ async fn send(gate: &State, request: &Request, is_first: bool) -> Result<Message
         return Err(Denial::LeaseEnded.into());
     }
     let current = gate.connection_for(request).await?;
-    era::check_answers(&grant, message)?;
+    admit::check_answers(&grant, message)?;
     let connection = tasks.connection(id).filter(|_| is_first).unwrap_or(current);
     Ok(connection
         .request(grant.permit(message.clone()), &[], Some(origin))

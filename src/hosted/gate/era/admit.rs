@@ -1,8 +1,8 @@
 //! Holds a request to its server's era, and to the client features that are on.
 
-use super::grant::Grant;
-use super::refusal::Refusal;
-use super::request::Request;
+use crate::hosted::gate::grant::Grant;
+use crate::hosted::gate::refusal::Refusal;
+use crate::hosted::gate::request::Request;
 use crate::wire::era::{CAPABILITIES_KEY, MODERN_VERSION, VERSION_KEY};
 use crate::wire::{Era, Field, Invalid, Json, Message, folded};
 
@@ -13,7 +13,7 @@ const FEATURES: [(&str, &str, &str); 3] = [
     ("roots", "roots/list", "roots"),
 ];
 
-pub(super) fn validate(request: &Request, server: Era) -> Result<(), Refusal> {
+pub(in crate::hosted::gate) fn validate(request: &Request, server: Era) -> Result<(), Refusal> {
     let Request {
         message, headers, ..
     } = request;
@@ -45,7 +45,10 @@ pub(super) fn validate(request: &Request, server: Era) -> Result<(), Refusal> {
 
 /// Hides from the server the client's features that are off. This and the next also apply to a
 /// legacy request, since a server of both eras might read them there.
-pub(super) fn narrow(grant: &Grant, request: &Message) -> Result<Message, Invalid> {
+pub(in crate::hosted::gate) fn narrow(
+    grant: &Grant,
+    request: &Message,
+) -> Result<Message, Invalid> {
     let declared = request.field(Field::Meta).get(CAPABILITIES_KEY);
     let permitted = |key: &[u8]| {
         let key = folded(&String::from_utf8_lossy(key));
@@ -61,7 +64,10 @@ pub(super) fn narrow(grant: &Grant, request: &Message) -> Result<Message, Invali
 }
 
 /// A client can send answers that nobody asked for, such as roots that widen a server.
-pub(super) fn check_answers(grant: &Grant, request: &Message) -> Result<(), Refusal> {
+pub(in crate::hosted::gate) fn check_answers(
+    grant: &Grant,
+    request: &Message,
+) -> Result<(), Refusal> {
     let answers = request.field(Field::InputResponses).members();
     let keys = answers.iter().flat_map(|(_, answer)| answer.members());
     let keys = Vec::from_iter(keys.map(|(key, _)| folded(&String::from_utf8_lossy(&key))));
@@ -69,12 +75,15 @@ pub(super) fn check_answers(grant: &Grant, request: &Message) -> Result<(), Refu
     used.map_or(Ok(()), |(feature, ..)| Err(Refusal::AnswersWith(feature)))
 }
 
-pub(super) fn needs_input(response: &Message) -> bool {
+pub(in crate::hosted::gate) fn needs_input(response: &Message) -> bool {
     response.field(Field::ResultType).is("input_required")
 }
 
 /// A result may not ask the client for something that the server was not offered.
-pub(super) fn check_questions(grant: &Grant, result: Json<'_>) -> Result<(), Refusal> {
+pub(in crate::hosted::gate) fn check_questions(
+    grant: &Grant,
+    result: Json<'_>,
+) -> Result<(), Refusal> {
     let questions = result.get("inputRequests").members();
     let asks = |method| {
         questions

@@ -14,10 +14,14 @@ const PREFIX: &str = "mcp-valet-state-";
 
 /// Each handle and its state, as JSON. Newest first.
 #[derive(Default)]
-pub(super) struct RequestStates(Mutex<VecDeque<(String, Bytes)>>);
+pub(in crate::hosted::gate) struct RequestStates(Mutex<VecDeque<(String, Bytes)>>);
 
 impl RequestStates {
-    pub(super) fn conceal(&self, context: &Context, response: Message) -> Result<Message, Failure> {
+    pub(in crate::hosted::gate) fn conceal(
+        &self,
+        context: &Context,
+        response: Message,
+    ) -> Result<Message, Failure> {
         let state = Bytes::copy_from_slice(response.result().get("requestState").raw());
         let scrubbed = context.scrubber.json_within(state.clone(), state.len());
         if scrubbed.is_some_and(|scrubbed| *scrubbed == state) {
@@ -33,7 +37,7 @@ impl RequestStates {
         Ok(response)
     }
 
-    pub(super) fn restore(&self, request: &Message) -> Result<Message, Invalid> {
+    pub(in crate::hosted::gate) fn restore(&self, request: &Message) -> Result<Message, Invalid> {
         let states = self.0.lock();
         let given = || request.params().get("requestState");
         match states.iter().find(|(handle, _)| given().is(handle)) {
