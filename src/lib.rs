@@ -48,6 +48,7 @@ mod net;
 mod otlp;
 mod plan;
 mod process;
+mod scrub;
 mod secret;
 mod text;
 mod vault;

@@ -2,12 +2,15 @@
 
 #![no_main]
 
-#[path = "../../src/secret/mod.rs"]
+#[path = "../../src/scrub/mod.rs"]
+mod scrub;
+#[path = "../../src/secret.rs"]
 mod secret;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
-use secret::{Scrubber, Secret};
+use scrub::Scrubber;
+use secret::Secret;
 use serde_json::{Value, json};
 
 const MARKER: &str = "[redacted:s]";

@@ -8,7 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use crate::agents::{Offer, Reach};
 use crate::config::{Config, SecretSource};
 use crate::process::Value;
-use crate::secret::{Scrubber, Secret, is_common_default};
+use crate::scrub::{Scrubber, is_common_default};
+use crate::secret::Secret;
 use crate::vault::Values;
 
 pub(super) type Env = Vec<(OsString, OsString)>;

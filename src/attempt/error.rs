@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::secret::{Scrub, Scrubber};
+use crate::scrub::{Scrub, Scrubber};
 use crate::vault::{Cause, Unavailable};
 
 /// A failed start, operation or refresh. The codes are listed in `docs/runners.md`.

@@ -13,7 +13,7 @@ use super::Error;
 use crate::audit::Call;
 use crate::egress::NetworkUse;
 use crate::health::HealthEntry;
-use crate::secret::{Scrub, Scrubber};
+use crate::scrub::{Scrub, Scrubber};
 
 /// Something that happened in an attempt. No event holds a secret.
 #[derive(Debug, Serialize)]

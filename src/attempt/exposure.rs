@@ -14,7 +14,7 @@ use super::protect::{Protection, caches, is_within, sets};
 use crate::agents;
 use crate::config::{Config, Protect};
 use crate::process::{self, User};
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 
 /// Claude Code's config also holds its history, which can be large.
 const MOST_BYTES: u64 = 64 << 20;

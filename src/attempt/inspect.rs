@@ -10,9 +10,8 @@ use tokio::task::JoinSet;
 use super::confinement::Confiner;
 use super::exposure::{Exposure, Survey};
 use super::lockfile::{self, Change, Pins};
-use super::restrictions;
 use super::startup::{Context, Started};
-use super::{Driver, Error, Options};
+use super::{Driver, Error, Options, restrictions};
 use crate::agents;
 use crate::audit::Ending;
 use crate::config::{Config, Decision, Risk, Role};
@@ -20,7 +19,7 @@ use crate::egress::NetworkUse;
 use crate::hosted::Tool;
 use crate::plan::{Granted, Pattern, plan};
 use crate::process::helper;
-use crate::secret::{Scrub, Scrubbed, Scrubber};
+use crate::scrub::{Scrub, Scrubbed, Scrubber};
 
 /// The shape of `check --json`.
 #[derive(Default, Serialize)]

@@ -54,7 +54,7 @@ use startup::Context;
 
 use crate::audit::Ending;
 use crate::config::Config;
-use crate::secret::{Scrub, Scrubbed};
+use crate::scrub::{Scrub, Scrubbed};
 use crate::text::sha256;
 
 /// A running attempt. Dropping it begins the tear-down; [`Attempt::stop`] also waits for it.

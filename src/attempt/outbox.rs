@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Event;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 
 /// Past this backlog, `call` events are dropped and counted.
 const CALL_BACKLOG: usize = 8 << 20;

@@ -17,7 +17,8 @@ use crate::agents::{self, Client, Offer, Reach, Scratch, Setup};
 use crate::config::{Config, Transport};
 use crate::plan::Plan;
 use crate::process::{self, Cwd, Io, Spawn, User};
-use crate::secret::{Scrubber, Secret};
+use crate::scrub::Scrubber;
+use crate::secret::Secret;
 use crate::vault::Values;
 
 /// What the agent is started with.

@@ -22,7 +22,8 @@ use crate::audit::{self, AuditLog, Call, Ending, Heading, Sent};
 use crate::config::Config;
 use crate::health::{HealthEntry, HealthLog};
 use crate::otlp::Exporter;
-use crate::secret::{Scrubber, Secret};
+use crate::scrub::Scrubber;
+use crate::secret::Secret;
 use crate::vault::Values;
 
 /// How long a health log that is locked or slow is waited for.

@@ -15,7 +15,7 @@ use super::record::{Call, Ending, Heading, Sent, line};
 use super::retention::Retention;
 use super::unlisted::Unlisted;
 use super::writer::LogWriter;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 
 /// How long records gather before they are written: the most that a kill can lose.
 const MOMENT: Duration = Duration::from_millis(50);

@@ -7,7 +7,7 @@ use chrono::{SecondsFormat, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::secret::{Scrub, Scrubbed, Scrubber};
+use crate::scrub::{Scrub, Scrubbed, Scrubber};
 
 /// Raised only if a field changes its meaning. New events and fields need no new version.
 pub(crate) const VERSION: u64 = 1;

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::folder;
 use crate::files;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 
 const HEADING: &str = "{\"version\":1}\n";
 /// A server has two files of about this size, so a noisy one costs only its own lines.

@@ -10,7 +10,7 @@ use crate::attempt::Options;
 use crate::attempt::exposure::short;
 use crate::attempt::inspect::{Inspection, Report, ServerReport, Status};
 use crate::process::Keeper;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::text::harmless;
 
 const EXAMPLES: &str = "\

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-use crate::secret::Masker;
+use crate::scrub::Masker;
 
 /// Trailers are left out, since they could hold an echo too.
 pub(super) struct Masked {

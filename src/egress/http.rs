@@ -27,7 +27,7 @@ use super::websocket::{LONGEST_MESSAGE, pass_messages};
 use crate::config::{Host, host_and_port};
 use crate::net::Stream;
 use crate::plan::Route;
-use crate::secret::Masker;
+use crate::scrub::Masker;
 
 /// The most that is read from a host at once, and so the longest head of a reply.
 const REPLY_BUFFER: usize = 256 << 10;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::refusal::{Destination, Refusal};
-use crate::secret::{Scrub, Scrubber};
+use crate::scrub::{Scrub, Scrubber};
 
 /// For each decision, how many hosts are counted apart. The rest are counted as [`OTHERS`].
 const MOST_ROWS: usize = 256;

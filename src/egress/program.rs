@@ -15,7 +15,7 @@ use super::swap::Binding;
 use crate::config::Limits;
 use crate::net::{self, Address, Stream, Tls};
 use crate::plan::{HostRules, Route};
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 
 /// How long a program may take between connecting and its ClientHello, as when it loads its roots.
 const LATE_HELLO: Duration = Duration::from_secs(2);

@@ -20,7 +20,8 @@ use crate::config::{Config, Network};
 use crate::net::Tls;
 use crate::plan::HostRules;
 use crate::process;
-use crate::secret::{Scrubber, Secret};
+use crate::scrub::Scrubber;
+use crate::secret::Secret;
 use crate::vault::{Live, Values};
 
 /// No proxy can be reached from inside. We use `HTTPS_PROXY` on the program's behalf.

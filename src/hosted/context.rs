@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::budget::Budget;
 use super::owner::Owner;
 use crate::config::Limits;
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 
 /// Parsing or scrubbing more than this would hold up the calls of other servers.
 const INLINE_BYTES: usize = 256 << 10;

@@ -39,7 +39,8 @@ use self::upstream::Connector;
 use crate::config::Limits;
 use crate::plan::{Granted, Policy};
 use crate::process::Keeper;
-use crate::secret::{Scrubber, Secret};
+use crate::scrub::Scrubber;
+use crate::secret::Secret;
 
 /// What all the servers of an attempt share. Each part is given only its own share of it.
 pub(crate) struct Host {

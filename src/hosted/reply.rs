@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::context::Context;
 use super::failure::{Cause, Class, Failure};
 use crate::audit::Outcome;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::wire::rpc::{self, code};
 use crate::wire::{Era, Field, Json, Message, quote};
 

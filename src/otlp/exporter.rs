@@ -17,7 +17,8 @@ use super::protobuf::Proto;
 use super::span::{self, Root};
 use crate::audit::{Call, Ending};
 use crate::net::{self, Client, Connector, Tls};
-use crate::secret::{Scrubbed, Secret};
+use crate::scrub::Scrubbed;
+use crate::secret::Secret;
 
 /// How many spans wait for a slow collector. Later ones are dropped.
 const BACKLOG: usize = 4096;

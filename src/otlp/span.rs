@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::protobuf::Proto;
 use crate::audit::{Call, Ending, parse_traceparent};
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 
 const ATTRIBUTE: u64 = 9;
 const INTERNAL: u64 = 1;

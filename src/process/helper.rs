@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use zeroize::Zeroizing;
 
 use super::{Confinement, Cwd, Exit, Io, Keeper, Spawn, SpawnError, Value};
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 
 /// How much of the end of a helper's stderr is kept, and how much of that is shown.
 const KEPT: usize = 64 << 10;

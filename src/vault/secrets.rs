@@ -12,7 +12,8 @@ use super::error::{Cause, InvalidValue, Unavailable};
 use super::source::{self, ReadError};
 use crate::config::{Config, SecretSource};
 use crate::process::Keeper;
-use crate::secret::{Scrubber, Secret};
+use crate::scrub::Scrubber;
+use crate::secret::Secret;
 use crate::text::hex;
 
 pub(crate) type Values = BTreeMap<String, Secret>;

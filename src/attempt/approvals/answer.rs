@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::attempt::Remember;
 use crate::hosted;
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 
 /// In bytes. The rest is cut off.
 pub(crate) const LONGEST_REASON: usize = 2000;

@@ -21,7 +21,7 @@ use super::{Confirm, Driver, Error, Event, Options};
 use crate::config::Config;
 use crate::hosted::{Answer as Outcome, Question};
 use crate::process::{Keeper, helper};
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::text::{json_line, one_line};
 pub use answer::Answer;
 pub(crate) use answer::LONGEST_REASON;

@@ -18,7 +18,7 @@ use crate::attempt::Confirm;
 use crate::attempt::reporter::Reporter;
 use crate::attempt::sockets::{self, Listener};
 use crate::process::TrustedPeer;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::text::json_line;
 
 const FOLDER: &str = "approve";

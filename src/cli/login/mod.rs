@@ -16,7 +16,7 @@ use super::{Failure, changes, output};
 use crate::attempt::environment::without_secrets;
 use crate::config::{Config, OAuth, OAuthGrant, Server};
 use crate::process::Keeper;
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 use crate::vault::oauth::{self, Authorizer, Login, Target};
 use crate::vault::{Values, Vault};
 

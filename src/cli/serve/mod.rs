@@ -21,7 +21,7 @@ use crate::attempt::{Attempt, Driver, Error, Event, Options, Timed};
 use crate::audit::Ending;
 use crate::config::Config;
 use crate::process::Keeper;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::text::json_line;
 
 /// How long `call` events gather before they are written together.

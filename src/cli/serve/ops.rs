@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use zeroize::Zeroizing;
 
 use crate::attempt::{Answer, Attempt, Error};
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 
 /// `None` stands for a line that was too long.
 type Line = Option<Zeroizing<Vec<u8>>>;

@@ -15,7 +15,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use crate::hosted::proxy::{Exchange, Next};
 use crate::hosted::reply::{Reply, Status};
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::text::escape_line_ends;
 use crate::wire::mcp_headers::SESSION;
 

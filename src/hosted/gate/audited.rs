@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::restrict::{UNCLEAR, joined};
 use crate::plan::values_at;
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 use crate::wire::Json;
 
 /// How much of one value is kept.

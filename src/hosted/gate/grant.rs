@@ -11,7 +11,7 @@ use super::request::Subject;
 use crate::config::{ClientFeatures, Decision};
 use crate::hosted::upstream::{Catalog, Entry};
 use crate::plan::{Granted, Hints, Policy, Verdict};
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 use crate::wire::Message;
 
 /// One policy's time in force. Verdicts and their permits come from the same grant.

@@ -16,7 +16,7 @@ use crate::hosted::origin::Origin;
 use crate::hosted::owner::Restricted;
 use crate::hosted::upstream::Catalog;
 use crate::plan::{Block, Breach, BreachKind, Verdict, values_at};
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 use crate::text::sha256;
 use crate::wire::{Field, Json, Message};
 

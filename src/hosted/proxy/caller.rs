@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::outlet::Outlet;
 use super::session::Session;
 use crate::hosted::gate::Request;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::wire::Message;
 
 pub(super) struct Caller {

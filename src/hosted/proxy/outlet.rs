@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::hosted::reply::Reply;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 
 /// What may wait for one client that does not read. Past it, messages for that client are dropped.
 const BACKLOG: usize = 4 << 20;

@@ -11,7 +11,7 @@ use super::clients::{Ask, Clients};
 use super::session::{Level, Session};
 use crate::hosted::gate::{Downstream, ServerRequest};
 use crate::hosted::reply;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::wire::era::{LOG_LEVEL_KEY, SUBSCRIPTION_KEY};
 use crate::wire::rpc::code;
 use crate::wire::{Era, Field, Json, Message};

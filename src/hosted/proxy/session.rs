@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::outlet::Outlet;
 use crate::hosted::budget::Lease;
 use crate::hosted::reply::Reply;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::wire::{Json, Message};
 
 const LEVELS: [&str; 8] = [

@@ -22,7 +22,8 @@ use super::{Answer, Host};
 use crate::config::Config;
 use crate::plan::Granted;
 use crate::process::Keeper;
-use crate::secret::{Scrubber, Secret};
+use crate::scrub::Scrubber;
+use crate::secret::Secret;
 use crate::wire::{Era, Message};
 
 #[derive(Debug, Clone)]

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::plan::Hints;
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 use crate::text::sha256;
 use crate::wire::mcp_headers::{self, Mirrored};
 use crate::wire::{Era, Json, folded};

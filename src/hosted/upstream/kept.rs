@@ -15,7 +15,7 @@ use super::link::{Inbox, Link, Outgoing, Withdrawn};
 use crate::files;
 use crate::hosted::failure::Cause;
 use crate::hosted::owner::BoxFuture;
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 use crate::wire::era::SUBSCRIPTION_KEY;
 use crate::wire::rpc::{self, code};
 use crate::wire::{Era, Json, Message};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::hosted::context::Context;
 use crate::hosted::failure::Cause;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 
 /// For the operator: a cause, with the end of the server's stderr and advice. Its words complete
 /// the sentence "The server …".

@@ -5,7 +5,7 @@ use tokio::io::AsyncReadExt;
 use tokio::process::ChildStderr;
 
 use crate::hosted::context::Context;
-use crate::secret::Masker;
+use crate::scrub::Masker;
 
 /// How much of the end is shown.
 const SHOWN: usize = 2 << 10;

@@ -18,7 +18,7 @@ use super::{discovery, refresh, registration, token};
 use crate::config::flags::{flag, state_flag};
 use crate::config::{OAuthGrant, is_scope};
 use crate::process::Keeper;
-use crate::secret::Scrubber;
+use crate::scrub::Scrubber;
 use crate::vault::secrets::Vault;
 
 /// Bounds what a server can make us keep.

@@ -13,7 +13,8 @@ use super::http::{self, Http};
 use super::store::{Client, Store};
 use super::target::Target;
 use super::{registration, token, urls};
-use crate::secret::{Scrubber, Secret};
+use crate::scrub::Scrubber;
+use crate::secret::Secret;
 use crate::vault::secrets::random_bearer;
 
 const OFFLINE: &str = "offline_access";

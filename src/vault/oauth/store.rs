@@ -11,7 +11,8 @@ use zeroize::Zeroizing;
 
 use super::error::Error;
 use crate::files::{self, LoadError};
-use crate::secret::{Scrubber, Secret};
+use crate::scrub::Scrubber;
+use crate::secret::Secret;
 
 const VERSION: u32 = 1;
 /// A token is renewed this long before it expires, or half-way through a shorter life.

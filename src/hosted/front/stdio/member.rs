@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use super::task_ids;
 use crate::hosted::proxy::{Envelope, Exchange, Next, Proxy, Session};
 use crate::hosted::reply::{self, Reply};
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::wire::{Era, Json, Kind, Message, rpc};
 
 /// How long the other servers wait for one that is slow to start, and later for one that was down.

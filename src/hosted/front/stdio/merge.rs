@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 
 use super::member::{Member, parsed};
 use crate::hosted::reply::Reply;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::wire::era::{LEGACY_VERSIONS, identity};
 use crate::wire::rpc::{self, code};
 use crate::wire::{Era, Field, Json, Message, quote};

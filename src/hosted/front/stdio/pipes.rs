@@ -17,7 +17,7 @@ use crate::config::Limits;
 use crate::hosted::budget::Budget;
 use crate::hosted::proxy::Proxy;
 use crate::hosted::reply::Reply;
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::text::escape_line_ends;
 use crate::wire::rpc::{self, code};
 use crate::wire::skim::Skim;

@@ -14,7 +14,7 @@ use crate::hosted::gate::grant::Grants;
 use crate::hosted::gate::methods::tasks::Tasks;
 use crate::hosted::gate::permit::Permit;
 use crate::hosted::upstream::{Observer, Sender};
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::wire::rpc::{self, code};
 use crate::wire::{Json, Kind, Message};
 

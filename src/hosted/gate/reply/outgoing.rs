@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::hosted::context::{Context, offload};
 use crate::hosted::failure::{Cause, Failure, Fate};
-use crate::secret::Scrubbed;
+use crate::scrub::Scrubbed;
 use crate::wire::Message;
 
 pub(in crate::hosted::gate) async fn scrub_response(

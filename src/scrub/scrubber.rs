@@ -12,7 +12,7 @@ use super::parts::{self, Omission, SHORTEST};
 use super::rewrite;
 use super::scrubbed::Scrubbed;
 use super::search::Index;
-use super::value::Secret;
+use crate::secret::Secret;
 
 /// How many bytes of a text an error or a notice shows.
 const EXCERPT: usize = 300;

@@ -1,3 +1,5 @@
+//! The value of a secret.
+
 use std::fmt;
 
 use serde::{Deserialize, Deserializer};

@@ -7,7 +7,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::Value;
 
 use super::{MARKER, TOKEN, hiding, json, text, wrap};
-use crate::secret::{Scrubber, Secret};
+use crate::scrub::Scrubber;
+use crate::secret::Secret;
 
 const LONG: &str = "tok_9fQ2xLm7Rb4ZpW1cV8nK3sD6hJ0gT5yE2uA7i";
 

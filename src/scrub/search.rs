@@ -7,7 +7,7 @@ use super::needle::{self, Needle};
 use super::parts::{self, is_base64};
 use super::prefilter::Prefilter;
 use super::spelling::{self, Reading, fold, is_plain};
-use super::value::Secret;
+use crate::secret::Secret;
 
 /// How much white space may lie between two lines of base64 or of a token. A blank counts as one.
 const WIDEST_GAP: usize = 192;

@@ -7,7 +7,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::{Scrubbed, Scrubber, Secret};
+use super::{Scrubbed, Scrubber};
+use crate::secret::Secret;
 
 const TOKEN: &str = "tok_9fQ2xLm7Rb4ZpW1c";
 const MARKER: &str = "[redacted:s]";

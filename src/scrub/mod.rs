@@ -1,10 +1,10 @@
-//! Secret values, and the scrubber that keeps them out of everything that leaves the process.
+//! The scrubber, which keeps secrets out of everything that leaves the process.
 //!
 //! A secret has `parts` worth hiding, and each part becomes a few `needle`s. The `prefilter` passes
 //! over a text quickly and marks the rare places where a needle could be. There `search` reads
 //! the text through every `spelling` of each character, and `rewrite` replaces what it finds.
 //!
-//! The fuzz targets include this module by path, so it imports nothing else from the crate.
+//! The fuzz targets include this module by path, so it imports only `secret` from the crate.
 
 #![forbid(unsafe_code)]
 
@@ -24,10 +24,8 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod token;
-mod value;
 
 pub(crate) use ordinary::is_common_default;
 pub(crate) use scrubbed::Scrubbed;
 pub(crate) use scrubber::{Scrub, Scrubber};
 pub(crate) use stream::Masker;
-pub(crate) use value::Secret;
