@@ -7,8 +7,6 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use super::confinement::Confiner;
-use super::exposure::{Exposure, Survey};
 use super::lockfile::{self, Change, Pins};
 use super::startup::{Context, Started};
 use super::{Driver, Error, Options, restrictions};
@@ -17,6 +15,8 @@ use crate::audit::Ending;
 use crate::config::{Config, Decision, Risk, Role};
 use crate::egress::NetworkUse;
 use crate::hosted::Tool;
+use crate::isolation::confinement::Confiner;
+use crate::isolation::exposure::{Exposure, Survey};
 use crate::plan::{Granted, Pattern, plan};
 use crate::process::helper;
 use crate::scrub::{Scrub, Scrubbed, Scrubber};
@@ -222,7 +222,7 @@ impl Inspection {
         };
         report.protect = config.agent.protect.iter().map(|set| set.name()).collect();
         // Which login stays in sight depends on the CLI that is run.
-        let logins = super::protect::sets::logins(|_| true);
+        let logins = crate::isolation::protect::sets::logins(|_| true);
         let mut hidden = agent.hide;
         hidden.retain(|path| !logins.contains(path) || config.agent.hide.contains(path));
         (report.hidden, report.read_only) = (existing(&hidden), existing(&agent.read_only));

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::environment::Env;
 use super::lease::Lease;
 use super::reporter::Reporter;
 use super::{Error, Event};
 use crate::config::{Config, Isolation, Server, Template, Transport};
 use crate::egress::{Access, Egress, NetworkUse, Observer, SetupError};
+use crate::isolation::environment::Env;
 use crate::plan::Plan;
 use crate::process::{self, Spawn, Value};
 use crate::vault::Values;

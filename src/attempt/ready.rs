@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::confinement::Confiner;
-use super::environment::{self, Env};
 use super::network::AgentAccess;
 use super::servers::Servers;
 use super::startup::{Context, Started};
 use super::{Driver, Endpoint, Ready, Status};
 use crate::agents::{self, Client, Offer, Reach, Scratch, Setup};
 use crate::config::{Config, Transport};
+use crate::isolation::confinement::Confiner;
+use crate::isolation::environment::{self, Env};
 use crate::plan::Plan;
 use crate::process::{self, Cwd, Io, Spawn, User};
 use crate::scrub::Scrubber;

@@ -9,19 +9,19 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
 use super::approvals::{AgentContext, Approvals};
-use super::confinement::Confiner;
-use super::environment;
-use super::exposure::{self, Survey};
-use super::hints;
 use super::hooks::Hooks;
 use super::lease::Lease;
 use super::lockfile::Lock;
 use super::network::AgentAccess;
 use super::reporter::Reporter;
 use super::servers::{Member, Servers};
-use super::{Driver, Error, Options, launcher};
+use super::{Driver, Error, Options};
+use crate::catalog::launcher;
 use crate::config::{Config, Otlp, Role, SecretSource};
 use crate::hosted::{Answer, Host};
+use crate::isolation::confinement::Confiner;
+use crate::isolation::exposure::{self, Survey};
+use crate::isolation::{environment, hints};
 use crate::plan::{Consent, Plan, malformed_grant, plan};
 use crate::secret::Secret;
 use crate::vault::{Unavailable, Values, Vault, random_bearer};
@@ -143,7 +143,8 @@ impl Context {
         let check = driver == Driver::Check;
         for granted in plan.granted() {
             let server = granted.server();
-            let meant = launcher::refuse_namesake(server, &confiner.server_cwd(server));
+            let meant = launcher::refuse_namesake(server, &confiner.server_cwd(server))
+                .map_err(|why| Error::new("server_failed", why).of_server(&server.slug));
             if self.tolerate(meant)?.is_none() {
                 continue;
             }

@@ -15,11 +15,12 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::bare_record::{self, remove_if_over};
-use super::confinement::Confiner;
 use super::lockfile;
 use crate::config::Config;
+use crate::files;
+use crate::isolation::confinement::Confiner;
 use crate::process::HiddenFile;
-use crate::{files, text};
+use crate::text;
 
 const FOLDER: &str = "watched";
 /// No more of a file is read, so that an agent cannot make the next run read for ever.

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::runtime::block_on;
 use super::{Failure, output};
-use crate::attempt::environment::{BEARER_VARIABLE, SERVERS_VARIABLE};
+use crate::isolation::environment::{BEARER_VARIABLE, SERVERS_VARIABLE};
 use crate::net::{Client, Connector, Tls};
 use crate::text::decode;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use similar::TextDiff;
 
 use super::scalars::{scalars, splice};
-use super::sensitive::{holds_secret, is_secret_name, is_secret_value, is_token, runs};
+use crate::catalog::sensitive::{holds_secret, is_secret_name, is_secret_value, is_token, runs};
 
 const MOST_LINES: usize = 200;
 

@@ -31,7 +31,6 @@ mod run;
 mod runtime;
 mod scalars;
 mod secret;
-mod sensitive;
 mod serve;
 mod stdio;
 

@@ -15,11 +15,11 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, oneshot, watch};
 
-use super::environment::Env;
 use super::reporter::Reporter;
 use super::{Confirm, Driver, Error, Event, Options};
 use crate::config::Config;
 use crate::hosted::{Answer as Outcome, Question};
+use crate::isolation::environment::Env;
 use crate::process::{Keeper, helper};
 use crate::scrub::Scrubbed;
 use crate::text::{json_line, one_line};
@@ -79,9 +79,11 @@ impl Approvals {
             false => Asker::Terminals,
         };
         let early_env = match config.approver {
-            Some(_) => {
-                super::environment::without_secrets(config, &Default::default(), &reporter.scrubber)
-            }
+            Some(_) => crate::isolation::environment::without_secrets(
+                config,
+                &Default::default(),
+                &reporter.scrubber,
+            ),
             None => Env::new(),
         };
         Self {

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use toml::Value;
 
-use super::binding;
 use super::choices::{Choices, Tools, is_needed};
 use super::converter::{Converter, Found};
 use super::find::{ClientFile, Entry};
 use super::secrets::{Secrets, Source, Wanted, unique};
 use super::value::tidy;
 use crate::agents::suits_every_client;
+use crate::catalog::servers;
 use crate::config::{Config, is_slug};
 use crate::text::{harmless, is_invisible};
 
@@ -215,7 +215,7 @@ impl Draft {
     /// None where a placeholder cannot be given, since the attempt would not start.
     fn hosts(&self) -> Hosts {
         let servers = Vec::from_iter(self.servers.iter().map(|server| &server.found.keys));
-        Some(binding::hosts(&servers))
+        Some(servers::hosts(&servers))
             .filter(|hosts| !hosts.is_empty() && crate::egress::lack().is_none())
             .unwrap_or_default()
     }

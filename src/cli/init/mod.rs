@@ -1,7 +1,6 @@
 //! `init`: writes an attempt file from the configs of MCP clients. It runs nothing that they
 //! name, writes no secret into that file, and changes no other unless it is asked to.
 
-mod binding;
 mod choices;
 mod convert;
 mod converter;

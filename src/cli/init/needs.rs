@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::converter::Converter;
 use super::value::tidy;
-use crate::attempt::launcher;
+use crate::catalog::launcher;
 
 const BROWSERS: [&str; 5] = [
     "playwright",

@@ -2,7 +2,7 @@
 //! `${input:ID}`, `{env:VAR}`, `{file:PATH}` and the editors' `${workspaceFolder}`.
 
 use super::find::ClientFile;
-use crate::cli::sensitive::is_secret_name;
+use crate::catalog::sensitive::is_secret_name;
 use crate::config::{is_slug, is_variable};
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use super::converter::{Converter, split};
 use super::needs::Launch;
 use super::reference::{Piece, pieces};
 use super::value::Place;
-use crate::cli::sensitive::{holds_secret, is_secret_name, is_secret_value, may_inherit};
+use crate::catalog::sensitive::{holds_secret, is_secret_name, is_secret_value, may_inherit};
 use crate::config::{is_slug, is_variable};
 use crate::text::decode_lossy;
 use crate::vault::dotenv;

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::converter::{Converter, Literal};
 use super::reference::{Piece, filled, marked, pieces};
 use super::secrets::Secrets;
-use crate::cli::sensitive::{
+use crate::catalog::sensitive::{
     holds_secret, is_placeholder, is_secret_name, is_secret_value, is_setting_name, may_inherit,
 };
 use crate::secret::Secret;

@@ -1,8 +1,8 @@
 //! `agent.protect`: what its sets come to on this host, and for these servers.
 
-pub(super) mod caches;
-pub(super) mod code;
-pub(super) mod sets;
+pub(crate) mod caches;
+pub(crate) mod code;
+pub(crate) mod sets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
@@ -17,7 +17,7 @@ use crate::process::{self, Confinement};
 const SEARCH_PATHS: [&str; 2] = ["PYTHONPATH", "NODE_PATH"];
 
 #[derive(Default)]
-pub(super) struct Protection {
+pub(crate) struct Protection {
     /// What the sets and the patterns of `agent.hide` hide.
     pub hidden: Vec<PathBuf>,
     pub read_only: Vec<PathBuf>,
@@ -34,7 +34,7 @@ pub(super) struct Protection {
     pub sockets: bool,
 }
 
-pub(super) struct Trusted {
+pub(crate) struct Trusted {
     /// Its program and arguments, with an empty one for each that holds a reference.
     pub words: Vec<String>,
     pub code: Code,
@@ -43,7 +43,7 @@ pub(super) struct Trusted {
 }
 
 /// How a server with a secret is started.
-pub(super) struct Launch<'a> {
+pub(crate) struct Launch<'a> {
     pub server: &'a Server,
     /// `None` for a private empty folder.
     pub cwd: Option<PathBuf>,
@@ -52,7 +52,7 @@ pub(super) struct Launch<'a> {
 }
 
 impl Protection {
-    pub(super) fn new(config: &Config, state_dir: &Path, launches: &[Launch]) -> Self {
+    pub(crate) fn new(config: &Config, state_dir: &Path, launches: &[Launch]) -> Self {
         let agent = &config.agent;
         let startup = agent.protect.contains(&Protect::Startup);
         let trusted = launches.iter().filter_map(|launch| {
@@ -112,7 +112,7 @@ impl Protection {
     }
 
     /// Adds all but the hidden paths, for a program with these exceptions of its own.
-    pub(super) fn apply(&self, to: &mut Confinement, reveal: &[PathBuf], slug: Option<&str>) {
+    pub(crate) fn apply(&self, to: &mut Confinement, reveal: &[PathBuf], slug: Option<&str>) {
         let trusted = slug.and_then(|slug| self.trusted.get(slug));
         to.spared = [&self.revealed, reveal].concat();
         to.patterns.clone_from(&self.patterns);
@@ -179,7 +179,7 @@ impl Trusted {
     }
 }
 
-pub(super) fn words_of(server: &Server) -> Vec<String> {
+pub(crate) fn words_of(server: &Server) -> Vec<String> {
     let Transport::Stdio { command, args, .. } = &server.transport else {
         return Vec::new();
     };
@@ -205,7 +205,7 @@ fn helpers(config: &Config) -> Vec<(String, Code)> {
 }
 
 /// Whether the path is one of `folders` or inside one. A link as the last name is not followed.
-pub(super) fn is_within(path: &Path, folders: &[PathBuf]) -> bool {
+pub(crate) fn is_within(path: &Path, folders: &[PathBuf]) -> bool {
     let unfollowed = |path: &Path| Some(real(path.parent()?).join(path.file_name()?));
     folders.iter().any(|folder| {
         let both = unfollowed(path).zip(unfollowed(folder));

@@ -42,7 +42,7 @@ fn words(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(str::to_owned).collect()
 }
 
-pub(super) fn is_secret_name(name: &str) -> bool {
+pub(crate) fn is_secret_name(name: &str) -> bool {
     words(name).iter().any(|word| {
         listed(SECRET_WORDS, word)
             || ["key", "pass", "pwd"].iter().any(|end| word.ends_with(end))
@@ -52,7 +52,7 @@ pub(super) fn is_secret_name(name: &str) -> bool {
     })
 }
 
-pub(super) fn is_setting_name(name: &str) -> bool {
+pub(crate) fn is_setting_name(name: &str) -> bool {
     !is_secret_name(name)
         && words(name).last().is_some_and(|word| {
             listed(SETTING_WORDS, word) || SETTING_ENDS.split(' ').any(|end| word.ends_with(end))
@@ -60,7 +60,7 @@ pub(super) fn is_setting_name(name: &str) -> bool {
 }
 
 /// Whether a server may inherit this variable, which leaves it in the agent's environment too.
-pub(super) fn may_inherit(name: &str) -> bool {
+pub(crate) fn may_inherit(name: &str) -> bool {
     let last = words(name).pop().unwrap_or_default();
     let is_harmless = match std::env::var(name) {
         // The agent's CLI needs it as well, whatever is in it.
@@ -74,7 +74,7 @@ pub(super) fn may_inherit(name: &str) -> bool {
 }
 
 /// Whether the value of a variable or header may be a secret.
-pub(super) fn is_secret_value(name: &str, value: &str) -> bool {
+pub(crate) fn is_secret_value(name: &str, value: &str) -> bool {
     if is_switch(value) {
         return false;
     }
@@ -91,7 +91,7 @@ pub(super) fn is_secret_value(name: &str, value: &str) -> bool {
 }
 
 /// Whether a text, whatever it is called, shows signs of a secret in it.
-pub(super) fn holds_secret(text: &str) -> bool {
+pub(crate) fn holds_secret(text: &str) -> bool {
     // Store paths and temporary folders look random too, alone or in a search path.
     let mut paths = text.split(':').filter(|path| !path.is_empty());
     let exists = |path: &str| is_path(path) && std::path::Path::new(path).exists();
@@ -105,7 +105,7 @@ pub(super) fn holds_secret(text: &str) -> bool {
         || runs(text).any(is_token)
 }
 
-pub(super) fn runs(text: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn runs(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '-' | '+'))
 }
 
@@ -118,7 +118,7 @@ fn is_word(value: &str) -> bool {
 }
 
 /// Text such as `<YOUR_TOKEN>` that a README left where the secret belongs.
-pub(super) fn is_placeholder(value: &str) -> bool {
+pub(crate) fn is_placeholder(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
     value.starts_with('<') && value.ends_with('>')
         || lower.starts_with("your") && is_secret_name(value)
@@ -185,7 +185,7 @@ fn has_secret_pair(text: &str) -> bool {
 }
 
 /// A run of letters and digits that looks issued rather than written.
-pub(super) fn is_token(run: &str) -> bool {
+pub(crate) fn is_token(run: &str) -> bool {
     let has_prefix = TOKEN_PREFIXES
         .split_whitespace()
         .any(|prefix| run.starts_with(prefix));

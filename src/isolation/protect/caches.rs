@@ -47,7 +47,7 @@ pub(super) fn variables(program: &str) -> impl Iterator<Item = &'static str> {
 }
 
 /// The usual cache, as an entry of a set, if the program is a launcher.
-pub(in crate::attempt) fn usual(program: &str) -> Option<&'static str> {
+pub(crate) fn usual(program: &str) -> Option<&'static str> {
     let launcher = LAUNCHERS
         .iter()
         .find(|(names, ..)| names.contains(&program));

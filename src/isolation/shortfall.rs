@@ -9,7 +9,7 @@ const NAMED: usize = 12;
 const PROFILE: &str = include_str!("../../packaging/apparmor/mcp-valet");
 
 /// What `auto` could not do on a host that hides no files, in one line.
-pub(super) fn warning(host: &Support, hidden: &[PathBuf]) -> String {
+pub(crate) fn warning(host: &Support, hidden: &[PathBuf]) -> String {
     let named = hidden.iter().take(NAMED);
     let mut files: Vec<_> = named.map(|path| path.display().to_string()).collect();
     if hidden.len() > NAMED {
@@ -29,7 +29,7 @@ pub(super) fn warning(host: &Support, hidden: &[PathBuf]) -> String {
 }
 
 /// How to make AppArmor allow namespaces to this very binary.
-pub(super) fn apparmor_remedy(binary: &Path) -> String {
+pub(crate) fn apparmor_remedy(binary: &Path) -> String {
     let mut pattern = String::new();
     for c in binary.to_string_lossy().chars() {
         pattern.extend("\\\"*?[]{}^@,".contains(c).then_some('\\'));

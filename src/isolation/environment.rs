@@ -12,7 +12,7 @@ use crate::scrub::{Scrubber, is_common_default};
 use crate::secret::Secret;
 use crate::vault::Values;
 
-pub(super) type Env = Vec<(OsString, OsString)>;
+pub(crate) type Env = Vec<(OsString, OsString)>;
 
 pub(crate) const BEARER_VARIABLE: &str = "MCP_VALET_BEARER";
 pub(crate) const SERVERS_VARIABLE: &str = "MCP_VALET_SERVERS";
@@ -22,7 +22,7 @@ const LOOPBACK: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 
 /// What a stdio server inherits, overridden by its own entries. One without a value is left out,
 /// even if `pass_env` names it. `path` stands in for our `PATH`.
-pub(super) fn for_server<'a>(
+pub(crate) fn for_server<'a>(
     pass_env: &[String],
     path: Option<OsString>,
     own: impl Iterator<Item = (&'a String, Option<Secret>)>,
@@ -49,7 +49,7 @@ pub(crate) fn without_secrets(config: &Config, fetched: &Values, scrubber: &Scru
 }
 
 /// `inherited`, less every variable that is a secret's source or holds a secret's value.
-pub(super) fn cleaned(
+pub(crate) fn cleaned(
     inherited: Env,
     config: &Config,
     fetched: &Values,
@@ -94,7 +94,7 @@ fn holds(text: &str, secret: &str) -> bool {
 }
 
 /// `clean`, with what the agent needs to reach its servers.
-pub(super) fn for_agent(
+pub(crate) fn for_agent(
     clean: Env,
     bearer_variable: &str,
     bearer: &Secret,

@@ -31,7 +31,7 @@ pub(crate) struct Exposure {
     pub why: String,
 }
 
-pub(super) struct Survey<'a> {
+pub(crate) struct Survey<'a> {
     config: &'a Config,
     confiner: &'a Confiner,
     protection: &'a Protection,
@@ -44,7 +44,7 @@ pub(super) struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn new(config: &'a Config, confiner: &'a Confiner) -> Option<Self> {
+    pub(crate) fn new(config: &'a Config, confiner: &'a Confiner) -> Option<Self> {
         let user = config.agent.user.clone();
         let user = user.unwrap_or_else(|| nix::unistd::geteuid().to_string());
         let agent = confiner.agent();
@@ -62,7 +62,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Also names what the file hides, where this host cannot.
-    pub(super) fn with_own_files(mut self) -> Self {
+    pub(crate) fn with_own_files(mut self) -> Self {
         let hides_nothing = self.covers.is_empty();
         for path in self.confiner.hidden().iter().filter(|_| hides_nothing) {
             self.add(path, READ, "is meant to be hidden", String::new());
@@ -70,7 +70,7 @@ impl<'a> Survey<'a> {
         self
     }
 
-    pub(super) fn finish(mut self, scrubber: &Scrubber) -> Vec<Exposure> {
+    pub(crate) fn finish(mut self, scrubber: &Scrubber) -> Vec<Exposure> {
         self.secrets(scrubber);
         let stores = sets::credentials();
         let revealed = self.protection.revealed.iter();
@@ -261,7 +261,7 @@ pub(crate) fn short(path: &Path) -> String {
 }
 
 /// What `run` says.
-pub(super) fn in_one_line(exposed: &[Exposure]) -> Option<String> {
+pub(crate) fn in_one_line(exposed: &[Exposure]) -> Option<String> {
     let named = exposed.iter().take(NAMED);
     let named: Vec<_> = named.map(|it| short(it.path.as_ref())).collect();
     let more = match exposed.len().checked_sub(named.len())? {

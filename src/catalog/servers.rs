@@ -52,7 +52,7 @@ const UNUSUAL: [&str; 7] = [
 ];
 
 /// The `hosts` of each secret, by its name, that these servers use only as a well-known token.
-pub(super) fn hosts(servers: &[&Table]) -> BTreeMap<String, Vec<String>> {
+pub(crate) fn hosts(servers: &[&Table]) -> BTreeMap<String, Vec<String>> {
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
     for (secret, host) in servers.iter().filter_map(|keys| tokens(keys)).flatten() {
         hosts.entry(secret).or_default().push(host);

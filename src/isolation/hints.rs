@@ -22,7 +22,7 @@ const NO_PROJECT: [&str; 7] = [
 ];
 
 /// `failure` has the end of the server's stderr.
-pub(super) fn for_failure(confiner: &Confiner, server: &Server, failure: &str) -> Option<String> {
+pub(crate) fn for_failure(confiner: &Confiner, server: &Server, failure: &str) -> Option<String> {
     let hint = match hidden_path(confiner, server, failure) {
         Some(path) => format!("{path:?} is hidden from it; list that in the server's `reveal`."),
         None if confiner.server_cwd(server) == Cwd::PrivateEmpty => {

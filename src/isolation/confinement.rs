@@ -143,7 +143,7 @@ impl Confiner {
         Ok(())
     }
 
-    pub(super) fn protection(&self) -> &Protection {
+    pub(crate) fn protection(&self) -> &Protection {
         &self.protection
     }
 

@@ -70,7 +70,7 @@ const XDG: [(&str, &str); 4] = [
     ("/run/user/UID/", "$XDG_RUNTIME_DIR/"),
 ];
 
-pub(in crate::attempt) fn credentials() -> Vec<PathBuf> {
+pub(crate) fn credentials() -> Vec<PathBuf> {
     let mut all = paths(CREDENTIALS);
     for folder in paths("~/.ssh") {
         private_keys(&folder, 3, &mut all);
@@ -79,7 +79,7 @@ pub(in crate::attempt) fn credentials() -> Vec<PathBuf> {
     all
 }
 
-pub(in crate::attempt) fn sockets() -> Vec<PathBuf> {
+pub(crate) fn sockets() -> Vec<PathBuf> {
     let named = ADDRESSES.iter().filter_map(|(variable, start)| {
         let address = env::var(variable).ok()?;
         let path = PathBuf::from(address.strip_prefix(start)?.split(',').next()?);
@@ -88,7 +88,7 @@ pub(in crate::attempt) fn sockets() -> Vec<PathBuf> {
     paths(SOCKETS).into_iter().chain(named).collect()
 }
 
-pub(in crate::attempt) fn shell_files() -> Vec<PathBuf> {
+pub(crate) fn shell_files() -> Vec<PathBuf> {
     paths(SHELL_FILES)
 }
 
@@ -97,7 +97,7 @@ pub(super) fn loaded() -> Vec<PathBuf> {
 }
 
 /// The logins of the CLIs that `wanted` picks.
-pub(in crate::attempt) fn logins(wanted: impl Fn(Client) -> bool) -> Vec<PathBuf> {
+pub(crate) fn logins(wanted: impl Fn(Client) -> bool) -> Vec<PathBuf> {
     let logins = LOGINS.iter().filter(|(client, _)| wanted(*client));
     logins.flat_map(|(_, entries)| paths(entries)).collect()
 }
@@ -114,7 +114,7 @@ pub(super) fn npmrc_without_tokens() -> Option<(PathBuf, Vec<u8>)> {
 }
 
 /// `None` for what is no plain file: opening a named pipe would wait.
-pub(in crate::attempt) fn start_of(path: &Path, most: u64) -> Option<zeroize::Zeroizing<Vec<u8>>> {
+pub(crate) fn start_of(path: &Path, most: u64) -> Option<zeroize::Zeroizing<Vec<u8>>> {
     let mut bytes = zeroize::Zeroizing::new(Vec::new());
     let file = path.is_file().then(|| File::open(path).ok())??;
     file.take(most).read_to_end(&mut bytes).ok()?;
@@ -136,7 +136,7 @@ fn private_keys(folder: &Path, depth: u8, found: &mut Vec<PathBuf>) {
     }
 }
 
-pub(in crate::attempt) fn paths(entries: &str) -> Vec<PathBuf> {
+pub(crate) fn paths(entries: &str) -> Vec<PathBuf> {
     let mut all = Vec::new();
     for entry in entries.split_whitespace() {
         let moved = XDG.iter().find_map(|(usual, variable)| {

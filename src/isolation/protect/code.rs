@@ -39,7 +39,7 @@ const SYSTEM: [&str; 7] = [
 
 /// What a command runs.
 #[derive(Default)]
-pub(in crate::attempt) struct Code {
+pub(crate) struct Code {
     /// Compiled programs.
     pub binaries: Vec<PathBuf>,
     /// Scripts, and the folders that hold nothing but packages.
@@ -48,7 +48,7 @@ pub(in crate::attempt) struct Code {
     pub shared: Vec<PathBuf>,
 }
 
-pub(in crate::attempt) struct Command<'a> {
+pub(crate) struct Command<'a> {
     pub words: &'a [String],
     /// `None` for a private empty folder.
     pub cwd: Option<&'a Path>,
@@ -56,19 +56,19 @@ pub(in crate::attempt) struct Command<'a> {
 }
 
 impl Command<'_> {
-    pub(in crate::attempt) fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         let program = self.words.first().map_or("", String::as_str);
         program.rsplit('/').next().unwrap_or(program)
     }
 
     /// What it runs depends on the folder that it starts in.
-    pub(in crate::attempt) fn loads_from_cwd(&self) -> bool {
+    pub(crate) fn loads_from_cwd(&self) -> bool {
         let is_module = |word: &String| word == "-m" || word == "-c";
         PROJECT_LAUNCHERS.contains(&self.name())
             || self.name().starts_with("python") && self.words.iter().any(is_module)
     }
 
-    pub(in crate::attempt) fn find(&self, program: &str) -> Option<PathBuf> {
+    pub(crate) fn find(&self, program: &str) -> Option<PathBuf> {
         if program.contains('/') {
             return self.existing(program);
         }
@@ -76,12 +76,12 @@ impl Command<'_> {
         (folders.map(|folder| folder.join(program))).find(|path| path.is_file())
     }
 
-    pub(in crate::attempt) fn existing(&self, word: &str) -> Option<PathBuf> {
+    pub(crate) fn existing(&self, word: &str) -> Option<PathBuf> {
         let path = self.cwd.map_or(word.into(), |cwd| cwd.join(word));
         (path.is_absolute() && path.exists()).then(|| path.components().collect())
     }
 
-    pub(in crate::attempt) fn code(&self) -> Code {
+    pub(crate) fn code(&self) -> Code {
         let mut code = Code::default();
         if let Some(program) = self.words.first().and_then(|program| self.find(program)) {
             self.add_program(&program, 4, &mut code);
@@ -183,7 +183,7 @@ fn packages(path: &Path) -> Option<&Path> {
     above.filter(|it| it.ends_with("node_modules")).last()
 }
 
-pub(in crate::attempt) fn is_project(folder: &Path) -> bool {
+pub(crate) fn is_project(folder: &Path) -> bool {
     PROJECT_FILES.iter().any(|name| folder.join(name).exists())
 }
 
@@ -208,6 +208,6 @@ fn shebang(file: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(line).into())
 }
 
-pub(in crate::attempt) fn real(path: &Path) -> PathBuf {
+pub(crate) fn real(path: &Path) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::Error;
 use crate::config::{Part, Server, Transport};
 use crate::process::Cwd;
 
@@ -31,7 +30,7 @@ const VERSION_FILES: &str =
 
 /// In an empty folder, `npx` would fetch whatever the registry has under the name of the project's
 /// own package, and that would get the secret.
-pub(super) fn refuse_namesake(server: &Server, cwd: &Cwd) -> Result<(), Error> {
+pub(crate) fn refuse_namesake(server: &Server, cwd: &Cwd) -> Result<(), String> {
     let (Transport::Stdio { command, args, .. }, Cwd::PrivateEmpty) = (&server.transport, cwd)
     else {
         return Ok(());
@@ -48,12 +47,11 @@ pub(super) fn refuse_namesake(server: &Server, cwd: &Cwd) -> Result<(), Error> {
         return Ok(());
     };
     let slug = &server.slug;
-    let why = format!(
+    Err(format!(
         "the server {slug} would start in a private folder, where it would fetch the registry's \
          {name} in place of this project's. Set `cwd` to the project, or write {name}@VERSION if \
          you mean the registry's"
-    );
-    Err(Error::new("server_failed", why).of_server(slug))
+    ))
 }
 
 /// The project's own package that this command line has `npx` or its like run.

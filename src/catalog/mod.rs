@@ -1,0 +1,7 @@
+//! Facts about other people's programs: servers, launchers and the shapes of tokens.
+
+#![forbid(unsafe_code)]
+
+pub(crate) mod launcher;
+pub(crate) mod sensitive;
+pub(crate) mod servers;
