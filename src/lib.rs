@@ -45,6 +45,7 @@ mod egress;
 mod files;
 mod health;
 mod hosted;
+mod import;
 mod isolation;
 mod net;
 mod otlp;
@@ -53,6 +54,7 @@ mod process;
 mod scrub;
 mod secret;
 mod text;
+mod trust;
 mod vault;
 mod wire;
 

@@ -7,7 +7,6 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use super::lockfile::{self, Change, Pins};
 use super::startup::{Context, Started};
 use super::{Driver, Error, Options, restrictions};
 use crate::agents;
@@ -20,6 +19,7 @@ use crate::isolation::exposure::{Exposure, Survey};
 use crate::plan::{Granted, Pattern, plan};
 use crate::process::helper;
 use crate::scrub::{Scrub, Scrubbed, Scrubber};
+use crate::trust::lockfile::{self, Change, Pins};
 
 /// The shape of `check --json`.
 #[derive(Default, Serialize)]

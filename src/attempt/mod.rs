@@ -7,7 +7,6 @@
 
 mod agent;
 pub(crate) mod approvals;
-mod bare_record;
 mod error;
 mod event;
 mod hooks;
@@ -16,7 +15,6 @@ mod lazy;
 mod lease;
 mod lifecycle;
 mod load;
-pub(crate) mod lockfile;
 mod network;
 mod options;
 mod outbox;
@@ -27,7 +25,6 @@ mod restrictions;
 mod servers;
 pub(crate) mod sockets;
 mod startup;
-pub(crate) mod tamper;
 mod traces;
 
 use std::sync::Arc;

@@ -11,7 +11,6 @@ use tokio::task::JoinSet;
 use super::approvals::{AgentContext, Approvals};
 use super::hooks::Hooks;
 use super::lease::Lease;
-use super::lockfile::Lock;
 use super::network::AgentAccess;
 use super::reporter::Reporter;
 use super::servers::{Member, Servers};
@@ -24,6 +23,7 @@ use crate::isolation::exposure::{self, Survey};
 use crate::isolation::{environment, hints};
 use crate::plan::{Consent, Plan, malformed_grant, plan};
 use crate::secret::Secret;
+use crate::trust::lockfile::Lock;
 use crate::vault::{Unavailable, Values, Vault, random_bearer};
 
 /// The parts of an attempt that exist before its start-up and outlast it.
@@ -91,7 +91,7 @@ impl Context {
             return Err(Error::new("invalid_attempt", why));
         }
         config.warnings.iter().for_each(|warning| warn(warning));
-        let lock = Lock::read(config)?;
+        let lock = Lock::read(config).map_err(|why| Error::new("invalid_lock", why))?;
         let mut confiner = Confiner::new(config, &self.options.state_dir)
             .map_err(|error| Error::new("isolation_unavailable", error))?;
         let mut warnings = confiner.warnings();

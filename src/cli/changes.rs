@@ -3,10 +3,12 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use super::Failure;
 use super::args::{config_flag, state_flag};
-use super::{Failure, difference, known};
-use crate::attempt::tamper;
+use super::output::{self, terminal::Terminal};
+use super::runtime::block_on;
 use crate::config::{Config, Isolation};
+use crate::trust::{difference, known, tamper};
 
 pub(super) fn find(config: &Config, state_dir: &Path) -> Result<Vec<PathBuf>, Failure> {
     tamper::ensure_readable(state_dir).map_err(Failure::failed)?;
@@ -16,8 +18,41 @@ pub(super) fn find(config: &Config, state_dir: &Path) -> Result<Vec<PathBuf>, Fa
 /// Asks about a file that is new. One that an agent changed has a question of its own.
 pub(super) fn ask_if_new(config: &Config, state_dir: &Path) -> Result<(), Failure> {
     match find(config, state_dir)?.is_empty() {
-        true => known::ask(config, state_dir),
+        true => ask(config, state_dir),
         false => Ok(()),
+    }
+}
+
+/// On a terminal, asks about what a found file would do that this user has not accepted.
+pub(super) fn ask(config: &Config, state_dir: &Path) -> Result<(), Failure> {
+    let (Some(path), Some(question), Some(terminal)) = (
+        &config.origin.path,
+        known::question(config, state_dir),
+        Terminal::open(),
+    ) else {
+        return Ok(());
+    };
+    if !block_on(async { Ok(terminal.confirm(&question).await) })? {
+        return Err(Failure::failed(format!(
+            "{} was not accepted, and nothing was started. `mcp-valet plan{}` shows its grants",
+            path.display(),
+            config_flag(path)
+        )));
+    }
+    remember(config, None, state_dir);
+    Ok(())
+}
+
+/// A failure only means that the question comes again.
+pub(super) fn remember(config: &Config, before: Option<&Config>, state_dir: &Path) {
+    if let (Err(error), Some(path)) = (
+        known::remember(config, before, state_dir),
+        &config.origin.path,
+    ) {
+        let (dir, path) = (state_dir.display(), path.display());
+        output::warn(&format!(
+            "cannot note in {dir} that you trust {path}: {error}"
+        ));
     }
 }
 
@@ -45,7 +80,7 @@ pub(super) fn show(config: &Config, state_dir: &Path, paths: &[PathBuf]) -> Stri
 }
 
 pub(super) fn accept(config: &Config, state_dir: &Path) -> Result<(), Failure> {
-    known::remember(config, None, state_dir);
+    remember(config, None, state_dir);
     tamper::accept(config, state_dir).map_err(|error| {
         let dir = state_dir.display();
         Failure::failed(format!(

@@ -8,9 +8,9 @@ use super::args::ConfigArg;
 use super::output::table::{Cell, Table};
 use super::output::{self, Style};
 use super::{Failure, plan_call};
-use crate::attempt::lockfile::Lock;
 use crate::config::{Config, Granularity, Risk, Role, Server, Target};
 use crate::plan::{Granted, Hints, Pattern, ServerDecision, Verdict, plan};
+use crate::trust::lockfile::Lock;
 
 /// Stands for whatever a wildcard matches, so that a pattern can be tried as a name.
 const ANY: char = '\u{fffc}';

@@ -16,10 +16,11 @@ use super::relay::{News, Relay, Tty};
 use super::runtime::{Signals, block_on, status_of};
 use super::{Failure, changes};
 use crate::agents::Client;
-use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Prepared, tamper};
+use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Prepared};
 use crate::audit::Ending;
 use crate::config::Config;
 use crate::process::{self, AGENT_GRACE as GRACE, Child, Exit, Keeper, Signal, Spawn, Value};
+use crate::trust::tamper;
 
 /// The status of every failure that is ours and not the agent's, as with `env` and `timeout`.
 pub(super) const OWN_FAILURE: u8 = 125;

@@ -13,6 +13,7 @@ mod names;
 mod oauth_keys;
 mod resolve;
 mod restrict_keys;
+pub(crate) mod scalars;
 #[cfg(test)]
 mod schema;
 mod syntax;

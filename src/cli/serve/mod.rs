@@ -62,7 +62,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         let state_dir = args.state.dir()?;
         // A runner's `serve` has a pipe for stdout, even if a terminal is near.
         if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
-            super::known::ask(&config, &state_dir)?;
+            super::changes::ask(&config, &state_dir)?;
         }
         Ok((config, state_dir))
     })();

@@ -1,23 +1,6 @@
 //! `init`: writes an attempt file from the configs of MCP clients. It runs nothing that they
 //! name, writes no secret into that file, and changes no other unless it is asked to.
 
-mod choices;
-mod convert;
-mod converter;
-mod draft;
-mod env_files;
-mod existing;
-mod find;
-mod mcp_remote;
-mod moving;
-mod needs;
-mod oauth;
-mod reference;
-mod secrets;
-mod stdio;
-mod value;
-mod write;
-
 use std::collections::HashSet;
 use std::fs;
 use std::io::{self, IsTerminal};
@@ -26,16 +9,18 @@ use std::path::{Path, PathBuf};
 use clap::ValueHint;
 
 use super::args::{self, StateArg, USUAL_FILE, config_flag, quoted, state_flag};
+use super::changes;
 use super::output::terminal::Terminal;
 use super::runtime::block_on;
-use super::{Failure, known, output};
+use super::{Failure, output};
 use crate::agents::usual_places;
 use crate::config::Config;
+use crate::import::draft::{Draft, Holder};
+use crate::import::existing::Existing;
+use crate::import::find::ClientFile;
+use crate::import::moving;
+use crate::import::write::Replacement;
 use crate::text::harmless;
-use draft::{Draft, Holder};
-use existing::Existing;
-use find::ClientFile;
-use write::Replacement;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -84,7 +69,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         ));
     }
     let existing = match !to_stdout && target.symlink_metadata().is_ok() {
-        true if args.add => Some(Existing::read(target)?),
+        true if args.add => Some(Existing::read(target).map_err(Failure::usage)?),
         true => return Err(cannot_write(target, &io::ErrorKind::AlreadyExists.into())),
         false => None,
     };
@@ -149,7 +134,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             .map_err(|error| cannot_write(target, &error))?;
     }
     if let Ok(state_dir) = args.state.dir() {
-        known::remember(
+        changes::remember(
             &config,
             existing.as_ref().map(|existing| &existing.config),
             &state_dir,

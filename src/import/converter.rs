@@ -9,7 +9,7 @@ use super::find::ClientFile;
 use super::secrets::Secrets;
 use crate::secret::Secret;
 
-pub(super) struct Converter<'a> {
+pub(crate) struct Converter<'a> {
     pub file: &'a ClientFile,
     pub slug: &'a str,
     pub from: &'a Map<String, Value>,
@@ -21,7 +21,7 @@ pub(super) struct Converter<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Found {
+pub(crate) struct Found {
     pub keys: toml::Table,
     /// Comments for the reader of the new file.
     pub notes: Vec<String>,
@@ -37,7 +37,7 @@ pub(super) struct Found {
 }
 
 /// A secret that stands in the client's file.
-pub(super) struct Literal {
+pub(crate) struct Literal {
     pub slug: String,
     /// What to call its place for people.
     pub label: String,
@@ -49,27 +49,27 @@ pub(super) struct Literal {
 }
 
 impl<'a> Converter<'a> {
-    pub(super) fn note(&mut self, text: &str) {
+    pub(crate) fn note(&mut self, text: &str) {
         self.found.notes.push(text.to_owned());
     }
 
-    pub(super) fn refuse(&mut self, why: &str) {
+    pub(crate) fn refuse(&mut self, why: &str) {
         self.found.obstacle.get_or_insert_with(|| why.to_owned());
     }
 
-    pub(super) fn set(&mut self, key: &str, value: impl Into<toml::Value>) {
+    pub(crate) fn set(&mut self, key: &str, value: impl Into<toml::Value>) {
         self.found.keys.insert(key.to_owned(), value.into());
     }
 
     /// The first of the clients' names for one key.
-    pub(super) fn get(&self, names: &[&str]) -> Option<&'a Value> {
+    pub(crate) fn get(&self, names: &[&str]) -> Option<&'a Value> {
         names
             .iter()
             .find_map(|name| self.from.get(*name).filter(|value| !value.is_null()))
     }
 
     /// A number or a switch, in quotes or not.
-    pub(super) fn parsed<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+    pub(crate) fn parsed<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
         scalar(self.from.get(name)?)?
             .trim()
             .to_ascii_lowercase()
@@ -77,11 +77,11 @@ impl<'a> Converter<'a> {
             .ok()
     }
 
-    pub(super) fn text(&self, names: &[&str]) -> Option<&'a str> {
+    pub(crate) fn text(&self, names: &[&str]) -> Option<&'a str> {
         self.get(names)?.as_str()
     }
 
-    pub(super) fn list(&self, names: &[&str]) -> Vec<String> {
+    pub(crate) fn list(&self, names: &[&str]) -> Vec<String> {
         match self.get(names) {
             Some(Value::Array(items)) => items.iter().filter_map(scalar).collect(),
             Some(Value::String(line)) => split(line),
@@ -89,7 +89,7 @@ impl<'a> Converter<'a> {
         }
     }
 
-    pub(super) fn pairs(&self, names: &[&str]) -> Vec<(String, String)> {
+    pub(crate) fn pairs(&self, names: &[&str]) -> Vec<(String, String)> {
         let pairs = self
             .get(names)
             .and_then(Value::as_object)
@@ -110,7 +110,7 @@ fn scalar(value: &Value) -> Option<String> {
 }
 
 /// Splits a command line at spaces outside quotes, as Cursor does for a `command` with no `args`.
-pub(super) fn split(line: &str) -> Vec<String> {
+pub(crate) fn split(line: &str) -> Vec<String> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     for c in line.chars() {
         match (quote, c) {

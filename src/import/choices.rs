@@ -9,7 +9,7 @@ use crate::agents::usual_places;
 use crate::plan::Pattern;
 
 #[derive(Default)]
-pub(super) struct Choices {
+pub(crate) struct Choices {
     /// The settings of the file's own client, the user's before the project's.
     settings: Vec<Value>,
     /// Claude Code asks about the servers of this one file, and notes each refusal.
@@ -19,7 +19,7 @@ pub(super) struct Choices {
 
 /// Patterns of one server's tools.
 #[derive(Default)]
-pub(super) struct Tools {
+pub(crate) struct Tools {
     pub deny: Vec<String>,
     pub confirm: Vec<String>,
     /// If all were turned off, those that were turned on again.
@@ -27,7 +27,7 @@ pub(super) struct Tools {
 }
 
 impl Choices {
-    pub(super) fn of(file: &ClientFile) -> Self {
+    pub(crate) fn of(file: &ClientFile) -> Self {
         let client = client_of(&file.path);
         let workspace = &file.workspace;
         let mut places = usual_places();
@@ -69,7 +69,7 @@ impl Choices {
     }
 
     /// Why the user does not want this server, if so.
-    pub(super) fn objection(&self, server: &str) -> Option<String> {
+    pub(crate) fn objection(&self, server: &str) -> Option<String> {
         let names = |list: &Vec<Value>| list.iter().any(|name| name == server);
         let key = |pointer: &str| pointer[1..].replace('/', ".");
         let rejected = Some("/disabledMcpjsonServers").filter(|_| self.is_mcp_json);
@@ -105,7 +105,7 @@ impl Choices {
             .then(|| "all its tools are denied".into())
     }
 
-    pub(super) fn tools(&self, server: &str) -> Tools {
+    pub(crate) fn tools(&self, server: &str) -> Tools {
         let mut tools = Tools::default();
         for (pattern, verdict) in self
             .opencode_rules(server)
@@ -185,7 +185,7 @@ fn plain(server: &str) -> String {
 }
 
 /// Whether an agent CLI would lose its login, model or other settings if this file were hidden.
-pub(super) fn is_needed(file: &ClientFile) -> bool {
+pub(crate) fn is_needed(file: &ClientFile) -> bool {
     let mut keys = file
         .root
         .as_object()

@@ -9,7 +9,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 /// A string or a number.
-pub(super) struct Scalar {
+pub(crate) struct Scalar {
     pub value: String,
     pub range: Range<usize>,
     /// Where the last part of its key starts.
@@ -17,10 +17,10 @@ pub(super) struct Scalar {
 }
 
 /// By the keys and indices that lead to each. Of a repeated key, the last counts.
-pub(super) type Scalars = BTreeMap<Vec<String>, Scalar>;
+pub(crate) type Scalars = BTreeMap<Vec<String>, Scalar>;
 
 /// Empty if the text is neither JSON nor TOML.
-pub(super) fn scalars(text: &str) -> Scalars {
+pub(crate) fn scalars(text: &str) -> Scalars {
     let mut all = Scalars::new();
     if let Ok(table) = DeTable::parse(text) {
         let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
@@ -35,7 +35,7 @@ pub(super) fn scalars(text: &str) -> Scalars {
 }
 
 /// The text with each range replaced. They must not overlap.
-pub(super) fn splice(text: &str, mut edits: Vec<(Range<usize>, String)>) -> String {
+pub(crate) fn splice(text: &str, mut edits: Vec<(Range<usize>, String)>) -> String {
     edits.sort_by_key(|(range, _)| range.start);
     let (mut edited, mut done) = (String::with_capacity(text.len()), 0);
     for (range, new) in edits {

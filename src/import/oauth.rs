@@ -24,7 +24,7 @@ fn plain(name: &str) -> String {
 impl Converter<'_> {
     /// Clients sign in whenever a server asks them to, so a server that has no key gets `oauth`
     /// even if its entry does not mention it. That changes nothing for a server that never asks.
-    pub(super) fn oauth(&mut self, headers: &toml::Table) {
+    pub(crate) fn oauth(&mut self, headers: &toml::Table) {
         let given = self.get(&["oauth", "auth"]);
         let keys = || given.and_then(Value::as_object).into_iter().flatten();
         let get = |wanted: &str| {

@@ -16,13 +16,13 @@ use super::find::ClientFile;
 use super::reference::marker;
 use super::secrets::{stored_name, unique};
 use super::write::Replacement;
-use crate::cli::scalars::{scalars, splice};
+use crate::config::scalars::{scalars, splice};
 use crate::files;
 use crate::text::sha256;
 use crate::vault::{Store, StoreError};
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum MoveError {
+pub(crate) enum MoveError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("no copy of it can be kept in {0:?}: {1}")]
@@ -31,14 +31,14 @@ pub(super) enum MoveError {
     Rewrite(io::Error),
 }
 
-pub(super) struct Moved {
+pub(crate) struct Moved {
     pub names: Vec<String>,
     /// The file as it was.
     pub copy: PathBuf,
 }
 
 /// The folder of a config's old versions. While there is none, its markers are a stranger's.
-pub(super) fn copies(file: &ClientFile, state_dir: &Path) -> PathBuf {
+pub(crate) fn copies(file: &ClientFile, state_dir: &Path) -> PathBuf {
     let real = fs::canonicalize(&file.path).unwrap_or_else(|_| file.path.clone());
     state_dir
         .join("moved")
@@ -46,7 +46,7 @@ pub(super) fn copies(file: &ClientFile, state_dir: &Path) -> PathBuf {
 }
 
 /// `None` if it has nothing to move. After an error the file is as it was, here and on the disk.
-pub(super) fn move_secrets(
+pub(crate) fn move_secrets(
     file: &mut ClientFile,
     state_dir: &Path,
 ) -> Result<Option<Moved>, MoveError> {
@@ -165,7 +165,7 @@ fn keep_copy(file: &ClientFile, state_dir: &Path) -> Result<PathBuf, MoveError> 
 }
 
 /// `text` in the encoding of `old`, with its byte order mark.
-pub(super) fn encode_like(old: &[u8], text: &str) -> Vec<u8> {
+pub(crate) fn encode_like(old: &[u8], text: &str) -> Vec<u8> {
     let marked = format!("\u{feff}{text}");
     match old {
         [0xff, 0xfe, ..] => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),

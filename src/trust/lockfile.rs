@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Error;
 use crate::config::Config;
 use crate::hosted::Tool;
 
@@ -22,11 +21,11 @@ pub(crate) struct Lock {
     servers: BTreeMap<String, Pins>,
 }
 
-pub(super) type Pins = BTreeMap<String, Pin>;
+pub(crate) type Pins = BTreeMap<String, Pin>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Pin {
+pub(crate) struct Pin {
     /// What is enforced.
     pub digest: String,
     /// What a reviewer reads, and what `check` shows a change against.
@@ -53,13 +52,13 @@ impl Default for Lock {
 }
 
 /// `None` when the attempt file came over a pipe.
-pub(super) fn path(config: &Config) -> Option<PathBuf> {
+pub(crate) fn path(config: &Config) -> Option<PathBuf> {
     Some(config.origin.path.as_ref()?.with_file_name("valet.lock"))
 }
 
 impl Lock {
     /// An absent lock pins nothing. One that cannot be understood is an error, never "no pins".
-    pub(crate) fn read(config: &Config) -> Result<Self, Error> {
+    pub(crate) fn read(config: &Config) -> Result<Self, String> {
         let Some(path) = path(config) else {
             return Ok(Self::default());
         };
@@ -73,7 +72,7 @@ impl Lock {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(error.into()),
         };
-        lock.map_err(|why| Error::new("invalid_lock", format!("{}: {why}", path.display())))
+        lock.map_err(|why| format!("{}: {why}", path.display()))
     }
 
     fn parse(text: &str) -> Result<Self, LockError> {
@@ -83,11 +82,11 @@ impl Lock {
         }
     }
 
-    pub(super) fn pins(&self, slug: &str) -> Option<&Pins> {
+    pub(crate) fn pins(&self, slug: &str) -> Option<&Pins> {
         self.servers.get(slug)
     }
 
-    pub(super) fn digests(&self, slug: &str) -> Option<BTreeMap<String, String>> {
+    pub(crate) fn digests(&self, slug: &str) -> Option<BTreeMap<String, String>> {
         let pins = self.pins(slug)?.iter();
         Some(
             pins.map(|(tool, pin)| (tool.clone(), pin.digest.clone()))
@@ -107,7 +106,7 @@ impl Lock {
     }
 
     /// Replaces one server's pins. The others stay: they may belong to another profile or file.
-    pub(super) fn pin(&mut self, slug: &str, tools: &[Tool]) {
+    pub(crate) fn pin(&mut self, slug: &str, tools: &[Tool]) {
         let pins = tools.iter().map(|tool| {
             let pin = Pin {
                 digest: tool.digest.clone(),
@@ -119,7 +118,7 @@ impl Lock {
     }
 
     /// Atomic, and with ordinary permissions, since the file is meant to be committed.
-    pub(super) fn write(&self, path: &Path) -> std::io::Result<()> {
+    pub(crate) fn write(&self, path: &Path) -> std::io::Result<()> {
         let text = serde_json::to_string_pretty(self)? + "\n";
         let draft = path.with_extension(format!("lock.{}", uuid::Uuid::new_v4().simple()));
         let written = File::create_new(&draft).and_then(|mut file| {
@@ -143,7 +142,7 @@ pub(crate) struct Change {
     pub now: Value,
 }
 
-pub(super) fn changes(pinned: &Value, now: &Value) -> Vec<Change> {
+pub(crate) fn changes(pinned: &Value, now: &Value) -> Vec<Change> {
     let mut found = Vec::new();
     let nothing = Value::Object(Default::default());
     compare(

@@ -12,7 +12,7 @@ use crate::text::decode_lossy;
 use crate::vault::dotenv;
 
 impl Converter<'_> {
-    pub(super) fn stdio(&mut self) {
+    pub(crate) fn stdio(&mut self) {
         let mut words = match self.text(&["command"]) {
             Some(line)
                 if self.list(&["args"]).is_empty() && !self.file.workspace.join(line).exists() =>

@@ -6,7 +6,7 @@ use crate::catalog::sensitive::is_secret_name;
 use crate::config::{is_slug, is_variable};
 
 #[derive(Debug)]
-pub(super) enum Piece {
+pub(crate) enum Piece {
     Text(String),
     Variable {
         name: String,
@@ -19,20 +19,20 @@ pub(super) enum Piece {
 
 #[derive(Debug, thiserror::Error)]
 #[error("it uses a ${{…}} that only its own client can fill in")]
-pub(super) struct ClientOnly;
+pub(crate) struct ClientOnly;
 
 /// What stands in a client's config where a secret was moved out.
-pub(super) fn marker(name: &str) -> String {
+pub(crate) fn marker(name: &str) -> String {
     format!("<mcp-valet:{name}>")
 }
 
 /// The stored secret that `text` is the marker of.
-pub(super) fn marked(text: &str) -> Option<&str> {
+pub(crate) fn marked(text: &str) -> Option<&str> {
     let name = text.strip_prefix("<mcp-valet:")?.strip_suffix('>');
     name.filter(|name| is_slug(name))
 }
 
-pub(super) fn pieces(text: &str, file: &ClientFile) -> Result<Vec<Piece>, ClientOnly> {
+pub(crate) fn pieces(text: &str, file: &ClientFile) -> Result<Vec<Piece>, ClientOnly> {
     let mut pieces = Vec::new();
     let mut push = |piece| match (pieces.last_mut(), piece) {
         (Some(Piece::Text(last)), Piece::Text(more)) => last.push_str(&more),
@@ -51,7 +51,7 @@ pub(super) fn pieces(text: &str, file: &ClientFile) -> Result<Vec<Piece>, Client
 }
 
 /// `text` as the client would fill it in now, if that is known.
-pub(super) fn filled(text: &str, file: &ClientFile) -> Option<String> {
+pub(crate) fn filled(text: &str, file: &ClientFile) -> Option<String> {
     let fill = |piece| match piece {
         Piece::Text(text) => Some(text),
         Piece::Variable { name, default } => std::env::var(name).ok().or(default),

@@ -40,7 +40,7 @@ const KEY_FILES: [&str; 6] = [
 ];
 
 /// A stdio server, with references in place of its secrets.
-pub(super) struct Launch {
+pub(crate) struct Launch {
     pub program: String,
     pub args: Vec<String>,
     pub env: toml::Table,
@@ -105,7 +105,7 @@ impl Launch {
 
 impl Converter<'_> {
     /// A config that was written on Windows often wraps a command that runs anywhere.
-    pub(super) fn without_windows(&mut self, words: &mut Vec<String>) {
+    pub(crate) fn without_windows(&mut self, words: &mut Vec<String>) {
         let name = |word: &str| {
             word.rsplit(['/', '\\'])
                 .next()
@@ -145,7 +145,7 @@ impl Converter<'_> {
         }
     }
 
-    pub(super) fn supply(&mut self, launch: &mut Launch) {
+    pub(crate) fn supply(&mut self, launch: &mut Launch) {
         let start = self
             .file
             .workspace

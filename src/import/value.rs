@@ -12,7 +12,7 @@ use crate::secret::Secret;
 
 /// How a value came to be looked at.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(crate) struct Place<'a> {
     /// What to call it for people.
     pub label: &'a str,
     /// The variable to suggest for a literal.
@@ -23,7 +23,7 @@ pub(super) struct Place<'a> {
 
 impl Converter<'_> {
     /// A value as a template. One with a literal secret anywhere in it becomes a secret as a whole.
-    pub(super) fn value(&mut self, text: &str, place: Place<'_>) -> String {
+    pub(crate) fn value(&mut self, text: &str, place: Place<'_>) -> String {
         if marked(text).is_some() {
             return self.literal(text, place);
         }
@@ -98,7 +98,7 @@ impl Converter<'_> {
         template
     }
 
-    pub(super) fn header(&mut self, name: &str, value: &str) -> String {
+    pub(crate) fn header(&mut self, name: &str, value: &str) -> String {
         let schemes = ["bearer", "basic", "token", "apikey"];
         let scheme = value.split_once(' ').map(|(scheme, _)| scheme);
         let scheme = scheme.filter(|scheme| {
@@ -134,7 +134,7 @@ impl Converter<'_> {
     }
 
     /// A secret in a place that the attempt file has no key for.
-    pub(super) fn unused_secret(&mut self, label: &str, text: &str) {
+    pub(crate) fn unused_secret(&mut self, label: &str, text: &str) {
         if marked(text).is_some() {
             self.found.markers += 1;
         } else if !text.is_empty() && !is_placeholder(text) {
@@ -172,7 +172,7 @@ impl Converter<'_> {
     }
 
     /// A value in a place that takes no secret.
-    pub(super) fn without_secrets(&mut self, text: &str, label: &str) -> String {
+    pub(crate) fn without_secrets(&mut self, text: &str, label: &str) -> String {
         let mut unused = Secrets::default();
         std::mem::swap(self.secrets, &mut unused);
         let value = self.value(
@@ -193,7 +193,7 @@ impl Converter<'_> {
     }
 
     /// A path as the attempt file should have it: relative if it is in that file's folder.
-    pub(super) fn path(&self, start: &Path, path: &str) -> String {
+    pub(crate) fn path(&self, start: &Path, path: &str) -> String {
         let whole = start.join(path);
         match whole.strip_prefix(self.base) {
             _ if path.starts_with('~') => path.to_owned(),
@@ -203,7 +203,7 @@ impl Converter<'_> {
     }
 }
 
-pub(super) fn tidy(path: &Path) -> String {
+pub(crate) fn tidy(path: &Path) -> String {
     path.components()
         .collect::<std::path::PathBuf>()
         .to_string_lossy()

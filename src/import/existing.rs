@@ -7,12 +7,11 @@ use serde_json::Value;
 
 use super::draft::{Draft, Server};
 use super::secrets::{Secrets, Source, Wanted, unique};
-use crate::cli::Failure;
-use crate::cli::scalars::{scalars, splice};
+use crate::config::scalars::{scalars, splice};
 use crate::config::{Config, Isolation, SecretSource, Template};
 use crate::text::decode;
 
-pub(super) struct Existing {
+pub(crate) struct Existing {
     pub bytes: Vec<u8>,
     pub config: Config,
     text: String,
@@ -20,11 +19,10 @@ pub(super) struct Existing {
 }
 
 impl Existing {
-    pub(super) fn read(path: &Path) -> Result<Self, Failure> {
-        let config = Config::load(path).map_err(Failure::usage)?;
-        let refuse = |why: &dyn std::fmt::Display| {
-            Failure::usage(format!("cannot add to {}: {why}", path.display()))
-        };
+    pub(crate) fn read(path: &Path) -> Result<Self, String> {
+        let config = Config::load(path).map_err(|why| why.to_string())?;
+        let refuse =
+            |why: &dyn std::fmt::Display| format!("cannot add to {}: {why}", path.display());
         let bytes = fs::read(path).map_err(|error| refuse(&error))?;
         let text = decode(&bytes).map_err(|why| refuse(&why))?.to_string();
         let root = toml::from_str(&text).map_err(|_| refuse(&"it is not TOML"))?;
@@ -37,7 +35,7 @@ impl Existing {
     }
 
     /// Its secrets, so that a new one takes neither their names nor their variables.
-    pub(super) fn secrets(&self) -> Secrets {
+    pub(crate) fn secrets(&self) -> Secrets {
         let wanted = self.config.secrets.iter().map(|(name, spec)| Wanted {
             name: name.clone(),
             source: match &spec.source {
@@ -50,7 +48,7 @@ impl Existing {
     }
 
     /// Drops from the draft what the file has, and returns the file's text with the rest after it.
-    pub(super) fn extend(&self, draft: &mut Draft) -> String {
+    pub(crate) fn extend(&self, draft: &mut Draft) -> String {
         let mut moved = Vec::new();
         for server in std::mem::take(&mut draft.servers) {
             match self.counterpart(&server) {

@@ -39,7 +39,7 @@ const BOUND: &str = "\
 type Hosts = BTreeMap<String, Vec<String>>;
 
 /// The secrets and markers in all of a file's servers, whether or not they are carried over.
-pub(super) fn survey(file: &ClientFile) -> Found {
+pub(crate) fn survey(file: &ClientFile) -> Found {
     let mut all = Found::default();
     for entry in file.entries() {
         let converter = Converter {
@@ -58,7 +58,7 @@ pub(super) fn survey(file: &ClientFile) -> Found {
     all
 }
 
-pub(super) struct Draft {
+pub(crate) struct Draft {
     base: PathBuf,
     pub secrets: Secrets,
     pub servers: Vec<Server>,
@@ -69,14 +69,14 @@ pub(super) struct Draft {
 }
 
 /// A client's config with literal secrets.
-pub(super) struct Holder {
+pub(crate) struct Holder {
     pub file: String,
     pub places: String,
     /// It cannot be hidden.
     pub is_needed: bool,
 }
 
-pub(super) struct Server {
+pub(crate) struct Server {
     pub slug: String,
     pub from: String,
     /// Its name in that file.
@@ -85,7 +85,7 @@ pub(super) struct Server {
 }
 
 impl Draft {
-    pub(super) fn new(base: PathBuf, secrets: Secrets) -> Self {
+    pub(crate) fn new(base: PathBuf, secrets: Secrets) -> Self {
         Self {
             base,
             secrets,
@@ -96,7 +96,7 @@ impl Draft {
         }
     }
 
-    pub(super) fn add(&mut self, file: &ClientFile) {
+    pub(crate) fn add(&mut self, file: &ClientFile) {
         let (mut literals, choices) = (Vec::new(), Choices::of(file));
         for entry in file.entries() {
             let places = self.add_server(file, &entry, &choices);
@@ -220,7 +220,7 @@ impl Draft {
             .unwrap_or_default()
     }
 
-    pub(super) fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         let mut seen = std::collections::HashSet::new();
         let hide = self.hide.iter().filter(|path| seen.insert(*path));
         let mut hide = inline(&hide.cloned().collect::<Vec<_>>().into());
@@ -245,7 +245,7 @@ impl Draft {
     }
 
     /// The same for the end of a file, which may have a `[secrets]` already.
-    pub(super) fn additions(&self, may_bind: bool) -> String {
+    pub(crate) fn additions(&self, may_bind: bool) -> String {
         let hosts = if may_bind { self.hosts() } else { Hosts::new() };
         let secrets = self.secrets.0.iter().filter_map(|wanted| {
             Some(format!(
@@ -266,7 +266,7 @@ impl Draft {
 }
 
 impl Server {
-    pub(super) fn keys(&self) -> serde_json::Value {
+    pub(crate) fn keys(&self) -> serde_json::Value {
         serde_json::to_value(&self.found.keys).unwrap_or_default()
     }
 

@@ -11,7 +11,7 @@ const KNOWN: &str = "type transport command args env environment env_vars envFil
     includeTools disabled_tools excludeTools disabledTools description oauth auth scopes";
 
 impl Converter<'_> {
-    pub(super) fn convert(mut self) -> Found {
+    pub(crate) fn convert(mut self) -> Found {
         match self.unwrap_bridge() {
             Unwrapped::Remote(entry) => {
                 self.note("It is reached without mcp-remote.");

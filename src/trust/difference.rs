@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use similar::TextDiff;
 
-use super::scalars::{scalars, splice};
 use crate::catalog::sensitive::{holds_secret, is_secret_name, is_secret_value, is_token, runs};
+use crate::config::scalars::{scalars, splice};
 
 const MOST_LINES: usize = 200;
 
 /// As a unified diff. Each value that is left out has a number, so that a change of one shows.
-pub(super) fn between(then: &str, now: &str) -> String {
+pub(crate) fn between(then: &str, now: &str) -> String {
     let mut hidden = Hidden::default();
     let texts = [then, now].map(|text| hidden.values(text));
     // Only now, since a value of either version may stand in a comment of the other.

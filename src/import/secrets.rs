@@ -11,13 +11,13 @@ const LOGINS: [&str; 4] = [
 ];
 
 #[derive(Clone)]
-pub(super) struct Wanted {
+pub(crate) struct Wanted {
     pub name: String,
     pub source: Source,
 }
 
 #[derive(Clone)]
-pub(super) enum Source {
+pub(crate) enum Source {
     /// A variable that a client's config names.
     Variable(String),
     /// A variable that we picked, for the user to put a value in.
@@ -37,7 +37,7 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub(super) fn variable(&self) -> Option<&str> {
+    pub(crate) fn variable(&self) -> Option<&str> {
         match self {
             Self::Variable(variable) | Self::Picked { variable, .. } => Some(variable),
             _ => None,
@@ -48,10 +48,10 @@ impl Source {
 /// Each method that adds one returns the reference to write. No variable stands for two values:
 /// that would send one service's key to another.
 #[derive(Clone, Default)]
-pub(super) struct Secrets(pub Vec<Wanted>);
+pub(crate) struct Secrets(pub Vec<Wanted>);
 
 impl Secrets {
-    pub(super) fn variable(&mut self, name: &str) -> String {
+    pub(crate) fn variable(&mut self, name: &str) -> String {
         let spare = unique(name, '_', |name| self.is_taken(name, None));
         for wanted in &mut self.0 {
             match &mut wanted.source {
@@ -63,17 +63,17 @@ impl Secrets {
         self.add(name, Source::Variable(name.to_owned()))
     }
 
-    pub(super) fn file(&mut self, hint: &str, path: String) -> String {
+    pub(crate) fn file(&mut self, hint: &str, path: String) -> String {
         self.find(|source| matches!(source, Source::File(known) if *known == path))
             .unwrap_or_else(|| self.add(hint, Source::File(path)))
     }
 
-    pub(super) fn stored(&mut self, name: &str) -> String {
+    pub(crate) fn stored(&mut self, name: &str) -> String {
         self.find(|source| matches!(source, Source::Stored(known) if known == name))
             .unwrap_or_else(|| self.add(name, Source::Stored(name.to_owned())))
     }
 
-    pub(super) fn dotenv(&mut self, file: &str, name: &str) -> String {
+    pub(crate) fn dotenv(&mut self, file: &str, name: &str) -> String {
         let (path, key) = (file.to_owned(), name.to_owned());
         self.find(
             |source| matches!(source, Source::Dotenv { path, key } if path == file && key == name),
@@ -83,7 +83,7 @@ impl Secrets {
 
     /// Picks a variable: `hint`, unless it means something else. `identity` is the value, or where
     /// that is not known, a text that only the places which share it have.
-    pub(super) fn pick(&mut self, slug: &str, hint: &str, identity: &str) -> String {
+    pub(crate) fn pick(&mut self, slug: &str, hint: &str, identity: &str) -> String {
         let same = |source: &Source| matches!(source, Source::Picked { identity: known, .. } if known.matches(identity.as_bytes()));
         if let Some(reference) = self.find(same) {
             return reference;
@@ -130,7 +130,7 @@ fn reference(name: &str) -> String {
 }
 
 /// A name for the store, with room for a number after it.
-pub(super) fn stored_name(hint: &str) -> String {
+pub(crate) fn stored_name(hint: &str) -> String {
     let mut name = variable_name(hint).to_ascii_lowercase();
     name.truncate(56);
     name
@@ -150,7 +150,7 @@ fn variable_name(hint: &str) -> String {
 }
 
 /// `name`, with a number after it if it is taken.
-pub(super) fn unique(name: &str, separator: char, taken: impl Fn(&str) -> bool) -> String {
+pub(crate) fn unique(name: &str, separator: char, taken: impl Fn(&str) -> bool) -> String {
     let numbered = (2..).map(|number: usize| format!("{name}{separator}{number}"));
     std::iter::once(name.to_owned())
         .chain(numbered)

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tempfile::{Builder, NamedTempFile};
 
 /// Once it exists, the folder is known to be writable.
-pub(super) struct Replacement<'a> {
+pub(crate) struct Replacement<'a> {
     draft: NamedTempFile,
     path: PathBuf,
     /// What the file must still hold; `None` if there must be no file.
@@ -16,12 +16,12 @@ pub(super) struct Replacement<'a> {
 }
 
 impl<'a> Replacement<'a> {
-    pub(super) fn of_nothing(path: &Path) -> io::Result<Self> {
+    pub(crate) fn of_nothing(path: &Path) -> io::Result<Self> {
         Self::begin(std::path::absolute(path)?, None, 0o666)
     }
 
     /// A link stays a link, and the file keeps its owner and mode.
-    pub(super) fn of(path: &Path, old: &'a [u8]) -> io::Result<Self> {
+    pub(crate) fn of(path: &Path, old: &'a [u8]) -> io::Result<Self> {
         let path = fs::canonicalize(path)?;
         let before = path.metadata()?;
         if !before.is_file() {
@@ -47,7 +47,7 @@ impl<'a> Replacement<'a> {
         Ok(Self { draft, path, old })
     }
 
-    pub(super) fn finish(self, new: &[u8]) -> io::Result<()> {
+    pub(crate) fn finish(self, new: &[u8]) -> io::Result<()> {
         self.draft.as_file().write_all(new)?;
         self.draft.as_file().sync_all()?;
         match self.old {

@@ -10,7 +10,7 @@ const TEMPLATES: [&str; 5] = ["example", "sample", "template", "dist", "schema"]
 
 /// The entries for `agent.reveal`: this folder's templates, and a virtual environment named `.env`.
 /// A file that a server takes its secrets from is no template, whatever its name.
-pub(super) fn to_reveal(secrets: &Secrets, hide: &[String]) -> Vec<String> {
+pub(crate) fn to_reveal(secrets: &Secrets, hide: &[String]) -> Vec<String> {
     let sources = secrets.0.iter().filter_map(|wanted| match &wanted.source {
         Source::File(path) | Source::Dotenv { path, .. } => Some(path),
         _ => None,

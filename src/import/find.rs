@@ -16,7 +16,7 @@ const MAX_BYTES: u64 = 128 << 20;
 
 /// One client's config.
 #[derive(Clone)]
-pub(super) struct ClientFile {
+pub(crate) struct ClientFile {
     pub path: PathBuf,
     pub bytes: Zeroizing<Vec<u8>>,
     pub text: Zeroizing<String>,
@@ -34,7 +34,7 @@ pub(super) struct ClientFile {
 }
 
 /// A server as a client's config has it.
-pub(super) struct Entry<'a> {
+pub(crate) struct Entry<'a> {
     pub name: &'a str,
     pub keys: &'a Map<String, Value>,
     /// False for one that Claude Code keeps for another project.
@@ -43,7 +43,7 @@ pub(super) struct Entry<'a> {
 
 /// Each names the file. A line is given by its number and never quoted.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ReadError {
+pub(crate) enum ReadError {
     #[error("{0}: {1}")]
     Unreadable(String, io::Error),
     #[error("{0}: it is over {MAX_BYTES} bytes; copy its servers to a file of their own")]
@@ -53,7 +53,7 @@ pub(super) enum ReadError {
 }
 
 impl ClientFile {
-    pub(super) fn read(path: &Path, here: &Path) -> Result<Self, ReadError> {
+    pub(crate) fn read(path: &Path, here: &Path) -> Result<Self, ReadError> {
         let home = env::home_dir().unwrap_or_default();
         let name = match path.strip_prefix(&home) {
             Ok(rest) if path.is_absolute() && home.parent().is_some() => {
@@ -104,7 +104,7 @@ impl ClientFile {
         })
     }
 
-    pub(super) fn entries(&self) -> Vec<Entry<'_>> {
+    pub(crate) fn entries(&self) -> Vec<Entry<'_>> {
         let root = &self.root;
         let projects = root["projects"].as_object().into_iter().flatten();
         let projects = projects

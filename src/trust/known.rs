@@ -11,10 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Failure;
-use super::args::{config_flag, quoted};
-use super::output::terminal::Terminal;
-use super::runtime::block_on;
+use crate::config::flags::quoted;
 use crate::config::{
     Config, HostPattern, Isolation, Part, SecretHost, SecretSource, Server, Template, Transport,
 };
@@ -58,48 +55,36 @@ impl Deed {
     }
 }
 
-/// On a terminal, asks about what a found file would do that this user has not accepted.
-pub(super) fn ask(config: &Config, state_dir: &Path) -> Result<(), Failure> {
-    let found = config
-        .origin
-        .path
-        .as_ref()
-        .zip(config.origin.passed_over.as_ref());
-    let Some(((path, _), terminal)) = found.zip(Terminal::open()) else {
-        return Ok(());
-    };
+/// The question about what a found file would do that this user has not accepted.
+pub(crate) fn question(config: &Config, state_dir: &Path) -> Option<String> {
+    config.origin.passed_over.as_ref()?;
+    let path = config.origin.path.as_ref()?;
     let known = load(&record(path, state_dir)).unwrap_or_default();
     let mut new = deeds(config);
     new.retain(|deed| !known.contains(&deed.digest()));
     if new.is_empty() {
-        return Ok(());
+        return None;
     }
     let why = match known.is_empty() {
         true => "is new to mcp-valet. It would",
         false => "has changed since you accepted it. It would now also",
     };
     let lines: Vec<_> = new.iter().map(Deed::line).collect();
-    let name = path.to_string_lossy();
-    let question = format!(
+    Some(format!(
         "{} {why}:\n{}\nDo you trust it?",
-        harmless(&name),
+        harmless(&path.to_string_lossy()),
         lines.join("\n")
-    );
-    if !block_on(async { Ok(terminal.confirm(&question).await) })? {
-        return Err(Failure::failed(format!(
-            "{name} was not accepted, and nothing was started. `mcp-valet plan{}` shows its grants",
-            config_flag(path)
-        )));
-    }
-    remember(config, None, state_dir);
-    Ok(())
+    ))
 }
 
-/// Accepts all that the file would do, except what it did `before`. A failure only means that the
-/// question comes again.
-pub(super) fn remember(config: &Config, before: Option<&Config>, state_dir: &Path) {
+/// Accepts all that the file would do, except what it did `before`.
+pub(crate) fn remember(
+    config: &Config,
+    before: Option<&Config>,
+    state_dir: &Path,
+) -> io::Result<()> {
     let Some(path) = &config.origin.path else {
-        return;
+        return Ok(());
     };
     let digests = |config| {
         deeds(config)
@@ -112,22 +97,14 @@ pub(super) fn remember(config: &Config, before: Option<&Config>, state_dir: &Pat
         before.map(digests).unwrap_or_default(),
     );
     let known = match load(&record) {
-        Err(LoadError::Newer(_)) => return,
+        Err(LoadError::Newer(_)) => return Ok(()),
         known => known.unwrap_or_default(),
     };
     let mut deeds = digests(config);
     deeds.retain(|deed| known.contains(deed) || !old.contains(deed));
-    let write = || -> io::Result<()> {
-        record.parent().map_or(Ok(()), files::private_dir)?;
-        let version = VERSION;
-        files::replace(&record, &serde_json::to_vec(&Accepted { version, deeds })?)
-    };
-    if let Err(error) = write() {
-        let (dir, path) = (state_dir.display(), path.display());
-        super::output::warn(&format!(
-            "cannot note in {dir} that you trust {path}: {error}"
-        ));
-    }
+    record.parent().map_or(Ok(()), files::private_dir)?;
+    let version = VERSION;
+    files::replace(&record, &serde_json::to_vec(&Accepted { version, deeds })?)
 }
 
 /// By the file's own folder and not where a link leads, since its relative paths start there.

@@ -12,7 +12,7 @@ const LAUNCHERS: [&str; 12] = [
     "npx", "npx.cmd", "bunx", "pnpx", "pnpm", "yarn", "dlx", "cmd", "cmd.exe", "c", "-y", "--yes",
 ];
 
-pub(super) enum Unwrapped {
+pub(crate) enum Unwrapped {
     NoBridge,
     /// The bridge has a setting that the attempt file has no key for.
     Kept,
@@ -21,7 +21,7 @@ pub(super) enum Unwrapped {
 }
 
 impl Converter<'_> {
-    pub(super) fn unwrap_bridge(&self) -> Unwrapped {
+    pub(crate) fn unwrap_bridge(&self) -> Unwrapped {
         let args = self.list(&["args"]);
         let mut words = match self.text(&["command"]) {
             Some(line) if args.is_empty() => split(line),
