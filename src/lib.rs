@@ -53,6 +53,7 @@ mod plan;
 mod process;
 mod scrub;
 mod secret;
+mod terminal;
 mod text;
 mod trust;
 mod vault;

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::Options;
 use super::ready::Prepared;
-use super::reporter::Reporter;
+use super::report::reporter::Reporter;
 use super::sockets::Listener;
 use crate::agents::Client;
 use crate::process::Handover;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::approvals::Approvals;
 use super::lease::Lease;
 use super::network::Networks;
-use super::reporter::Reporter;
+use super::report::reporter::Reporter;
 use crate::audit::{Call, Sent};
 use crate::hosted::{Answer, Owner, Question};
 

@@ -7,25 +7,21 @@
 
 mod agent;
 pub(crate) mod approvals;
+pub(crate) mod check;
 mod error;
-mod event;
 mod hooks;
-pub(crate) mod inspect;
 mod lazy;
 mod lease;
 mod lifecycle;
 mod load;
 mod network;
 mod options;
-mod outbox;
 mod ready;
 mod regrant;
-mod reporter;
-mod restrictions;
+mod report;
 mod servers;
 pub(crate) mod sockets;
 mod startup;
-mod traces;
 
 use std::sync::Arc;
 
@@ -33,13 +29,13 @@ use serde_json::{Value, json};
 
 pub use approvals::Answer;
 pub use error::Error;
-pub use event::{Confirm, End, Endpoint, Event, Ready, Remember, Status};
 use lifecycle::{Lifecycle, Phase};
 pub(crate) use options::Driver;
 pub use options::Options;
-pub(crate) use outbox::Timed;
 pub(crate) use ready::Prepared;
 use regrant::Regrant;
+pub use report::event::{Confirm, End, Endpoint, Event, Ready, Remember, Status};
+pub(crate) use report::outbox::Timed;
 use startup::Context;
 
 use crate::audit::Ending;

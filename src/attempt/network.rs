@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::lease::Lease;
-use super::reporter::Reporter;
+use super::report::reporter::Reporter;
 use super::{Error, Event};
 use crate::config::{Config, Isolation, Server, Template, Transport};
 use crate::egress::{Access, Egress, NetworkUse, Observer, SetupError};

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use super::lease::Lease;
 use super::network::{self, Networks};
 use super::regrant::Regrant;
-use super::reporter::Reporter;
+use super::report::reporter::Reporter;
 use super::{Error, Options, lazy};
 use crate::builtin;
 use crate::config::{Config, GrantSnapshot, Server, Template, Transport};

@@ -12,7 +12,7 @@ use super::approvals::{AgentContext, Approvals};
 use super::hooks::Hooks;
 use super::lease::Lease;
 use super::network::AgentAccess;
-use super::reporter::Reporter;
+use super::report::reporter::Reporter;
 use super::servers::{Member, Servers};
 use super::{Driver, Error, Options};
 use crate::catalog::launcher;

@@ -1,41 +1,23 @@
-//! The command line: arguments, terminal output and exit codes. A file per command.
+//! The command line: arguments, terminal output and exit codes.
 
 #![forbid(unsafe_code)]
 
-mod approve;
 mod args;
-mod attempts;
-mod audit;
-mod call;
 mod changes;
-mod check;
-mod confine;
-mod demo;
+mod commands;
 mod failure;
-mod health;
-mod init;
-mod login;
-mod logs;
-mod manual;
-mod messages;
-mod network;
 mod output;
-mod plan;
-mod plan_call;
-mod question;
-mod relay;
-mod retention;
-mod run;
 mod runtime;
-mod secret;
-mod serve;
-mod stdio;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::process;
+use commands::{
+    approve, audit, call, check, confine, demo, health, init, login, logs, manual, messages, plan,
+    retention, run, secret, serve, stdio,
+};
 use failure::Failure;
 
 const EXAMPLES: &str = "\

@@ -15,7 +15,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, oneshot, watch};
 
-use super::reporter::Reporter;
+use super::report::reporter::Reporter;
 use super::{Confirm, Driver, Error, Event, Options};
 use crate::config::Config;
 use crate::hosted::{Answer as Outcome, Question};

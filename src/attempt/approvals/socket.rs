@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::answer::Answer;
 use crate::attempt::Confirm;
-use crate::attempt::reporter::Reporter;
+use crate::attempt::report::reporter::Reporter;
 use crate::attempt::sockets::{self, Listener};
 use crate::process::TrustedPeer;
 use crate::scrub::Scrubbed;

@@ -2,48 +2,11 @@
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
-use anstream::stream::RawStream;
-use anstream::{AutoStream, ColorChoice};
-use clap::builder::styling::{self, AnsiColor};
 use serde::Serialize;
 
 use crate::cli::Failure;
+pub(crate) use crate::terminal::style::{Style, in_colour};
 use crate::text::{harmless, harmless_json, one_line};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Style {
-    Plain,
-    Bold,
-    Dim,
-    Good,
-    Warn,
-    Bad,
-}
-
-impl Style {
-    /// Styles `text` for stdout. The text is not made harmless.
-    pub(crate) fn paint(self, text: &str) -> String {
-        self.paint_if(in_colour(&io::stdout()), text)
-    }
-
-    pub(super) fn paint_if(self, colour: bool, text: &str) -> String {
-        let style = match self {
-            _ if !colour || text.is_empty() => styling::Style::new(),
-            Self::Plain => styling::Style::new(),
-            Self::Bold => styling::Style::new().bold(),
-            Self::Dim => styling::Style::new().dimmed(),
-            Self::Good => AnsiColor::Green.on_default(),
-            Self::Warn => AnsiColor::Yellow.on_default(),
-            Self::Bad => AnsiColor::Red.on_default(),
-        };
-        format!("{style}{text}{style:#}")
-    }
-}
-
-/// Never in a pipe, even with `CLICOLOR_FORCE`: a script may be reading it.
-pub(super) fn in_colour(stream: &impl RawStream) -> bool {
-    stream.is_terminal() && AutoStream::choice(stream) != ColorChoice::Never
-}
 
 /// Writes to stdout as it is. When the reader has left, as `head` does, the command ends quietly.
 pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {

@@ -1,0 +1,4 @@
+//! The work of `check`.
+
+pub(crate) mod inspect;
+mod restrictions;

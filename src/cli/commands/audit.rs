@@ -1,0 +1,406 @@
+//! `mcp-valet audit`
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::thread::sleep;
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use serde_json::{Value, json};
+use unicode_width::UnicodeWidthStr;
+
+use super::attempts;
+use crate::audit::{self, AttemptLog, LogReader, Outcome};
+use crate::cli::Failure;
+use crate::cli::args::StateArg;
+use crate::cli::output::network::{self, Totals};
+use crate::cli::output::table::{Cell, Table};
+use crate::cli::output::{self, Style};
+use crate::plan::Pattern;
+use crate::text::harmless;
+
+const EXAMPLES: &str = "\
+Examples:
+  mcp-valet audit                                 The last attempt
+  mcp-valet audit --follow                        A live one, until it ends
+  mcp-valet audit --server github --tool 'get_*'  Only these calls
+  mcp-valet audit --outcome refused --json        The records themselves
+  mcp-valet audit --label workflow=nightly        The last attempt with this label
+  mcp-valet audit --list                          The attempts that have a log";
+
+const HEADINGS: [&str; 7] = [
+    "TIME (UTC)",
+    "SERVER",
+    "WHAT",
+    "DECISION",
+    "OUTCOME",
+    "TOOK",
+    "DETAIL",
+];
+/// A longer log is shown as several tables, so that memory stays bounded.
+const TABLE_ROWS: usize = 10_000;
+/// The outcomes of a call that was sent and has no closing record.
+const RUNNING: &str = "running";
+const UNKNOWN: &str = "unknown";
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(in crate::cli) struct Args {
+    /// An attempt's id, or the start of it [default: the last attempt]
+    attempt: Option<String>,
+    /// List the attempts that have a log
+    #[arg(long, conflicts_with_all = ["attempt", "follow", "Filter"])]
+    list: bool,
+    /// Only attempts with this label; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// Go on printing until the attempt ends; prefers one that is live
+    #[arg(short, long)]
+    follow: bool,
+    /// Wait for the next attempt to begin, and follow it
+    #[arg(long, conflicts_with_all = ["attempt", "list"])]
+    next: bool,
+    /// Exit with 1 unless the log's hash chain shows it to be whole
+    #[arg(long, conflicts_with_all = ["list", "follow", "next", "Filter"])]
+    verify: bool,
+    /// Also hold it to this `audit_head`, from the attempt's `end` event
+    #[arg(long, value_name = "HASH", requires = "verify")]
+    head: Option<String>,
+    #[command(flatten)]
+    filter: Filter,
+    /// Print the records as JSON, one per line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    state: StateArg,
+}
+
+#[derive(clap::Args)]
+struct Filter {
+    /// Only records of servers that match
+    #[arg(long, value_name = "PATTERN", value_parser = pattern)]
+    server: Option<Pattern>,
+    /// Only calls of tools that match
+    #[arg(long, value_name = "PATTERN", value_parser = pattern)]
+    tool: Option<Pattern>,
+    /// Only calls with one of these decisions
+    #[arg(long, value_delimiter = ',', value_parser = ["allow", "confirm", "deny"])]
+    decision: Vec<String>,
+    /// Only calls with one of these outcomes
+    #[arg(long, value_delimiter = ',', value_parser = outcomes())]
+    outcome: Vec<String>,
+}
+
+fn outcomes() -> PossibleValuesParser {
+    let stored = Outcome::ALL.map(Outcome::as_str).into_iter();
+    PossibleValuesParser::new(stored.chain([RUNNING, UNKNOWN]))
+}
+
+fn pattern(source: &str) -> Result<Pattern, std::convert::Infallible> {
+    Ok(Pattern::new(source))
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+impl Filter {
+    fn passes(&self, record: &Value) -> bool {
+        let matches = |pattern: &Option<Pattern>, field: &str| {
+            pattern
+                .as_ref()
+                .is_none_or(|p| record[field].as_str().is_some_and(|v| p.matches(v)))
+        };
+        let among = |list: &[String], field: &str| {
+            list.is_empty() || list.iter().any(|wanted| record[field] == *wanted)
+        };
+        matches(&self.server, "server")
+            && matches(&self.tool, "tool")
+            && among(&self.decision, "decision")
+            && among(&self.outcome, "outcome")
+    }
+}
+
+pub(in crate::cli) fn run(mut args: Args) -> Result<(), Failure> {
+    let state_dir = args.state.dir()?;
+    let unreadable = |error: io::Error| {
+        Failure::failed(format!(
+            "cannot read the audit logs in {}: {error}",
+            state_dir.display()
+        ))
+    };
+    let labelled = |attempt: &AttemptLog| {
+        (args.label.iter()).all(|(name, value)| attempt.heading()["labels"][name] == *value)
+    };
+    let mut all = audit::attempts(&state_dir).map_err(unreadable)?;
+    if args.next {
+        let earlier = BTreeSet::from_iter(all.drain(..).map(|attempt| attempt.id));
+        if !args.json {
+            output::say("Waiting for the next attempt.")?;
+        }
+        // An attempt locks its file before it writes the first record.
+        let has_begun =
+            |attempt: &AttemptLog| !earlier.contains(&attempt.id) && attempt.heading().is_object();
+        while all.is_empty() {
+            sleep(POLL);
+            let now = audit::attempts(&state_dir).map_err(unreadable)?.into_iter();
+            all.extend(now.filter(has_begun).find(labelled));
+        }
+        args.follow = true;
+    } else {
+        all.retain(labelled);
+    }
+    if args.list {
+        return attempts::list(&all, args.json);
+    }
+    let which = if args.label.is_empty() {
+        ""
+    } else {
+        " with those labels"
+    };
+    let live =
+        (all.iter()).rfind(|attempt| args.follow && args.attempt.is_none() && attempt.is_live());
+    let attempt = live.map_or_else(
+        || attempts::choose(&all, args.attempt.as_deref(), which, &state_dir),
+        Ok,
+    )?;
+    if args.verify {
+        return attempts::verify(attempt, args.head.as_deref(), args.json);
+    }
+    if !args.json {
+        output::say(&format!("Attempt {}", attempt.id))?;
+    }
+    let mut reader = LogReader::new(attempt);
+    let mut sheet = match (args.json, args.follow) {
+        (true, _) => Sheet::Json,
+        (false, true) => Sheet::Stream(None),
+        (false, false) => Sheet::Table(Vec::new()),
+    };
+    let (mut damaged, mut lost) = (0, 0);
+    let mut hosts = Totals::default();
+    let (mut unfinished, mut unlisted) = (BTreeMap::new(), 0);
+    let live = loop {
+        let live = reader.is_live().map_err(unreadable)?;
+        while let Some(line) = reader.next_line().map_err(unreadable)? {
+            let Ok(Value::Object(mut record)) = serde_json::from_slice(line) else {
+                damaged += 1;
+                continue;
+            };
+            record.shift_remove("hash");
+            let record = Value::Object(record);
+            match record["event"].as_str().unwrap_or_default() {
+                "log" if record["version"].as_u64() > Some(audit::VERSION) => {
+                    return Err(Failure::failed(
+                        "only a newer mcp-valet can read this attempt's log",
+                    ));
+                }
+                "network" if matches!(sheet, Sheet::Table(_)) => {
+                    hosts.add(record);
+                    continue;
+                }
+                "lost" => lost += record["records"].as_u64().unwrap_or(0),
+                // Each call is shown once, so `sent` waits to see whether a `call` closes it.
+                "sent" => {
+                    unfinished.insert(record["call"].as_u64(), record);
+                    continue;
+                }
+                "call" => drop(unfinished.remove(&record["call"].as_u64())),
+                "unlisted" => unlisted = record["total"].as_u64().unwrap_or(0),
+                _ => {}
+            }
+            sheet.add(&record, &args.filter)?;
+        }
+        if !(live && args.follow) {
+            break live;
+        }
+        sleep(POLL);
+    };
+    for mut record in unfinished.into_values() {
+        record["outcome"] = if live { RUNNING } else { UNKNOWN }.into();
+        sheet.add(&record, &args.filter)?;
+    }
+    hosts
+        .records()
+        .try_for_each(|record| sheet.add(record, &args.filter))?;
+    sheet.flush()?;
+    for (count, what) in [
+        (
+            reader.dropped_parts().into(),
+            "files dropped to stay within limits.audit_bytes or the folder's retention",
+        ),
+        (
+            unlisted,
+            "records of a flood, such as refused calls, that were only counted",
+        ),
+        (lost, "records that could not be written"),
+        (damaged, "damaged lines"),
+    ] {
+        if count > 0 {
+            output::warn(&format!("this log is not complete; {what}: {count}"));
+        }
+    }
+    Ok(())
+}
+
+type Row = [String; HEADINGS.len()];
+
+/// Prints records: as JSON, as a table, or one at a time in columns that grow when they must.
+enum Sheet {
+    Json,
+    Table(Vec<Row>),
+    Stream(Option<[usize; HEADINGS.len()]>),
+}
+
+impl Sheet {
+    fn add(&mut self, record: &Value, filter: &Filter) -> Result<(), Failure> {
+        match (&mut *self, record["event"].as_str().unwrap_or_default()) {
+            (Self::Json, _) if filter.passes(record) => output::json_line(&record.to_string()),
+            (Self::Json, _) | (_, "log") => Ok(()),
+            (_, "plan") => self.add_plan(record, filter),
+            _ if !filter.passes(record) => Ok(()),
+            (Self::Table(rows), "unlisted") => {
+                // A count replaces the one before it.
+                rows.retain(|[_, server, what, ..]| !(server.is_empty() && what == "(unlisted)"));
+                self.push(row(record))
+            }
+            _ => self.push(row(record)),
+        }
+    }
+
+    fn add_plan(&mut self, record: &Value, filter: &Filter) -> Result<(), Failure> {
+        for outcome in ["granted", "withheld"] {
+            for server in record["evidence"][outcome].as_array().into_iter().flatten() {
+                let record = json!({
+                    "at": record["at"],
+                    "event": "plan",
+                    "server": server["server"],
+                    "decision": server["decision"],
+                    "outcome": outcome,
+                    "reason": server["reason"],
+                });
+                if filter.decision.is_empty() && filter.passes(&record) {
+                    self.push(row(&record))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, row: Row) -> Result<(), Failure> {
+        match self {
+            Self::Json => Ok(()),
+            Self::Table(rows) => {
+                rows.push(row);
+                if rows.len() < TABLE_ROWS {
+                    return Ok(());
+                }
+                self.flush()
+            }
+            Self::Stream(None) => {
+                *self = Self::Stream(Some([0, 12, 24, 0, 11, 7, 0]));
+                self.push(HEADINGS.map(str::to_owned))?;
+                self.push(row)
+            }
+            Self::Stream(Some(widths)) => {
+                let mut line = String::new();
+                for (column, (text, width)) in row.iter().zip(widths).enumerate() {
+                    let text = harmless(text);
+                    *width = text.width().max(*width);
+                    line += &style(column, &text).paint(&text);
+                    line += &" ".repeat(*width - text.width() + 2);
+                }
+                output::print(format!("{}\n", line.trim_end()))
+            }
+        }
+    }
+
+    fn flush(&mut self) -> Result<(), Failure> {
+        let Self::Table(rows) = self else {
+            return Ok(());
+        };
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let mut table = Table::new(HEADINGS);
+        for row in rows.drain(..) {
+            table.row(std::array::from_fn(|at| {
+                Cell::styled(&row[at], style(at, &row[at]))
+            }));
+        }
+        table.print()
+    }
+}
+
+fn style(column: usize, text: &str) -> Style {
+    match (HEADINGS[column], text) {
+        (heading, _) if heading == text => Style::Bold,
+        ("DECISION" | "OUTCOME", "allow" | "ok" | "granted") => Style::Good,
+        ("DECISION", "confirm") | ("OUTCOME", RUNNING) => Style::Warn,
+        ("DECISION" | "OUTCOME", _) => Style::Bad,
+        _ => Style::Plain,
+    }
+}
+
+fn row(record: &Value) -> Row {
+    let field = |name: &str| record[name].as_str().unwrap_or_default().to_owned();
+    let (mut what, mut outcome) = (format!("({})", field("event")), field("outcome"));
+    let detail = match field("event").as_str() {
+        "call" | "sent" => {
+            what = match (field("method"), field("tool")) {
+                (method, tool) if method == "tools/call" => tool,
+                (method, tool) => format!("{method} {tool}").trim_end().to_owned(),
+            };
+            let rule = match &record["arguments"] {
+                Value::Null => field("rule"),
+                arguments => format!("{}; {arguments}", field("rule")),
+            };
+            match field("approver") {
+                by if by.is_empty() => rule,
+                by => format!("{rule}; answered by {by}"),
+            }
+        }
+        "plan" => field("reason"),
+        "network" => {
+            let detail;
+            (what, detail) = network::describe(record);
+            detail
+        }
+        "start" => {
+            outcome = if record["started"] == true {
+                "ok"
+            } else {
+                "failed"
+            }
+            .into();
+            String::new()
+        }
+        _ => {
+            let own_column = ["at", "event", "server", "decision", "outcome"];
+            let fields = record.as_object().into_iter().flatten();
+            let fields =
+                fields.filter(|(name, v)| !own_column.contains(&name.as_str()) && !v.is_null());
+            fields
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect::<Vec<_>>()
+                .join(" ")
+        }
+    };
+    let took = match record["duration_ms"].as_f64() {
+        Some(ms) if ms >= 1000.0 => format!("{:.1} s", ms / 1000.0),
+        Some(ms) if ms >= 10.0 => format!("{ms:.0} ms"),
+        Some(ms) => format!("{ms:.1} ms"),
+        None => String::new(),
+    };
+    let time = field("at").get(11..19).unwrap_or_default().to_owned();
+    [
+        time,
+        field("server"),
+        what,
+        field("decision"),
+        outcome,
+        took,
+        detail,
+    ]
+}

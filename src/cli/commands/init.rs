@@ -1,0 +1,305 @@
+//! `init`: writes an attempt file from the configs of MCP clients. It runs nothing that they
+//! name, writes no secret into that file, and changes no other unless it is asked to.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use clap::ValueHint;
+
+use crate::agents::usual_places;
+use crate::cli::args::{self, StateArg, USUAL_FILE, config_flag, quoted, state_flag};
+use crate::cli::output::terminal::Terminal;
+use crate::cli::runtime::block_on;
+use crate::cli::{Failure, changes, output};
+use crate::config::Config;
+use crate::import::draft::{Draft, Holder};
+use crate::import::existing::Existing;
+use crate::import::find::ClientFile;
+use crate::import::moving;
+use crate::import::write::Replacement;
+use crate::text::harmless;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mcp-valet init                  Use every client config of this folder and this user
+  mcp-valet init .mcp.json        Use only this one
+  mcp-valet init --move-secrets   Also take the tokens out of those configs
+  mcp-valet init --add            Append the servers that valet.toml lacks
+  mcp-valet init -c -             Print the result and write nothing")]
+pub(in crate::cli) struct Args {
+    /// Configs of Claude Code, Claude Desktop, Cursor, VS Code, Codex, Gemini CLI or opencode
+    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
+    files: Vec<PathBuf>,
+    /// The attempt file to write, or - for stdout [default: valet.toml]
+    #[arg(short = 'c', long = "config", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    config: Option<PathBuf>,
+    /// Store each literal secret, and take it out of the client's config
+    #[arg(long)]
+    move_secrets: bool,
+    /// Append the servers that the attempt file lacks
+    #[arg(long)]
+    add: bool,
+    #[command(flatten)]
+    state: StateArg,
+}
+
+pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
+    let found = || args.add.then(|| args::search().0);
+    let target = &args
+        .config
+        .clone()
+        .or_else(found)
+        .unwrap_or(USUAL_FILE.into());
+    let to_stdout = target == Path::new("-");
+    if target
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+    {
+        return Err(Failure::usage(
+            "-c names the file to write, which is TOML; give a config to read without -c",
+        ));
+    }
+    if to_stdout && (args.move_secrets || args.add) {
+        return Err(Failure::usage(
+            "-c - changes no file, so it goes with neither --move-secrets nor --add",
+        ));
+    }
+    let existing = match !to_stdout && target.symlink_metadata().is_ok() {
+        true if args.add => Some(Existing::read(target).map_err(Failure::usage)?),
+        true => return Err(cannot_write(target, &io::ErrorKind::AlreadyExists.into())),
+        false => None,
+    };
+    let here = std::env::current_dir()
+        .map_err(|error| Failure::failed(format!("the current folder cannot be read: {error}")))?;
+    let mut files = read_all(&args.files, &here)?;
+    for file in &mut files {
+        file.trusts_markers = args
+            .state
+            .dir()
+            .is_ok_and(|dir| moving::copies(file, &dir).exists());
+    }
+    let draft_of = |files: &[ClientFile]| {
+        let base = here
+            .join(target)
+            .parent()
+            .unwrap_or(&here)
+            .components()
+            .collect();
+        let mut draft = Draft::new(
+            base,
+            existing.as_ref().map(Existing::secrets).unwrap_or_default(),
+        );
+        files.iter().for_each(|file| draft.add(file));
+        draft
+    };
+    let mut draft = draft_of(&files);
+    if draft.servers.is_empty() || to_stdout {
+        warn(&draft, "--move-secrets");
+        return match draft.servers.is_empty() {
+            true => Err(nothing_found(&files)),
+            false => output::print(draft.text()),
+        };
+    }
+
+    let moves = args.move_secrets || offer(&draft)?;
+    let replacement =
+        begin(target, existing.as_ref()).map_err(|error| cannot_write(target, &error))?;
+    let mut all_moved = true;
+    if moves {
+        all_moved = move_all(&mut files, &args.state.dir()?);
+        draft = draft_of(&files);
+    }
+    let bytes = match &existing {
+        Some(existing) => moving::encode_like(&existing.bytes, &existing.extend(&mut draft)),
+        None => draft.text().into_bytes(),
+    };
+    let config = Config::parse(
+        &target.display().to_string(),
+        &bytes,
+        std::path::absolute(target).ok(),
+    );
+    let config = config.map_err(|why| {
+        Failure::failed(format!("nothing was written, since the result would be wrong: {why}\n`mcp-valet init -c -` prints the servers, to add by hand"))
+    })?;
+    let is_changed = existing
+        .as_ref()
+        .is_none_or(|existing| existing.bytes != bytes);
+    if is_changed {
+        replacement
+            .finish(&bytes)
+            .map_err(|error| cannot_write(target, &error))?;
+    }
+    if let Ok(state_dir) = args.state.dir() {
+        changes::remember(
+            &config,
+            existing.as_ref().map(|existing| &existing.config),
+            &state_dir,
+        );
+    }
+    let name = target.display();
+    let head = match (&existing, draft.servers.is_empty()) {
+        (None, _) => format!("Wrote {name}:"),
+        (_, false) => format!("Added to {name}:"),
+        _ if is_changed => format!("{name} now refers to the stored secrets."),
+        _ => format!("{name} has all the servers already."),
+    };
+    let flags = config_flag(target)
+        + &args
+            .state
+            .dir()
+            .map(|dir| state_flag(&dir))
+            .unwrap_or_default();
+    let said = output::say(&summary(head, &draft, &flags));
+    warn(&draft, &format!("--add --move-secrets{flags}"));
+    said.and(if all_moved {
+        Ok(())
+    } else {
+        Err(Failure::silent(1))
+    })
+}
+
+fn begin<'a>(target: &Path, existing: Option<&'a Existing>) -> io::Result<Replacement<'a>> {
+    if let Some(existing) = existing {
+        return Replacement::of(target, &existing.bytes);
+    }
+    if args::user_file() == std::path::absolute(target).ok() {
+        target.parent().map_or(Ok(()), fs::create_dir_all)?;
+    }
+    Replacement::of_nothing(target)
+}
+
+/// On a terminal, asks whether to move the secrets.
+fn offer(draft: &Draft) -> Result<bool, Failure> {
+    let is_wanted = !draft.holders.is_empty() && io::stdin().is_terminal();
+    let Some(terminal) = Terminal::open().filter(|_| is_wanted) else {
+        return Ok(false);
+    };
+    let lines = draft
+        .holders
+        .iter()
+        .map(|Holder { file, places, .. }| harmless(&format!("{file} ({places})")).into_owned());
+    let question = format!(
+        "These files hold secrets that an agent could read:\n{}\nTheir servers will then work only through mcp-valet, and a copy of each file is kept.\nMove the secrets into mcp-valet's store?",
+        lines.collect::<Vec<_>>().join("\n")
+    );
+    block_on(async { Ok(terminal.confirm(&question).await) })
+}
+
+/// False if one of the files had to stay as it was.
+fn move_all(files: &mut [ClientFile], state_dir: &Path) -> bool {
+    let mut all_moved = true;
+    for file in files {
+        let name = harmless(&file.name).into_owned();
+        match moving::move_secrets(file, state_dir) {
+            Ok(None) => {}
+            Ok(Some(moved)) => {
+                let [copy, path] =
+                    [&moved.copy, &file.path].map(|path| quoted(&path.to_string_lossy()));
+                let names = moved.names.join(", ");
+                // A reader that has left must not stop the work half-way.
+                let _ = output::say(&format!(
+                    "Moved out of {name}, and stored: {names}\n  To undo: cp {copy} {path}"
+                ));
+            }
+            Err(why) => {
+                output::error(&format!(
+                    "cannot move the secrets of {name}, which is unchanged: {why}"
+                ));
+                all_moved = false;
+            }
+        }
+    }
+    all_moved
+}
+
+fn warn(draft: &Draft, flags: &str) {
+    let left_out = draft.left_out.iter().map(|why| format!("left out {why}"));
+    let exposed = draft.servers.iter().filter(|server| server.found.runs_project).map(|server| {
+        format!("{} gives its secrets to code in this project, which is exposed if the agent can change it; `mcp-valet check` says what is protected", server.slug)
+    });
+    let holders = draft.holders.iter().map(|Holder { file, places, is_needed }| {
+        let exposed = if *is_needed { ", and the agent can read it, since its CLI needs the file" } else { "" };
+        format!("{file} still holds a secret ({places}){exposed}; move it out, as `mcp-valet init {flags}` does")
+    });
+    left_out
+        .chain(exposed)
+        .chain(holders)
+        .for_each(|text| output::warn(&harmless(&text)));
+}
+
+fn read_all(given: &[PathBuf], here: &Path) -> Result<Vec<ClientFile>, Failure> {
+    let mut paths = given.to_vec();
+    if given.is_empty() {
+        paths.extend(usual_places().into_iter().filter(|path| path.is_file()));
+    }
+    let (mut seen, mut read) = (HashSet::new(), Vec::new());
+    for path in paths {
+        if !seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())) {
+            continue;
+        }
+        match ClientFile::read(&path, here) {
+            Ok(file) => read.push(file),
+            Err(why) if given.is_empty() => output::warn(&harmless(&format!("skipped {why}"))),
+            Err(why) => return Err(Failure::usage(harmless(&why.to_string()))),
+        }
+    }
+    Ok(read)
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> Failure {
+    let path = path.display();
+    Failure::failed(match error.kind() {
+        io::ErrorKind::AlreadyExists => {
+            format!(
+                "{path} already exists, and init overwrites nothing; append to it with --add, name another file with -c, or print with -c -"
+            )
+        }
+        _ => format!("cannot write {path}: {error}"),
+    })
+}
+
+fn nothing_found(read: &[ClientFile]) -> Failure {
+    let names: Vec<_> = read.iter().map(|file| file.name.as_str()).collect();
+    let what = match &names[..] {
+        [] => "found no config of Claude Code, Claude Desktop, Cursor, VS Code, Codex, Gemini CLI or opencode".into(),
+        files => format!("found no MCP server to carry over in {}", harmless(&files.join(", "))),
+    };
+    Failure::failed(format!(
+        "{what}. Name a file (mcp-valet init FILE), or write valet.toml yourself:\n\
+         [servers.git]\ncommand = \"uvx\"\nargs = [\"mcp-server-git\"]\nallow = [\"risk:read\"]\ndefault = \"confirm\""
+    ))
+}
+
+fn summary(head: String, draft: &Draft, flags: &str) -> String {
+    let mut lines = vec![head];
+    let width = draft
+        .servers
+        .iter()
+        .map(|server| server.slug.len())
+        .max()
+        .unwrap_or(0);
+    lines.extend(
+        draft
+            .servers
+            .iter()
+            .map(|server| format!("  {:width$}  from {}", server.slug, harmless(&server.from))),
+    );
+    let variables = draft
+        .secrets
+        .0
+        .iter()
+        .filter_map(|wanted| wanted.source.variable());
+    let is_unset = |name: &&str| std::env::var_os(name).is_none_or(|value| value.is_empty());
+    let unset: Vec<_> = variables.filter(is_unset).collect();
+    if !unset.is_empty() {
+        lines.push("\nSet these secrets, or give them another source under [secrets]:".into());
+        lines.extend(unset.iter().map(|name| format!("  export {name}=...")));
+    }
+    lines.push(format!(
+        "\nRead the file, then start its servers and see their tools: mcp-valet check{flags}"
+    ));
+    lines.join("\n")
+}

@@ -1,0 +1,42 @@
+//! Colour, only where it is wanted.
+
+use std::io;
+
+use anstream::stream::RawStream;
+use anstream::{AutoStream, ColorChoice};
+use clap::builder::styling::{self, AnsiColor};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Style {
+    Plain,
+    Bold,
+    Dim,
+    Good,
+    Warn,
+    Bad,
+}
+
+impl Style {
+    /// Styles `text` for stdout. The text is not made harmless.
+    pub(crate) fn paint(self, text: &str) -> String {
+        self.paint_if(in_colour(&io::stdout()), text)
+    }
+
+    pub(crate) fn paint_if(self, colour: bool, text: &str) -> String {
+        let style = match self {
+            _ if !colour || text.is_empty() => styling::Style::new(),
+            Self::Plain => styling::Style::new(),
+            Self::Bold => styling::Style::new().bold(),
+            Self::Dim => styling::Style::new().dimmed(),
+            Self::Good => AnsiColor::Green.on_default(),
+            Self::Warn => AnsiColor::Yellow.on_default(),
+            Self::Bad => AnsiColor::Red.on_default(),
+        };
+        format!("{style}{text}{style:#}")
+    }
+}
+
+/// Never in a pipe, even with `CLICOLOR_FORCE`: a script may be reading it.
+pub(crate) fn in_colour(stream: &impl RawStream) -> bool {
+    stream.is_terminal() && AutoStream::choice(stream) != ColorChoice::Never
+}
