@@ -134,7 +134,7 @@ pub(super) struct ServerKeys {
     pub user: Option<String>,
     /// Hidden paths that this server may read.
     pub reveal: Vec<String>,
-    /// Allows secrets in `args`, where `ps` shows them.
+    /// Allows secrets without `hosts` in `args`, where `ps` shows them.
     pub secret_args: bool,
     /// All that it may reach besides its secrets' `hosts`, each as `HOST[:PORT]`. In a registry row
     /// it stands beside `slug`.
@@ -157,6 +157,9 @@ pub(super) struct ServerKeys {
     pub deny: Option<Vec<String>>,
     /// The decision for what no rule names.
     pub default: Option<Decision>,
+    /// The class of its tools, whatever their annotations say: names or patterns under `read`,
+    /// `write`, `destructive` or `external`. In a registry row it stands beside `slug`.
+    pub risk: Closed<Table<Vec<String>>>,
     /// Conditions on the arguments and the number of calls. In a registry row it stands beside `slug`.
     pub restrict: Closed<Vec<RestrictKeys>>,
     /// The arguments whose values go into the audit log. In a registry row it stands beside `slug`.
@@ -219,6 +222,9 @@ pub(super) struct Row {
     pub credential_reference: Option<String>,
     /// Signs in with OAuth: `true`, or a table.
     pub oauth: Option<OAuthKey>,
+    /// The class of its tools, whatever their annotations say.
+    #[serde(default)]
+    pub risk: Table<Vec<String>>,
     /// Conditions on the arguments and the number of calls.
     #[serde(default)]
     pub restrict: Vec<RestrictKeys>,

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use super::link::{Members, Rule};
 use crate::config::{Decision, Group, Risk};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct Groups {
     by_name: BTreeMap<String, Arc<Members>>,
-    /// The gravest class first: it is the one that a tool in several groups gets.
     classes: Vec<(Arc<Members>, Risk)>,
     operator_only: Vec<(Arc<Members>, Rule)>,
 }
@@ -27,12 +26,16 @@ impl Groups {
             }
             all.by_name.insert(name.clone(), members);
         }
-        all.classes.sort_by_key(|(_, risk)| match risk {
-            Risk::Destructive => 0,
-            Risk::External => 1,
-            Risk::Write => 2,
-            Risk::Read => 3,
-        });
+        all
+    }
+
+    /// The groups as they are for one server, which has these classes of its own.
+    pub(super) fn with(self: &Arc<Self>, own: &[(Risk, Vec<String>)]) -> Arc<Self> {
+        let mut all = self.clone();
+        for (risk, tools) in own {
+            let class = (Arc::new(Members::new(tools)), *risk);
+            Arc::make_mut(&mut all).classes.push(class);
+        }
         all
     }
 
@@ -40,13 +43,15 @@ impl Groups {
         self.by_name.get(name).cloned().unwrap_or_default()
     }
 
-    /// The class that the file gives a tool.
+    /// The class that the file gives a tool: the gravest, if it gives several.
     pub(super) fn class(&self, tool: &str) -> Option<Risk> {
-        let found = self
-            .classes
-            .iter()
-            .find(|(members, _)| members.contains(tool));
-        found.map(|&(_, risk)| risk)
+        let found = (self.classes.iter()).filter(|(members, _)| members.contains(tool));
+        found.map(|&(_, risk)| risk).min_by_key(|risk| match risk {
+            Risk::Destructive => 0,
+            Risk::External => 1,
+            Risk::Write => 2,
+            Risk::Read => 3,
+        })
     }
 
     /// The refusal of a tool that is for operators only.

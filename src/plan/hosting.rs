@@ -45,6 +45,8 @@ fn server_permits(server: &Server) -> bool {
         restrict, audit_arguments,
         // These have defaults, so `needs_hosting` says whether the file sets them.
         startup_timeout: _, call_timeout: _, protocol: _, client_features: _,
+        // It counts only through rules.
+        risk: _,
         // These concern the whole server.
         slug: _, required: _, tools: _,
     } = server;

@@ -78,6 +78,7 @@ enum Consented {
 impl Policy {
     pub(super) fn new(config: &Config, server: &Server, groups: &Arc<Groups>) -> Self {
         let slug = &server.slug;
+        let groups = &groups.with(&server.risk);
         let first_party = !matches!(server.role, Role::User);
         let chosen = config.profile.as_ref().filter(|_| !first_party);
         let profile = chosen.and_then(|name| config.profiles.get(name)?.get(slug));

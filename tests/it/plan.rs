@@ -438,3 +438,40 @@ fn a_runner_limit_that_denies_one_tool_makes_its_server_hosted() {
         "runner_limit",
     );
 }
+
+#[test]
+fn a_servers_own_classes_hold_for_it_alone() {
+    let scratch = Scratch::new();
+    let server = |slug, risk| {
+        format!("[servers.{slug}]\ncommand = '$FIXTURE'\nallow = ['risk:read']\n{risk}\n")
+    };
+    let risk = "risk = { read = ['create_*', 'get_item'], external = ['get_item'] }";
+    scratch.attempt(&(server("classed", risk) + &server("other", "")));
+    let mut serve = scratch.serve();
+    for (slug, allowed, denied) in [
+        ("classed", "create_item", "get_item"),
+        ("other", "get_item", "create_item"),
+    ] {
+        let mut client = serve.client(slug);
+        assert_eq!(client.text(allowed, json!({})), allowed);
+        client.refusal(denied, json!({}));
+    }
+    for (risk, problem) in [
+        ("risk.raed = []", "unknown risk class"),
+        ("risk.read = ['group:x']", "only tools' names"),
+    ] {
+        assert_contains(&plan_toml(&server("s", risk), &[]).stderr, problem);
+    }
+}
+
+#[test]
+fn only_a_bound_secret_may_stand_in_args_unasked() {
+    let file = |hosts| {
+        format!(
+            "secrets.key = {{ env = 'KEY'{hosts} }}\n\
+             servers.s = {{ command = 'x', args = ['${{secret:key}}'], default = 'allow' }}"
+        )
+    };
+    plan_toml(&file(", hosts = ['api.example']"), &[]).expect_code(0);
+    assert_contains(&plan_toml(&file(""), &[]).stderr, "`ps` shows");
+}

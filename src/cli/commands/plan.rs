@@ -198,6 +198,7 @@ fn subjects(config: &Config, server: &Server) -> Vec<String> {
     let mut seen = HashSet::from(["*".to_owned()]);
     (server.tools.iter().cloned())
         .chain(rules.map(|(_, rule)| rule.to_owned()))
+        .chain(server.risk.iter().flat_map(|(_, tools)| tools.clone()))
         .chain(limits.flat_map(|entry| entry.verbs.keys().cloned()))
         .chain(reserved.map(|(name, _)| format!("group:{name}")))
         .filter(|subject| seen.insert(subject.clone()))

@@ -93,6 +93,8 @@ pub(crate) struct Server {
     pub required: bool,
     pub tools: Vec<String>,
     pub rules: Option<Rules>,
+    /// The tools that the file puts into each class.
+    pub risk: Vec<(Risk, Vec<String>)>,
     pub restrict: Vec<Restriction>,
     pub audit_arguments: Vec<String>,
     /// Hidden paths that this server may read.

@@ -38,6 +38,7 @@ pub(super) fn resolve(
 ) -> Result<(Config, Vec<Problem>), Problem> {
     let registry = matches!(file.servers, Servers::Registry(_));
     let names = file.secrets.0.iter().map(|(name, _)| name.clone());
+    let bound = (file.secrets.0.iter()).filter(|(_, keys)| keys.hosts.is_some());
     let caller = file.caller.0.into_iter();
     let mut scope = Scope {
         base: path
@@ -47,6 +48,7 @@ pub(super) fn resolve(
             .to_owned(),
         registry,
         defined: (!registry && file.credentials_dir.is_none()).then(|| names.collect()),
+        bound: bound.map(|(name, _)| name.clone()).collect(),
         caller: caller
             .map(|(name, value)| (name, value.map(|text| text.0).unwrap_or_default()))
             .collect(),

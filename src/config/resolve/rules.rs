@@ -2,7 +2,7 @@
 
 use super::scope::Scope;
 use crate::config::file::{RuleKeys, RunnerLimit};
-use crate::config::syntax::{Key, Problem, Segment, nearest, suggest};
+use crate::config::syntax::{Key, Problem, Segment, Table, nearest, suggest};
 use crate::config::{Decision, Grant, Risk, Rules, Target, is_slug};
 use crate::wire::quote;
 
@@ -37,15 +37,36 @@ impl Scope {
     /// A member that can match nothing would leave an operator-only tool with the agent.
     pub(super) fn check_groups(&mut self) -> Result<(), Problem> {
         for (name, group) in self.groups.clone() {
-            for (index, tool) in group.tools.iter().enumerate() {
-                let key = || Key::top("groups").child(&name).child("tools").item(index);
-                if !matches!(Target::of(tool), Target::Name) {
-                    return key().refuse(
-                        "a group holds only tools' names and patterns; put this in a server's rules",
-                    );
-                }
-                self.rule(tool, key)?;
+            let key = Key::top("groups").child(&name).child("tools");
+            self.members(&group.tools, "a group", &key)?;
+        }
+        Ok(())
+    }
+
+    /// A server's `risk`. `key` is that of the server.
+    pub(super) fn classes(
+        &mut self,
+        table: Table<Vec<String>>,
+        key: &Key,
+    ) -> Result<Vec<(Risk, Vec<String>)>, Problem> {
+        let mut classes = Vec::new();
+        for (name, tools) in table.0 {
+            let key = key.child("risk").child(&name);
+            let class = class(&name, &key)?;
+            self.members(&tools, "a class", &key)?;
+            classes.push((class, tools));
+        }
+        Ok(classes)
+    }
+
+    fn members(&mut self, tools: &[String], holder: &str, key: &Key) -> Result<(), Problem> {
+        for (index, tool) in tools.iter().enumerate() {
+            if !matches!(Target::of(tool), Target::Name) {
+                return key.item(index).refuse(format!(
+                    "{holder} holds only tools' names and patterns; put this in a server's rules"
+                ));
             }
+            self.rule(tool, || key.item(index))?;
         }
         Ok(())
     }
@@ -56,10 +77,7 @@ impl Scope {
                 let fix = suggest(name, self.groups.keys().map(String::as_str));
                 key().refuse(format!("there is no group {name:?} under `groups`; {fix}"))
             }
-            Target::Risk(class) if Risk::named(class).is_none() => key().refuse(format!(
-                "unknown risk class; {}",
-                suggest(class, Risk::ALL.map(Risk::as_str))
-            )),
+            Target::Risk(name) => class(name, &key()).map(drop),
             // As written it would match nothing, which in `deny` lets the tool through.
             _ if rule.is_empty() || rule.trim() != rule => {
                 key().refuse("a rule cannot be empty, or start or end with a space")
@@ -95,6 +113,13 @@ impl Scope {
             _ => Ok(()),
         }
     }
+}
+
+fn class(name: &str, key: &Key) -> Result<Risk, Problem> {
+    Risk::named(name).ok_or_else(|| {
+        let fix = suggest(name, Risk::ALL.map(Risk::as_str));
+        key.problem(format!("unknown risk class; {fix}"))
+    })
 }
 
 pub(in crate::config) fn runner_limit(limit: RunnerLimit, warnings: &mut Vec<Problem>) -> Grant {

@@ -15,6 +15,8 @@ pub(super) struct Scope {
     pub registry: bool,
     /// The secrets' names, unless one that is not among them may yet resolve.
     pub defined: Option<HashSet<String>>,
+    /// The names of the secrets that have `hosts`.
+    pub bound: HashSet<String>,
     pub caller: BTreeMap<String, String>,
     pub groups: BTreeMap<String, Group>,
     pub ports: HashSet<u16>,

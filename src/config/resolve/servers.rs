@@ -113,6 +113,7 @@ impl Scope {
         keys.tools.splice(..0, row.tools);
         for (name, ignored) in [
             ("network", matches!(keys.network, Closed::Ignored)),
+            ("risk", matches!(keys.risk, Closed::Ignored)),
             ("restrict", matches!(keys.restrict, Closed::Ignored)),
             (
                 "audit_arguments",
@@ -132,6 +133,7 @@ impl Scope {
             let message = "this is only for a stdio server; a remote one is reached at its `url`";
             return key.child("network").refuse(message);
         }
+        server.risk = self.classes(row.risk, key)?;
         server.restrict = self.restrictions(row.restrict, key)?;
         server.audit_arguments = audit_arguments(row.audit_arguments, key)?;
         if let Some(reference) = row.credential_reference.filter(|name| !name.is_empty()) {
@@ -257,6 +259,7 @@ impl Scope {
             required: keys.required,
             tools: keys.tools,
             rules,
+            risk: self.classes(keys.risk.given(), key)?,
             network: network(keys.network.given(), key)?,
             restrict: self.restrictions(keys.restrict.given(), key)?,
             audit_arguments: audit_arguments(keys.audit_arguments.given(), key)?,
@@ -299,9 +302,12 @@ impl Scope {
         {
             return key.refuse("${caller:NAME} works only in `env` and `headers`; move it there");
         }
-        if !secret_args && template.secrets().count() > template.files().count() {
+        // `ps` shows only a file's path, or a bound secret's placeholder.
+        let is_shown =
+            |part: &Part| matches!(part, Part::Secret(name) if !self.bound.contains(name));
+        if !secret_args && template.0.iter().any(is_shown) {
             return key.refuse(
-                "`ps` shows a secret in an argument to every user; pass it in `env`, or set secret_args = true on a server under `servers`",
+                "`ps` shows a secret in an argument to every user; pass it in `env`, give it `hosts`, or set secret_args = true on a server under `servers`",
             );
         }
         Ok(template)
