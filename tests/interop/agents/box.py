@@ -44,7 +44,7 @@ class Box(ExitStack):
 
     def __init__(self, tools: Path, programs: list[Path], user: str | None = None) -> None:
         super().__init__()
-        self.user = user
+        self.user, self.tools = user, tools
         # Codex will not set up its sandbox from a home under /tmp.
         self.root = Path(tempfile.mkdtemp(prefix="valet-agents-", dir="/var/tmp")).resolve()
         self.callback(shutil.rmtree, self.root, ignore_errors=True)
