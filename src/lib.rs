@@ -37,6 +37,7 @@
 mod agents;
 mod attempt;
 mod audit;
+mod authority;
 mod builtin;
 mod catalog;
 mod cli;
@@ -44,6 +45,7 @@ mod config;
 mod egress;
 mod files;
 mod health;
+mod host_env;
 mod hosted;
 mod import;
 mod isolation;

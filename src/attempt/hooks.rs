@@ -4,7 +4,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use super::approvals::Approvals;
-use super::lease::Lease;
 use super::network::Networks;
 use super::report::reporter::Reporter;
 use crate::audit::{Call, Sent};
@@ -14,17 +13,12 @@ use crate::hosted::{Answer, Owner, Question};
 pub(super) struct Hooks {
     pub reporter: Arc<Reporter>,
     pub approvals: Arc<Approvals>,
-    pub lease: Arc<Lease>,
     pub networks: Arc<Networks>,
 }
 
 impl Owner for Hooks {
     fn started(&self, slug: &str, answered: bool) {
         self.reporter.started(slug, answered);
-    }
-
-    fn lease_holds(&self) -> bool {
-        self.lease.holds()
     }
 
     fn sent(&self, sent: Sent) {

@@ -6,10 +6,11 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::agent::{self, Agents};
-use super::ready::{self, Prepared};
-use super::startup::Context;
-use super::{Driver, Error, Event};
+use super::agent::Agents;
+use super::context::Context;
+use super::ready::Prepared;
+use super::startup::Running;
+use super::{Error, Event};
 use crate::audit::Ending;
 use crate::secret::Secret;
 
@@ -74,28 +75,27 @@ impl Lifecycle {
     /// Returns only if the start fails.
     async fn start_and_serve(self: Arc<Self>) -> Error {
         let reporter = &self.context.reporter;
-        let started = match self.context.start(|text| reporter.notice(text)).await {
-            Ok(started) => started,
+        let Running {
+            prepared,
+            ready,
+            listener,
+        } = match self.context.start().await {
+            Ok(running) => running,
             Err(error) => return error,
         };
-        let values = started.values.clone();
-        let (prepared, mut ready) = ready::prepare(&self.context, started);
+        let values = prepared.fetched.clone();
         let agents = Agents {
             prepared: Arc::new(prepared),
             reporter: reporter.clone(),
             dismissed: self.dismissed.subscribe(),
         };
-        let mut listener = None;
-        if self.context.options.driver == Driver::Runner {
-            (listener, ready.confine) = agent::listen(&self.context.options, reporter);
-        }
         self.phase
             .send_replace(Phase::Running(agents.prepared.clone()));
         reporter.emit(Event::Ready(ready));
         self.context.servers.networks.release();
         let refresh = |(name, value)| self.clone().refresh(name, value);
         let _refreshers: JoinSet<()> = values.into_iter().map(refresh).collect();
-        let lease = self.context.lease.run(|holds| self.lease_changed(holds));
+        let lease = (self.context.authority).run_lease(|holds| self.lease_changed(holds));
         match tokio::join!(lease, agents.admit(listener), reporter.release_health()).0 {}
     }
 

@@ -1,45 +1,46 @@
 //! One attempt from start to end: its secrets, servers, questions and events.
 //!
-//! `startup` takes a file to running servers, for `lifecycle` and for `inspect`, which is `check`.
-//! `ready` then tells the agent of them. Whatever leaves goes through `reporter`, which scrubs it.
+//! `startup` takes a file to running servers through the `steps` that `check` uses too, and `ready`
+//! then tells the agent of them. Whatever leaves goes through `reporter`, which scrubs it.
 
 #![forbid(unsafe_code)]
 
 mod agent;
 pub(crate) mod approvals;
 pub(crate) mod check;
+mod context;
 mod error;
 mod hooks;
 mod lazy;
-mod lease;
 mod lifecycle;
 mod load;
 mod network;
 mod options;
 mod ready;
-mod regrant;
 mod report;
 mod servers;
 pub(crate) mod sockets;
+mod source;
 mod startup;
+mod steps;
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 pub use approvals::Answer;
+use context::Context;
 pub use error::Error;
 use lifecycle::{Lifecycle, Phase};
-pub(crate) use options::Driver;
 pub use options::Options;
+pub(crate) use options::{Mode, RunMode};
 pub(crate) use ready::Prepared;
-use regrant::Regrant;
 pub use report::event::{Confirm, End, Endpoint, Event, Ready, Remember, Status};
 pub(crate) use report::outbox::Timed;
-use startup::Context;
 
 use crate::audit::Ending;
-use crate::config::Config;
+use crate::authority::Regrant;
+use crate::config::{Config, ConfigError, Grant, GrantSnapshot};
 use crate::scrub::{Scrub, Scrubbed};
 use crate::text::sha256;
 
@@ -104,7 +105,7 @@ impl Attempt {
         let Context {
             reporter, servers, ..
         } = &self.0.context;
-        let (regrant, warnings) = Regrant::read(snapshot, limit).map_err(|error| {
+        let (regrant, warnings) = read_regrant(snapshot, limit).map_err(|error| {
             let message = format!("the grants stay as they were: {error}");
             self.scrub(Error::new("bad_op", message)).into_inner()
         })?;
@@ -140,7 +141,9 @@ impl Attempt {
 
     /// Lets calls go on for another `lease_seconds`. It fails if the attempt has no lease.
     pub fn renew(&self) -> Result<(), Error> {
-        self.0.context.lease.renew()
+        let is_renewed = self.0.context.authority.renew();
+        let none = || Error::new("bad_op", "there is no lease to renew; set lease_seconds");
+        is_renewed.then_some(()).ok_or_else(none)
     }
 
     /// Gives a secret a new value, and returns once that holds for every later call.
@@ -199,6 +202,20 @@ impl Attempt {
     pub(crate) fn note(&self, event: &str, fields: &Value) {
         self.0.context.reporter.note(event, fields.clone());
     }
+}
+
+/// From the JSON texts of a `grant_snapshot` and a `runner_limit`, with their warnings.
+fn read_regrant(
+    snapshot: Option<&str>,
+    limit: Option<&str>,
+) -> Result<(Regrant, Vec<String>), ConfigError> {
+    let (snapshot, first) = snapshot.map(GrantSnapshot::from_json).transpose()?.unzip();
+    let (limit, second) = limit.map(Grant::runner_limit).transpose()?.unzip();
+    let regrant = Regrant {
+        snapshot: snapshot.map(Arc::new),
+        limit: limit.map(Arc::new),
+    };
+    Ok((regrant, first.into_iter().chain(second).flatten().collect()))
 }
 
 impl Drop for Attempt {

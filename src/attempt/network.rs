@@ -7,9 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::lease::Lease;
 use super::report::reporter::Reporter;
 use super::{Error, Event};
+use crate::authority::Authority;
 use crate::config::{Config, Isolation, Server, Template, Transport};
 use crate::egress::{Access, Egress, NetworkUse, Observer, SetupError};
 use crate::isolation::environment::Env;
@@ -25,7 +25,7 @@ pub(super) struct Networks {
 
 struct Records {
     reporter: Arc<Reporter>,
-    lease: Arc<Lease>,
+    authority: Arc<Authority>,
     /// The events of the start-up, which wait so that a runner's first line is `ready`.
     held: Mutex<Option<Vec<NetworkUse>>>,
 }
@@ -44,7 +44,7 @@ impl Observer for Records {
     }
 
     fn lease_holds(&self) -> bool {
-        self.lease.holds()
+        self.authority.lease_holds()
     }
 }
 
@@ -52,12 +52,12 @@ impl Networks {
     pub(super) fn new(
         config: Arc<Config>,
         reporter: Arc<Reporter>,
-        lease: Arc<Lease>,
+        authority: Arc<Authority>,
     ) -> Arc<Self> {
         let held = Mutex::new(Some(Vec::new()));
         let records = Arc::new(Records {
             reporter,
-            lease,
+            authority,
             held,
         });
         Arc::new(Self {
@@ -105,12 +105,8 @@ impl Networks {
         )
     }
 
-    /// Replaces each bound secret in `values` with its placeholder.
-    pub(super) fn server(
-        &self,
-        server: &Server,
-        values: &mut Values,
-    ) -> Result<Option<Access>, Error> {
+    /// The server's network, with a placeholder for each bound secret in `values`.
+    pub(super) fn server(&self, server: &Server, values: &Values) -> Result<Option<Access>, Error> {
         let (
             Some(network),
             Transport::Stdio {
@@ -141,7 +137,6 @@ impl Networks {
         );
         let access = access
             .map_err(|why| unavailable(&format!("the server {slug}"), why).of_server(slug))?;
-        values.extend(access.placeholders.clone());
         Ok(Some(access))
     }
 

@@ -14,28 +14,41 @@ pub struct Options {
     pub(super) keeper: Keeper,
     pub(super) state_dir: PathBuf,
     pub(super) log: Log,
-    pub(crate) driver: Driver,
-    /// Under `run`: someone can be asked about a whole server before the agent starts.
-    pub(crate) has_terminal: bool,
-    /// Under `run`: the agent's program, for the audit log.
-    pub(crate) program: Option<String>,
-    /// Under `run`: someone can be asked about a call too, over the agent's screen.
-    pub(crate) relays_terminal: bool,
-    /// Under `run`: what the agent's CLI can do, if it is one that we know.
-    pub(crate) client_features: Option<ClientFeatures>,
+    pub(crate) mode: Mode,
 }
 
-/// Who reads the events.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Driver {
+/// Who reads the events, and who starts the agent.
+#[derive(Clone)]
+pub(crate) enum Mode {
     /// A runner, which starts the agent and answers questions.
     Runner,
-    /// Only a log, as for a sidecar.
-    Nobody,
+    /// Only a log reads the events, and someone else starts the agent.
+    Sidecar,
     /// Our own `run`, which starts the agent confined.
-    Run,
+    Run(RunMode),
     /// `check`, which starts no agent.
     Check,
+}
+
+#[derive(Clone)]
+pub(crate) struct RunMode {
+    /// The agent's program, for the audit log.
+    pub program: Option<String>,
+    /// What the agent's CLI can do, if it is one that we know.
+    pub client_features: Option<ClientFeatures>,
+    /// Someone can be asked about a whole server before the agent starts.
+    pub has_terminal: bool,
+    /// Someone can be asked about a call too, over the agent's screen.
+    pub relays_terminal: bool,
+}
+
+impl Mode {
+    pub(super) fn run(&self) -> Option<&RunMode> {
+        match self {
+            Self::Run(run) => Some(run),
+            Self::Runner | Self::Sidecar | Self::Check => None,
+        }
+    }
 }
 
 impl Options {
@@ -50,11 +63,7 @@ impl Options {
             keeper,
             state_dir: std::path::absolute(&state_dir).unwrap_or(state_dir),
             log: Arc::new(|_| {}),
-            driver: Driver::Runner,
-            has_terminal: false,
-            program: None,
-            relays_terminal: false,
-            client_features: None,
+            mode: Mode::Runner,
         }
     }
 

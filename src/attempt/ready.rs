@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::context::Context;
 use super::network::AgentAccess;
-use super::servers::Servers;
-use super::startup::{Context, Started};
-use super::{Driver, Endpoint, Ready, Status};
+use super::{Endpoint, Ready, Status};
 use crate::agents::{self, Client, Offer, Reach, Scratch, Setup};
 use crate::config::{Config, Transport};
 use crate::isolation::confinement::Confiner;
@@ -21,6 +20,19 @@ use crate::scrub::Scrubber;
 use crate::secret::Secret;
 use crate::vault::Values;
 
+/// What a start-up has come to.
+pub(super) struct Started {
+    pub confiner: Confiner,
+    pub plan: Plan,
+    pub values: Values,
+    pub bearer: Secret,
+    pub agent_access: AgentAccess,
+    /// The slugs of the servers that did not come up.
+    pub down: BTreeSet<String>,
+    /// The slugs of the lazy servers that were not waited for.
+    pub lazy: BTreeSet<String>,
+}
+
 /// What the agent is started with.
 pub(crate) struct Prepared {
     pub confiner: Confiner,
@@ -28,14 +40,14 @@ pub(crate) struct Prepared {
     offers: Vec<Offer>,
     prompt: String,
     config: Arc<Config>,
-    bearer: Secret,
+    pub(super) bearer: Secret,
     access: AgentAccess,
     /// With the scrubber, these tell which variables hold a secret.
-    fetched: Values,
+    pub(super) fetched: Values,
     scrubber: Scrubber,
     workspace: std::path::PathBuf,
     /// Files that the `clients` of `ready` point to.
-    client_files: Option<Scratch>,
+    pub(super) client_files: Option<Scratch>,
 }
 
 impl Prepared {
@@ -91,7 +103,7 @@ impl Prepared {
 
 pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) {
     let (config, plan, bearer) = (&*context.config, &started.plan, &started.bearer);
-    let offers = offers(config, plan, &context.servers);
+    let offers = offers(context, plan);
     let prompt = prompt(config, plan, &offers, &started.down);
     let mut prepared = Prepared {
         env: Env::new(),
@@ -103,13 +115,13 @@ pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) 
         bearer: bearer.clone(),
         fetched: started.values,
         scrubber: context.reporter.scrubber.clone(),
-        workspace: std::env::current_dir().unwrap_or_default(),
+        workspace: context.env.workspace.clone(),
         client_files: None,
     };
-    prepared.env = prepared.environment(std::env::vars_os().collect());
+    prepared.env = prepared.environment(context.env.vars.clone());
     // A server that was revoked during start-up has not been started.
     let unstarted: BTreeSet<_> = (plan.granted().iter())
-        .filter(|granted| !context.servers.is_usable(granted))
+        .filter(|granted| context.authority.revokes(granted.policy()))
         .map(|granted| &granted.server().slug)
         .chain(&started.down)
         .collect();
@@ -119,7 +131,7 @@ pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) 
         Reach::Hosted { .. } if started.lazy.contains(&offer.slug) => Status::Lazy,
         Reach::Hosted { .. } => Status::Up,
     };
-    let mut ready = Ready {
+    let ready = Ready {
         bearer: bearer.expose().to_owned(),
         servers: prepared
             .offers
@@ -132,15 +144,13 @@ pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) 
         messages: context.servers.reader(),
         prompt,
     };
-    if context.options.driver == Driver::Runner {
-        (ready.clients, prepared.client_files) = agents::describe(&prepared.setup(), bearer);
-    }
     (prepared, ready)
 }
 
 /// The granted servers in the file's order, without those that were removed.
-fn offers(config: &Config, plan: &Plan, servers: &Servers) -> Vec<Offer> {
-    let members = servers.members();
+fn offers(context: &Context, plan: &Plan) -> Vec<Offer> {
+    let config = &*context.config;
+    let members = context.servers.members();
     let urls: BTreeMap<_, _> = members
         .iter()
         .map(|member| (member.hosted.slug(), member.hosted.url()))
@@ -149,7 +159,7 @@ fn offers(config: &Config, plan: &Plan, servers: &Servers) -> Vec<Offer> {
         let server = granted.server();
         let reach = match &server.transport {
             // Revoked during start-up. Once the agent has it, a direct server is beyond our reach.
-            _ if !granted.hosted() && !servers.is_usable(granted) => return None,
+            _ if !granted.hosted() && context.authority.revokes(granted.policy()) => return None,
             Transport::Remote { url, .. } if !granted.hosted() => Reach::Url { url: url.clone() },
             Transport::Stdio { command, args, .. } if !granted.hosted() => {
                 let args = args

@@ -7,59 +7,50 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::lease::Lease;
-use super::network::{self, Networks};
-use super::regrant::Regrant;
+use super::network::Networks;
 use super::report::reporter::Reporter;
-use super::{Error, Options, lazy};
+use super::source::Sources;
+use super::{Error, lazy};
+use crate::authority::{Authority, Regrant};
 use crate::builtin;
-use crate::config::{Config, GrantSnapshot, Server, Template, Transport};
+use crate::config::{Config, Transport};
 use crate::egress::Access;
 use crate::hosted::{GateOptions, Host, Hosted, Remote, Source, StartOptions};
 use crate::isolation::confinement::Confiner;
-use crate::isolation::environment;
 use crate::plan::Granted;
-use crate::process::{Io, Spawn, Value};
 use crate::secret::Secret;
-use crate::vault::oauth::{Authorizer, Target};
-use crate::vault::{Live, Values, Vault};
+use crate::vault::Values;
 
 pub(super) struct Servers {
     pub networks: Arc<Networks>,
-    options: Options,
     reporter: Arc<Reporter>,
-    vault: Vault,
-    caller: BTreeMap<String, String>,
-    /// Shared with the messages server.
-    snapshot: Arc<Mutex<Option<Arc<GrantSnapshot>>>>,
+    authority: Arc<Authority>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     members: Vec<Arc<Member>>,
-    regranted: Regrant,
     /// The slugs of the servers that are not hosted.
     direct: Vec<String>,
     awaited: Vec<String>,
 }
 
-impl State {
-    fn set_policies(&self) {
-        for member in &self.members {
-            member
-                .hosted
-                .set_policy(self.regranted.over(member.granted.policy()));
-        }
-    }
+/// What it takes to bind a server, once the secrets are known.
+pub(super) struct Hosting {
+    pub host: Arc<Host>,
+    pub bearer: Secret,
+    pub sources: Arc<Sources>,
+    pub values: Values,
 }
 
 pub(super) struct Member {
     pub granted: Granted,
     pub hosted: Hosted,
-    /// What it runs with. After a rotation that it did not survive, this differs from its peers'.
+    sources: Arc<Sources>,
+    /// Its secrets. After a rotation that it did not survive, they differ from its peers'.
     values: Mutex<Values>,
-    /// Its network. Its placeholders stand in `values`, and no rotation changes them.
+    /// Its network and its placeholders, which no rotation changes.
     access: Option<Access>,
     /// Shares its header values with the server's links.
     remote: Option<Remote>,
@@ -68,18 +59,13 @@ pub(super) struct Member {
 impl Servers {
     pub(super) fn new(
         config: &Arc<Config>,
-        options: &Options,
         reporter: Arc<Reporter>,
-        vault: Vault,
-        lease: Arc<Lease>,
+        authority: Arc<Authority>,
     ) -> Self {
         Self {
-            networks: Networks::new(config.clone(), reporter.clone(), lease),
-            options: options.clone(),
+            networks: Networks::new(config.clone(), reporter.clone(), authority.clone()),
             reporter,
-            vault,
-            caller: config.caller.clone(),
-            snapshot: Arc::new(Mutex::new(config.grant_snapshot.clone().map(Arc::new))),
+            authority,
             state: Mutex::default(),
         }
     }
@@ -99,42 +85,38 @@ impl Servers {
     pub(super) fn add_direct(&self, slug: &str) {
         let mut state = self.state.lock();
         state.direct.push(slug.to_owned());
-        if !state.regranted.is_empty() {
+        if self.authority.is_regranted() {
             self.warn_not_hosted(slug);
         }
     }
 
-    /// False once the runner has revoked all of it.
-    pub(super) fn is_usable(&self, granted: &Granted) -> bool {
-        let regranted = self.state.lock().regranted.clone();
-        regranted.is_empty() || regranted.over(granted.policy()).usable()
-    }
-
-    /// Binds a server's endpoint. Nothing starts yet.
+    /// Binds a server's endpoint, unless one of its secrets is missing. Nothing starts yet.
     pub(super) fn bind(
         &self,
-        host: &Arc<Host>,
+        hosting: &Hosting,
         granted: &Granted,
-        all: &Values,
         confiner: &Confiner,
         pins: Option<BTreeMap<String, String>>,
     ) -> Result<(), Error> {
+        let Hosting { host, sources, .. } = hosting;
         let server = granted.server();
-        let own = server
-            .secrets()
-            .filter_map(|name| Some((name.to_owned(), all.get(name)?.clone())));
-        let real: Values = own.collect();
-        let mut values = real.clone();
-        let access = self.networks.server(server, &mut values)?;
-        let source = self.source(server, &values, confiner, access.as_ref());
+        let fetched = |name: &str| Some((name.to_owned(), hosting.values.get(name)?.clone()));
+        let Some(values) = server.secrets().map(fetched).collect::<Option<Values>>() else {
+            return Ok(());
+        };
+        let access = self.networks.server(server, &values)?;
+        let source = sources.of(server, &values, confiner, access.as_ref());
         let remote = match &source {
             Source::Remote(remote) => Some(remote.clone()),
             _ => None,
         };
         let slug = &server.slug;
+        let Sources {
+            config, options, ..
+        } = &**sources;
         let start = StartOptions {
-            keep_at: lazy::kept_at(&self.options.state_dir, server, &self.caller, &real),
-            client: self.options.client_features,
+            keep_at: lazy::kept_at(&options.state_dir, server, &config.caller, &values),
+            client: options.mode.run().and_then(|run| run.client_features),
         };
         let hosted =
             Hosted::bind(host, granted, source, GateOptions { pins, start }).map_err(|error| {
@@ -147,12 +129,13 @@ impl Servers {
                 Error::new("bind_failed", format!("{slug}: cannot host it{why}")).of_server(slug)
             })?;
         let mut state = self.state.lock();
-        if !state.regranted.is_empty() {
-            hosted.set_policy(state.regranted.over(granted.policy()));
+        if self.authority.is_regranted() {
+            hosted.authority_changed();
         }
         state.members.push(Arc::new(Member {
             granted: granted.clone(),
             hosted,
+            sources: sources.clone(),
             values: Mutex::new(values),
             access,
             remote,
@@ -160,91 +143,9 @@ impl Servers {
         Ok(())
     }
 
-    fn source(
-        &self,
-        server: &Server,
-        values: &Values,
-        confiner: &Confiner,
-        access: Option<&Access>,
-    ) -> Source {
-        let mut source = self.unlimited(server, values, confiner);
-        if let (Source::Stdio(spawn), Some(access)) = (&mut source, access) {
-            network::confine(spawn, server, access);
-        }
-        source
-    }
-
-    /// The source, but for the limit on its network.
-    fn unlimited(&self, server: &Server, values: &Values, confiner: &Confiner) -> Source {
-        let render = |template: &Template| template.render(values, &self.caller);
-        match &server.transport {
-            Transport::Stdio {
-                command,
-                args,
-                env,
-                pass_env,
-                ..
-            } => Source::Stdio(Box::new(Spawn {
-                program: command.into(),
-                args: args.iter().filter_map(render).map(Value::Secret).collect(),
-                env: Value::plain_env(confiner.server_caches(server))
-                    .into_iter()
-                    .chain(environment::for_server(
-                        pass_env,
-                        confiner.server_path(server),
-                        env.iter().map(|(name, value)| (name, render(value))),
-                    ))
-                    .collect(),
-                files: (args.iter().chain(env.iter().map(|(_, value)| value)))
-                    .flat_map(Template::files)
-                    .filter_map(|name| Some((name.to_owned(), values.get(name)?.clone())))
-                    .collect(),
-                cwd: confiner.server_cwd(server),
-                user: confiner.server_user(server),
-                confinement: confiner.server(server),
-                io: Io::Piped,
-            })),
-            Transport::Remote {
-                url,
-                query,
-                headers,
-                ca_file,
-            } => Source::Remote(Remote {
-                url: url.clone(),
-                query: query
-                    .as_ref()
-                    .and_then(|query| query.render(values))
-                    .map(Live::new),
-                startup_timeout: server.startup_timeout,
-                call_timeout: server.call_timeout,
-                headers: headers
-                    .iter()
-                    .filter_map(|(name, value)| Some((name.clone(), Live::new(render(value)?))))
-                    .collect(),
-                secret_names: values.keys().cloned().collect(),
-                oauth: Target::new(server, values, &self.caller)
-                    .map(|target| Arc::new(Authorizer::new(target, &self.vault))),
-                ca_file: ca_file.clone(),
-            }),
-            Transport::Messages(messages) => {
-                let reporter = self.reporter.clone();
-                let emit = move |event| reporter.relay(event);
-                Source::InProcess(builtin::messages(
-                    &self.options.state_dir,
-                    messages,
-                    self.snapshot.clone(),
-                    emit,
-                ))
-            }
-            Transport::Memory(memory) => {
-                Source::InProcess(builtin::memory(&self.options.state_dir, memory))
-            }
-        }
-    }
-
     /// Who the agent is to the messages server, if it has that.
     pub(super) fn reader(&self) -> Option<serde_json::Value> {
-        let snapshot = self.snapshot.lock().clone();
+        let snapshot = self.authority.snapshot();
         self.members()
             .iter()
             .find_map(|member| match &member.granted.server().transport {
@@ -266,12 +167,9 @@ impl Servers {
 
     /// Returns the slugs of the servers that it does not reach.
     pub(super) fn set_grants(&self, regrant: Regrant) -> Vec<String> {
-        let mut state = self.state.lock();
-        if let Some(snapshot) = &regrant.snapshot {
-            *self.snapshot.lock() = Some(snapshot.clone());
-        }
-        state.regranted.update(regrant);
-        state.set_policies();
+        self.authority.regrant(regrant);
+        self.decide_again();
+        let state = self.state.lock();
         if !state.direct.is_empty() {
             self.warn_not_hosted(&state.direct.join(", "));
         }
@@ -280,7 +178,9 @@ impl Servers {
 
     /// Takes back the calls that are still queued, and has each decided again.
     pub(super) fn decide_again(&self) {
-        self.state.lock().set_policies();
+        for member in &self.state.lock().members {
+            member.hosted.authority_changed();
+        }
     }
 
     fn warn_not_hosted(&self, slugs: &str) {
@@ -315,7 +215,7 @@ impl Servers {
                 Some(old) if !old.matches(value.expose().as_bytes()) => *old = value.clone(),
                 _ => continue,
             }
-            let source = self.source(member.granted.server(), &values, confiner, access);
+            let source = (member.sources).of(member.granted.server(), &values, confiner, access);
             replacements.spawn(async move {
                 let replaced = match (&member.remote, source) {
                     (Some(remote), Source::Remote(rotated)) => {

@@ -7,6 +7,7 @@
 
 mod file;
 pub(crate) mod flags;
+mod handout;
 mod load;
 mod model;
 mod names;
@@ -20,6 +21,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use handout::{Handout, Unbound};
 pub use model::Config;
 pub(crate) use model::*;
 pub(crate) use names::{is_loopback, is_own_header, is_slug, is_variable};

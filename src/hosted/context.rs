@@ -1,10 +1,11 @@
-//! What every part behind one endpoint may use. It holds no bearer, no keeper and no policy.
+//! What every part behind one endpoint may use. It holds no bearer and no keeper.
 
 use std::fmt::Display;
 use std::sync::Arc;
 
 use super::budget::Budget;
 use super::owner::Owner;
+use crate::authority::Authority;
 use crate::config::Limits;
 use crate::scrub::Scrubber;
 
@@ -17,6 +18,7 @@ pub(crate) struct Context {
     pub limits: Limits,
     pub budget: Budget,
     pub scrubber: Scrubber,
+    pub authority: Arc<Authority>,
     pub owner: Arc<dyn Owner>,
 }
 

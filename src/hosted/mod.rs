@@ -36,8 +36,9 @@ use self::front::{Admission, Listener};
 use self::gate::CallIds;
 use self::proxy::Proxy;
 use self::upstream::Connector;
+use crate::authority::Authority;
 use crate::config::Limits;
-use crate::plan::{Granted, Policy};
+use crate::plan::Granted;
 use crate::process::Keeper;
 use crate::scrub::Scrubber;
 use crate::secret::Secret;
@@ -56,6 +57,7 @@ impl Host {
         scrubber: Scrubber,
         limits: Limits,
         keeper: Keeper,
+        authority: Arc<Authority>,
         owner: Arc<dyn Owner>,
     ) -> Arc<Self> {
         let budget = Budget::new(limits.buffered_bytes);
@@ -68,6 +70,7 @@ impl Host {
                 limits,
                 budget,
                 scrubber,
+                authority,
                 owner,
             },
         })
@@ -152,10 +155,10 @@ impl Hosted {
         self.proxy.gate.start().await
     }
 
-    /// Decides at once every call that has not been sent: later ones, queued ones and those that
-    /// wait for approval. If it grants nothing, the server is stopped; see [`Self::settled`].
-    pub(crate) fn set_policy(&self, policy: Policy) {
-        self.proxy.set_policy(policy);
+    /// Follows the [`Authority`] into a new epoch: queued calls are taken back and decided again.
+    /// If nothing is granted any more, the server is stopped; see [`Self::settled`].
+    pub(crate) fn authority_changed(&self) {
+        self.proxy.authority_changed();
     }
 
     /// Waits until no process or session that was told to end is left.

@@ -14,11 +14,6 @@ pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 pub(crate) trait Owner: Send + Sync {
     fn started(&self, slug: &str, answered: bool);
 
-    /// While this is false, every call is refused.
-    fn lease_holds(&self) -> bool {
-        true
-    }
-
     /// A call goes to its server.
     fn sent(&self, sent: Sent);
 

@@ -6,7 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use crate::agents::{Offer, Reach};
-use crate::config::{Config, SecretSource};
+use crate::config::{Config, SecretSource, Unbound};
 use crate::process::Value;
 use crate::scrub::{Scrubber, is_common_default};
 use crate::secret::Secret;
@@ -25,7 +25,7 @@ const LOOPBACK: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 pub(crate) fn for_server<'a>(
     pass_env: &[String],
     path: Option<OsString>,
-    own: impl Iterator<Item = (&'a String, Option<Secret>)>,
+    own: impl Iterator<Item = (&'a String, Option<Unbound>)>,
 ) -> Vec<(OsString, Value)> {
     let names = SERVERS_INHERIT
         .into_iter()

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use super::hidden_file::HiddenFile;
 use super::network::Network;
 use super::raw_path;
-use crate::secret::Secret;
+use crate::config::Unbound;
 
 /// An argument, or the value of a variable. Only the frame for the keeper exposes a secret one.
 #[derive(Clone)]
 pub(crate) enum Value {
     Plain(OsString),
-    Secret(Secret),
+    Secret(Unbound),
 }
 
 impl Value {
@@ -38,7 +38,7 @@ pub(crate) struct Spawn {
     /// The whole environment.
     pub env: Vec<(OsString, Value)>,
     /// Files to make for it alone. A name between NULs in `args` or `env` becomes that file's path.
-    pub files: BTreeMap<String, Secret>,
+    pub files: BTreeMap<String, Unbound>,
     pub cwd: Cwd,
     /// A name, a uid or `uid:gid`.
     pub user: Option<String>,

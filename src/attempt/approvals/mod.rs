@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::report::reporter::Reporter;
-use super::{Confirm, Driver, Error, Event, Options};
+use super::{Confirm, Error, Event, Mode, Options};
 use crate::config::Config;
 use crate::hosted::{Answer as Outcome, Question};
 use crate::isolation::environment::Env;
@@ -86,19 +86,22 @@ impl Approvals {
             ),
             None => Env::new(),
         };
+        let (about_servers, about_calls, runner) = match &options.mode {
+            Mode::Runner => (asker(true), asker(true), "runner"),
+            Mode::Sidecar => (asker(false), asker(false), "runner"),
+            Mode::Run(run) => (
+                asker(run.has_terminal),
+                asker(run.relays_terminal),
+                "terminal",
+            ),
+            Mode::Check => (Asker::Check, asker(false), "runner"),
+        };
         Self {
             approver: config.approver.clone(),
             may_pass_on: config.ask_on_terminal,
-            about_servers: match options.driver {
-                Driver::Check => Asker::Check,
-                driver => asker(driver == Driver::Runner || options.has_terminal),
-            },
-            about_calls: asker(options.driver == Driver::Runner || options.relays_terminal),
-            runner: if options.has_terminal {
-                "terminal"
-            } else {
-                "runner"
-            },
+            about_servers,
+            about_calls,
+            runner,
             timeout: config.confirm_timeout,
             keeper: options.keeper.clone(),
             state_dir: options.state_dir.clone(),

@@ -8,9 +8,10 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::restrictions;
+use super::startup::{self, Started};
 use crate::agents;
-use crate::attempt::startup::{Context, Started};
-use crate::attempt::{Driver, Error, Options};
+use crate::attempt::context::Context;
+use crate::attempt::{Error, Mode, Options};
 use crate::audit::Ending;
 use crate::config::{Config, Decision, Risk, Role};
 use crate::egress::NetworkUse;
@@ -102,7 +103,7 @@ pub(crate) struct Inspection(Context);
 
 impl Inspection {
     pub(crate) fn new(mut config: Config, mut options: Options) -> Self {
-        options.driver = Driver::Check;
+        options.mode = Mode::Check;
         config.caller = BTreeMap::from([("kind".to_owned(), "anonymous".to_owned())]);
         // An attempt that is running may hold the fixed ports.
         for server in &mut config.servers {
@@ -134,7 +135,7 @@ impl Inspection {
     async fn examine(&self, report: &mut Report, pin: bool) -> Result<(), Error> {
         let config = &*self.0.config;
         let warn = |text: &str| report.warnings.push(text.into());
-        let mut started = self.0.start(warn).await?;
+        let mut started = startup::start(&self.0, warn).await?;
         report.isolation = Some(started.confiner.describe());
         self.survey(&started.confiner, report);
         // It is only looked for: running it would put a question to a person.
@@ -145,8 +146,8 @@ impl Inspection {
                 "the approver {program:?} is not found or not executable, so every question would be refused"
             ));
         }
-        let mut listings = self.list_tools(&started).await;
-        let mut problems = std::mem::take(&mut *self.0.problems.lock());
+        let mut listings = self.list_tools(&mut started).await;
+        let mut problems = std::mem::take(&mut started.problems);
         problems.sort_by(|a, b| a.server.cmp(&b.server));
         let missing = problems.iter().filter_map(|error| error.reference.as_ref());
         for name in missing.chain(started.values.keys()) {
@@ -235,7 +236,7 @@ impl Inspection {
     }
 
     /// The tools of each server that is up and lists them.
-    async fn list_tools(&self, started: &Started) -> BTreeMap<String, Vec<Tool>> {
+    async fn list_tools(&self, started: &mut Started) -> BTreeMap<String, Vec<Tool>> {
         let (mut tasks, mut listings) = (JoinSet::new(), BTreeMap::new());
         for member in self.0.servers.members() {
             let slug = member.hosted.slug().to_owned();
@@ -249,7 +250,7 @@ impl Inspection {
                 Err(why) => {
                     let message = format!("the server {slug} did not list its tools: it {why}");
                     let error = Error::new("server_failed", message).of_server(&slug);
-                    self.0.problems.lock().push(error);
+                    started.problems.push(error);
                 }
             }
         }

@@ -2,3 +2,4 @@
 
 pub(crate) mod inspect;
 mod restrictions;
+mod startup;

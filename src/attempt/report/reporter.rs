@@ -1,7 +1,6 @@
 //! The one way out of an attempt for events, notices, audit records and health entries.
 //! It takes them as they are and scrubs each once; the outbox and the audit log take nothing else.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -16,11 +15,12 @@ use tokio::time::timeout;
 use super::outbox::Outbox;
 use super::traces::Traces;
 use crate::attempt::options::Log;
-use crate::attempt::{Driver, End, Error, Event, Options};
+use crate::attempt::{End, Error, Event, Mode, Options};
 use crate::audit::stderr::StderrLog;
 use crate::audit::{self, AuditLog, Call, Ending, Heading, Sent};
 use crate::config::Config;
 use crate::health::{HealthEntry, HealthLog};
+use crate::host_env::HostEnv;
 use crate::otlp::Exporter;
 use crate::scrub::Scrubber;
 use crate::secret::Secret;
@@ -62,7 +62,7 @@ enum Health {
 }
 
 impl Reporter {
-    pub(in crate::attempt) fn new(options: &Options, config: &Config) -> Arc<Self> {
+    pub(in crate::attempt) fn new(options: &Options, config: &Config, env: &HostEnv) -> Arc<Self> {
         let (scrubber, sink) = (Scrubber::default(), options.log.clone());
         let log: Log = Arc::new({
             let scrubber = scrubber.clone();
@@ -70,10 +70,10 @@ impl Reporter {
         });
         let warn = log.clone();
         let id = audit::new_id();
-        let audit = (options.driver != Driver::Check).then(|| {
+        let audit = (!matches!(options.mode, Mode::Check)).then(|| {
             let heading = Heading {
                 attempt: id.clone(),
-                about: scrubber.scrub(about(config, options)),
+                about: scrubber.scrub(about(config, options, env)),
             };
             let most = config.limits.audit_bytes;
             AuditLog::open(&options.state_dir, heading, most, move |text| warn(&text))
@@ -106,7 +106,7 @@ impl Reporter {
             scrubber,
             audit,
             log,
-            call_events: options.driver != Driver::Run,
+            call_events: options.mode.run().is_none(),
             health_jobs,
             health: Mutex::new(Health::HeldBack(None)),
         });
@@ -275,19 +275,12 @@ impl Reporter {
 }
 
 /// Whose attempt this is, without what the file does not say.
-fn about(config: &Config, options: &Options) -> Value {
+fn about(config: &Config, options: &Options, env: &HostEnv) -> Value {
+    let folder = Some(env.workspace.to_string_lossy()).filter(|folder| !folder.is_empty());
     let snapshot = config.grant_snapshot.as_ref();
     let fields = [
-        (
-            "folder",
-            json!(
-                std::env::current_dir()
-                    .ok()
-                    .as_deref()
-                    .map(Path::to_string_lossy)
-            ),
-        ),
-        ("program", json!(options.program)),
+        ("folder", json!(folder)),
+        ("program", json!(options.mode.run().map(|run| &run.program))),
         ("labels", json!(config.labels)),
         ("caller", json!(config.caller)),
         ("agent_id", json!(snapshot.map(|s| &s.agent_id))),

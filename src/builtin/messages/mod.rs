@@ -22,16 +22,17 @@ pub(crate) use self::message::Message;
 pub(crate) use self::send::{Receipt, send};
 pub(crate) use self::store::Store;
 use super::server::{Server, ToolError, Tools, run};
+use crate::authority::Authority;
 use crate::config::{self, GrantSnapshot};
 use crate::hosted::Responder;
 use crate::plan::channel_allows;
 
-/// `snapshot` is looked at on each call, so a new one holds at once. `emit` gets whole `message`
+/// `authority` is read on each call, so a new snapshot holds at once. `emit` gets whole `message`
 /// and `wake` events.
 pub(crate) fn messages(
     state_dir: &Path,
     config: &config::Messages,
-    snapshot: Arc<Mutex<Option<Arc<GrantSnapshot>>>>,
+    authority: Arc<Authority>,
     emit: impl Fn(Value) + Send + Sync + 'static,
 ) -> Arc<dyn Responder> {
     let store = Store::new(
@@ -40,7 +41,7 @@ pub(crate) fn messages(
     );
     Arc::new(Server(Messages {
         own: config.clone(),
-        snapshot,
+        authority,
         store: Mutex::new(store),
         emit: Box::new(emit),
     }))
@@ -48,7 +49,7 @@ pub(crate) fn messages(
 
 struct Messages {
     own: config::Messages,
-    snapshot: Arc<Mutex<Option<Arc<GrantSnapshot>>>>,
+    authority: Arc<Authority>,
     store: Mutex<Store>,
     emit: Box<dyn Fn(Value) + Send + Sync>,
 }
@@ -138,7 +139,7 @@ impl Messages {
     }
 
     fn allowed(&self, verb: &str) -> Vec<Uuid> {
-        let snapshot = self.snapshot.lock().clone();
+        let snapshot = self.authority.snapshot();
         allowed(&self.own, snapshot.as_deref(), verb)
     }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::agents::Client;
-use crate::attempt::{Attempt, Confirm, Driver, Event, Options, Prepared};
+use crate::attempt::{Attempt, Confirm, Event, Mode, Options, Prepared, RunMode};
 use crate::audit::Ending;
 use crate::cli::args::{ConfigArg, StateArg};
 use crate::cli::output::notices::Notices;
@@ -84,13 +84,13 @@ pub(in crate::cli) async fn around(
     }
     let mut options =
         Options::with_keeper(Keeper::current(), state_dir.to_owned()).log(run.notices.log());
-    (options.driver, options.has_terminal) = (Driver::Run, run.terminal.is_some());
-    options.relays_terminal = run.tty.is_some();
     let client = client.or_else(|| Client::recognise(command.first()?));
-    options.client_features = client.map(Client::features);
-    options.program = command
-        .first()
-        .map(|program| program.to_string_lossy().into());
+    options.mode = Mode::Run(RunMode {
+        program: command.first().map(|it| it.to_string_lossy().into()),
+        client_features: client.map(Client::features),
+        has_terminal: run.terminal.is_some(),
+        relays_terminal: run.tty.is_some(),
+    });
     let attempt = Attempt::start(config.clone(), options);
     let (status, reason) = match run.until_ready(&attempt).await {
         Ok(None) => (

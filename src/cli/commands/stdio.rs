@@ -1,6 +1,6 @@
 //! `stdio`: an attempt as one stdio MCP server, for an editor's config.
 
-use crate::attempt::{Attempt, Driver, Event, Options};
+use crate::attempt::{Attempt, Event, Mode, Options};
 use crate::cli::args::{ConfigArg, StateArg};
 use crate::cli::output::notices::Notices;
 use crate::cli::runtime::{Signals, block_on};
@@ -48,7 +48,7 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
         );
     }
     let mut options = Options::with_keeper(Keeper::current(), state_dir).log(notices.log());
-    options.driver = Driver::Nobody;
+    options.mode = Mode::Sidecar;
     let result = block_on(async {
         let (mut signals, attempt) = (Signals::catch()?, Attempt::start(config, options));
         let result = tokio::select! {

@@ -198,6 +198,13 @@ pub(crate) struct SecretSpec {
     pub hosts: Vec<SecretHost>,
 }
 
+impl SecretSpec {
+    /// No program gets the value of a bound secret.
+    pub(crate) fn is_bound(&self) -> bool {
+        !self.hosts.is_empty()
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) enum SecretSource {
     Env(String),

@@ -173,7 +173,7 @@ pub(super) async fn authorize<'a>(
     gate: &'a State,
     record: &Record<'_>,
     catalog: Option<&Catalog>,
-) -> Result<(Arc<Grant>, Places<'a>), Refusal> {
+) -> Result<(Grant, Places<'a>), Refusal> {
     let (grant, call) = (gate.grants.current(), (record.request, &record.subject));
     let standing = record.standing.lock().clone();
     let approved = record.approver().is_some();

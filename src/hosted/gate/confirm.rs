@@ -56,7 +56,7 @@ pub(super) async fn ask(
             verdict.decision == Decision::Confirm
         };
         while asks(&grant) {
-            grant.replaced.cancelled().await;
+            grant.ended.cancelled().await;
             grant = grants.current();
         }
     };

@@ -20,7 +20,7 @@ use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{
     self, Connection, Connector, Entry, Sender, ServerError, StartOptions, Supervisor,
 };
-use crate::plan::{Granted, Hints, Policy};
+use crate::plan::{Granted, Hints};
 use crate::wire::{Era, Message, folded, rpc};
 
 /// The methods whose names the gate relies on.
@@ -77,7 +77,7 @@ impl Gate {
         call_ids: CallIds,
         downstream: Arc<dyn Downstream>,
     ) -> Self {
-        let grants = Arc::new(Grants::new(granted, options.pins, context.scrubber.clone()));
+        let grants = Arc::new(Grants::new(&context, granted, options.pins));
         let inbound = Arc::new(Inbound {
             context: context.clone(),
             grants: grants.clone(),
@@ -147,6 +147,7 @@ impl Gate {
     pub(crate) fn notify(&self, notification: Message, is_asked: bool) {
         let grant = self.0.grants.current();
         let may_pass = match &*notification.method() {
+            _ if !self.0.context.authority.lease_holds() => false,
             "notifications/roots/list_changed" | "notifications/progress"
                 if self.legacy_connection().is_none() =>
             {
@@ -179,9 +180,8 @@ impl Gate {
         self.0.upstream.current().is_none() && self.0.upstream.known().is_some()
     }
 
-    pub(crate) fn set_policy(&self, policy: Policy) {
-        let wanted = policy.usable();
-        self.0.grants.replace(policy);
+    pub(crate) fn authority_changed(&self) {
+        let wanted = !self.0.grants.current().is_revoked;
         self.0.upstream.regrant(wanted);
     }
 

@@ -3,59 +3,63 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
-
 use super::permit::Permit;
 use super::request::Subject;
+use crate::authority::{Epoch, LivePolicy};
 use crate::config::{ClientFeatures, Decision};
+use crate::hosted::context::Context;
 use crate::hosted::upstream::{Catalog, Entry};
-use crate::plan::{Granted, Hints, Policy, Verdict};
+use crate::plan::{Granted, Hints, Verdict};
 use crate::scrub::Scrubber;
 use crate::wire::Message;
 
-/// One policy's time in force. Verdicts and their permits come from the same grant.
+/// One epoch of a server's policy. Verdicts and their permits come from the same grant.
 #[derive(Clone)]
 pub(super) struct Grant {
-    pub policy: Policy,
-    /// Cancelled when the next grant replaces this one.
-    pub replaced: CancellationToken,
+    epoch: Arc<Epoch>,
     pub features: ClientFeatures,
-    pins: Option<Arc<BTreeMap<String, String>>>,
+    pins: Option<Arc<Pins>>,
+}
+
+struct Pins {
+    digests: BTreeMap<String, String>,
     scrubber: Scrubber,
 }
 
-pub(super) struct Grants(Mutex<Arc<Grant>>);
+pub(super) struct Grants {
+    policy: Arc<LivePolicy>,
+    features: ClientFeatures,
+    pins: Option<Arc<Pins>>,
+}
 
 impl Grants {
     pub(super) fn new(
+        context: &Context,
         granted: &Granted,
-        pins: Option<BTreeMap<String, String>>,
-        scrubber: Scrubber,
+        digests: Option<BTreeMap<String, String>>,
     ) -> Self {
-        Self(Mutex::new(Arc::new(Grant {
-            policy: granted.policy().clone(),
-            replaced: CancellationToken::new(),
+        let scrubber = context.scrubber.clone();
+        Self {
+            policy: context.authority.register(&context.slug, granted.policy()),
             features: granted.server().client_features,
-            pins: pins.map(Arc::new),
-            scrubber,
-        })))
+            pins: digests.map(|digests| Arc::new(Pins { digests, scrubber })),
+        }
     }
 
-    pub(super) fn current(&self) -> Arc<Grant> {
-        self.0.lock().clone()
+    pub(super) fn current(&self) -> Grant {
+        Grant {
+            epoch: self.policy.current(),
+            features: self.features,
+            pins: self.pins.clone(),
+        }
     }
+}
 
-    /// Voids every permit of the grant before.
-    pub(super) fn replace(&self, policy: Policy) {
-        let mut current = self.0.lock();
-        current.replaced.cancel();
-        let replaced = CancellationToken::new();
-        *current = Arc::new(Grant {
-            policy,
-            replaced,
-            ..Grant::clone(&current)
-        });
+impl std::ops::Deref for Grant {
+    type Target = Epoch;
+
+    fn deref(&self) -> &Epoch {
+        &self.epoch
     }
 }
 
@@ -95,9 +99,9 @@ impl Grant {
     }
 
     fn against_pins(&self, name: &str, entry: Option<&Entry>) -> Option<&'static str> {
-        let pins = self.pins.as_ref()?;
-        let pin = entry.map(|entry| entry.pin(&self.scrubber));
-        match pins.get(pin.map_or(name, |(name, _)| name)) {
+        let Pins { digests, scrubber } = self.pins.as_deref()?;
+        let pin = entry.map(|entry| entry.pin(scrubber));
+        match digests.get(pin.map_or(name, |(name, _)| name)) {
             None => Some("valet.lock: the tool is not pinned"),
             Some(pinned) if pin.is_some_and(|(_, digest)| digest == pinned) => None,
             Some(_) => Some("valet.lock: the tool has changed since it was pinned"),
@@ -126,7 +130,7 @@ impl Grant {
     }
 
     pub(super) fn permit(&self, message: Message) -> Permit {
-        Permit::granted(message, self.replaced.clone())
+        Permit::granted(message, self.ended.clone())
     }
 }
 

@@ -79,7 +79,7 @@ impl<'a> Record<'a> {
 
     /// Once the lease has ended, that decides the call, whatever the grant says.
     pub(super) fn leased(&self) -> Result<(), Denial> {
-        if self.context.owner.lease_holds() {
+        if self.context.authority.lease_holds() {
             return Ok(());
         }
         let verdict = &mut self.facts.lock().verdict;

@@ -17,7 +17,6 @@ use crate::hosted::failure::Fate;
 use crate::hosted::gate::{Downstream, Gate, Request};
 use crate::hosted::origin::Origin;
 use crate::hosted::reply::Reply;
-use crate::plan::Policy;
 use crate::wire::mcp_headers::McpHeaders;
 use crate::wire::{Era, Kind, Message, rpc};
 
@@ -162,11 +161,11 @@ impl Proxy {
         });
     }
 
-    pub(crate) fn set_policy(&self, policy: Policy) {
+    pub(crate) fn authority_changed(&self) {
         // Asked first, since a server that the new policy stops offers only tools.
         let offered =
             ["tools", "prompts", "resources"].map(|list| self.gate.offers(list).then_some(list));
-        self.gate.set_policy(policy);
+        self.gate.authority_changed();
         self.clients
             .lists_changed(|list| offered.contains(&Some(list)));
     }

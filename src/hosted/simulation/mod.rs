@@ -19,8 +19,8 @@ use self::world::{TOOLS, World, mark, say};
 use super::failure::Cause;
 use super::proxy::{Envelope, Next, Proxy, Session};
 use super::{Answer, Host};
+use crate::authority::{Authority, Regrant};
 use crate::config::Config;
-use crate::plan::Granted;
 use crate::process::Keeper;
 use crate::scrub::Scrubber;
 use crate::secret::Secret;
@@ -63,24 +63,32 @@ fn event() -> impl Strategy<Value = Event> {
     ]
 }
 
-fn config(grant: [&str; 2]) -> Config {
-    let mut server = json!({"command": "unused", "call_timeout_seconds": 10, "allow": [], "confirm": [], "deny": []});
-    for (tool, decision) in TOOLS.into_iter().zip(grant) {
-        server[decision].as_array_mut().unwrap().push(tool.into());
-    }
-    Config::from_json(&json!({"servers": {"s": server}}).to_string()).unwrap()
+fn snapshot(grant: [&str; 2]) -> Value {
+    let entries =
+        |verbs| json!({"entries": [{"resource_type": "mcp:s", "selector": "*", "verbs": verbs}]});
+    let all = entries(json!({"*": "allow"}));
+    json!({"dispatchable": grant != ["deny"; 2], "root_grant": all, "persona_allow_list": all,
+        "agent_grant": entries(Value::from_iter(TOOLS.into_iter().zip(grant))),
+        "resources": [{"resource_type": "mcp:s", "selector": "*", "in_contract_scope": true}]})
 }
 
-fn granted(grant: [&str; 2]) -> Option<Granted> {
-    crate::plan::plan(&config(grant)).granted().first().cloned()
-}
-
-fn proxy(world: &World) -> Arc<Proxy> {
+fn proxy(world: &World) -> (Arc<Proxy>, Arc<Authority>) {
     world.0.lock().grant = ["allow"; 2];
-    let (bearer, keeper) = (Secret::new("bearer".into()), Keeper::at("unused".into()));
-    let (limits, world) = (config(["allow"; 2]).limits, Arc::new(world.clone()));
-    let host = Host::new(bearer, Scrubber::default(), limits, keeper, world.clone());
-    host.proxy(&granted(["allow"; 2]).unwrap(), world, Default::default())
+    let server = json!({"command": "unused", "call_timeout_seconds": 10, "default": "allow"});
+    let config = Config::from_json(&json!({"servers": {"s": server}}).to_string()).unwrap();
+    let authority = Authority::new(&config);
+    let world = Arc::new(world.clone());
+    let host = Host::new(
+        Secret::new("bearer".into()),
+        Scrubber::default(),
+        config.limits,
+        Keeper::at("unused".into()),
+        authority.clone(),
+        world.clone(),
+    );
+    let plan = crate::plan::plan(&config);
+    let proxy = host.proxy(&plan.granted()[0], world, Default::default());
+    (proxy, authority)
 }
 
 fn message(mut value: Value) -> Message {
@@ -157,7 +165,8 @@ fn server_says(event: &Event, call: &Value, step: usize) -> Value {
 
 async fn run(events: Vec<Event>) {
     let world = World::default();
-    let (proxy, seen) = (proxy(&world), &*world.0);
+    let (proxy, authority) = proxy(&world);
+    let seen = &*world.0;
     let sessions = [session(&proxy).await, session(&proxy).await];
     let mut clients: Vec<Client> = Vec::new();
     // Calls that the server answered while they were open, which must get that answer.
@@ -189,16 +198,12 @@ async fn run(events: Vec<Event>) {
                 }
             }
             Event::Grant(grant) => {
-                let revoked = || {
-                    let snapshot = serde_json::from_value(json!({"dispatchable": false})).unwrap();
-                    granted(["allow"; 2])
-                        .unwrap()
-                        .policy()
-                        .with_snapshot(&Arc::new(snapshot))
-                };
-                proxy.set_policy(
-                    granted(*grant).map_or_else(revoked, |granted| granted.policy().clone()),
-                );
+                let snapshot = serde_json::from_value(snapshot(*grant)).unwrap();
+                authority.regrant(Regrant {
+                    snapshot: Some(snapshot),
+                    limit: None,
+                });
+                proxy.authority_changed();
                 seen.lock().grant = *grant;
                 proxy.gate.settled().await;
             }
@@ -279,7 +284,7 @@ async fn run(events: Vec<Event>) {
 
 #[tokio::test(start_paused = true)]
 async fn each_call_times_out_at_its_own_deadline() {
-    let proxy = proxy(&World::default());
+    let (proxy, _) = proxy(&World::default());
     // The second overlaps the first, and the third comes when nothing has waited for a while.
     let time = async |after: u64| {
         sleep(Duration::from_secs(after)).await;

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use crate::attempt::{Attempt, Driver, Error, Event, Options, Timed};
+use crate::attempt::{Attempt, Error, Event, Mode, Options, Timed};
 use crate::audit::Ending;
 use crate::cli::Failure;
 use crate::cli::args::{ConfigArg, StateArg};
@@ -76,7 +76,7 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
     let notices = Notices::default();
     let mut options = Options::with_keeper(Keeper::current(), state_dir).log(notices.log());
     if args.no_stdin {
-        options.driver = Driver::Nobody;
+        options.mode = Mode::Sidecar;
     }
     let result = block_on(serve(config, options, &notices));
     notices.flush();
@@ -86,7 +86,7 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
 async fn serve(config: Config, options: Options, notices: &Notices) -> Result<(), Failure> {
     let mut signals = Signals::catch()?;
     let (with_runner, longest_line) = (
-        options.driver == Driver::Runner,
+        matches!(options.mode, Mode::Runner),
         config.limits.attempt_file_bytes,
     );
     let attempt = Arc::new(Attempt::start(config, options));

@@ -54,7 +54,7 @@ async fn send(gate: &State, request: &Request, is_first: bool) -> Result<Message
     {
         return Err(Denial::NotGranted(rule).into());
     }
-    if !gate.context.owner.lease_holds() && !message.is("tasks/cancel") {
+    if !gate.context.authority.lease_holds() && !message.is("tasks/cancel") {
         return Err(Denial::LeaseEnded.into());
     }
     let current = gate.connection_for(request).await?;
