@@ -38,17 +38,18 @@ class Request:
 class Internet:
     """For root, and a box that has a plain user. Every service takes `TOKEN` and no other."""
 
-    def __init__(self, box: Box) -> None:
-        self.box, self.repos = box, box.root / "repos"
+    def __init__(self, box: Box, names: list[str] = SERVICES, service: type | None = None) -> None:
+        self.box, self.repos, self.names = box, box.root / "repos", names
         self.tls = self.certify()
-        hosts = f"127.0.0.1 localhost\n{SERVICES_ADDRESS} {' '.join(SERVICES)}\n"
+        hosts = f"127.0.0.1 localhost\n{SERVICES_ADDRESS} {' '.join(names)}\n"
         hosts = box.write(box.root / "hosts", f"{hosts}{MODEL_ADDRESS} {MODEL}\n")
         mount = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"']
         at = len(box.enter_as_owner)
         box.enter[at:at] = [*mount, str(hosts)]
 
         self.requests: list[Request] = []
-        server = box.enter_context(ThreadingHTTPServer(("", 0), Service, bind_and_activate=False))
+        server = ThreadingHTTPServer(("", 0), service or Service, bind_and_activate=False)
+        box.enter_context(server)
         server.socket.close()
         server.socket, server.internet = self.listen(SERVICES_ADDRESS), self
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
@@ -59,7 +60,7 @@ class Internet:
         ca, ca_key, leaf, key = (self.box.root / n for n in ("ca", "ca.key", "leaf", "leaf.key"))
         new = ["openssl", "req", "-x509", "-nodes", "-days", "2", "-newkey", "ec"]
         new += ["-pkeyopt", "ec_paramgen_curve:P-256"]
-        names = ",".join(f"DNS:{name}" for name in [*SERVICES, MODEL])
+        names = ",".join(f"DNS:{name}" for name in [*self.names, MODEL])
         for arguments in [
             ["-out", ca, "-keyout", ca_key, "-subj", "/CN=Mock CA"],
             ["-out", leaf, "-keyout", key, "-subj", "/CN=Mock", "-CA", ca, "-CAkey", ca_key]
