@@ -28,6 +28,17 @@ impl<'a> Args<'a> {
             .collect()
     }
 
+    /// The same for flags that take every word up to the next flag.
+    pub(super) fn lists(self, spellings: &[&str]) -> Vec<&'a OsStr> {
+        let lists = self.find(spellings).into_iter().flat_map(|(place, first)| {
+            let rest = self.options()[place.end..].iter().map(OsString::as_os_str);
+            let is_spaced = place.len() == 2;
+            let rest = rest.take_while(move |it| is_spaced && !it.as_bytes().starts_with(b"-"));
+            std::iter::once(first).chain(rest)
+        });
+        lists.collect()
+    }
+
     /// All arguments, less each of these flags whose value is `unwanted`.
     pub(super) fn without(
         self,

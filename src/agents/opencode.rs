@@ -57,7 +57,7 @@ pub(super) fn draft(setup: &Setup, user: Args) -> Result<Draft, LaunchError> {
     }
     config.insert("mcp".into(), servers.into());
 
-    let folder = project_folder(setup, user);
+    let folder = project_folder(setup.workspace, user);
     let folders = settings::up_to_repository(&folder);
     let mut added = Vec::new();
     if setup.var("OPENCODE_DISABLE_PROJECT_CONFIG").is_none() {
@@ -152,7 +152,7 @@ fn own_files(setup: &Setup) -> Vec<PathBuf> {
 }
 
 /// The folder of `opencode run --dir FOLDER` or `opencode FOLDER`, else the workspace.
-fn project_folder(setup: &Setup, user: Args) -> PathBuf {
+pub(super) fn project_folder(workspace: &Path, user: Args) -> PathBuf {
     let first = user
         .0
         .first()
@@ -162,10 +162,10 @@ fn project_folder(setup: &Setup, user: Args) -> PathBuf {
         .values(&["--dir"])
         .pop()
         .or(first)
-        .and_then(|name| setup.workspace.join(name).canonicalize().ok());
+        .and_then(|name| workspace.join(name).canonicalize().ok());
     named
         .filter(|path| path.is_dir())
-        .unwrap_or_else(|| setup.workspace.to_owned())
+        .unwrap_or_else(|| workspace.to_owned())
 }
 
 /// Without the project's config opencode also skips these, so we name them.
