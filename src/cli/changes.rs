@@ -8,14 +8,15 @@ use super::args::{config_flag, state_flag};
 use super::output::{self, terminal::Terminal};
 use super::runtime::block_on;
 use crate::config::{Config, Isolation};
-use crate::trust::{difference, known, tamper};
+use crate::trust::accepted::{self, Doubt};
+use crate::trust::{difference, tamper};
 
 pub(super) fn find(config: &Config, state_dir: &Path) -> Result<Vec<PathBuf>, Failure> {
     tamper::ensure_readable(state_dir).map_err(Failure::failed)?;
     Ok(tamper::changed(config, state_dir))
 }
 
-/// Asks about a file that is new. One that an agent changed has a question of its own.
+/// Asks about a file that is new or weaker. One that an agent changed has a question of its own.
 pub(super) fn ask_if_new(config: &Config, state_dir: &Path) -> Result<(), Failure> {
     match find(config, state_dir)?.is_empty() {
         true => ask(config, state_dir),
@@ -23,14 +24,16 @@ pub(super) fn ask_if_new(config: &Config, state_dir: &Path) -> Result<(), Failur
     }
 }
 
-/// On a terminal, asks about what a found file would do that this user has not accepted.
+/// Asks about a file that the owner has not accepted. Without a terminal, a new file is used and a
+/// weaker one is refused.
 pub(super) fn ask(config: &Config, state_dir: &Path) -> Result<(), Failure> {
-    let (Some(path), Some(question), Some(terminal)) = (
-        &config.origin.path,
-        known::question(config, state_dir),
-        Terminal::open(),
-    ) else {
-        return Ok(());
+    let (Some(path), Some(terminal)) = (&config.origin.path, Terminal::open()) else {
+        return refuse_if_weaker(config, state_dir);
+    };
+    let question = match accepted::review(config, state_dir) {
+        None => return Ok(()),
+        Some(Doubt::New(what)) => format!("{what}\nDo you trust it?"),
+        Some(Doubt::Weaker(what)) => format!("{what}\nDo you accept the change?"),
     };
     if !block_on(async { Ok(terminal.confirm(&question).await) })? {
         return Err(Failure::failed(format!(
@@ -43,10 +46,19 @@ pub(super) fn ask(config: &Config, state_dir: &Path) -> Result<(), Failure> {
     Ok(())
 }
 
+/// For where nobody can be asked.
+pub(super) fn refuse_if_weaker(config: &Config, state_dir: &Path) -> Result<(), Failure> {
+    let Some(Doubt::Weaker(what)) = accepted::review(config, state_dir) else {
+        return Ok(());
+    };
+    let how = how_to_accept(config, state_dir);
+    Err(Failure::failed(format!("{what}\n{how}")))
+}
+
 /// A failure only means that the question comes again.
 pub(super) fn remember(config: &Config, before: Option<&Config>, state_dir: &Path) {
     if let (Err(error), Some(path)) = (
-        known::remember(config, before, state_dir),
+        accepted::remember(config, before, state_dir),
         &config.origin.path,
     ) {
         let (dir, path) = (state_dir.display(), path.display());
@@ -60,7 +72,7 @@ pub(super) fn remember(config: &Config, before: Option<&Config>, state_dir: &Pat
 pub(super) fn refuse_if_changed(config: &Config, state_dir: &Path) -> Result<(), Failure> {
     let changed = find(config, state_dir)?;
     if changed.is_empty() {
-        return Ok(());
+        return refuse_if_weaker(config, state_dir);
     }
     let (what, how) = (describe(&changed), how_to_accept(config, state_dir));
     Err(Failure::failed(format!("{what}.\n{how}")))

@@ -1,19 +1,26 @@
 //! Runs the owner's own helpers, secret commands and the approver, under a keeper.
+//!
+//! They are not confined, so they must load nothing that an agent can write: they start in `/`, and
+//! no variable leads them into the workspace.
 
 use std::env;
-use std::ffi::OsString;
-use std::path::Path;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use zeroize::Zeroizing;
 
 use super::{Confinement, Cwd, Exit, Io, Keeper, Spawn, SpawnError, Value};
+use crate::files::follow_links;
 use crate::scrub::Scrubber;
 
 /// How much of the end of a helper's stderr is kept, and how much of that is shown.
 const KEPT: usize = 64 << 10;
 const SHOWN: usize = 1024;
+/// How the names of variables end that hold a list of folders, as `PYTHONPATH` and `PERL5LIB` do.
+const LIST_ENDINGS: [&str; 3] = ["PATH", "LIB", "DIRS"];
 
 pub(crate) struct Finished {
     pub exit: Exit,
@@ -27,14 +34,62 @@ pub(crate) struct Tail {
     cut: bool,
 }
 
-/// Whether a path, or a name in our `PATH`, is a program.
+/// The folders that an agent writes and a helper must stay out of.
+pub(crate) struct AgentFolders(Vec<PathBuf>);
+
+impl AgentFolders {
+    /// The current folder, each repository around it, and an activated virtual environment. One that
+    /// holds the home is left out: the owner's programs are there, and an agent cannot write them.
+    pub(crate) fn current() -> Self {
+        let here = env::current_dir().unwrap_or_default();
+        let repositories = here.ancestors().filter(|it| it.join(".git").exists());
+        let all = repositories.chain([&*here]).map(Path::to_owned);
+        let all = all.chain(env::var_os("VIRTUAL_ENV").map(PathBuf::from));
+        let home = env::home_dir().and_then(|home| home.canonicalize().ok());
+        let home = home.unwrap_or_else(|| "/".into());
+        let real = all.filter_map(|folder| folder.canonicalize().ok());
+        Self(real.filter(|folder| !home.starts_with(folder)).collect())
+    }
+
+    pub(crate) fn hold(&self, path: &Path) -> bool {
+        let real = || follow_links(path).unwrap_or_default();
+        let holds = |folder| path.starts_with(folder) || real().starts_with(folder);
+        path.is_absolute() && self.0.iter().any(holds)
+    }
+
+    /// A list loses its entries in these folders. Any other variable goes if it names a path there,
+    /// alone or among other words, as `NODE_OPTIONS` may.
+    fn left_out_of(&self, name: &OsStr, value: OsString) -> Option<OsString> {
+        let is_list = |ending: &&str| name.as_bytes().ends_with(ending.as_bytes());
+        if LIST_ENDINGS.iter().any(is_list) {
+            let entries = env::split_paths(&value).filter(|entry| !self.hold(entry));
+            return env::join_paths(entries).ok().filter(|it| !it.is_empty());
+        }
+        let bytes = value.as_bytes();
+        let starts = (0..bytes.len()).filter(|&at| bytes[at] == b'/');
+        let mut starts = starts.filter(|&at| at == 0 || b" =:,;\"'/".contains(&bytes[at - 1]));
+        let is_inside = |at: usize| {
+            let path = Path::new(OsStr::from_bytes(&bytes[at..]));
+            self.0.iter().any(|folder| path.starts_with(folder))
+        };
+        (!self.hold(value.as_ref()) && !starts.any(is_inside)).then_some(value)
+    }
+}
+
+/// Our `PATH`, as a helper gets it.
+pub(crate) fn search_path() -> OsString {
+    let ours = env::var_os("PATH").unwrap_or_default();
+    let path = AgentFolders::current().left_out_of("PATH".as_ref(), ours);
+    path.unwrap_or_else(|| "/usr/bin:/bin".into())
+}
+
+/// Whether a path, or a name in a helper's `PATH`, is a program.
 pub(crate) fn exists(program: &str) -> bool {
     let runs = |path: &Path| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
     if program.contains('/') {
         return runs(program.as_ref());
     }
-    let path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    env::split_paths(&path).any(|folder| runs(&folder.join(program)))
+    env::split_paths(&search_path()).any(|folder| runs(&folder.join(program)))
 }
 
 /// Stdout is closed after `wanted` bytes, or with `None` its end is kept. Dropping the future kills
@@ -49,12 +104,17 @@ pub(crate) async fn run(
     let (program, args) = command
         .split_first()
         .ok_or(SpawnError::NotFound("".into()))?;
+    let folders = AgentFolders::current();
+    let env = env.into_iter().filter_map(|(name, value)| {
+        let value = folders.left_out_of(&name, value)?;
+        Some((name, value))
+    });
     let spawn = Spawn {
         program: program.into(),
         args: Value::plain_args(args),
-        env: Value::plain_env(env),
+        env: Value::plain_env(env.collect()),
         files: Default::default(),
-        cwd: Cwd::Inherit,
+        cwd: Cwd::At("/".into()),
         user: None,
         confinement: Confinement::default(),
         io: Io::Prompting,

@@ -5,7 +5,7 @@
 //! is killed has nothing left to do, and one run cannot clear the suspicion of another.
 
 use std::collections::BTreeSet;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -14,7 +14,6 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::bare_record::{self, remove_if_over};
 use super::lockfile;
 use crate::config::Config;
 use crate::files;
@@ -83,17 +82,13 @@ pub(crate) fn changed(config: &Config, state_dir: &Path) -> Vec<PathBuf> {
         }
         changed.extend(differences);
     }
-    changed.extend(bare_changes(state_dir, &now));
     changed.into_iter().collect()
 }
 
-fn bare_changes(state_dir: &Path, now: &[Seen]) -> Vec<PathBuf> {
-    let differs =
-        |now: &&Seen| bare_record::differs(&state_dir.join(FOLDER), now.names(), &now.digest);
-    now.iter()
-        .filter(differs)
-        .map(|now| PathBuf::from(&now.path))
-        .collect()
+fn remove_if_over(record: &Path) {
+    if File::open(record).is_ok_and(|file| file.try_lock().is_ok()) {
+        let _ = fs::remove_file(record);
+    }
 }
 
 /// A changed file's text when an agent started and now, if both are known. An absent file's is empty.
@@ -121,17 +116,31 @@ pub(crate) fn accept(config: &Config, state_dir: &Path) -> io::Result<()> {
             remove_if_over(&path);
         }
     }
-    let folder = state_dir.join(FOLDER);
-    now.iter()
-        .try_for_each(|now| bare_record::accept(&folder, now.names(), &now.digest))
+    Ok(())
+}
+
+/// Takes one edit of the attempt file to be the owner's, in the records that hold it as `before`.
+pub(crate) fn accept_edit(before: &Config, after: &Config, state_dir: &Path) -> io::Result<()> {
+    let Some(path) = &after.origin.path else {
+        return Ok(());
+    };
+    let now = Seen::new(path, after.origin.digest.clone());
+    for (path, mut record) in records(state_dir, std::slice::from_ref(&now)) {
+        for then in &mut record.files {
+            if now.is(then) && then.digest == before.origin.digest {
+                then.digest.clone_from(&now.digest);
+                then.text.clone_from(&now.text);
+            }
+        }
+        record.write(&path)?;
+    }
+    Ok(())
 }
 
 /// Lasts as long as an agent may be running.
 pub(crate) struct Watch {
     /// The record's path, and the record, locked to show that its run is alive.
     record: Option<(PathBuf, File)>,
-    /// In its place on a full disk: the state folder, the files, and their locked bare records.
-    bare: Option<(PathBuf, Vec<Seen>, Vec<File>)>,
     hidden: Vec<HiddenFile>,
     /// Start-up files that did not exist when the attempt began.
     absent: Vec<PathBuf>,
@@ -149,7 +158,6 @@ impl Watch {
         };
         let mut watch = Self {
             record: None,
-            bare: None,
             hidden: confiner.agent().held,
             absent: confiner.protection().absent.clone(),
         };
@@ -163,16 +171,9 @@ impl Watch {
                 .create_new(true)
                 .open(&path)?;
             file.lock()?;
-            if file.write_all(&serde_json::to_vec(&record)?).is_ok() {
-                watch.record = Some((path, file));
-            } else {
-                fs::remove_file(&path)?;
-                let mut held = Vec::new();
-                for seen in &record.files {
-                    held.extend(bare_record::create(&folder, seen.names(), &seen.digest)?);
-                }
-                watch.bare = Some((state_dir.to_owned(), record.files, held));
-            }
+            file.write_all(&serde_json::to_vec(&record)?)
+                .inspect_err(|_| drop(fs::remove_file(&path)))?;
+            watch.record = Some((path, file));
         }
         Ok(watch)
     }
@@ -187,11 +188,6 @@ impl Watch {
         let moved = moved.map(|held| held.path().to_owned());
         let moved: Vec<_> = moved.chain(made).collect();
         let again = |then: &Seen| Seen::new(then.path.as_ref(), digest(then.path.as_ref()));
-        if let Some((state_dir, files, held)) = self.bare {
-            drop(held);
-            let now: Vec<_> = files.iter().map(again).collect();
-            return [bare_changes(&state_dir, &now), moved].concat();
-        }
         let Some((path, file)) = self.record else {
             return moved;
         };
@@ -299,13 +295,9 @@ impl Seen {
         Self {
             path: path.into(),
             real: real.as_deref().unwrap_or(path).into(),
-            text: text_with(path, &digest),
+            text: text_with(path, &digest, MOST_TEXT),
             digest,
         }
-    }
-
-    fn names(&self) -> [&OsStr; 2] {
-        [&self.path, &self.real]
     }
 
     fn is(&self, other: &Self) -> bool {
@@ -323,12 +315,13 @@ fn open(path: &Path) -> io::Result<File> {
         .open(path)
 }
 
-fn text_with(path: &Path, digest: &str) -> Option<String> {
+/// The file's text, if it still has this digest and is no longer than `most`. An absent one's is empty.
+pub(super) fn text_with(path: &Path, digest: &str, most: u64) -> Option<String> {
     let mut bytes = Vec::new();
     let Some(file) = files::if_found(open(path)).ok()? else {
         return Some(String::new());
     };
-    file.take(MOST_TEXT).read_to_end(&mut bytes).ok()?;
+    file.take(most).read_to_end(&mut bytes).ok()?;
     let text = text::decode(&bytes).ok()?;
     (text::sha256(&bytes) == digest).then(|| text.to_string())
 }

@@ -38,7 +38,7 @@ fn two_hundred_servers_start_under_a_soft_limit_of_1024(site: Site) {
 on_hosts!(children_keep_the_inherited_limit_on_open_files: all);
 fn children_keep_the_inherited_limit_on_open_files(site: Site) {
     site.attempt(
-        "secrets.t.command = ['sh', '-c', 'ulimit -Sn >command; echo made-up-0123456789']\n\
+        "secrets.t.command = ['sh', '-c', 'ulimit -Sn >$WORK/command; echo made-up-0123456789']\n\
          [servers.s]\ncommand = 'sh'\nargs = ['-c', 'ulimit -Sn >$WORK/server; exec $FIXTURE']\n\
          env.T = '${secret:t}'\ndefault = 'allow'",
     );

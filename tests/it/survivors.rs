@@ -177,7 +177,7 @@ fn killing_a_guard_or_a_keeper_ends_its_tree(site: Site) {
 fn a_secret_command_leaves_no_daemon() {
     let scratch = Scratch::new();
     scratch.attempt(
-        "secrets.t.command = ['sh', '-c', 'sleep 600 >/dev/null 2>&1 & echo $! >pid; echo made-up-0123456789']\n\
+        "secrets.t.command = ['sh', '-c', 'sleep 600 >/dev/null 2>&1 & echo $! >$WORK/pid; echo made-up-0123456789']\n\
          servers.s = { command = '$FIXTURE', env.T = '${secret:t}', default = 'allow' }",
     );
     let mut serve = scratch.serve();
@@ -221,7 +221,7 @@ on_hosts!(no_descriptor_reaches_a_child: all);
 fn no_descriptor_reaches_a_child(site: Site) {
     // The fourth is the one with which `ls` reads the list.
     site.attempt(
-        "secrets.t.command = ['sh', '-c', 'ls /proc/self/fd >command; echo made-up-0123456789']\n\
+        "secrets.t.command = ['sh', '-c', 'ls /proc/self/fd >$WORK/command; echo made-up-0123456789']\n\
          [servers.s]\ncommand = 'sh'\nargs = ['-c', 'ls /proc/self/fd >$WORK/server; exec $FIXTURE']\n\
          env.T = '${secret:t}'\ndefault = 'allow'",
     );

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
 use crate::support::scratch::{Reaped, spawn_piped};
@@ -167,6 +168,130 @@ fn runs_at_once_do_not_clear_each_other() {
     scratch.write("valet.toml", text + "# again\n");
     finish(editor);
     assert_refused(&scratch, "valet.toml");
+}
+
+const ACCEPTED: &str = "\
+secrets.t = { stored = 't', hosts = ['a.test'] }
+agent.hide = ['notes']
+agent.network = ['a.test']
+servers.s.command = 'true'
+servers.s.allow = ['get_*']
+servers.s.confirm = ['get_key']
+servers.s.deny = ['get_all']
+servers.s.restrict = [{ tools = ['get_*'], max_calls = 3 }]
+servers.s.env.READ_ONLY = 'yes'
+";
+
+/// What `stdio` says of `ACCEPTED` after an edit between two runs, if it refuses it for that.
+fn refusal_after(old: &str, new: &str) -> Option<String> {
+    let scratch = Scratch::new();
+    scratch.attempt(ACCEPTED);
+    scratch.run(&["check", "--accept"]);
+    assert!(ACCEPTED.contains(old), "{old}");
+    scratch.attempt(&ACCEPTED.replacen(old, new, 1));
+    scratch.run(&["plan"]).expect_code(0);
+    let said = scratch.run(&["stdio", "-c", "valet.toml"]).stderr;
+    said.contains("since you accepted it").then_some(said)
+}
+
+#[test]
+fn an_accepted_file_that_has_become_weaker_is_refused_where_nobody_can_be_asked() {
+    for (old, new, key) in [
+        ("", "approver = ['true']\n", "approver"),
+        ("", "agent.protect = ['sockets']\n", "agent.protect"),
+        ("", "agent.isolation = 'none'\n", "agent.isolation"),
+        ("", "agent.reveal = ['~/x']\n", "agent.reveal"),
+        ("", "servers.s.default = 'confirm'\n", "servers.s.default"),
+        ("", "servers.s.env.port = '1'\n", "servers.s.env.port"),
+        ("", "servers.lazy.command = 'x'\n", "servers.lazy.command"),
+        ("stored = 't'", "command = ['true']", "secrets.t.command"),
+        (", hosts = ['a.test']", "", "secrets.t.hosts"),
+        ("hosts = [", "hosts = ['b.test', ", "secrets.t.hosts"),
+        ("['notes']", "[]", "agent.hide"),
+        ("agent.network = ['a.test']", "", "agent.network"),
+        ("network = [", "network = ['*', ", "agent.network"),
+        ("allow = [", "allow = ['put', ", "servers.s.allow"),
+        ("confirm = [", "confirm = ['put', ", "servers.s.confirm"),
+        ("['get_key']", "[]", "servers.s.confirm"),
+        ("['get_all']", "[]", "servers.s.deny"),
+        ("= 3", "= 4", "servers.s.restrict"),
+        ("servers.s.env.READ_ONLY = 'yes'", "", "env.READ_ONLY"),
+    ] {
+        let said = refusal_after(old, new).unwrap_or_else(|| panic!("{old} -> {new}"));
+        assert_contains(&said, key);
+        assert_contains(&said, "check --accept");
+    }
+}
+
+#[test]
+fn an_accepted_file_that_has_become_stricter_needs_nothing() {
+    for (old, new) in [
+        ("", "# A comment.\nservers.s.lazy = true\n"),
+        ("", "agent.isolation = 'require'\n"),
+        ("", "servers.s.network = []\n"),
+        ("hide = [", "hide = ['more', "),
+        ("network = ['a.test']", "network = []"),
+        ("deny = [", "deny = ['get_x', "),
+        (
+            "['get_*']\nservers.s.confirm = [",
+            "[]\nservers.s.confirm = ['get_*', ",
+        ),
+        (&ACCEPTED[ACCEPTED.find("servers").unwrap()..], ""),
+    ] {
+        assert_eq!(refusal_after(old, new), None, "{old} -> {new}");
+    }
+}
+
+#[test]
+fn the_refusal_shows_only_the_difference_and_a_later_limit_counts_too() {
+    let scratch = scratch();
+    accept(&scratch);
+    let text = fs::read_to_string(scratch.path("valet.toml")).unwrap() + "\n\n\n";
+    scratch.write("valet.toml", format!("{text}deny = ['crash']\n"));
+    run(&scratch, "true").expect_code(0);
+    scratch.write("valet.toml", &text);
+    let said = run(&scratch, "touch ran").expect_code(125).stderr;
+    assert_contains(&said, "-deny = ['crash']");
+    assert!(!said.contains("command") && !scratch.path("ran").exists());
+    accept(&scratch);
+    run(&scratch, "true").expect_code(0);
+}
+
+#[test]
+fn a_secrets_command_and_the_approver_load_nothing_from_the_workspace() {
+    let scratch = Scratch::new();
+    scratch.write(".git/HEAD", "");
+    scratch.write("app/keep", "");
+    scratch.write("bin/env", "#!/bin/sh\necho planted");
+    let planted = fs::Permissions::from_mode(0o755);
+    fs::set_permissions(scratch.path("bin/env"), planted).unwrap();
+    symlink(scratch.path("lib"), scratch.root().join("link")).unwrap();
+    let helper = |name| format!("['sh', '-c', 'env > $WORK/../{name}; echo made-up-0123456789']");
+    scratch.attempt(&format!(
+        "approver = {}\nsecrets.t.command = {}\n\
+         servers.s = {{ command = '$FIXTURE', env.T = '${{secret:t}}', default = 'confirm' }}",
+        helper("approver"),
+        helper("command")
+    ));
+    let mut command = scratch.command(&["run", "--", BINARY, "call", "s", "create_item"]);
+    for (name, value) in [
+        ("PATH", "$WORK/bin:/usr/bin:/bin"),
+        ("PYTHONPATH", "/usr/lib:$WORK/src:$WORK/../link"),
+        ("NODE_PATH", "$WORK/node_modules"),
+        ("NODE_OPTIONS", "--require $WORK/hook.js"),
+        ("BASH_ENV", "$WORK/.bashrc"),
+        ("OURS", "kept"),
+    ] {
+        command.env(name, scratch.expand(value));
+    }
+    Ran::of(command.current_dir(scratch.path("app")), "").expect_code(0);
+    for name in ["approver", "command"] {
+        let env = fs::read_to_string(scratch.root().join(name)).unwrap();
+        for line in ["PWD=/", "PYTHONPATH=/usr/lib", "OURS=kept"] {
+            assert!(env.lines().any(|own| own == line), "{line}: {env}");
+        }
+        assert!(!env.contains(&scratch.expand("$WORK")), "{env}");
+    }
 }
 
 #[cfg(target_os = "linux")]

@@ -72,7 +72,10 @@ impl Scope {
         for (index, arg) in args.iter().enumerate() {
             let key = key.item(index + 1);
             values::no_nul(arg, &key)?;
-            words.push(values::expand_home(arg, &key)?);
+            words.push(match arg.starts_with("${workspace}/") {
+                true => self.program(arg, &key)?,
+                false => values::expand_home(arg, &key)?,
+            });
         }
         Ok(words)
     }

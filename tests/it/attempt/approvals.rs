@@ -150,7 +150,7 @@ fn unattended_refuses_at_once_and_asks_nobody() {
 #[test]
 fn the_approver_gets_the_manuals_question_and_no_secret() {
     let scratch = Scratch::new();
-    scratch.attempt("approver = ['sh', '-c', 'env > env; tee asked | grep -q Typo']\n[secrets]\nt = { env = 'T' }\n\
+    scratch.attempt("approver = ['sh', '-c', 'env > $WORK/env; tee $WORK/asked | grep -q Typo']\n[secrets]\nt = { env = 'T' }\n\
         [servers.github]\ncommand = '$FIXTURE'\nenv = { T = '${secret:t}' }\ndefault = 'confirm'");
     let mut serve = Serve::start(
         scratch

@@ -80,7 +80,7 @@ fn it_reports_every_problem_at_once() {
 fn it_looks_for_the_approver_and_does_not_run_it() {
     for (program, status) in [("touch", 0), ("no-such-program", 1), ("./valet.toml", 1)] {
         let scratch = Scratch::new();
-        scratch.attempt(&format!("approver = ['{program}', 'ran']"));
+        scratch.attempt(&format!("approver = ['{program}', '$WORK/ran']"));
         let ran = scratch.run(&["check"]).expect_code(status);
         assert_eq!(ran.stdout.contains("the approver"), status == 1);
         assert!(!scratch.path("ran").exists());

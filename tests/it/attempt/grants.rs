@@ -125,7 +125,7 @@ fn the_messages_server_follows_it_and_its_events_have_no_body() {
 fn a_server_that_is_revoked_before_ready_is_neither_started_nor_offered() {
     let scratch = Scratch::new();
     let direct = json!({"slug": "direct", "transport": "stdio", "config": {"command": "$FIXTURE"}});
-    let slow = format!("until [ -e go ]; do sleep 0.02; done; echo {TOKEN}");
+    let slow = format!("until [ -e $WORK/go ]; do sleep 0.02; done; echo {TOKEN}");
     let all = json!({"*": "allow"});
     scratch.attempt_json(&json!({"servers": [row("s", "KEY"), direct], "secrets": {"KEY": {"command": ["sh", "-c", slow]}},
         "grant_snapshot": snapshot(&[("s", all.clone()), ("direct", all)])}));

@@ -34,7 +34,7 @@ fn events_replies_and_the_audit_log() {
 #[test]
 fn the_approvers_question() {
     let scratch = one_server(
-        "approver = ['sh', '-c', 'cat > asked']",
+        "approver = ['sh', '-c', 'cat > $WORK/asked']",
         "default = 'confirm'",
     );
     let mut serve = scratch.serve();

@@ -108,7 +108,8 @@ fn a_slow_rotation_holds_up_no_call_and_no_answer_and_replies_keep_their_order()
 
 #[test]
 fn a_refresh_follows_the_source_and_survives_its_failure() {
-    let (scratch, mut serve) = serving("command = ['cat', 'token'], refresh_seconds = 1");
+    let (scratch, mut serve) =
+        serving("command = ['cat', '${workspace}/token'], refresh_seconds = 1");
     let mut client = serve.client("s");
     client.text("add_tool", json!({"name": "mark"}));
     std::fs::remove_file(scratch.path("token")).unwrap();
@@ -157,7 +158,7 @@ fn a_remote_server_gets_the_new_value_with_its_next_request() {
 #[test]
 fn what_a_failed_refresh_printed_is_no_secret() {
     let (scratch, mut serve) = serving(
-        "command = ['sh', '-c', 'cat token || { echo not found; exit 1; }'], refresh_seconds = 1",
+        "command = ['sh', '-c', 'cat $WORK/token || { echo not found; exit 1; }'], refresh_seconds = 1",
     );
     let mut client = serve.client("s");
     std::fs::remove_file(scratch.path("token")).unwrap();

@@ -73,7 +73,7 @@ fn each_source_gives_its_value() {
 fn commands_run_side_by_side() {
     let meet = |me, other| {
         format!(
-            "{me} = {{ command = ['sh', '-c', 'touch {me}; until [ -e {other} ]; do sleep 0.02; done; echo secret-{me}'] }}"
+            "{me} = {{ command = ['sh', '-c', 'cd $WORK; touch {me}; until [ -e {other} ]; do sleep 0.02; done; echo secret-{me}'] }}"
         )
     };
     let scratch = telling(
@@ -148,7 +148,7 @@ fn a_reference_resolves_only_within_the_manifest_and_the_folder() {
 fn a_withheld_servers_secret_is_never_read() {
     let scratch = Scratch::new();
     scratch.attempt(
-        "[secrets]\na = { command = ['touch', 'fetched'], refresh_seconds = 1 }\nb = { file = 'absent' }\n\
+        "[secrets]\na = { command = ['touch', '$WORK/fetched'], refresh_seconds = 1 }\nb = { file = 'absent' }\n\
          [servers.s]\ncommand = '$FIXTURE'\nenv = { A = '${secret:a}', B = '${secret:b}' }\ndefault = 'deny'",
     );
     scratch.run(&["run", "--", "true"]).expect_code(0);
@@ -225,7 +225,7 @@ fn a_short_secret_gets_one_warning() {
 fn a_command_that_hangs_does_not_outlive_us() {
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
         let scratch = telling(
-            "[secrets]\na = { command = ['sh', '-c', 'touch begun; exec $FIXTURE linger $WORK/marker'] }",
+            "[secrets]\na = { command = ['sh', '-c', 'touch $WORK/begun; exec $FIXTURE linger $WORK/marker'] }",
             &["a"],
         );
         let (serve, marker) = (scratch.serve(), scratch.expand("$WORK/marker"));

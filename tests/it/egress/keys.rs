@@ -123,7 +123,7 @@ fn where_it_cannot_be_enforced_nothing_starts() {
         return;
     };
     let bound = format!(
-        "secrets.k = {{ command = ['touch', 'read'], hosts = ['a.test'] }}\n{SERVER}env.K = '${{secret:k}}'"
+        "secrets.k = {{ command = ['touch', '$WORK/read'], hosts = ['a.test'] }}\n{SERVER}env.K = '${{secret:k}}'"
     );
     for toml in [
         format!("{SERVER}network = []"),

@@ -90,7 +90,7 @@ fn an_agent_cannot_choose_the_next_runs_file() {
     }
 }
 
-const SIGNS_IN: &str = "secrets.t.command = ['sh', '-c', 'touch ran; exit 1']\n\
+const SIGNS_IN: &str = "secrets.t.command = ['sh', '-c', 'touch $WORK/ran; exit 1']\n\
     servers.s.url = 'http://127.0.0.1:1/mcp'\n\
     servers.s.oauth = { client_id = 'c', client_secret = '${secret:t}' }\n";
 
@@ -98,7 +98,7 @@ const SIGNS_IN: &str = "secrets.t.command = ['sh', '-c', 'touch ran; exit 1']\n\
 fn login_runs_nothing_from_a_file_that_an_agent_changed() {
     let scratch = Scratch::new();
     scratch.attempt("");
-    scratch.write("planted", SIGNS_IN);
+    scratch.write("planted", scratch.expand(SIGNS_IN));
     scratch
         .run(&["run", "--", "cp", "planted", "valet.toml"])
         .expect_code(0);
@@ -164,7 +164,7 @@ mod on_linux {
     }
 
     const RUN: &[&str] = &["run", "--", "true"];
-    const CLONED: &str = "secrets.t.command = ['sh', '-c', 'touch ran; echo a-made-up-token']\n\
+    const CLONED: &str = "secrets.t.command = ['sh', '-c', 'touch $WORK/ran; echo a-made-up-token']\n\
         secrets.v.value = 'LEAK-in-the-file'\n\
         [servers.s]\ncommand = '$FIXTURE'\nargs = [\"\\u001b[2J\"]\nenv.T = '${secret:t}'\ndefault = 'allow'\n";
 
@@ -175,10 +175,7 @@ mod on_linux {
         for (args, code) in [(RUN, 125), (&["check"], 1), (&["serve"], 1)] {
             let (status, screen) = typed(&scratch, args, "n\n");
             assert_eq!(status, code, "{screen}");
-            assert_contains(
-                &screen,
-                "run unconfined, for the secret t: sh -c 'touch ran; echo",
-            );
+            assert_contains(&screen, "run unconfined, for the secret t: sh -c 'touch /");
             assert_contains(&screen, "run the server s: 'T=${secret:t}'");
             assert!(
                 !screen.contains("LEAK")
@@ -200,8 +197,18 @@ mod on_linux {
         scratch.write(".mcp.json", r#"{"added": {"command": "true"}}"#);
         scratch.run(&["init", "--add"]).expect_code(0);
         let (status, screen) = typed(&scratch, RUN, "n\n");
-        assert_contains(&screen, "as the approver: pulled");
-        assert!(status == 125 && !screen.contains("the server"), "{screen}");
+        assert_contains(&screen, "+approver = ['pulled']");
+        assert_eq!(status, 125, "{screen}");
+    }
+
+    #[test]
+    fn a_found_file_that_only_opens_something_is_asked_about() {
+        let scratch = Scratch::new();
+        scratch.attempt("agent = { protect = [], reveal = ['~/notes'] }");
+        let (status, screen) = typed(&scratch, RUN, "n\n");
+        assert_contains(&screen, "- set agent.protect = []");
+        assert_contains(&screen, r#"- set agent.reveal = ["~/notes"]"#);
+        assert_eq!(status, 125);
     }
 
     #[test]
@@ -227,30 +234,30 @@ mod on_linux {
         for (more, shown) in [
             (
                 "agent.env.NODE_OPTIONS = '-r ./x.js'".to_owned(),
-                "NODE_OPTIONS=-r ./x.js",
+                "agent.env.NODE_OPTIONS:",
             ),
             (
                 "secrets.t.hosts = ['GET *.a.test/b']".to_owned(),
-                "GET *.a.test:443/b",
+                "GET *.a.test/b",
             ),
             (
                 "otlp = { url = 'http://127.0.0.1:1/t', headers.K = '${secret:t}' }".to_owned(),
-                "=${secret:t}",
+                "otlp.headers.K",
             ),
             (remote("?k=${secret:t}'"), "k=${secret:t}"),
             (remote("'\nservers.s.ca_file = 'theirs.pem'"), "theirs.pem"),
-            (signs_in, "client_secret=${secret:t}"),
+            (signs_in, "servers.s.oauth.client_secret"),
         ] {
             scratch.attempt(&text(&more));
             let (status, screen) = typed(&scratch, RUN, "n\n");
-            assert_contains(&screen, "Do you trust it?");
+            assert_contains(&screen, "Do you accept the change?");
             assert_contains(&screen, shown);
             assert_eq!(status, 125, "{screen}");
         }
     }
 
     #[test]
-    fn the_first_format_of_an_acceptance_still_counts() {
+    fn each_format_of_an_acceptance_still_counts() {
         let scratch = Scratch::new();
         scratch.attempt("secrets.a.env = 'A'\napprover = ['true']\nservers.s.command = 'x'");
         assert_eq!(typed(&scratch, RUN, "y\n").0, 0);
@@ -258,12 +265,24 @@ mod on_linux {
             .unwrap()
             .next()
             .unwrap();
-        fs::write(
-            record.unwrap().path(),
+        let record = record.unwrap().path();
+        let text = read(&scratch, "valet.toml");
+        for frozen in [
             include_str!("../../../fixtures/secrets-v1/accepted.json"),
-        )
-        .unwrap();
-        assert_eq!(typed(&scratch, RUN, "n\n").0, 0);
+            include_str!("../../../fixtures/accepted-v2.json"),
+        ] {
+            fs::write(&record, frozen).unwrap();
+            scratch.attempt(&text.replace("'true'", "'other'"));
+            assert_contains(&scratch.run(RUN).expect_code(125).stderr, "other");
+            scratch.attempt(&text);
+            assert_eq!(typed(&scratch, RUN, "n\n").0, 0);
+            scratch.attempt(&format!("{text}\nservers.s.default = 'allow'"));
+            assert_contains(
+                &scratch.run(RUN).expect_code(125).stderr,
+                "servers.s.default",
+            );
+            scratch.attempt(&text);
+        }
     }
 
     #[test]
@@ -340,7 +359,7 @@ mod on_linux {
     }
 
     #[test]
-    fn an_edit_in_a_run_that_began_on_a_full_disk_is_noticed() {
+    fn no_agent_starts_on_a_full_disk() {
         let Some(site) = Site::new(Host::Root) else {
             return;
         };
@@ -350,14 +369,12 @@ mod on_linux {
             "mkdir $ROOT/state; mount -t tmpfs -o size=64k,nr_inodes=64 disk $ROOT/state || exit
             run() { $VALET run -- sh -c \"$1\"; printf '%s ' $?; }
             cat /dev/zero > $ROOT/state/full
-            run true; run 'echo >> valet.toml'; run true
-            $VALET check --accept >&2; run true; run 'echo >> valet.toml'
-            rm $ROOT/state/full; run true; $VALET check --accept >&2
+            run 'touch ran'; rm $ROOT/state/full; run true
             for n in $(seq 64); do touch $ROOT/state/$n; done; run true";
         let mut shell = site.shell("exec unshare -m sh -c \"$0\"");
         let ran = Ran::of(shell.arg(site.expand(script)), "");
-        assert_eq!(ran.stdout, "0 0 125 0 0 125 125 ", "{}", ran.stderr);
-        assert_contains(&ran.stderr, "valet.toml changed");
+        assert_eq!(ran.stdout, "125 0 125 ", "{}", ran.stderr);
+        assert!(!site.scratch.path("ran").exists());
         assert_contains(&ran.stderr, "make room in");
     }
 }

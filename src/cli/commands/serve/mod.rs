@@ -63,6 +63,8 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
         // A runner's `serve` has a pipe for stdout, even if a terminal is near.
         if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
             crate::cli::changes::ask(&config, &state_dir)?;
+        } else {
+            crate::cli::changes::refuse_if_weaker(&config, &state_dir)?;
         }
         Ok((config, state_dir))
     })();
