@@ -3,5 +3,6 @@
 #![forbid(unsafe_code)]
 
 pub(crate) mod launcher;
+pub(crate) mod providers;
 pub(crate) mod sensitive;
 pub(crate) mod servers;

@@ -6,14 +6,14 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::model::OAuthGrant;
-use super::syntax::Text;
+use super::model::{OAuthGrant, RedirectHost};
+use super::syntax::{Table, Text};
 
 /// `true`, `false` or a table.
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(untagged))]
 pub(super) enum OAuthKey {
     Switch(bool),
-    Table(OAuthKeys),
+    Table(Box<OAuthKeys>),
 }
 
 #[derive(Default, Deserialize)]
@@ -32,6 +32,25 @@ pub(super) struct OAuthKeys {
     pub redirect_port: Option<u64>,
     /// `client_credentials` needs no login and no person.
     pub grant: OAuthGrant,
+    /// The issuer to accept, where the provider's metadata names another than its address.
+    pub issuer: Option<String>,
+    /// The `resource` to send, or `false` for none. By default, what the server names.
+    pub resource: Option<ResourceKey>,
+    /// Uses PKCE with S256 although the metadata lists no method.
+    pub assume_pkce: bool,
+    /// The host in the redirect URI. By default `localhost`.
+    pub redirect_host: Option<RedirectHost>,
+    /// More parameters for the authorization request, such as `access_type`.
+    pub parameters: Table<Text>,
+}
+
+/// A URI, or `false`.
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(untagged, expecting = "expected a URI in quotes, or false")]
+pub(super) enum ResourceKey {
+    Switch(bool),
+    Uri(String),
 }
 
 impl<'de> Deserialize<'de> for OAuthKey {
@@ -46,7 +65,7 @@ impl<'de> Deserialize<'de> for OAuthKey {
                 Ok(OAuthKey::Switch(on))
             }
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<OAuthKey, A::Error> {
-                OAuthKeys::deserialize(MapAccessDeserializer::new(map)).map(OAuthKey::Table)
+                Box::deserialize(MapAccessDeserializer::new(map)).map(OAuthKey::Table)
             }
         }
         deserializer.deserialize_any(Shape)

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::converter::Converter;
 use super::reference::filled;
 use super::value::Place;
+use crate::catalog::providers::Provider;
 
 const CARRIED: [&str; 7] = [
     "enabled",
@@ -74,16 +75,30 @@ impl Converter<'_> {
         if !scopes.is_empty() {
             table.insert("scopes".into(), scopes.into());
         }
-        let redirect = text("redirecturi").and_then(|uri| url::Url::parse(uri).ok()?.port());
+        let url = self.found.keys.get("url").and_then(toml::Value::as_str);
+        if let Some(provider) = url.and_then(Provider::of) {
+            table.extend(provider.keys());
+            self.note(provider.reason);
+        }
+        let redirect = text("redirecturi").and_then(|uri| url::Url::parse(uri).ok());
+        // A client that is registered already keeps the redirect that it was registered with.
+        if client_id.is_some() {
+            table.remove("redirect_host");
+        }
+        if redirect.as_ref().and_then(url::Url::host_str) == Some("127.0.0.1") {
+            table.insert("redirect_host".into(), "127.0.0.1".into());
+        }
         let port = get("callbackport")
             .and_then(Value::as_i64)
-            .or(redirect.map(i64::from));
+            .or(redirect.and_then(|uri| uri.port()).map(i64::from));
         // A client that registers itself can take any port.
         if client_id.is_some() {
             table.extend(port.map(|port| ("redirect_port".into(), port.into())));
             let port = port.map_or("PORT".into(), |port| port.to_string());
+            let host = table.get("redirect_host").and_then(toml::Value::as_str);
+            let host = host.unwrap_or("localhost");
             self.note(&format!(
-                "Its OAuth client must allow the redirect URI http://localhost:{port}/callback."
+                "Its OAuth client must allow the redirect URI http://{host}:{port}/callback."
             ));
         }
         let dropped = keys()

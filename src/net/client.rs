@@ -135,7 +135,7 @@ pub(crate) fn media_type(response: &Response) -> Option<&str> {
 }
 
 /// The next piece of the body. At its end the connection is kept for another request.
-pub(crate) async fn chunk(response: &mut Response) -> Result<Option<Bytes>, Error> {
+pub(super) async fn chunk(response: &mut Response) -> Result<Option<Bytes>, Error> {
     while let Some(frame) = response.body_mut().frame().await {
         let frame = frame.map_err(|error| Error::Broken(error.into()))?;
         if let Ok(data) = frame.into_data() {

@@ -22,12 +22,18 @@ pub(crate) enum Error {
     Recalled,
     #[error("broke off the exchange ({0})")]
     Broken(RootCause),
+    #[error("redirects in a loop")]
+    RedirectLoop,
+    #[error("compressed its reply with {0} unasked. mcp-valet reads only gzip")]
+    Encoding(&'static str),
+    #[error("compressed its reply with gzip, and it is damaged ({0})")]
+    Gzip(RootCause),
 }
 
 impl Error {
     /// Whether the server may have the request.
     pub(crate) fn may_have_arrived(&self) -> bool {
-        matches!(self, Self::Broken(_))
+        matches!(self, Self::Broken(_) | Self::Encoding(_) | Self::Gzip(_))
     }
 }
 

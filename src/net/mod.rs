@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod body;
 mod client;
 mod connector;
 mod cookies;
@@ -11,15 +12,20 @@ mod error;
 mod origin;
 mod proxy;
 mod reach;
+mod redirect;
+mod retry_after;
 mod tcp;
 mod tls;
 mod verifier;
 
 pub(crate) use address::Address;
-pub(crate) use client::{Client, Recall, Response, chunk, drain, media_type};
+pub(crate) use body::Body;
+pub(crate) use client::{Client, Recall, Response, drain, media_type};
 pub(crate) use connector::Connector;
 pub(crate) use cookies::Cookies;
 pub(crate) use error::Error;
 pub(crate) use origin::within_origin;
 pub(crate) use reach::reach;
+pub(crate) use redirect::follow_redirects;
+pub(crate) use retry_after::retry_after;
 pub(crate) use tls::{Stream, Tls};

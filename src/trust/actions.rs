@@ -2,7 +2,8 @@
 
 use crate::config::flags::quoted;
 use crate::config::{
-    Config, HostPattern, Isolation, Part, SecretHost, SecretSource, Server, Template, Transport,
+    Config, HostPattern, Isolation, OAuthResource, Part, SecretHost, SecretSource, Server,
+    Template, Transport,
 };
 use crate::text::{harmless, sha256};
 
@@ -136,6 +137,15 @@ fn sign_in(server: &Server) -> Option<Action> {
     words.extend(secret.map(|name| format!("client_secret=${{secret:{name}}}")));
     let scopes = oauth.scopes.iter().flatten();
     words.extend(scopes.map(|scope| format!("scope={scope}")));
+    words.extend(oauth.issuer.iter().map(|issuer| format!("issuer={issuer}")));
+    match &oauth.resource {
+        OAuthResource::Discovered => {}
+        OAuthResource::Fixed(resource) => words.push(format!("resource={resource}")),
+        OAuthResource::Omitted => words.push("resource=false".into()),
+    }
+    words.extend(oauth.assume_pkce.then(|| "assume_pkce=true".into()));
+    let parameters = oauth.parameters.iter();
+    words.extend(parameters.map(|(name, value)| format!("parameters.{name}={value}")));
     let what = format!("sign in with OAuth, for the server {}", server.slug);
     Some(Action::new(what, words))
 }

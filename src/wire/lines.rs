@@ -149,6 +149,8 @@ impl Lines {
 
     fn line(&mut self, line: Bytes) {
         let text = mended(&line);
+        // PowerShell and .NET can begin each write with a byte order mark.
+        let text = text.slice_ref(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text));
         if text.starts_with(b"{") {
             self.skip_unfinished();
         }

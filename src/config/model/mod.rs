@@ -19,7 +19,7 @@ use uuid::Uuid;
 pub(crate) use self::decimal::Decimal;
 pub(crate) use self::grants::*;
 pub(crate) use self::hosts::*;
-pub(crate) use self::oauth::{OAuth, OAuthGrant, is_scope};
+pub(crate) use self::oauth::{OAuth, OAuthGrant, OAuthResource, RedirectHost, is_scope};
 pub(crate) use self::protect::Protect;
 pub(crate) use self::query::Query;
 pub(crate) use self::restrict::*;

@@ -2,9 +2,29 @@
 
 use super::scope::Scope;
 use super::values;
-use crate::config::oauth_keys::{OAuthKey, OAuthKeys};
-use crate::config::syntax::{Key, Problem};
-use crate::config::{OAuth, OAuthGrant, Part, Template, Transport, is_scope};
+use crate::config::oauth_keys::{OAuthKey, OAuthKeys, ResourceKey};
+use crate::config::syntax::{Key, Problem, Table, Text};
+use crate::config::{OAuth, OAuthGrant, OAuthResource, Part, Template, Transport, is_scope};
+
+/// The parameters that mcp-valet sets itself, and those that would override or divert them.
+const RESERVED: [(&str, &str); 13] = [
+    ("client_id", "use `oauth.client_id`"),
+    ("client_secret", "use `oauth.client_secret`"),
+    ("code_challenge", "remove it"),
+    ("code_challenge_method", "remove it"),
+    ("code_verifier", "remove it"),
+    (
+        "redirect_uri",
+        "use `oauth.redirect_host` and `oauth.redirect_port`",
+    ),
+    ("request", "remove it"),
+    ("request_uri", "remove it"),
+    ("resource", "use `oauth.resource`"),
+    ("response_mode", "remove it"),
+    ("response_type", "remove it"),
+    ("scope", "use `oauth.scopes`"),
+    ("state", "remove it"),
+];
 
 impl Scope {
     pub(super) fn oauth(
@@ -16,7 +36,7 @@ impl Scope {
         let keys = match given {
             None | Some(OAuthKey::Switch(false)) => return Ok(None),
             Some(OAuthKey::Switch(true)) => OAuthKeys::default(),
-            Some(OAuthKey::Table(keys)) => keys,
+            Some(OAuthKey::Table(keys)) => *keys,
         };
         let Transport::Remote { headers, .. } = transport else {
             return key.refuse(
@@ -49,6 +69,9 @@ impl Scope {
             let message = "a scope is ASCII without spaces or quotes; list each one apart";
             return key.child("scopes").item(index).refuse(message);
         }
+        if let Some(issuer) = &keys.issuer {
+            uri(issuer, &key.child("issuer"))?;
+        }
         let port = |port| values::port(port, &key.child("redirect_port"));
         let secret = |text: String| self.client_secret(&text, &key.child("client_secret"));
         Ok(Some(OAuth {
@@ -58,6 +81,11 @@ impl Scope {
             client_metadata_url: keys.client_metadata_url,
             scopes: keys.scopes,
             redirect_port: keys.redirect_port.map(port).transpose()?,
+            redirect_host: keys.redirect_host.unwrap_or_default(),
+            issuer: keys.issuer,
+            resource: resource(keys.resource, &key.child("resource"))?,
+            assume_pkce: keys.assume_pkce,
+            parameters: parameters(keys.parameters, &key.child("parameters"))?,
         }))
     }
 
@@ -72,10 +100,46 @@ impl Scope {
     }
 }
 
+fn uri(text: &str, key: &Key) -> Result<(), Problem> {
+    values::plain(text, key)?;
+    match url::Url::parse(text) {
+        Ok(uri) if uri.fragment().is_none() && !text.contains(char::is_whitespace) => Ok(()),
+        _ => key.refuse("expected a whole URI without a #, such as https://host/path"),
+    }
+}
+
+fn resource(given: Option<ResourceKey>, key: &Key) -> Result<OAuthResource, Problem> {
+    match given {
+        None | Some(ResourceKey::Switch(true)) => Ok(OAuthResource::Discovered),
+        Some(ResourceKey::Switch(false)) => Ok(OAuthResource::Omitted),
+        // Entra also takes an application's bare ID here, so it need not be a URI.
+        Some(ResourceKey::Uri(text)) => {
+            values::plain(&text, key).map(|()| OAuthResource::Fixed(text))
+        }
+    }
+}
+
+fn parameters(given: Table<Text>, key: &Key) -> Result<Vec<(String, String)>, Problem> {
+    let check = |(name, Text(value)): (String, Text)| {
+        let key = key.child(&name);
+        let reserved = RESERVED
+            .iter()
+            .find(|(own, _)| own.eq_ignore_ascii_case(name.trim()));
+        if let Some((_, fix)) = reserved {
+            return key.refuse(format!("mcp-valet decides this parameter itself; {fix}"));
+        }
+        values::plain(&name, &key)?;
+        values::plain(&value, &key)?;
+        Ok((name, value))
+    };
+    given.0.into_iter().map(check).collect()
+}
+
 /// Refuses a key that the others would leave without effect.
 fn check_combination(keys: &OAuthKeys, key: &Key) -> Result<(), Problem> {
     let machine = keys.grant == OAuthGrant::ClientCredentials;
     let (id, secret) = (keys.client_id.is_some(), keys.client_secret.is_some());
+    let no_browser = "client credentials use no browser; remove this";
     let mistakes = [
         (
             "grant",
@@ -94,8 +158,19 @@ fn check_combination(keys: &OAuthKeys, key: &Key) -> Result<(), Problem> {
         ),
         (
             "redirect_port",
-            keys.redirect_port.is_some() && machine,
-            "client credentials use no browser; remove this",
+            machine && keys.redirect_port.is_some(),
+            no_browser,
+        ),
+        (
+            "redirect_host",
+            machine && keys.redirect_host.is_some(),
+            no_browser,
+        ),
+        ("assume_pkce", machine && keys.assume_pkce, no_browser),
+        (
+            "parameters",
+            machine && !keys.parameters.0.is_empty(),
+            no_browser,
         ),
     ];
     match mistakes.into_iter().find(|(_, made, _)| *made) {

@@ -10,6 +10,7 @@ use super::error::Error;
 use super::http::{Http, Post};
 use super::store::Record;
 use super::urls;
+use crate::config::OAuthResource;
 
 #[derive(Deserialize)]
 struct Resource {
@@ -37,8 +38,11 @@ pub(super) fn lists(list: &Option<Vec<String>>, item: &str) -> bool {
 }
 
 pub(super) struct Discovered {
-    /// The `resource` parameter, spelled as the server spells it.
-    pub resource: String,
+    /// The `resource` parameter, spelled as the server or the owner spells it.
+    pub resource: Option<String>,
+    /// Where the authorization server's metadata was looked up. A client is bound to this, since
+    /// with `oauth.issuer` any metadata could claim the accepted issuer.
+    pub address: String,
     /// What the server says that a client needs at first.
     pub scopes: Vec<String>,
     pub issuer: Issuer,
@@ -48,8 +52,8 @@ pub(super) struct Discovered {
 pub(super) async fn discover(http: &Http<'_>, last: &Record) -> Result<Discovered, Error> {
     let challenge = challenge(http).await?;
     let named = challenge.resource_metadata.map(|url| vec![url]);
-    let places = named.unwrap_or_else(|| urls::of_resource_metadata(&http.server));
-    let (resource, mut tried) = match first_of(http, places).await {
+    let candidates = named.unwrap_or_else(|| urls::of_resource_metadata(&http.server));
+    let (resource, mut tried) = match first_of(http, candidates).await {
         Err(Error::NoMetadata(tried)) => {
             let resource = Resource {
                 resource: urls::canonical(&http.server),
@@ -60,9 +64,15 @@ pub(super) async fn discover(http: &Http<'_>, last: &Record) -> Result<Discovere
         }
         found => (found?, Vec::new()),
     };
-    if !urls::covers(&resource.resource, &http.server) {
-        return Err(Error::OtherResource(resource.resource));
-    }
+    let oauth = &http.target.oauth;
+    let parameter = match &oauth.resource {
+        OAuthResource::Fixed(fixed) => Some(fixed.clone()),
+        OAuthResource::Omitted => None,
+        OAuthResource::Discovered if urls::covers(&resource.resource, &http.server) => {
+            Some(resource.resource)
+        }
+        OAuthResource::Discovered => return Err(Error::OtherResource(resource.resource)),
+    };
     let is_known = |issuer: &str| (last.issuer.iter()).any(|last| urls::same_issuer(last, issuer));
     let listed = resource.authorization_servers.unwrap_or_default();
     let chosen = listed
@@ -73,29 +83,37 @@ pub(super) async fn discover(http: &Http<'_>, last: &Record) -> Result<Discovere
     let expected = chosen
         .cloned()
         .unwrap_or_else(|| urls::origin(&http.server));
-    let places = urls::of_issuer_metadata(&http.checked(&expected)?);
-    let issuer: Issuer = first_of(http, places).await.map_err(|error| match error {
-        Error::NoMetadata(more) => {
-            tried.extend(more);
-            Error::NoMetadata(tried)
-        }
-        error => error,
-    })?;
-    if !urls::same_issuer(&expected, &issuer.issuer) {
+    let candidates = urls::of_issuer_metadata(&http.checked(&expected)?);
+    let issuer: Issuer = first_of(http, candidates)
+        .await
+        .map_err(|error| match error {
+            Error::NoMetadata(more) => {
+                tried.extend(more);
+                Error::NoMetadata(tried)
+            }
+            error => error,
+        })?;
+    let mut accepted = std::iter::once(&expected).chain(&oauth.issuer);
+    if !accepted.any(|accepted| urls::same_issuer(accepted, &issuer.issuer)) {
         let found = issuer.issuer;
         return Err(Error::OtherIssuer { expected, found });
     }
     if let Some(old) = last.issuer.clone()
-        && http.target.oauth.client_id.is_some()
-        && !is_known(&issuer.issuer)
+        && oauth.client_id.is_some()
+        && !is_known(&expected)
     {
-        let (new, slug) = (issuer.issuer, http.target.slug.clone());
-        return Err(Error::Moved { old, new, slug });
+        let slug = http.target.slug.clone();
+        return Err(Error::Moved {
+            old,
+            new: expected,
+            slug,
+        });
     }
     http.checked(&issuer.token_endpoint)?;
     let challenged = Some(challenge.scopes).filter(|scopes| !scopes.is_empty());
     Ok(Discovered {
-        resource: resource.resource,
+        resource: parameter,
+        address: expected,
         scopes: challenged.or(resource.scopes_supported).unwrap_or_default(),
         issuer,
     })
@@ -122,10 +140,13 @@ async fn challenge(http: &Http<'_>) -> Result<Challenge, Error> {
 
 /// Sites answer an unknown path in many ways, even with their home page. A site that is down is
 /// not taken for one without metadata.
-async fn first_of<T: DeserializeOwned>(http: &Http<'_>, places: Vec<String>) -> Result<T, Error> {
+async fn first_of<T: DeserializeOwned>(
+    http: &Http<'_>,
+    candidates: Vec<String>,
+) -> Result<T, Error> {
     let mut outage = None;
-    for place in &places {
-        match http.json(place, None).await {
+    for candidate in &candidates {
+        match http.json(candidate, None).await {
             Err(error @ Error::Refused { status, .. })
                 if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS =>
             {
@@ -135,5 +156,5 @@ async fn first_of<T: DeserializeOwned>(http: &Http<'_>, places: Vec<String>) -> 
             found => return found,
         }
     }
-    Err(outage.unwrap_or(Error::NoMetadata(places)))
+    Err(outage.unwrap_or(Error::NoMetadata(candidates)))
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::StatusCode;
 
@@ -34,16 +35,20 @@ pub(crate) enum Error {
         /// Such as `invalid_grant`.
         code: Option<String>,
         said: Option<String>,
+        retry_after: Option<Duration>,
     },
     #[error("names the address {0:?} for OAuth, which mcp-valet does not use: {1}")]
     Unsafe(String, Unsafe),
     #[error("has no OAuth metadata at {}. If it takes a fixed key, send that in `headers` and remove `oauth`", .0.join(" or "))]
     NoMetadata(Vec<String>),
     #[error(
-        "asks for tokens for {0:?}, which is not its `url`. If that address is right, make it the `url`"
+        "asks for tokens for {0:?}, which is not its `url`. If that address is right, make it the `url`, or set `oauth.resource` to it"
     )]
     OtherResource(String),
-    #[error("names the authorization server {expected:?}, whose metadata is that of {found:?}")]
+    #[error(
+        "names the authorization server {expected:?}, whose metadata is that of {found:?}. If the \
+         provider is known for that, set `oauth.issuer = {found:?}`"
+    )]
     OtherIssuer { expected: String, found: String },
     #[error(
         "has moved from the authorization server {old:?} to {new:?}, and `oauth.client_id` belongs \
@@ -59,6 +64,11 @@ pub(crate) enum Error {
     )]
     NoPkce,
     #[error(
+        "has an authorization server that lists no PKCE method, and MCP requires S256. If it supports \
+         that all the same, as Entra and Cognito do, set `oauth.assume_pkce = true`"
+    )]
+    PkceNotListed,
+    #[error(
         "does not let clients register themselves. Register one there, with the redirect URI http://localhost:PORT/callback, and set `oauth.client_id` and `oauth.redirect_port`"
     )]
     NoRegistration,
@@ -72,9 +82,11 @@ pub(crate) enum Error {
     Store(PathBuf, Arc<LoadError>),
     #[error("needs a new token, and mcp-valet could not run itself to get one: {0}")]
     Refresher(Arc<std::io::Error>),
-    /// Another process's error.
+    /// Another process's error, and the pause that its server asked for.
     #[error("{0}")]
-    Relayed(String),
+    Relayed(String, Option<Duration>),
+    #[error("{0}. {1}")]
+    WithAdvice(Box<Self>, String),
     #[error("cannot be signed in to: the system gave no random bytes")]
     NoRandom,
 }
@@ -100,7 +112,47 @@ pub(crate) enum Unsafe {
     Private,
 }
 
+/// A word in a provider's refusal, and the key that the owner can answer it with.
+const ADVICE: [(&str, &str); 4] = [
+    (
+        "redirect",
+        "If the provider wants another redirect URI, set `oauth.redirect_host` (\"localhost\" or \"127.0.0.1\") or `oauth.redirect_port`",
+    ),
+    ("invalid_target", RESOURCE_ADVICE),
+    ("resource", RESOURCE_ADVICE),
+    (
+        "invalid_scope",
+        "Set `oauth.scopes` to scopes that the provider knows",
+    ),
+];
+const RESOURCE_ADVICE: &str = "If the provider refuses the `resource` parameter, set `oauth.resource = false`, or to the value that it wants";
+
 impl Error {
+    /// Names the key that could mend a provider's refusal of a login, if there is one.
+    pub(super) fn with_advice(self) -> Self {
+        let said = match &self {
+            Self::Refused {
+                said: Some(said), ..
+            }
+            | Self::Denied(said) => said.to_lowercase(),
+            _ => return self,
+        };
+        // "The resource owner denied the request" is about a person.
+        let said = said.replace("resource owner", "");
+        match ADVICE.iter().find(|(word, _)| said.contains(word)) {
+            Some((_, advice)) => Self::WithAdvice(self.into(), (*advice).into()),
+            None => self,
+        }
+    }
+
+    pub(super) fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Refused { retry_after, .. } | Self::Relayed(_, retry_after) => *retry_after,
+            Self::WithAdvice(error, _) => error.retry_after(),
+            _ => None,
+        }
+    }
+
     pub(super) fn code(&self) -> Option<&str> {
         match self {
             Self::Refused { code, .. } => code.as_deref(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use hyper::{Method, Request, StatusCode};
+use hyper::{Method, Request, StatusCode, Uri};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
@@ -14,11 +14,12 @@ use zeroize::Zeroizing;
 use super::error::{Error, Unusable};
 use super::target::Target;
 use super::urls;
-use crate::net::{self, Client, Connector, Response, Tls};
+use crate::net::{self, Body, Client, Connector, Response, Tls};
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+const GET_TIMEOUT: Duration = Duration::from_secs(30);
+/// A token request may spend a code or a refresh token, so giving up on it can cost the login.
+pub(super) const POST_TIMEOUT: Duration = Duration::from_secs(120);
 const MOST_BYTES: usize = 1 << 20;
-const REDIRECTS: usize = 5;
 /// A server's words are quoted whole or not at all: a cut could hide a secret from the scrubber.
 const QUOTE_BYTES: usize = 400;
 
@@ -63,7 +64,7 @@ impl<'a> Http<'a> {
         post: Option<&Post>,
     ) -> Result<(StatusCode, HeaderMap), Error> {
         let sent = self.follow(&self.server, post, "application/json, text/event-stream");
-        match in_time(&self.server, sent).await {
+        match in_time(&self.server, GET_TIMEOUT, sent).await {
             Ok(response) => Ok((response.status(), response.headers().clone())),
             Err(Error::Net(_, error)) => Err(Error::Server(error)),
             Err(error) => Err(error),
@@ -79,21 +80,25 @@ impl<'a> Http<'a> {
         let url = self.checked(url)?;
         let unusable = |why| Error::Unusable(urls::canonical(&url), why);
         let exchange = async {
-            let mut response = self.follow(&url, post, "application/json").await?;
+            let response = self.follow(&url, post, "application/json").await?;
+            let status = response.status();
+            let retry_after = net::retry_after(response.headers());
+            let mut decoded = Body::new(response).map_err(broken(&url))?;
             let mut body = Zeroizing::new(Vec::with_capacity(16 << 10));
-            while let Some(chunk) = net::chunk(&mut response).await.map_err(broken(&url))? {
+            while let Some(chunk) = decoded.chunk().await.map_err(broken(&url))? {
                 if body.len() + chunk.len() > MOST_BYTES {
                     return Err(unusable(Unusable::TooLarge));
                 }
                 body.extend_from_slice(&chunk);
             }
-            Ok((response.status(), body))
+            Ok((status, retry_after, body))
         };
-        let (status, body) = in_time(&url, exchange).await?;
+        let limit = post.map_or(GET_TIMEOUT, |_| POST_TIMEOUT);
+        let (status, retry_after, body) = in_time(&url, limit, exchange).await?;
         match (status.is_success(), serde_json::from_slice(&body)) {
             (true, Ok(value)) => Ok(value),
             // Some token endpoints report an error with status 200.
-            (success, _) => match refusal(&url, status, &body) {
+            (success, _) => match refusal(&url, status, retry_after, &body) {
                 Error::Refused { code: None, .. } if success => Err(unusable(Unusable::Shape)),
                 refusal => Err(refusal),
             },
@@ -107,30 +112,39 @@ impl<'a> Http<'a> {
         post: Option<&Post>,
         accept: &str,
     ) -> Result<Response, Error> {
-        let mut url = first.clone();
-        for _ in 0..=REDIRECTS {
-            let request = self.request(&url, post, accept).ok_or(net::Error::Url);
-            let request = request.map_err(broken(&url))?;
-            let response = self.client.send(request).await.map_err(broken(&url))?;
-            let location = response.headers().get(header::LOCATION);
-            let next = location.and_then(|location| url.join(location.to_str().ok()?).ok());
-            url = match (response.status().as_u16(), next) {
-                (307 | 308, Some(next)) if next.origin() == url.origin() => next,
-                (300..400, Some(next)) if post.is_none() && *first != self.server => {
-                    self.checked(next.as_str())?
-                }
-                _ => return Ok(response),
-            };
+        let method = post.map_or(Method::GET, |_| Method::POST);
+        let is_metadata = post.is_none() && *first != self.server;
+        let resolve = |from: &Uri, location: &str| {
+            if !is_metadata {
+                return net::within_origin(from, location);
+            }
+            let next = Url::parse(&from.to_string()).ok()?.join(location).ok()?;
+            self.checked(next.as_str()).ok()?.as_str().parse().ok()
+        };
+        let send = |url| async move {
+            let request = self.request(&url, post, accept).ok_or(net::Error::Url)?;
+            self.client.send(request).await
+        };
+        let url = first
+            .as_str()
+            .parse()
+            .map_err(|_| broken(first)(net::Error::Url))?;
+        match net::follow_redirects(&method, url, resolve, send).await {
+            Ok((_, response)) => Ok(response),
+            Err(net::Error::RedirectLoop) => {
+                Err(Error::Unusable(urls::canonical(first), Unusable::Redirects))
+            }
+            Err(error) => Err(broken(first)(error)),
         }
-        Err(Error::Unusable(urls::canonical(first), Unusable::Redirects))
     }
 
     fn request(
         &self,
-        url: &Url,
+        url: &Uri,
         post: Option<&Post>,
         accept: &str,
     ) -> Option<Request<Full<Bytes>>> {
+        let url = Url::parse(&url.to_string()).ok()?;
         let mut request = Request::get(url.as_str()).header(header::ACCEPT, accept);
         if let Some(post) = post {
             request = request
@@ -158,12 +172,16 @@ fn broken(url: &Url) -> impl Fn(net::Error) -> Error {
     move |error| Error::Net(urls::canonical(url), error.into())
 }
 
-async fn in_time<T>(url: &Url, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let late = |_| Error::Late(urls::canonical(url), TIMEOUT.as_secs());
-    tokio::time::timeout(TIMEOUT, work).await.map_err(late)?
+async fn in_time<T>(
+    url: &Url,
+    limit: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let late = |_| Error::Late(urls::canonical(url), limit.as_secs());
+    tokio::time::timeout(limit, work).await.map_err(late)?
 }
 
-fn refusal(url: &Url, status: StatusCode, body: &[u8]) -> Error {
+fn refusal(url: &Url, status: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> Error {
     let body: Value = serde_json::from_slice(body).unwrap_or_default();
     let [code, description] = ["error", "error_description"].map(|key| body[key].as_str());
     Error::Refused {
@@ -171,6 +189,7 @@ fn refusal(url: &Url, status: StatusCode, body: &[u8]) -> Error {
         status,
         code: code.map(Into::into),
         said: quote(code, description),
+        retry_after,
     }
 }
 

@@ -46,11 +46,20 @@ impl<'a> Login<'a> {
             .await?;
         let found = discovery::discover(&http, &last).await?;
         let issuer = &found.issuer;
-        let has_pkce = lists(&issuer.code_challenge_methods_supported, "S256");
-        let endpoint = issuer.authorization_endpoint.as_ref().filter(|_| has_pkce);
-        let mut url = http.checked(endpoint.ok_or(Error::NoPkce)?)?;
+        match issuer.code_challenge_methods_supported.as_deref() {
+            None | Some([]) if target.oauth.assume_pkce => {}
+            None | Some([]) => return Err(Error::PkceNotListed),
+            Some(methods) if methods.iter().any(|method| method == "S256") => {}
+            Some(_) => return Err(Error::NoPkce),
+        }
+        let mut url = http.checked(
+            issuer
+                .authorization_endpoint
+                .as_ref()
+                .ok_or(Error::NoPkce)?,
+        )?;
 
-        let moved = (last.issuer.iter()).any(|last| !urls::same_issuer(last, &issuer.issuer));
+        let moved = (last.issuer.iter()).any(|last| !urls::same_issuer(last, &found.address));
         let wishes = match (&target.oauth.scopes, moved) {
             (Some(set), true) => set.clone(),
             (Some(set), false) => [&set[..], &last.wanted].concat(),
@@ -72,6 +81,9 @@ impl<'a> Login<'a> {
             .zip(random_bearer())
             .ok_or(Error::NoRandom)?;
         let challenge = URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.expose().as_bytes()));
+        let parameters = &target.oauth.parameters;
+        // Without `prompt=consent`, OpenID Connect ignores `offline_access`.
+        let prompts = offline && parameters.iter().all(|(name, _)| name != "prompt");
         url.query_pairs_mut()
             .append_pair("response_type", "code")
             .extend_pairs(clients.first().map(|client| ("client_id", &client.id)))
@@ -79,10 +91,10 @@ impl<'a> Login<'a> {
             .append_pair("state", state.expose())
             .append_pair("code_challenge", &challenge)
             .append_pair("code_challenge_method", "S256")
-            .append_pair("resource", &found.resource)
+            .extend_pairs(found.resource.iter().map(|resource| ("resource", resource)))
             .extend_pairs(scope.map(|scope| ("scope", scope)))
-            // Without it, OpenID Connect ignores `offline_access`.
-            .extend_pairs(offline.then_some(("prompt", "consent")));
+            .extend_pairs(prompts.then_some(("prompt", "consent")))
+            .extend_pairs(parameters);
         Ok(Self {
             url,
             scopes,
@@ -110,16 +122,15 @@ impl<'a> Login<'a> {
         }
         // RFC 9207: nothing of another sender's is used, not even its error.
         let promised = issuer.authorization_response_iss_parameter_supported == Some(true);
-        if parameter(query, "iss").map_or(promised, |sender| sender != issuer.issuer) {
+        if parameter(query, "iss").map_or(promised, |iss| !urls::is_sender(&issuer.issuer, &iss)) {
             return Err(Error::OtherSender(issuer.issuer.clone()));
         }
         let [code, error, description] =
             ["code", "error", "error_description"].map(|name| parameter(query, name));
         let Some(code) = code.filter(|_| error.is_none()).map(Secret::new) else {
             let said = http::quote(error.as_deref(), description.as_deref());
-            return Err(Error::Denied(
-                said.unwrap_or("its redirect has no code".into()),
-            ));
+            let said = said.unwrap_or("the answer has no code".into());
+            return Err(Error::Denied(said).with_advice());
         };
         let registered = self
             .clients
@@ -136,11 +147,15 @@ impl<'a> Login<'a> {
         ];
         let session = token::first(&self.http, &self.found, self.clients, &grant).await?;
         let lasts = session.tokens.refresh.is_some() || session.tokens.expires_at.is_none();
-        let (issuer, scopes) = (self.found.issuer.issuer, self.scopes);
+        let (issuer, scopes) = (self.found.address, self.scopes);
         let keep = move |store: &Store| {
             store.update(|record| {
                 record.wanted.retain(|scope| {
-                    record.issuer.iter().all(|old| *old == issuer) || scopes.contains(scope)
+                    record
+                        .issuer
+                        .iter()
+                        .all(|old| urls::same_issuer(old, &issuer))
+                        || scopes.contains(scope)
                 });
                 (record.issuer, record.scopes, record.session) =
                     (Some(issuer), scopes, Some(session));

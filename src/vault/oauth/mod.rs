@@ -2,7 +2,7 @@
 //!
 //! `login` runs a [`Login`]: `discovery`, `registration`, then the code goes to the `token`
 //! endpoint and the tokens into the `store`. In an attempt, an [`Authorizer`] gives each request
-//! its token, and has `refresh` get the next one.
+//! its token. `renewal` decides when to get the next one, which for a login `refresh` does.
 
 mod authorizer;
 mod challenge;
@@ -12,6 +12,7 @@ mod http;
 mod login;
 mod refresh;
 mod registration;
+mod renewal;
 mod store;
 mod target;
 mod token;
@@ -22,4 +23,5 @@ pub(crate) use challenge::Challenge;
 pub(crate) use error::Error;
 pub(crate) use login::{Login, logout};
 pub(crate) use refresh::{COMMAND as REFRESH_COMMAND, main as refresh_main};
+pub(crate) use store::LoginId;
 pub(crate) use target::Target;

@@ -77,7 +77,8 @@ pub(super) async fn client(
     if let Some(scope) = scope {
         metadata["scope"] = scope.into();
     }
-    let registered: Registered = http.json(endpoint, Some(&Post::json(&metadata))).await?;
+    let registered = http.json(endpoint, Some(&Post::json(&metadata))).await;
+    let registered: Registered = registered.map_err(Error::with_advice)?;
     let secret = (registered.client_secret).filter(|secret| !secret.0.expose().is_empty());
     let mut clients = presentations(&registered.client_id, secret.is_some(), issuer);
     let assigned = match registered.token_endpoint_auth_method.as_deref() {

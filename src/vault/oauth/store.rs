@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize, Serializer};
@@ -31,6 +32,9 @@ impl Serialize for Exposed {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Record {
     version: u32,
+    /// False in a file that was written when servers whose URLs differ only in the query shared one.
+    #[serde(default)]
+    named_by_query: bool,
     /// The authorization server that the rest belongs to.
     pub issuer: Option<String>,
     /// What the last login asked for.
@@ -40,10 +44,22 @@ pub(super) struct Record {
     pub session: Option<Session>,
 }
 
+/// Tells one login from the next, which may be another account's. A refresh keeps it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LoginId(uuid::Uuid);
+
+impl LoginId {
+    pub(super) fn new() -> Self {
+        Self(uuid::Uuid::new_v4())
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Session {
+    #[serde(default)]
+    pub id: LoginId,
     pub token_endpoint: String,
-    pub resource: String,
+    pub resource: Option<String>,
     pub client: Client,
     pub tokens: Tokens,
 }
@@ -106,7 +122,11 @@ impl Session {
 }
 
 #[derive(Clone)]
-pub(super) struct Store(PathBuf);
+pub(super) struct Store {
+    path: PathBuf,
+    /// For a URL with a query: the file of the same URL without it.
+    without_query: Option<PathBuf>,
+}
 
 /// Whoever changes the record holds this from reading to writing.
 pub(super) struct Locked<'a> {
@@ -115,35 +135,74 @@ pub(super) struct Locked<'a> {
 }
 
 impl Store {
-    pub(super) fn at(path: PathBuf) -> Self {
-        Self(path)
+    pub(super) fn at(path: PathBuf, without_query: Option<PathBuf>) -> Self {
+        Self {
+            path,
+            without_query,
+        }
     }
 
     fn failed(&self, error: impl Into<LoadError>) -> Error {
-        Error::Store(self.0.clone(), Arc::new(error.into()))
+        Error::Store(self.path.clone(), Arc::new(error.into()))
     }
 
     fn draft(&self) -> PathBuf {
-        files::with_suffix(&self.0, ".tmp")
+        files::with_suffix(&self.path, ".tmp")
     }
 
     /// Needs no lock, since the file is replaced in one step. A damaged file is no login.
     pub(super) fn read(&self) -> Result<Record, Error> {
-        match files::load(&self.0, VERSION) {
-            Ok(record) => Ok(record.unwrap_or_default()),
-            Err(LoadError::Damaged) => Ok(Record::default()),
-            Err(error) => Err(self.failed(error)),
+        match self.load()? {
+            Some(record) => Ok(record),
+            None => Ok(self.migrate()?.unwrap_or_default()),
+        }
+    }
+
+    fn load(&self) -> Result<Option<Record>, Error> {
+        match files::load(&self.path, VERSION) {
+            Err(LoadError::Damaged) => Ok(Some(Record::default())),
+            loaded => loaded.map_err(|error| self.failed(error)),
+        }
+    }
+
+    /// A file that was shared does not say which query it is for, so the first to use it gets it.
+    /// It is moved and not copied, since a refresh token may be good for only one use.
+    fn migrate(&self) -> Result<Option<Record>, Error> {
+        let Some(path) = &self.without_query else {
+            return Ok(None);
+        };
+        let shared = Self::at(path.clone(), None);
+        let is_unclaimed = || Ok::<_, Error>(shared.load()?.is_some_and(|it| !it.named_by_query));
+        if is_unclaimed()? {
+            let _locked = shared.lock()?;
+            if is_unclaimed()? && !self.path.exists() {
+                fs::rename(path, &self.path).map_err(|error| self.failed(error))?;
+            }
+        }
+        self.load()
+    }
+
+    /// Blocks until no other process refreshes this login, or for `limit`. This lock is apart from
+    /// the record's, so that a token endpoint that hangs holds up neither `login` nor `logout`.
+    pub(super) fn refresh_lock(&self, limit: Duration) -> Result<File, Error> {
+        let began = Instant::now();
+        loop {
+            match files::lock(&self.path.with_extension("lock")) {
+                Err(error)
+                    if error.kind() == io::ErrorKind::TimedOut && began.elapsed() < limit => {}
+                locked => return locked.map_err(|error| self.failed(error)),
+            }
         }
     }
 
     /// Blocks.
     pub(super) fn lock(&self) -> Result<Locked<'_>, Error> {
         let lock = || {
-            files::private_dir(self.0.parent().unwrap_or(Path::new("")))?;
-            let lock = files::lock(&self.0.with_extension("lock"))?;
+            files::private_dir(self.path.parent().unwrap_or(Path::new("")))?;
+            let lock = files::lock(&self.path.with_extension("write-lock"))?;
             // A whole draft is from a writer that was killed, and has the only good refresh token.
             if let Ok(Some(_)) = files::load::<Record>(&self.draft(), VERSION) {
-                fs::rename(self.draft(), &self.0)?;
+                fs::rename(self.draft(), &self.path)?;
             }
             io::Result::Ok(lock)
         };
@@ -176,14 +235,15 @@ impl Store {
 impl Locked<'_> {
     pub(super) fn write(&self, record: &mut Record) -> Result<(), Error> {
         record.version = VERSION;
+        record.named_by_query = true;
         let mut bytes = Zeroizing::new(Vec::with_capacity(16 << 10));
         (serde_json::to_writer_pretty(&mut *bytes, record).map_err(io::Error::from))
-            .and_then(|()| files::replace_durably(&self.store.0, &bytes))
+            .and_then(|()| files::replace_durably(&self.store.path, &bytes))
             .map_err(|error| self.store.failed(error))
     }
 
     pub(super) fn remove(&self) -> Result<(), Error> {
-        let paths = [self.store.draft(), self.store.0.clone()];
+        let paths = [self.store.draft(), self.store.path.clone()];
         (paths
             .iter()
             .try_for_each(|path| files::if_found(fs::remove_file(path)).map(drop)))

@@ -9,7 +9,7 @@ use url::Url;
 use super::error::Error;
 use super::store::{Exposed, Store};
 use super::urls;
-use crate::config::{OAuth, Server, Template, Transport};
+use crate::config::{OAuth, Part, Server, Template, Transport};
 use crate::net;
 use crate::secret::Secret;
 use crate::text::sha256;
@@ -25,6 +25,8 @@ pub(crate) struct Target {
     pub(super) headers: Vec<(String, Exposed)>,
     pub(super) ca_file: Option<PathBuf>,
     url: Exposed,
+    /// The URL's query, with the names of its secrets in place of their values, which may rotate.
+    query: String,
 }
 
 impl Target {
@@ -52,7 +54,17 @@ impl Target {
         let header = |(name, value): &(String, Template)| {
             Some((name.clone(), Exposed(value.render(values, caller)?)))
         };
+        let query_text = match query {
+            Some(query) => String::from_iter(query.0.0.iter().map(|part| match part {
+                Part::Text(text) => text.clone(),
+                Part::Secret(name) | Part::SecretFile(name) | Part::Caller(name) => {
+                    format!("${{{name}}}")
+                }
+            })),
+            None => url.split_once('?').unwrap_or_default().1.to_owned(),
+        };
         Some(Self {
+            query: query_text,
             slug: server.slug.clone(),
             client_secret: client_secret.cloned().map(Exposed),
             headers: headers.iter().filter_map(header).collect(),
@@ -71,11 +83,18 @@ impl Target {
         Url::parse(self.url.0.expose()).map_err(|_| Error::Server(net::Error::Url.into()))
     }
 
-    /// A token goes only to the address that it was issued for, and two slugs are two accounts.
+    /// A token goes only to the address that it was issued for. Two slugs are two accounts, and so
+    /// are two queries, such as `?tenant=a` and `?tenant=b`.
     pub(super) fn store(&self, state_dir: &Path) -> Result<Store, Error> {
         let client = self.oauth.client_id.as_deref().unwrap_or_default();
-        let digest = sha256(format!("{}\n{client}", urls::canonical(&self.url()?)).as_bytes());
-        let name = format!("{}-{}.json", self.slug, &digest[..32]);
-        Ok(Store::at(state_dir.join("oauth").join(name)))
+        let path = |address: &str| {
+            let digest = sha256(format!("{address}\n{client}").as_bytes());
+            state_dir.join(format!("oauth/{}-{}.json", self.slug, &digest[..32]))
+        };
+        let address = urls::canonical(&self.url()?);
+        Ok(match self.query.as_str() {
+            "" => Store::at(path(&address), None),
+            query => Store::at(path(&format!("{address}?{query}")), Some(path(&address))),
+        })
     }
 }

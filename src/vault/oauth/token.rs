@@ -14,7 +14,7 @@ use zeroize::Zeroizing;
 use super::discovery::Discovered;
 use super::error::{Error, Unusable};
 use super::http::{Http, Post};
-use super::store::{Client, Exposed, Method, Session, Tokens};
+use super::store::{Client, Exposed, LoginId, Method, Session, Tokens};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -42,9 +42,10 @@ pub(super) async fn first(
     let (token_endpoint, resource) = (found.issuer.token_endpoint.clone(), found.resource.clone());
     let mut refusal = None;
     for client in clients {
-        match request(http, &token_endpoint, &resource, &client, grant).await {
+        match request(http, &token_endpoint, resource.as_deref(), &client, grant).await {
             Ok(tokens) => {
                 return Ok(Session {
+                    id: LoginId::new(),
                     token_endpoint,
                     resource,
                     client,
@@ -52,7 +53,7 @@ pub(super) async fn first(
                 });
             }
             Err(error) if is_about_the_client(&error) => refusal = refusal.or(Some(error)),
-            Err(error) => return Err(error),
+            Err(error) => return Err(error.with_advice()),
         }
     }
     Err(refusal.unwrap_or(Error::NoRegistration))
@@ -71,7 +72,7 @@ fn is_about_the_client(error: &Error) -> bool {
 pub(super) async fn request(
     http: &Http<'_>,
     endpoint: &str,
-    resource: &str,
+    resource: Option<&str>,
     client: &Client,
     grant: &[(&str, &str)],
 ) -> Result<Tokens, Error> {
@@ -105,9 +106,15 @@ pub(super) async fn request(
     })
 }
 
-fn form(resource: &str, client: &Client, secret: Option<&Exposed>, grant: &[(&str, &str)]) -> Post {
+fn form(
+    resource: Option<&str>,
+    client: &Client,
+    secret: Option<&Exposed>,
+    grant: &[(&str, &str)],
+) -> Post {
     let mut form = form_urlencoded::Serializer::new(String::with_capacity(8 << 10));
-    form.extend_pairs(grant).append_pair("resource", resource);
+    form.extend_pairs(grant)
+        .extend_pairs(resource.map(|resource| ("resource", resource)));
     let mut authorization = None;
     match (client.method, secret.map(|secret| secret.0.expose())) {
         (Method::ClientSecretBasic, Some(secret)) => {

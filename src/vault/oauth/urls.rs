@@ -77,6 +77,19 @@ pub(super) fn same_issuer(one: &str, other: &str) -> bool {
     one == other || with_slash(one, other) || with_slash(other, one)
 }
 
+/// Whether a redirect's `iss` names this issuer. Entra's metadata for all tenants has `{tenantid}`
+/// where a redirect has the tenant.
+pub(super) fn is_sender(issuer: &str, iss: &str) -> bool {
+    let Some((before, after)) = issuer.split_once("/{tenantid}/") else {
+        return iss == issuer;
+    };
+    let rest = iss
+        .strip_prefix(before)
+        .and_then(|rest| rest.strip_prefix('/'));
+    rest.and_then(|rest| rest.split_once('/'))
+        .is_some_and(|(_, rest)| rest == after)
+}
+
 /// In the order in which they must be tried.
 pub(super) fn of_resource_metadata(server: &Url) -> Vec<String> {
     let root = origin(server) + "/.well-known/oauth-protected-resource";

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Account, failure, say};
-use crate::support::assert_contains;
+use crate::support::{assert_contains, text_of, wait_until};
 
 fn account() -> Account {
     let account = Account::new(
@@ -65,4 +65,28 @@ fn the_secret_is_not_offered_to_another_authorization_server() {
         "has moved from",
     );
     assert_eq!(account.provider.grants("client_credentials"), 1);
+}
+
+#[test]
+fn a_token_that_was_on_its_way_during_a_rotation_is_never_used() {
+    let account = account();
+    let provider = &account.provider;
+    let mut serve = account.scratch.serve();
+    let mut client = serve.client("s");
+    assert_eq!(client.text("echo", say("hi")), "hi");
+    provider.state().access.clear();
+    provider.state().hold = true;
+    let call = client.begin_call("echo", say("hi"));
+    wait_until("a token is on its way", || {
+        provider.grants("client_credentials") == 2
+    });
+    provider.state().client_secret = Some("LEAK-second-secret".into());
+    let rotate = json!({"op": "secret", "name": "k", "value": "LEAK-second-secret"});
+    assert_eq!(serve.op(rotate)["event"], "applied");
+    provider.state().hold = false;
+    assert_eq!(text_of(&call.response().answer()), "hi");
+    assert_eq!(client.text("echo", say("hi")), "hi");
+    for call in &provider.upstream.named("echo")[2..] {
+        assert_eq!(call.header("authorization"), "Bearer LEAK-access-0003");
+    }
 }

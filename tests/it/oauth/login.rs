@@ -1,6 +1,7 @@
 //! `login`, `logout` and the `oauth` key.
 
 use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
@@ -9,7 +10,7 @@ use serde_json::json;
 use super::Account;
 use crate::support::http::Connection;
 use crate::support::scratch::spawn_piped;
-use crate::support::{Ran, Scratch, assert_contains, wait_until};
+use crate::support::{Scratch, assert_contains, wait_until};
 
 const CLIENT: &str = "{ client_id = 'mine', client_secret = '${secret:k}' }\n\
     [secrets]\nk = { value = 'LEAK client:secret+%' }";
@@ -52,18 +53,32 @@ fn the_browser_gets_the_url_alone_and_only_its_redirect_ends_the_login() {
 }
 
 #[test]
-fn a_browser_that_fails_or_a_port_in_use_is_named() {
-    let account = Account::new("true");
+fn without_a_browser_it_prints_the_url_and_goes_on_waiting() {
+    let account = Account::new("{ redirect_host = '127.0.0.1' }");
     for browser in ["false", "no-such-browser"] {
-        let ran = Ran::of(
+        let mut login = spawn_piped(
             account
                 .scratch
                 .command(&["login", "s"])
                 .env("BROWSER", browser),
-            "",
         );
-        assert_contains(&ran.expect_code(1).stderr, "pass --no-browser");
+        drop(login.0.stdin.take());
+        let mut stdout = BufReader::new(login.0.stdout.take().unwrap()).lines();
+        let redirect = account.provider.consent(&stdout.next().unwrap().unwrap());
+        let mut connection = Connection::open(redirect.authority());
+        let query = redirect.query().unwrap();
+        connection.write(format!(
+            "GET /callback?{query} HTTP/1.1\r\nhost: localhost\r\n\r\n"
+        ));
+        assert_eq!(connection.response().status, 200);
+        assert_eq!(login.wait(), Some(0));
     }
+    account.assert_works();
+}
+
+#[test]
+fn a_port_in_use_is_named() {
+    let account = Account::new("true");
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port();
     account.configure(&format!("{{ redirect_port = {port} }}"));
@@ -242,6 +257,38 @@ fn a_login_belongs_to_one_slug_and_one_address() {
 }
 
 #[test]
+fn two_queries_are_two_logins_and_one_stored_without_its_query_goes_to_the_first() {
+    let account = Account::signed_in();
+    let frozen = include_str!("../../../fixtures/oauth-v1/login.json");
+    let stored = account.file();
+    let file = fs::read_to_string(account.scratch.path("valet.toml")).unwrap();
+    let check = |query: &str, secret: &str| {
+        let file = file.replace("/mcp'", &format!("/mcp{query}'"));
+        account
+            .scratch
+            .attempt(&format!("secrets.k.value = '{secret}'\n{file}"));
+        account.scratch.run(&["check"]).code == Some(0)
+    };
+    assert!(!check("?tenant=c", "made-up-key-1") && check("", "made-up-key-1"));
+
+    fs::write(
+        stored,
+        frozen.replace("https://mcp.example", &account.provider.origin()),
+    )
+    .unwrap();
+    account.provider.state().refresh = Some(("LEAK-frozen-refresh".into(), "read".into()));
+    account.provider.state().client_secret = Some("LEAK-frozen-client".into());
+    assert!(check("?tenant=a", "made-up-key-1"));
+    assert!(!check("?tenant=b&key=${secret:k}", "made-up-key-1"));
+    account.provider.state().client_secret = None;
+    account.login().expect_code(0);
+    assert!(check("?tenant=b&key=${secret:k}", "made-up-key-2"));
+    account.scratch.run(&["logout", "s"]).expect_code(0);
+    assert!(!check("?tenant=b&key=${secret:k}", "made-up-key-2"));
+    assert!(check("?tenant=a", "made-up-key-1"));
+}
+
+#[test]
 fn the_first_format_of_the_store_opens_and_a_newer_one_is_left_alone() {
     let account = Account::signed_in();
     let (file, provider) = (account.file(), &account.provider);
@@ -321,6 +368,28 @@ fn mistakes_in_the_key_are_refused_with_their_fix() {
         (
             format!("{remote} {{ client_metadata_url = 'https://h' }}"),
             "with a path",
+        ),
+        (
+            format!("{remote} {{ issuer = 'auth.example' }}"),
+            "a whole URI",
+        ),
+        (format!("{remote} {{ resource = 1 }}"), "or false"),
+        (format!("{remote} {{ resource = '' }}"), "is empty"),
+        (
+            format!("{remote} {{ redirect_host = '0.0.0.0' }}"),
+            "127.0.0.1",
+        ),
+        (
+            format!("{remote} {{ parameters.State = 'x' }}"),
+            "decides this parameter itself",
+        ),
+        (
+            format!("{remote} {{ parameters.scope = 'x' }}"),
+            "use `oauth.scopes`",
+        ),
+        (
+            format!("{remote} {{ parameters.a = '${{secret:k}}' }}"),
+            "a reference cannot be used",
         ),
         (format!("{remote} false"), "set `oauth = true`"),
     ] {

@@ -5,6 +5,7 @@ mod client_credentials;
 mod init;
 mod login;
 mod provider;
+mod providers;
 mod refresh;
 
 use std::fs;

@@ -33,6 +33,20 @@ pub struct State {
     pub hold: bool,
     /// It speaks the HTTP+SSE transport, with one stream at a time.
     pub http_sse: bool,
+    /// Entra's way: any `resource` is refused.
+    pub refuses_resource: bool,
+    /// The `resource` that it wants, if not the server's URL.
+    pub wants_resource: Option<String>,
+    /// Atlassian's way: a redirect to `localhost` cannot be registered.
+    pub refuses_localhost: bool,
+    /// Google's way: no refresh token without `access_type=offline`.
+    pub wants_offline: bool,
+    /// GitHub's way: a refresh token that is no good gets this error, with status 200.
+    pub bad_refresh: Option<&'static str>,
+    /// The `Retry-After` of an outage.
+    pub retry_after: Option<u32>,
+    /// The redirect's `iss`, if not the origin.
+    pub iss: Option<String>,
     stream: Option<Sender<Value>>,
     pub authorizations: Vec<Form>,
     pub token_requests: Vec<Form>,
@@ -88,11 +102,19 @@ impl Provider {
             .strip_prefix(&format!("{}/authorize?", self.origin()))
             .expect(url);
         let asked = form(query.trim().as_bytes());
-        let answer = [
+        let iss = self.state().iss.clone().unwrap_or(self.origin());
+        let mut answer = vec![
             ("code", "the-made-up-code"),
             ("state", &asked["state"]),
-            ("iss", &self.origin()),
+            ("iss", &iss),
         ];
+        if self.state().refuses_resource && asked.contains_key("resource") {
+            answer[0] = ("error", "invalid_request");
+            answer.push((
+                "error_description",
+                "AADSTS901002: The 'resource' request parameter is not supported.",
+            ));
+        }
         let redirect = Url::parse_with_params(&asked["redirect_uri"], answer).unwrap();
         self.state().authorizations.push(asked);
         redirect
@@ -116,12 +138,20 @@ fn answer(shared: &Mutex<State>, upstream: &Upstream, request: &Request, peer: &
                 "registration_endpoint": format!("{origin}/register")});
             peer.json(200, &merged(metadata, &state.issuer));
         }
+        "/register"
+            if state.refuses_localhost && request.body.to_string().contains("localhost") =>
+        {
+            peer.json(400, &json!({"error": "invalid_redirect_uri"}));
+        }
         "/register" => peer.json(201, &json!({"client_id": "registered"})),
         "/token" => {
             let (status, body) = state.token(request, &origin);
+            let header = state
+                .retry_after
+                .map(|seconds| format!("retry-after: {seconds}\r\n"));
             drop(state);
             wait_until("the answer may go", || !shared.lock().unwrap().hold);
-            peer.json(status, &body);
+            peer.reply(status, &header.unwrap_or_default(), &body.to_string());
         }
         path @ ("/mcp" | "/messages") => {
             let token = request
@@ -187,6 +217,11 @@ impl State {
             secret.decode_utf8().unwrap().into_owned()
         });
         let secret = basic.or(form.get("client_secret").cloned());
+        let resource = self
+            .wants_resource
+            .clone()
+            .unwrap_or(format!("{origin}/mcp"));
+        let resource = (!self.refuses_resource).then_some(resource);
         if let Some(status) = self.outage {
             let said = format!("cannot look up {:?}", form.get("refresh_token"));
             return (
@@ -199,7 +234,7 @@ impl State {
                 401,
                 json!({"error": "invalid_client", "error_description": said}),
             );
-        } else if form["resource"] != format!("{origin}/mcp") {
+        } else if form.get("resource") != resource.as_ref() {
             return (400, json!({"error": "invalid_target"}));
         }
         let scope = match form["grant_type"].as_str() {
@@ -222,14 +257,21 @@ impl State {
             _ => form.get("scope").cloned(),
         };
         let Some(scope) = scope else {
-            return (400, json!({"error": "invalid_grant"}));
+            return match self.bad_refresh {
+                Some(code) => (200, json!({"error": code})),
+                None => (400, json!({"error": "invalid_grant"})),
+            };
         };
         self.serial += 1;
         let [access, refresh] =
             ["access", "refresh"].map(|kind| format!("LEAK-{kind}-{:04}", self.serial));
         let mut issued =
             json!({"access_token": access, "token_type": "bearer", "expires_in": 3600});
-        if form["grant_type"] != "client_credentials" {
+        let is_offline = self
+            .authorizations
+            .last()
+            .is_some_and(|asked| asked.get("access_type").is_some_and(|it| it == "offline"));
+        if form["grant_type"] != "client_credentials" && (is_offline || !self.wants_offline) {
             issued["refresh_token"] = refresh.as_str().into();
             self.refresh = Some((refresh, scope.clone()));
         }

@@ -78,7 +78,9 @@ fn an_outage_of_the_token_endpoint_ends_no_login() {
     account.provider.state().outage = Some(503);
     account.age(59);
     assert_eq!(client.text("echo", say("still good")), "still good");
-    assert!(account.provider.grants("refresh_token") > 0);
+    wait_until("a refresh is tried", || {
+        account.provider.grants("refresh_token") > 0
+    });
     account.age(-1);
     assert_contains(
         &failure(&mut client, say("hi")),
@@ -124,5 +126,93 @@ fn a_store_that_cannot_be_written_spends_no_refresh_token() {
     assert_contains(&(ran.stdout + &ran.stderr), "cannot be used");
     fs::remove_dir(&draft).unwrap();
     account.assert_works();
+    assert_eq!(account.provider.grants("refresh_token"), 1);
+}
+
+#[test]
+fn a_token_endpoint_that_hangs_holds_up_neither_a_valid_token_nor_a_logout() {
+    let account = Account::signed_in();
+    let mut serve = account.scratch.serve();
+    let mut client = serve.client("s");
+    let valid = account.provider.state().access.clone();
+    account.provider.state().hold = true;
+    account.provider.state().outage = Some(503);
+    account.age(59);
+    for _ in 0..20 {
+        assert_eq!(client.text("echo", say("hi")), "hi");
+    }
+    wait_until("the refresh hangs", || {
+        account.provider.grants("refresh_token") == 1
+    });
+    assert_eq!(account.provider.state().access, valid);
+    account.scratch.run(&["logout", "s"]).expect_code(0);
+    assert_contains(&failure(&mut client, say("hi")), "mcp-valet login s");
+    assert_eq!(account.provider.grants("refresh_token"), 1);
+    account.provider.state().hold = false;
+}
+
+#[test]
+fn a_refresh_that_ends_after_a_logout_signs_nobody_in() {
+    let account = Account::signed_in();
+    account.provider.state().hold = true;
+    account.age(-1);
+    let mut serve = account.scratch.serve();
+    wait_until("the refresh hangs", || {
+        account.provider.grants("refresh_token") == 1
+    });
+    account.scratch.run(&["logout", "s"]).expect_code(0);
+    account.provider.state().hold = false;
+    assert_contains(
+        &failure(&mut serve.bare_client("s"), say("hi")),
+        "mcp-valet login s",
+    );
+}
+
+#[test]
+fn a_busy_token_endpoint_is_left_alone_for_as_long_as_it_asks_or_until_a_new_login() {
+    let account = Account::signed_in();
+    let mut serve = account.scratch.serve();
+    let mut client = serve.client("s");
+    account.provider.state().outage = Some(429);
+    account.provider.state().retry_after = Some(600);
+    account.age(59);
+    for _ in 0..50 {
+        assert_eq!(client.text("echo", say("hi")), "hi");
+    }
+    account.age(-1);
+    assert_contains(&failure(&mut client, say("hi")), "HTTP 429");
+    let asked = account.provider.grants("refresh_token");
+    for _ in 0..50 {
+        assert_contains(&failure(&mut client, say("hi")), "HTTP 429");
+    }
+    assert!(asked <= 2 && account.provider.grants("refresh_token") == asked);
+    assert_eq!(
+        account.stored()["session"]["tokens"]["refresh"],
+        "LEAK-refresh-0001"
+    );
+    account.provider.state().outage = None;
+    account.login().expect_code(0);
+    account.age(-1);
+    assert_eq!(client.text("echo", say("hi")), "hi");
+}
+
+#[test]
+fn an_answer_that_takes_32_seconds_costs_no_login_in_any_attempt() {
+    let account = Account::signed_in();
+    let mut attempts = [(); 2].map(|()| account.scratch.serve());
+    let mut clients = attempts.each_mut().map(|serve| serve.client("s"));
+    account.provider.state().hold = true;
+    account.age(-1);
+    let calls = clients
+        .each_mut()
+        .map(|client| client.begin_call("echo", say("hi")));
+    wait_until("the token is spent", || {
+        account.provider.grants("refresh_token") == 1
+    });
+    std::thread::sleep(std::time::Duration::from_secs(32));
+    account.provider.state().hold = false;
+    for call in calls {
+        assert_eq!(crate::support::text_of(&call.response().answer()), "hi");
+    }
     assert_eq!(account.provider.grants("refresh_token"), 1);
 }

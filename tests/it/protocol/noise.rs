@@ -51,14 +51,17 @@ fn after_the_handshake_what_a_server_logs_is_not_its_answer() {
         "call_timeout_seconds = 20",
     );
     let mut client = hosting.client();
-    for text in [format!("{ANSWER}\r\n"), format!("\n\n  {ANSWER}  \n")] {
+    for text in [
+        format!("{ANSWER}\r\n"),
+        format!("\n\n  {ANSWER}  \n"),
+        format!("\u{feff}{ANSWER}\n"),
+    ] {
         assert_eq!(client.text("raw", json!({"text": text})), "found");
     }
     for text in [
         format!("searching for {ANSWER}\n"),
         format!("searching for \r{ANSWER}\n"),
         format!("searching for '\n{ANSWER}'\n"),
-        format!("\u{feff}{ANSWER}\n"),
         format!("loading... {ANSWER}\n"),
         format!("\u{1b}[32m{ANSWER}\u{1b}[0m\n"),
         format!("[info] {{oops}} {ANSWER}\n"),

@@ -31,7 +31,7 @@ const OPENER: &str = if cfg!(target_os = "macos") {
 } else {
     "xdg-open"
 };
-const PATIENCE: Duration = Duration::from_secs(600);
+const REDIRECT_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -113,7 +113,7 @@ pub(in crate::cli) fn login(
                 "The client credentials of {slug} work. It needs no login."
             ));
         }
-        let listener = redirect::Listener::bind(oauth.redirect_port).await.map_err(|error| {
+        let listener = redirect::Listener::bind(oauth.redirect_host, oauth.redirect_port).await.map_err(|error| {
             Failure::failed(format!("cannot listen for the redirect: {error}; free the port or change `oauth.redirect_port`"))
         })?;
         let login = Login::begin(&target, &state_dir, &listener.uri)
@@ -125,31 +125,41 @@ pub(in crate::cli) fn login(
                 login.scopes.join(" ")
             ));
         }
+        // A provider shows these refusals on its own page, from where no redirect comes.
+        tell(&format!(
+            "If the provider refuses the redirect URI {}, set `oauth.redirect_host` or `oauth.redirect_port`. \
+             If it refuses the resource, set `oauth.resource`.",
+            listener.uri
+        ));
         let by_hand = async {
             if !no_browser {
+                let url = &login.url;
                 tell(&format!(
-                    "Sign in to {slug} in your browser. If none opens, go to\n{}",
-                    login.url
+                    "Sign in to {slug} in your browser. If none opens, go to\n{url}"
                 ));
-                return Err(browse(
-                    login.url.as_str(),
-                    without_secrets(&config, &values, &vault.scrubber),
-                )
-                .await);
+                let env = without_secrets(&config, &values, &vault.scrubber);
+                tell(&browse(url.as_str(), env).await);
             }
             tell(
-                "Open this URL. If it ends on a page at localhost that does not load, paste that page's address here.",
+                "Open this URL. If it ends on a page that does not load, paste that page's address here.",
             );
             output::say(login.url.as_str())?;
-            redirect::pasted().await
+            match redirect::pasted().await? {
+                Some(query) => Ok(query),
+                None if no_browser => Err(Failure::failed(
+                    "stdin ended before the redirect's address was pasted",
+                )),
+                None => std::future::pending().await,
+            }
         };
         let query = tokio::select! {
             query = listener.query(&login.state) => {
                 query.map_err(|error| Failure::failed(format!("cannot take the redirect: {error}")))
             }
             query = by_hand => query,
-            () = tokio::time::sleep(PATIENCE) => {
-                Err(Failure::failed(format!("no redirect came within {} s; try again", PATIENCE.as_secs())))
+            () = tokio::time::sleep(REDIRECT_TIMEOUT) => {
+                let seconds = REDIRECT_TIMEOUT.as_secs();
+                Err(Failure::failed(format!("no redirect came within {seconds} s; try again")))
             }
         };
         if !login
@@ -158,7 +168,7 @@ pub(in crate::cli) fn login(
             .map_err(failed)?
         {
             output::warn(&format!(
-                "{slug} gave no refresh token, so this login ends when its token expires"
+                "{slug} gave no refresh token, so this login ends when its token expires. If the provider wants a parameter for one, as Google wants access_type = \"offline\", add it to `oauth.parameters`"
             ));
         }
         output::say(&format!("Signed in to {slug}."))
@@ -200,8 +210,8 @@ async fn fetch(vault: &Vault, server: &Server) -> Result<Values, Failure> {
         .map_err(Failure::failed)
 }
 
-/// Returns only if the browser fails. It may outlive us, and Ctrl-C does not reach it.
-async fn browse(url: &str, env: Vec<(OsString, OsString)>) -> Failure {
+/// Returns only if the browser fails, and says how. It may outlive us, and Ctrl-C does not reach it.
+async fn browse(url: &str, env: Vec<(OsString, OsString)>) -> String {
     let program = env::var_os("BROWSER").filter(|program| !program.is_empty());
     let program = program.unwrap_or(OPENER.into());
     let mut command = Command::new(&program);
@@ -215,9 +225,7 @@ async fn browse(url: &str, env: Vec<(OsString, OsString)>) -> Failure {
         Ok(status) => format!("ended with {status}"),
         Err(error) => format!("cannot be started: {error}"),
     };
-    Failure::failed(format!(
-        "the browser {program:?} {why}; set BROWSER to a program, or pass --no-browser"
-    ))
+    format!("The browser {program:?} {why}. BROWSER can name another.")
 }
 
 /// The process in which an attempt has a login refreshed.

@@ -17,6 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use crate::cli::Failure;
+use crate::config::RedirectHost;
 use crate::secret::Secret;
 use crate::vault::oauth::Login;
 
@@ -30,16 +31,17 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub(super) async fn bind(fixed: Option<u16>) -> io::Result<Self> {
+    pub(super) async fn bind(host: RedirectHost, fixed: Option<u16>) -> io::Result<Self> {
         let v4 = TcpListener::bind((Ipv4Addr::LOCALHOST, fixed.unwrap_or(0))).await?;
         let port = v4.local_addr()?.port();
         let v6 = match TcpListener::bind((Ipv6Addr::LOCALHOST, port)).await {
+            _ if host == RedirectHost::Ipv4 => None,
             Err(error) if error.kind() == ErrorKind::AddrInUse && fixed.is_some() => {
                 return Err(error);
             }
             bound => bound.ok(),
         };
-        let uri = format!("http://localhost:{port}/callback");
+        let uri = format!("http://{}:{port}/callback", host.as_str());
         Ok(Self { uri, v4, v6 })
     }
 
@@ -92,20 +94,16 @@ async fn serve(stream: TcpStream, state: Secret) -> Option<String> {
     answer.into_inner()
 }
 
-/// The query of the first address on stdin.
-pub(super) async fn pasted() -> Result<String, Failure> {
+/// The query of the first address on stdin, or `None` if stdin ends first.
+pub(super) async fn pasted() -> Result<Option<String>, Failure> {
     let mut lines = BufReader::new(tokio::io::stdin().take(LINE_BYTES)).lines();
     let unreadable = |error| Failure::failed(format!("cannot read stdin: {error}"));
     while let Some(line) = lines.next_line().await.map_err(unreadable)? {
         let address = line.trim().split('#').next().unwrap_or_default();
         if !address.is_empty() {
-            return Ok(address
-                .split_once('?')
-                .map_or(address, |(_, query)| query)
-                .to_owned());
+            let query = address.split_once('?').map_or(address, |(_, query)| query);
+            return Ok(Some(query.to_owned()));
         }
     }
-    Err(Failure::failed(
-        "stdin ended before the redirect's address was pasted",
-    ))
+    Ok(None)
 }

@@ -1,34 +1,23 @@
 //! Waiting for a server that says "not now".
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use hyper::header::RETRY_AFTER;
 use tokio::time::{Instant, sleep};
 
-use crate::net::Response;
+use crate::net::{self, Response};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 /// How often a server is asked again that does not say when to.
 const GUESSES: u32 = 3;
 
-/// How long the server asks to be left alone.
-pub(super) fn retry_after(response: &Response) -> Option<Duration> {
-    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
-    if let Ok(seconds) = text.parse() {
-        return Duration::try_from_secs_f64(seconds).ok();
-    }
-    let date = httpdate::parse_http_date(text).ok()?;
-    Some(date.duration_since(SystemTime::now()).unwrap_or_default())
-}
-
 /// The tries of one message that does no harm if it arrives twice.
-pub(super) struct Patience {
+pub(super) struct Backoff {
     began: Instant,
     limit: Duration,
     tries: u32,
 }
 
-impl Patience {
+impl Backoff {
     pub(super) fn new(limit: Duration) -> Self {
         Self {
             began: Instant::now(),
@@ -44,7 +33,7 @@ impl Patience {
             return None;
         }
         let guess = FIRST_PAUSE * 2_u32.pow(self.tries.min(GUESSES - 1));
-        let pause = match retry_after(response) {
+        let pause = match net::retry_after(response.headers()) {
             Some(asked) => asked.max(guess),
             None if self.tries < GUESSES => guess,
             None => return None,

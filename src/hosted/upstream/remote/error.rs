@@ -35,7 +35,6 @@ pub(super) enum Error {
         status: StatusCode,
         location: Option<String>,
     },
-    RedirectLoop,
     /// An HTTP+SSE server wants its messages at another origin.
     ForeignEndpoint(Option<String>),
     /// A POST was answered with the beginning of an HTTP+SSE stream.
@@ -51,7 +50,6 @@ pub(super) enum Error {
         said: Option<String>,
     },
     OnlyAccepted,
-    Compressed,
     StreamClosed,
     TooLong,
     Skipped,
@@ -72,7 +70,6 @@ impl Error {
             | Self::Expired
             | Self::OAuth(_)
             | Self::WantsOAuth(_)
-            | Self::RedirectLoop
             | Self::ForeignEndpoint(_)
             | Self::Unauthorized { .. } => false,
             Self::Net(error) => error.may_have_arrived(),
@@ -85,7 +82,9 @@ impl Error {
 
     pub(super) fn failure(self) -> Failure {
         let class = match self {
-            Self::NoResponse { .. } | Self::OnlyAccepted | Self::Compressed => Class::BadReply,
+            Self::NoResponse { .. }
+            | Self::OnlyAccepted
+            | Self::Net(net::Error::Encoding(_) | net::Error::Gzip(_)) => Class::BadReply,
             Self::TooLong | Self::OverBudget(_) => Class::Limit,
             _ => Class::Down,
         };
@@ -126,7 +125,10 @@ impl fmt::Display for Error {
             Self::TooManyHeaders => f.write_str("has too many `headers`"),
             Self::Net(error) => error.fmt(f),
             Self::OAuth(error) => error.fmt(f),
-            Self::WantsOAuth(slug) => write!(f, "wants a login (HTTP 401). Its owner must set `oauth = true` and run `mcp-valet login {slug}`, or send a key in `headers`"),
+            Self::WantsOAuth(slug) => write!(
+                f,
+                "wants a login (HTTP 401). Its owner must set `oauth = true` and run `mcp-valet login {slug}`, or send a key in `headers`"
+            ),
             Self::Expired => f.write_str("dropped its session"),
             Self::Unauthorized {
                 status,
@@ -148,14 +150,15 @@ impl fmt::Display for Error {
                  the secret goes along: if that address is right, make it the `url`",
                 location.as_deref().unwrap_or("another address")
             ),
-            Self::RedirectLoop => f.write_str("redirects in a loop"),
             Self::ForeignEndpoint(endpoint) => write!(
                 f,
                 "wants its messages at {}, which is not the origin of `url` and so gets no \
                  secret. Correct the address that the server is set to announce",
                 endpoint.as_deref().unwrap_or("an address")
             ),
-            Self::EndpointEvent => f.write_str("began an HTTP+SSE stream, but offers none to a GET"),
+            Self::EndpointEvent => {
+                f.write_str("began an HTTP+SSE stream, but offers none to a GET")
+            }
             Self::Status {
                 status,
                 said,
@@ -169,9 +172,16 @@ impl fmt::Display for Error {
                     (_, None) => Ok(()),
                 }
             }
-            Self::NoResponse { status, media_type, said } => {
+            Self::NoResponse {
+                status,
+                media_type,
+                said,
+            } => {
                 let kind = media_type.as_deref().unwrap_or("no content type");
-                write!(f, "answered HTTP {status} ({kind}) with no JSON-RPC response to the request")?;
+                write!(
+                    f,
+                    "answered HTTP {status} ({kind}) with no JSON-RPC response to the request"
+                )?;
                 match said {
                     Some(said) => write!(f, ": {said}"),
                     None => f.write_str(CHECK_URL),
@@ -180,9 +190,6 @@ impl fmt::Display for Error {
             Self::OnlyAccepted => {
                 f.write_str("answered HTTP 202 Accepted, and has no stream for its response")
             }
-            Self::Compressed => f.write_str(
-                "compressed its reply in spite of `Accept-Encoding: identity`, which is not supported",
-            ),
             Self::StreamClosed => f.write_str("closed its stream before it answered"),
             Self::TooLong => f.write_str("sent a message over limits.reply_bytes"),
             Self::Skipped => write!(f, "{}; it was skipped", Self::TooLong),

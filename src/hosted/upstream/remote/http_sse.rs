@@ -9,12 +9,12 @@ use hyper::Method;
 use hyper::header::{ACCEPT, HeaderValue};
 use tokio::time::timeout;
 
-use super::busy::Patience;
+use super::busy::Backoff;
 use super::error::Error;
 use super::server::{Draft, RemoteServer};
 use super::status::Refusal;
 use super::stream;
-use crate::net::{self, Recall, Response};
+use crate::net::{self, Body, Recall};
 use crate::wire::sse::{Event, Parser};
 
 /// A Streamable HTTP server may open a stream too, and then say nothing.
@@ -27,10 +27,10 @@ pub(super) async fn open(server: &Arc<RemoteServer>) -> Result<bool, Error> {
         headers: vec![(ACCEPT, HeaderValue::from_static("text/event-stream"))],
         body: Bytes::new(),
     };
-    let mut patience = Patience::new(server.settings.startup_timeout);
-    let (url, mut response) = loop {
+    let mut backoff = Backoff::new(server.settings.startup_timeout);
+    let (url, response) = loop {
         match server.send_via(&get, &Recall::default()).await {
-            Ok((_, response)) if patience.waits_after(&response).await => {}
+            Ok((_, response)) if backoff.waits_after(&response).await => {}
             Ok(reached) => break reached,
             Err(_) => return Ok(false),
         }
@@ -45,7 +45,8 @@ pub(super) async fn open(server: &Arc<RemoteServer>) -> Result<bool, Error> {
         return Ok(false);
     }
     let mut parser = Parser::new(server.context.limits.reply_bytes);
-    let first = timeout(ENDPOINT_TIME, endpoint(&mut parser, &mut response)).await;
+    let mut body = Body::new(response)?;
+    let first = timeout(ENDPOINT_TIME, endpoint(&mut parser, &mut body)).await;
     let Ok(Some((endpoint, rest))) = first else {
         return Ok(false);
     };
@@ -58,15 +59,15 @@ pub(super) async fn open(server: &Arc<RemoteServer>) -> Result<bool, Error> {
             )));
         }
     }
-    let session = listen(server.clone(), parser, rest, response);
+    let session = listen(server.clone(), parser, rest, body);
     tokio::spawn(server.closed.clone().run_until_cancelled_owned(session));
     Ok(true)
 }
 
 /// The `endpoint` event's data, and what came after it in the same chunk.
-async fn endpoint(parser: &mut Parser, response: &mut Response) -> Option<(Vec<u8>, Bytes)> {
+async fn endpoint(parser: &mut Parser, body: &mut Body) -> Option<(Vec<u8>, Bytes)> {
     loop {
-        let chunk = net::chunk(response).await.ok()??;
+        let chunk = body.chunk().await.ok()??;
         let mut input = &chunk[..];
         while let Some(event) = parser.next(&mut input) {
             if let Event::Endpoint(data) = event {
@@ -77,8 +78,8 @@ async fn endpoint(parser: &mut Parser, response: &mut Response) -> Option<(Vec<u
 }
 
 /// The stream cannot be resumed, so its end is the session's.
-async fn listen(server: Arc<RemoteServer>, mut parser: Parser, rest: Bytes, response: Response) {
-    let end = stream::read_on(&server, &mut parser, rest, response, None).await;
+async fn listen(server: Arc<RemoteServer>, mut parser: Parser, rest: Bytes, body: Body) {
+    let end = stream::read_on(&server, &mut parser, rest, body, None).await;
     server.expire(None);
     server.lose_stream(end.err().unwrap_or(Error::StreamClosed));
 }

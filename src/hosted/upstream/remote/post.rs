@@ -6,7 +6,7 @@ use std::time::Duration;
 use hyper::StatusCode;
 use tokio::time::{sleep, timeout};
 
-use super::busy::Patience;
+use super::busy::Backoff;
 use super::error::Error;
 use super::server::{Draft, RemoteServer};
 use super::status::Refusal;
@@ -39,9 +39,11 @@ pub(super) async fn request(
         }
         Err(Error::Expired) => server.expire(Some(id)),
         Err(error) => {
-            let (is_net, failure) = (matches!(error, Error::Net(_)), error.failure());
+            let is_net =
+                matches!(&error, Error::Net(error) if !matches!(error, net::Error::RedirectLoop));
+            let failure = error.failure();
             server.inbox.failed(id, failure.clone());
-            // No connection is what an exit is to a process, unless other calls show that it lives.
+            // A server that cannot be reached counts as down, unless other calls are still open.
             if is_net && failure.fate == Fate::NotRun && server.pending.is_empty() {
                 server.inbox.closed(failure.cause);
             }
@@ -55,20 +57,20 @@ async fn exchange(
     draft: &Draft,
     recall: &Recall,
 ) -> Result<(), Error> {
-    let may_turn =
+    let may_fall_back =
         || !server.is_opened() && !server.is_http_sse() && method(draft).is("initialize");
     loop {
         let response = send(server, draft, recall).await?;
         if response.status().is_success() {
             match accept(server, id, response).await {
-                Err(Error::EndpointEvent) if may_turn() && http_sse::open(server).await? => {
+                Err(Error::EndpointEvent) if may_fall_back() && http_sse::open(server).await? => {
                     continue;
                 }
                 outcome => return outcome,
             }
         }
         let refusal = Refusal::read(server, response).await;
-        if !(may_turn() && refusal.suggests_http_sse() && http_sse::open(server).await?) {
+        if !(may_fall_back() && refusal.suggests_http_sse() && http_sse::open(server).await?) {
             return refusal.settle(server, Some(id)).await;
         }
     }
@@ -80,7 +82,7 @@ fn method(draft: &Draft) -> Json<'_> {
 
 /// Asks a busy server again, if the message only opens the session or lists what is there.
 async fn send(server: &RemoteServer, draft: &Draft, recall: &Recall) -> Result<Response, Error> {
-    let mut patience = Patience::new(match server.is_opened() {
+    let mut backoff = Backoff::new(match server.is_opened() {
         true => server.settings.call_timeout,
         false => server.settings.startup_timeout,
     });
@@ -91,7 +93,7 @@ async fn send(server: &RemoteServer, draft: &Draft, recall: &Recall) -> Result<R
     };
     loop {
         let response = server.send(draft, recall).await?;
-        let Some(pause) = patience.pause_after(&response).filter(|_| is_harmless()) else {
+        let Some(pause) = backoff.pause_after(&response).filter(|_| is_harmless()) else {
             return Ok(response);
         };
         recall.returned();
@@ -101,7 +103,7 @@ async fn send(server: &RemoteServer, draft: &Draft, recall: &Recall) -> Result<R
 }
 
 /// Reads the answer, wherever a response of success puts it.
-async fn accept(server: &Arc<RemoteServer>, id: u64, mut response: Response) -> Result<(), Error> {
+async fn accept(server: &Arc<RemoteServer>, id: u64, response: Response) -> Result<(), Error> {
     if server.is_http_sse() {
         net::drain(response).await;
         return answer_on_stream(server, id).await;
@@ -110,18 +112,18 @@ async fn accept(server: &Arc<RemoteServer>, id: u64, mut response: Response) -> 
     if stream::is_event_stream(&response) {
         return stream::follow(server, id, response).await;
     }
-    let (body, lease) =
-        receive::body(server, &mut response, server.context.limits.reply_bytes).await?;
+    let status = response.status();
+    let media_type = net::media_type(&response).map(str::to_owned);
+    let (body, lease) = receive::body(server, response, server.context.limits.reply_bytes).await?;
     if receive::deliver_body(server, body.clone(), lease, id).await {
         return Ok(());
     }
-    let status = response.status();
     if status == StatusCode::ACCEPTED && server.is_opened() && !server.is_modern() {
         return answer_on_stream(server, id).await;
     }
     Err(Error::NoResponse {
         status,
-        media_type: net::media_type(&response).map(str::to_owned),
+        media_type,
         said: words::of_body(&body),
     })
 }

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hyper::body::Body;
-use hyper::header::CONTENT_ENCODING;
+use hyper::body::Body as _;
 use serde_json::value::RawValue;
 
 use super::error::Error;
 use super::server::RemoteServer;
 use crate::hosted::budget::Lease;
 use crate::hosted::context::offload;
-use crate::net::{self, Response};
+use crate::net::{Body, Response};
 use crate::wire::sse::{Event, Parser};
 use crate::wire::{Invalid, Kind, Message, skim};
 
@@ -20,15 +19,15 @@ const BOM: &[u8] = b"\xef\xbb\xbf";
 /// The whole body, with its share of the budget.
 pub(super) async fn body(
     server: &RemoteServer,
-    response: &mut Response,
+    response: Response,
     limit: usize,
 ) -> Result<(Bytes, Lease), Error> {
-    uncompressed(response)?;
     if response.body().size_hint().lower() > limit as u64 {
         return Err(Error::TooLong);
     }
     let (mut body, mut lease) = (Vec::new(), server.context.budget.lease());
-    while let Some(chunk) = net::chunk(response).await? {
+    let mut decoded = Body::new(response)?;
+    while let Some(chunk) = decoded.chunk().await? {
         if chunk.len() > limit - body.len() {
             return Err(Error::TooLong);
         }
@@ -38,17 +37,6 @@ pub(super) async fn body(
         body.extend_from_slice(&chunk);
     }
     Ok((body.into(), lease))
-}
-
-pub(super) fn uncompressed(response: &Response) -> Result<(), Error> {
-    match response
-        .headers()
-        .get(CONTENT_ENCODING)
-        .map(|name| name.as_bytes())
-    {
-        Some(b"gzip" | b"deflate" | b"br" | b"zstd") => Err(Error::Compressed),
-        _ => Ok(()),
-    }
 }
 
 /// Does `work` on `bytes`, on another thread if they are many. `lease` counts them while they wait

@@ -22,8 +22,6 @@ use crate::net::{self, Address, Client, Connector, Cookies, Recall, Response, Tl
 use crate::wire::Era;
 use crate::wire::mcp_headers::{SESSION, VERSION};
 
-const REDIRECTS: u32 = 10;
-
 /// A request, as it is before it gets its address and credentials.
 pub(super) struct Draft {
     pub method: Method,
@@ -123,21 +121,20 @@ impl RemoteServer {
         token: Option<HeaderValue>,
     ) -> Result<(Uri, Response), Error> {
         let endpoint = self.agreed.lock().endpoint.clone();
-        let mut url = endpoint.map_or_else(|| self.settings.current_url(), Ok)?;
-        for _ in 0..=REDIRECTS {
-            let mut request = self.request(url.clone(), draft)?;
+        let url = endpoint.map_or_else(|| self.settings.current_url(), Ok)?;
+        let token = &token;
+        let send = |url| async move {
+            let mut request = self.request(url, draft)?;
             (request.headers_mut())
                 .extend(token.clone().map(|token| (header::AUTHORIZATION, token)));
             let response = self.client.send_unless(request, recall).await?;
             self.cookies.lock().keep(response.headers());
-            match redirection(&draft.method, &url, &response) {
-                Some(next) => url = next,
-                None => return Ok((url, response)),
-            }
-            recall.returned();
-            net::drain(response).await;
-        }
-        Err(Error::RedirectLoop)
+            Ok(response)
+        };
+        let resolve = |from: &Uri, location: &str| {
+            net::within_origin(from, location).inspect(|_| recall.returned())
+        };
+        net::follow_redirects(&draft.method, url, resolve, send).await
     }
 
     /// No header of the agent's is sent but the draft's, which cannot replace a credential.
@@ -237,16 +234,4 @@ impl RemoteServer {
             self.context.notice(Error::Lost(Box::new(why)));
         }
     }
-}
-
-fn redirection(method: &Method, from: &Uri, response: &Response) -> Option<Uri> {
-    match response.status().as_u16() {
-        307 | 308 => {}
-        301..=303 if method == Method::GET => {}
-        _ => return None,
-    }
-    net::within_origin(
-        from,
-        response.headers().get(header::LOCATION)?.to_str().ok()?,
-    )
 }

@@ -31,9 +31,11 @@ pub(super) struct Refusal {
 }
 
 impl Refusal {
-    pub(super) async fn read(server: &Arc<RemoteServer>, mut response: Response) -> Self {
+    pub(super) async fn read(server: &Arc<RemoteServer>, response: Response) -> Self {
+        let status = response.status();
+        let headers = response.headers().clone();
         let limits = &server.context.limits;
-        let body = receive::body(server, &mut response, BODY_BYTES.min(limits.reply_bytes));
+        let body = receive::body(server, response, BODY_BYTES.min(limits.reply_bytes));
         let (body, lease) = match tokio::time::timeout(BODY_TIME, body).await {
             Ok(Ok(body)) => body,
             _ => (Bytes::new(), server.context.budget.lease()),
@@ -44,8 +46,8 @@ impl Refusal {
             answer: message
                 .await
                 .filter(|message| message.kind() == Kind::Response),
-            status: response.status(),
-            headers: response.into_parts().0.headers,
+            status,
+            headers,
             body,
             _lease: lease,
         }

@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::error::Error;
 use super::server::{Draft, RemoteServer};
-use super::{busy, receive, status};
-use crate::net::{self, Recall, Response};
+use super::{receive, status};
+use crate::net::{self, Body, Recall, Response};
 use crate::wire::sse::{Event, Parser};
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
@@ -122,7 +122,8 @@ async fn get(server: &RemoteServer, parser: &Parser) -> Result<Response, NoStrea
     };
     let response = server.send(&get, &Recall::default()).await;
     let response = response.map_err(|_| NoStream::NotNow(Duration::ZERO))?;
-    let (status, asked) = (response.status(), busy::retry_after(&response));
+    let status = response.status();
+    let asked = net::retry_after(response.headers());
     if status.is_success() && is_event_stream(&response) {
         return Ok(response);
     }
@@ -158,18 +159,17 @@ async fn read(
     parent: Option<u64>,
 ) -> Result<bool, Error> {
     parser.reconnect();
-    read_on(server, parser, Bytes::new(), response, parent).await
+    read_on(server, parser, Bytes::new(), Body::new(response)?, parent).await
 }
 
-/// `chunk` has been taken from the response already.
+/// `chunk` has been taken from the body already.
 pub(super) async fn read_on(
     server: &Arc<RemoteServer>,
     parser: &mut Parser,
     mut chunk: Bytes,
-    mut response: Response,
+    mut body: Body,
     parent: Option<u64>,
 ) -> Result<bool, Error> {
-    receive::uncompressed(&response)?;
     let mut lease = server.context.budget.lease();
     loop {
         let (mut input, mut answered) = (&chunk[..], false);
@@ -193,14 +193,14 @@ pub(super) async fn read_on(
             }
         }
         if answered {
-            net::drain(response).await;
+            body.drain().await;
             return Ok(true);
         }
         if !lease.grow_to(parser.buffered()) {
             parser.reconnect();
             return Err(Error::OverBudget(server.context.budget.clone()));
         }
-        match net::chunk(&mut response).await {
+        match body.chunk().await {
             Ok(Some(next)) => chunk = next,
             _ => return Ok(false),
         }

@@ -1,5 +1,6 @@
 //! Servers that bend the rules, or stand behind something that does, and work with the SDKs' clients.
 
+use std::io::Write;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -248,7 +249,51 @@ fn an_odd_reply_is_used_or_its_error_is_shown() {
         assert_contains(&message, "over quota");
         assert!(!message.contains("Check that"), "{message}");
     }
-    assert_contains(&client.error("gzip", json!({})), "compressed");
+    assert_contains(&client.error("gzip", json!({})), "damaged");
+}
+
+#[test]
+fn a_reply_in_gzip_is_read_up_to_the_limit_on_its_real_size() {
+    let upstream = Upstream::start(|upstream, request, peer| {
+        let text = String::from_iter((0..9000).map(|number| format!("{number} ")));
+        let (kind, encoding, body) = match request.name() {
+            "json" => ("application/json", "gzip", request.text(&text).to_string()),
+            "events" | "unended" => (
+                "text/event-stream",
+                "GZIP",
+                format!("data: {}\n\n", request.text(&text)),
+            ),
+            "bomb" => (
+                "application/json",
+                "gzip",
+                request.text(&"x".repeat(2 << 20)).to_string(),
+            ),
+            "brotli" => ("application/json", "br", String::new()),
+            _ => return upstream.usual(request, peer),
+        };
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(body.as_bytes()).unwrap();
+        peer.write(&format!(
+            "HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ncontent-encoding: {encoding}\r\nconnection: close\r\n\r\n"
+        ));
+        if request.name() == "unended" {
+            gzip.flush().unwrap();
+            peer.write_bytes(gzip.get_ref());
+            return peer.wait_for_disconnect();
+        }
+        peer.write_bytes(&gzip.finish().unwrap());
+        peer.hang_up();
+    });
+    let mut hosting = host(&upstream.url(), "[limits]\nreply_bytes = 100000");
+    let mut client = hosting.client();
+    for tool in ["json", "events", "unended"] {
+        assert!(
+            client.text(tool, json!({})).ends_with(" 8998 8999 "),
+            "{tool}"
+        );
+    }
+    assert_contains(&client.error("bomb", json!({})), "limits.reply_bytes");
+    assert_contains(&client.error("brotli", json!({})), "with br unasked");
 }
 
 #[test]
