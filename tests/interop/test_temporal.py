@@ -1,6 +1,7 @@
 """The example worker, twice, against a real Temporal dev server."""
 
 import asyncio
+import contextlib
 import json
 import os
 import runpy
@@ -8,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,11 +40,36 @@ def temporal(tools, tmp_path_factory):
             server.kill()
 
 
+class Wire:
+    """One worker's way to Temporal. Once it is cut, bytes vanish, as in a network partition."""
+
+    def __init__(self, temporal: str) -> None:
+        self.cut, self.port = False, int(temporal.rpartition(":")[2])
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def accept(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                ends = self.listener.accept()[0], socket.create_connection(("127.0.0.1", self.port))
+                for pair in ends, ends[::-1]:
+                    threading.Thread(target=self.copy, args=pair, daemon=True).start()
+
+    def copy(self, source: socket.socket, sink: socket.socket) -> None:
+        with source, contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                if not self.cut:
+                    sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
+
+
 @dataclass
 class Fleet:
     address: str
     workers: list[subprocess.Popen]
     folder: Path
+    wires: list[Wire]
 
     async def start(self) -> WorkflowHandle:
         client, record = await Client.connect(self.address), str(uuid.uuid4())
@@ -85,17 +112,20 @@ def fleet(request, temporal, repo, valet, fixture_server, state, tmp_path):
     }
     (tmp_path / "attempt.json").write_text(json.dumps(attempt | getattr(request, "param", {})))
     (folder := tmp_path / "agents").mkdir()
-    command = [sys.executable, repo / "packaging/python/examples/temporal_worker.py"]
-    command += ["--temporal", temporal, "--attempt", tmp_path / "attempt.json"]
+    example = [sys.executable, repo / "packaging/python/examples/temporal_worker.py"]
+    command = ["--attempt", tmp_path / "attempt.json"]
     command += ["--", sys.executable, PEERS / "waiting_agent.py", folder]
     command += [state, *(tmp_path / name for name in ("secret", "attempt.json", "public"))]
     env = {"PATH": os.defpath, "HOME": tmp_path, "PYTHONPATH": repo / "packaging/python"}
     env |= {"MCP_VALET_BIN": valet, "MCP_VALET_STATE_DIR": state, "TRACKER_TOKEN": SECRET}
-    workers = [subprocess.Popen(command, env=env) for _ in range(2)]
-    yield Fleet(temporal, workers, folder)
-    for worker in workers:
+    wires = [Wire(temporal) for _ in range(2)]
+    commands = [[*example, "--temporal", wire.address, *command] for wire in wires]
+    workers = [subprocess.Popen(command, env=env) for command in commands]
+    yield Fleet(temporal, workers, folder, wires)
+    for worker, wire in zip(workers, wires, strict=True):
         worker.kill()
         worker.wait()
+        wire.listener.close()
 
 
 async def everything_under(worker: subprocess.Popen, use) -> dict[int, str]:
@@ -230,6 +260,17 @@ async def test_a_killed_worker_leaves_nothing_and_the_other_retries(fleet):
     second, use = await fleet.agent(1)
     assert second is not first
     assert await use("tracker", "echo", text="again") == "again"
+    fleet.finish(1)
+    assert await workflow.result() == []
+
+
+@asynchronous
+async def test_a_worker_that_is_cut_off_ends_its_agent_before_the_retry_starts(fleet):
+    workflow = await fleet.start()
+    first, _ = await fleet.agent(0)
+    fleet.wires[fleet.workers.index(first)].cut = True
+    await until((fleet.folder / "1.json").exists)
+    assert "waiting_agent.py" not in "\n".join(descendants(first.pid).values())
     fleet.finish(1)
     assert await workflow.result() == []
 

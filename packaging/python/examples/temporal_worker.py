@@ -10,6 +10,7 @@ the agent called.
 
 import argparse
 import asyncio
+import contextlib
 import json
 import os
 from datetime import timedelta
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from temporalio import activity, workflow
-from temporalio.client import Client
+from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
@@ -29,6 +30,9 @@ with workflow.unsafe.imports_passed_through():
 AGENT_INHERITS = ("PATH", "HOME", "LANG")
 # When Temporal gives a silent worker up, the lease ends too.
 HEARTBEAT_SECONDS = 10
+ATTEMPT_SECONDS = 3600
+# A worker ends its agent this long before Temporal could start another in its place.
+MARGIN_SECONDS = 2
 # Another try would end in the same way.
 FINAL_ERRORS = ("invalid_attempt", "sealed")
 MOST_ROUNDS = 10
@@ -52,7 +56,7 @@ class PullRequest:
             await workflow.execute_activity_method(
                 Runner.run_attempt,
                 work_record_id,
-                start_to_close_timeout=timedelta(hours=1),
+                start_to_close_timeout=timedelta(seconds=ATTEMPT_SECONDS),
                 heartbeat_timeout=timedelta(seconds=HEARTBEAT_SECONDS),
                 retry_policy=RetryPolicy(maximum_attempts=3),
                 cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
@@ -87,13 +91,28 @@ class Runner:
 
     async def attend(self, attempt: Attempt) -> int:
         tool_servers: list[Event] = []
+        clock = asyncio.get_running_loop().time
+        end = clock() + ATTEMPT_SECONDS
+        server = self.client.get_async_activity_handle(task_token=activity.info().task_token)
 
-        async def heartbeat() -> None:
-            # Also how the activity learns that it is cancelled.
+        async def heartbeat() -> float:
+            """Returns the time until which Temporal will surely not retry this activity."""
+            sent, details = clock(), {"tool_servers": tool_servers}
+            # This one tells the activity when it is cancelled, but not whether Temporal heard it.
+            activity.heartbeat(details)
+            with contextlib.suppress(AsyncActivityCancelledError):
+                await server.heartbeat(details)
+            return min(sent + HEARTBEAT_SECONDS, end) - MARGIN_SECONDS
+
+        async def keep_alive(safe_until: float) -> None:
             while True:
-                activity.heartbeat({"tool_servers": tool_servers})
                 await attempt.renew()
-                await asyncio.sleep(1)
+                try:
+                    async with asyncio.timeout_at(safe_until):
+                        await asyncio.sleep(1)
+                        safe_until = await heartbeat()
+                except TimeoutError:
+                    raise RuntimeError("Temporal is about to give this attempt up") from None
 
         async def follow() -> None:
             async for event in attempt.events():
@@ -106,7 +125,8 @@ class Runner:
         # Leaving `attempt` ends it and its agent. The group then waits for `follow`, so no last
         # wake is lost.
         async with asyncio.TaskGroup() as tasks, attempt:
-            beating = tasks.create_task(heartbeat())
+            async with asyncio.timeout(HEARTBEAT_SECONDS - MARGIN_SECONDS):
+                beating = tasks.create_task(keep_alive(await heartbeat()))
             tasks.create_task(follow())
             try:
                 return await self.deliver(attempt)
@@ -145,8 +165,13 @@ class Runner:
             env=env | cli.get("env", {}),
             stdin=asyncio.subprocess.PIPE,
         )
-        await agent.communicate(prompt.encode())
-        return await agent.wait()
+        try:
+            await agent.communicate(prompt.encode())
+            return await agent.wait()
+        finally:
+            # The attempt's end would give the agent 5 s more, and by then a retry's may be running.
+            with contextlib.suppress(ProcessLookupError):
+                agent.kill()
 
 
 async def main() -> None:
