@@ -4,11 +4,15 @@ import json
 import socket
 import subprocess
 import threading
+import time
 import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from serving import Endpoint, serving
 
 SECRET = "made-up-token-81Kx7w"
@@ -109,3 +113,43 @@ def test_a_start_that_lacks_a_secret_has_its_span(valet: Path, tmp_path: Path) -
         collector.settimeout(10)
         with collector.accept()[0] as posted, posted.makefile("rb") as request:
             assert b"mcp-valet attempt" in request.read()
+
+
+def test_retry_after_is_kept_and_rejected_spans_count_as_lost(
+    valet: Path, fixture_server: Path, tmp_path: Path
+) -> None:
+    posts, taken = [], threading.Event()
+    partly = {"rejected_spans": 1, "error_message": "too old"}
+
+    class Collector(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            posts.append((time.monotonic(), self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response({1: 429, 2: 503}.get(len(posts), 200))
+            self.send_header("Retry-After", "2")
+            self.end_headers()
+            if len(posts) == 3:
+                self.wfile.write(
+                    ExportTraceServiceResponse(partial_success=partly).SerializeToString()
+                )
+                taken.set()
+
+    with HTTPServer(("127.0.0.1", 0), Collector) as collector:
+        threading.Thread(target=collector.serve_forever, daemon=True).start()
+        attempt = {
+            "otlp": {"url": f"http://127.0.0.1:{collector.server_port}/v1/traces"},
+            "servers": {"s": {"command": str(fixture_server), "default": "allow"}},
+        }
+        (tmp_path / "valet.json").write_text(json.dumps(attempt))
+        command = [valet, "run", "-c", "valet.json", "--state-dir", tmp_path / "state", "--"]
+        command += ["sh", "-c", '"$0" call s get_item; cat', valet]
+        env = {"HOME": str(tmp_path / "home"), "PATH": "/usr/bin:/bin"}
+        pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, cwd=tmp_path, env=env, **pipes) as run:
+            assert taken.wait(60)
+            _, stderr = run.communicate("")
+        collector.shutdown()
+
+    (first, batch), (second, again), (third, last), (_, end) = posts
+    assert batch == again == last != end
+    assert second - first >= 2 and third - second >= 2
+    assert "rejected 1: too old" in stderr and "1 span" in stderr
