@@ -37,6 +37,17 @@ fn decode_as(bytes: &[u8], strict: bool) -> Result<Zeroizing<String>, DecodeErro
     }
 }
 
+/// `text` in the encoding of `old`, with its byte order mark.
+pub(crate) fn encode_like(old: &[u8], text: &str) -> Vec<u8> {
+    let marked = format!("\u{feff}{text}");
+    match old {
+        [0xff, 0xfe, ..] => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        [0xfe, 0xff, ..] => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        [0xef, 0xbb, 0xbf, ..] => marked.into_bytes(),
+        _ => text.into(),
+    }
+}
+
 /// Shows control, direction and invisible characters as escapes, so that others' text cannot
 /// redraw a terminal or pass for something else on it.
 pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
@@ -104,9 +115,17 @@ pub(crate) fn escape_line_ends(json: Bytes) -> Bytes {
     }
 }
 
-/// A value as [`one_line`], with its line end.
+/// A value on one line that is harmless on a terminal, with its line end.
 pub(crate) fn json_line(value: &impl serde::Serialize) -> serde_json::Result<String> {
-    Ok(one_line(&serde_json::to_string(value)?) + "\n")
+    let json = serde_json::to_string(value)?;
+    let is_plain = json
+        .bytes()
+        .fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    Ok(if is_plain {
+        json
+    } else {
+        harmless_json(&one_line(&json))
+    } + "\n")
 }
 
 /// Whether it can act on a display, or be there, without showing.

@@ -11,8 +11,8 @@ use nix::unistd::dup2_stdin;
 use zeroize::Zeroizing;
 
 use super::{Failure, output};
+pub(super) use crate::config::flags::state_flag;
 use crate::config::flags::{STATE_VARIABLE, default_state_dir, flag, own_folder};
-pub(super) use crate::config::flags::{quoted, state_flag};
 use crate::config::{Agent, Config, MAX_ATTEMPT_FILE_BYTES};
 use crate::process::wildcard;
 

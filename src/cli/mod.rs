@@ -6,6 +6,7 @@ mod args;
 mod changes;
 mod commands;
 mod failure;
+mod glossary;
 mod output;
 mod runtime;
 
@@ -43,13 +44,13 @@ enum Command {
     /// Show a whole attempt, with nothing to install or configure
     #[command(after_help = "Examples:\n  mcp-valet demo")]
     Demo,
-    /// Host the granted servers, start an agent with them, and tear down when it exits
+    /// Start an agent with the granted servers, and stop them when it exits
     Run(run::Args),
-    /// Host the granted servers for a runner, with JSON lines on stdout and stdin
+    /// Start the granted servers for a runner, with JSON lines on stdout and stdin
     Serve(serve::Args),
     /// Be one stdio MCP server with the granted servers' tools, for an editor
     Stdio(stdio::Args),
-    /// Start each server, list its tools with their decisions, and say what is wrong
+    /// Start each server, see which secrets are found, and say what is wrong
     Check(check::Args),
     /// Make one tool call from inside `run`
     Call(call::Args),
@@ -147,6 +148,9 @@ pub fn main() -> ExitCode {
 /// Clap also reports `--help` and `--version` this way.
 fn bad_usage(error: &clap::Error) -> ExitCode {
     let _ = error.print();
+    if error.kind() == clap::error::ErrorKind::DisplayHelp {
+        let _ = output::print(glossary::for_help(&error.to_string()));
+    }
     let in_run = std::env::args_os()
         .nth(1)
         .is_some_and(|command| command == "run" || command == "confine");

@@ -7,6 +7,7 @@ use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_edit::DocumentMut;
 
 /// A string or a number.
 pub(crate) struct Scalar {
@@ -44,6 +45,20 @@ pub(crate) fn splice(text: &str, mut edits: Vec<(Range<usize>, String)>) -> Stri
         done = range.end;
     }
     edited + &text[done..]
+}
+
+/// The TOML text after `change`, with its comments, layout and line ends.
+pub(crate) fn edit_toml(
+    text: &str,
+    change: impl FnOnce(&mut DocumentMut) -> Result<(), String>,
+) -> Result<String, String> {
+    let mut document = text.parse().map_err(|_| "it is not TOML")?;
+    change(&mut document)?;
+    let edited = document.to_string();
+    Ok(match text.contains("\r\n") {
+        true => edited.replace("\r\n", "\n").replace('\n', "\r\n"),
+        false => edited,
+    })
 }
 
 fn below(path: &[String], step: impl ToString) -> Vec<String> {

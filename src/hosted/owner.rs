@@ -52,6 +52,7 @@ pub(crate) struct Question {
     pub arguments: Box<RawValue>,
     pub rule: Arc<str>,
     pub risk: Risk,
+    pub is_classed: bool,
     /// Set if a restriction raised the question, which `rule` then names.
     pub restricted: Option<Restricted>,
 }

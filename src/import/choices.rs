@@ -202,7 +202,7 @@ pub(crate) fn is_needed(file: &ClientFile) -> bool {
     }
 }
 
-fn client_of(path: &Path) -> Option<&'static str> {
+pub(super) fn client_of(path: &Path) -> Option<&'static str> {
     let (name, folder) = (path.file_name()?.to_str()?, path.parent()?);
     let in_own = std::env::var_os("CLAUDE_CONFIG_DIR").is_some_and(|own| folder == own);
     match name {

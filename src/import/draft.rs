@@ -175,7 +175,10 @@ impl Draft {
             .drain(..)
             .map(|literal| literal.label)
             .collect();
-        found.obstacle = choices.objection(entry.name).or(found.obstacle);
+        let is_ours = entry
+            .starts_valet()
+            .then(|| "it starts mcp-valet itself".into());
+        found.obstacle = is_ours.or(choices.objection(entry.name)).or(found.obstacle);
         // People give each of their clients the same server.
         let is_copy = |known: &Server| {
             known.name.eq_ignore_ascii_case(entry.name)

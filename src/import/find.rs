@@ -5,11 +5,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use zeroize::Zeroizing;
 
+use super::format::Format;
 use crate::config::syntax_hint;
-use crate::text::{decode, line_at};
+use crate::files::Replacement;
+use crate::text::{decode, encode_like, line_at};
 
 /// Claude Code's file also holds its history, which can be large.
 const MAX_BYTES: u64 = 128 << 20;
@@ -26,6 +28,8 @@ pub(crate) struct ClientFile {
     pub workspace: PathBuf,
     /// Gemini CLI also expands `$NAME`, without braces.
     pub expands_bare: bool,
+    pub format: Format,
+    /// An entry that we made start `mcp-valet stdio` reads here as it did before that.
     pub root: Value,
     /// This user has moved secrets out of it. Else a marker could ask for any stored secret.
     pub trusts_markers: bool,
@@ -36,9 +40,35 @@ pub(crate) struct ClientFile {
 /// A server as a client's config has it.
 pub(crate) struct Entry<'a> {
     pub name: &'a str,
+    /// The keys that lead to it, the last of which is its name.
+    pub at: Vec<String>,
     pub keys: &'a Map<String, Value>,
     /// False for one that Claude Code keeps for another project.
     pub applies: bool,
+}
+
+impl Entry<'_> {
+    /// Its program and arguments, if it has them.
+    pub(super) fn words(&self) -> Vec<&str> {
+        let values = ["command", "args"]
+            .into_iter()
+            .filter_map(|key| self.keys.get(key));
+        let values = values.flat_map(|value| {
+            value
+                .as_array()
+                .map_or(std::slice::from_ref(value), |all| all)
+        });
+        values.filter_map(Value::as_str).collect()
+    }
+
+    pub(super) fn starts_valet(&self) -> bool {
+        matches!(self.words()[..], [program, "stdio", ..] if program.contains("mcp-valet"))
+    }
+
+    pub(super) fn is_disabled(&self) -> bool {
+        let has = |key, value: bool| self.keys.get(key) == Some(&value.into());
+        has("disabled", true) || has("enabled", false)
+    }
 }
 
 /// Each names the file. A line is given by its number and never quoted.
@@ -70,12 +100,8 @@ impl ClientFile {
         }
         let text = decode(&bytes)
             .map_err(|why| ReadError::Unreadable(name.clone(), io::Error::other(why)))?;
-        let is_json = text.trim_start().starts_with(['{', '/'])
-            || path
-                .extension()
-                .is_some_and(|extension| extension == "json" || extension == "jsonc");
-        let root = if is_json { json(&text) } else { toml(&text) };
-        let root = root.map_err(|(offset, why)| {
+        let format = Format::of(path, &text);
+        let root = format.parse(&text).map_err(|(offset, why)| {
             let line = line_at(text.as_bytes(), offset);
             ReadError::Syntax(name.clone(), line, why + syntax_hint(&text, offset))
         })?;
@@ -95,6 +121,7 @@ impl ClientFile {
                 .components()
                 .collect(),
             expands_bare,
+            format,
             root,
             path: whole.components().collect(),
             bytes,
@@ -104,20 +131,56 @@ impl ClientFile {
         })
     }
 
+    /// The same file with only this server in it, for work that must not grow with the file.
+    pub(super) fn with_only(&self, entry: &Entry<'_>) -> Self {
+        let project = entry.at.get(1).filter(|_| !entry.applies);
+        Self {
+            path: PathBuf::new(),
+            bytes: Zeroizing::default(),
+            text: Zeroizing::default(),
+            name: self.name.clone(),
+            workspace: project.map_or(self.workspace.clone(), PathBuf::from),
+            root: json!({"mcpServers": {entry.name: entry.keys}}),
+            has_remains: false,
+            ..*self
+        }
+    }
+
+    /// Replaces the file with this text, in one step and in the encoding that it has.
+    pub(super) fn rewrite(&mut self, text: String) -> io::Result<()> {
+        let text = Zeroizing::new(text);
+        let bytes = Zeroizing::new(encode_like(&self.bytes, &text));
+        Replacement::of(&self.path, &self.bytes)?.finish(&bytes)?;
+        (self.text, self.bytes) = (text, bytes);
+        Ok(())
+    }
+
+    pub(super) fn value_at(&mut self, at: &[String]) -> Option<&mut Value> {
+        at.iter()
+            .try_fold(&mut self.root, |value, step| match value {
+                Value::Array(items) => items.get_mut(step.parse::<usize>().ok()?),
+                other => other.get_mut(step),
+            })
+    }
+
     pub(crate) fn entries(&self) -> Vec<Entry<'_>> {
         let root = &self.root;
         let projects = root["projects"].as_object().into_iter().flatten();
-        let projects = projects
-            .map(|(path, project)| (&project["mcpServers"], Path::new(path) == self.workspace));
-        let tables = [
-            &root["mcpServers"],
-            &root["servers"],
-            &root["mcp_servers"],
-            &root["mcp.servers"],
-            &root["mcp"]["servers"],
-            &root["mcp"],
+        let projects = projects.map(|(path, _)| {
+            (
+                vec!["projects", path, "mcpServers"],
+                Path::new(path) == self.workspace,
+            )
+        });
+        let tables: [&[&str]; 7] = [
+            &["mcpServers"],
+            &["servers"],
+            &["mcp_servers"],
+            &["mcp.servers"],
+            &["mcp", "servers"],
+            &["mcp"],
             // A snippet from a server's README often has no table around it.
-            root,
+            &[],
         ];
         let is_server = |keys: &Map<String, Value>| {
             let reach = ["command", "url", "httpUrl", "serverUrl"].map(|key| keys.get(key));
@@ -127,34 +190,27 @@ impl ClientFile {
                 .any(|value| value.is_string() || value.is_array())
         };
         let mut entries = Vec::new();
-        for (table, applies) in projects.chain(tables.map(|table| (table, true))) {
+        for (way, applies) in projects.chain(tables.map(|way| (way.to_vec(), true))) {
+            let table = way.iter().fold(root, |table, key| &table[*key]);
             let servers = table.as_object().into_iter().flatten();
             let servers = servers.filter_map(|(name, keys)| Some((name, keys.as_object()?)));
             let servers: Vec<_> = servers.filter(|(_, keys)| is_server(keys)).collect();
             // Other settings have a `command` too: the top level counts only if it is all servers.
-            if !std::ptr::eq(table, root) || root.as_object().map(Map::len) == Some(servers.len()) {
-                entries.extend(servers.into_iter().map(|(name, keys)| Entry {
-                    name,
-                    keys,
-                    applies,
+            if !way.is_empty() || root.as_object().map(Map::len) == Some(servers.len()) {
+                entries.extend(servers.into_iter().map(|(name, keys)| {
+                    Entry {
+                        name,
+                        at: way
+                            .iter()
+                            .chain([&name.as_str()])
+                            .map(|key| key.to_string())
+                            .collect(),
+                        keys,
+                        applies,
+                    }
                 }));
             }
         }
         entries
     }
-}
-
-/// Each error is a byte offset and a cause.
-fn json(text: &str) -> Result<Value, (usize, String)> {
-    jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(|error| {
-        let cause = error.kind().to_string().to_lowercase();
-        (error.range().start, format!("not valid JSON: {cause}"))
-    })
-}
-
-fn toml(text: &str) -> Result<Value, (usize, String)> {
-    toml::from_str(text).map_err(|error| {
-        let offset = error.span().map_or(0, |span| span.start);
-        (offset, format!("not valid TOML: {}", error.message()))
-    })
 }

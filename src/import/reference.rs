@@ -32,6 +32,14 @@ pub(crate) fn marked(text: &str) -> Option<&str> {
     name.filter(|name| is_slug(name))
 }
 
+/// Each marker in `text`, with the name in it.
+pub(super) fn markers(text: &str) -> impl Iterator<Item = (std::ops::Range<usize>, &str)> {
+    text.match_indices("<mcp-valet:").filter_map(|(start, _)| {
+        let range = start..start + text[start..].find('>')? + 1;
+        Some((range.clone(), marked(&text[range])?))
+    })
+}
+
 pub(crate) fn pieces(text: &str, file: &ClientFile) -> Result<Vec<Piece>, ClientOnly> {
     let mut pieces = Vec::new();
     let mut push = |piece| match (pieces.last_mut(), piece) {

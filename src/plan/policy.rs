@@ -30,6 +30,8 @@ static DECLINED: LazyLock<Rule> =
 pub(crate) struct Verdict {
     pub decision: Decision,
     pub risk: Risk,
+    /// False if `risk` is only the default for a tool that says nothing of itself.
+    pub is_classed: bool,
     /// Short words for what decided, such as `rules: allow "get_*"`.
     pub rule: Arc<str>,
 }
@@ -154,8 +156,14 @@ impl Policy {
     }
 
     pub(crate) fn tool(&self, name: &str, hints: Hints) -> Verdict {
-        let risk = self.file.classed(name, hints).class();
-        self.verdict(risk, |file, grants| file.tool(grants, name, hints))
+        let classed = self.file.classed(name, hints);
+        let verdict = self.verdict(classed.class(), |file, grants| {
+            file.tool(grants, name, hints)
+        });
+        Verdict {
+            is_classed: verdict.is_classed || classed.destructive.is_some(),
+            ..verdict
+        }
     }
 
     /// The restrictions that a call to this tool must keep to.
@@ -232,6 +240,7 @@ impl Policy {
         Verdict {
             decision: rule.decision,
             risk,
+            is_classed: risk != Risk::Write,
             rule: rule.words.clone(),
         }
     }

@@ -40,3 +40,11 @@ impl Style {
 pub(crate) fn in_colour(stream: &impl RawStream) -> bool {
     stream.is_terminal() && AutoStream::choice(stream) != ColorChoice::Never
 }
+
+/// Rings the bell and writes over the screen's top row, where a program that has the screen draws
+/// least. The cursor stays where it was.
+pub(crate) fn banner(text: &str, columns: u16) -> String {
+    let line = format!("mcp-valet: {}", crate::text::harmless(text));
+    let line = String::from_iter(line.chars().take(usize::from(columns).saturating_sub(1)));
+    format!("\x07\x1b7\x1b[H\x1b[0;7m{line}\x1b[K\x1b8")
+}

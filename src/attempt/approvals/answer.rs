@@ -25,6 +25,9 @@ pub struct Answer {
     /// With [`Remember::Values`]: the arguments that the owner picked.
     #[serde(default)]
     pub(crate) names: Vec<String>,
+    /// With a yes: the attempt file is to allow it from now on.
+    #[serde(default)]
+    pub(crate) save: bool,
 }
 
 impl Answer {

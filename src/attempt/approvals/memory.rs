@@ -13,6 +13,10 @@ pub(super) struct Topic {
     pub server: String,
     pub tool: Option<String>,
     risk: Option<String>,
+    /// A tool that lacks annotations counts as a write, and may yet do anything.
+    is_classed: bool,
+    /// The asker remembers answers about hosts, and no yes to tools may hand a key to one.
+    is_host: bool,
     /// Stands for what a restriction objected to, if one raised the question.
     objection: Option<String>,
     /// A restriction asked, and named the values that an answer is about. `max_calls` alone names none.
@@ -48,7 +52,7 @@ enum Values {
 pub(super) struct Memory(Vec<(Scope, Answer)>);
 
 impl Topic {
-    pub(super) fn of(question: &Confirm, objection: Option<String>) -> Self {
+    pub(super) fn of(question: &Confirm, objection: Option<String>, is_classed: bool) -> Self {
         let arguments = question.arguments.as_ref();
         let arguments = arguments.map(|arguments| Json::new(arguments.get().as_bytes()));
         let digests = |arguments: Json<'_>| {
@@ -66,16 +70,21 @@ impl Topic {
             server: question.server.clone(),
             tool: question.tool.clone(),
             risk: question.risk.clone(),
+            is_classed,
+            is_host: question.host.is_some(),
             objection,
             arguments: arguments.and_then(digests),
         }
     }
 
-    fn scope(&self, remember: Remember, names: &[String]) -> Option<Scope> {
+    fn scope(&self, remember: Remember, answer: &Answer) -> Option<Scope> {
         let server = self.server.clone();
         Some(match remember {
-            Remember::Values => self.with_values(self.values(names)?)?,
+            Remember::Values => self.with_values(self.values(&answer.names)?)?,
             Remember::Tool => Scope::Tool(server, self.tool.clone()?),
+            Remember::Risk if answer.allow && !self.is_classed => {
+                Scope::Tool(server, self.tool.clone()?)
+            }
             Remember::Risk => Scope::Risk(server, self.risk.clone()?),
             Remember::Server => Scope::Server(server),
             Remember::All => Scope::All,
@@ -123,6 +132,7 @@ impl Scope {
             *server == topic.server && Some(own) == theirs.as_ref()
         };
         let (rank, covers) = match self {
+            _ if allow && topic.is_host => return None,
             Self::Values {
                 server,
                 tool,
@@ -135,7 +145,10 @@ impl Scope {
             // A yes to a tool or more was not given with these values in view.
             _ if allow && topic.objection.is_some() => return None,
             Self::Tool(server, tool) => (1, is(server, tool, &topic.tool)),
-            Self::Risk(server, risk) => (2, is(server, risk, &topic.risk)),
+            Self::Risk(server, risk) => (
+                2,
+                is(server, risk, &topic.risk) && (topic.is_classed || !allow),
+            ),
             Self::Server(server) => (3, *server == topic.server),
             Self::All => (4, true),
         };
@@ -146,13 +159,13 @@ impl Scope {
 impl Memory {
     /// Says whether there was anything to keep.
     pub(super) fn keep(&mut self, topic: &Topic, answer: &Answer) -> bool {
-        let Some(asked) = answer.remember else {
+        let Some(asked) = answer.remember.filter(|_| !topic.is_host) else {
             return false;
         };
         // Whoever says "this tool" to a restriction's question means that same question too.
         let is_wide = answer.allow && topic.objection.is_some() && asked != Remember::Values;
         let also = topic.with_values(Values::Named(BTreeMap::new()));
-        let scopes = [also.filter(|_| is_wide), topic.scope(asked, &answer.names)];
+        let scopes = [also.filter(|_| is_wide), topic.scope(asked, answer)];
         let mut kept = false;
         for scope in scopes.into_iter().flatten() {
             self.0.retain(|(known, _)| *known != scope);
@@ -186,7 +199,7 @@ mod tests {
             r#"{{"id":1,"server":"s","tool":"t","arguments":{arguments},"rule":"","risk":"write","restricted":{restricted}}}"#
         );
         let question = serde_json::from_str(&question).unwrap();
-        Topic::of(&question, objection.map(String::from))
+        Topic::of(&question, objection.map(String::from), true)
     }
 
     fn after(topic: &Topic, allow: bool, remember: Remember, names: &[&str]) -> Memory {

@@ -2,6 +2,8 @@
 
 mod answer;
 mod memory;
+mod permanent;
+mod saving;
 pub(crate) mod socket;
 
 use std::collections::HashMap;
@@ -26,6 +28,7 @@ use crate::text::{json_line, one_line};
 pub use answer::Answer;
 pub(crate) use answer::LONGEST_REASON;
 use memory::{Memory, Topic};
+pub(crate) use permanent::Permanent;
 
 /// How many approver processes, or connections to `approve`, there may be at once.
 const AT_ONCE: usize = 16;
@@ -56,6 +59,7 @@ pub(super) struct Approvals {
     timeout: Duration,
     keeper: Keeper,
     state_dir: PathBuf,
+    attempt_file: Option<PathBuf>,
     reporter: Arc<Reporter>,
     /// Known once the secrets are. Until then no agent runs.
     pub agent: OnceLock<AgentContext>,
@@ -105,6 +109,7 @@ impl Approvals {
             timeout: config.confirm_timeout,
             keeper: options.keeper.clone(),
             state_dir: options.state_dir.clone(),
+            attempt_file: config.origin.path.clone(),
             reporter,
             agent: OnceLock::new(),
             early_env,
@@ -116,17 +121,31 @@ impl Approvals {
     }
 
     pub(super) async fn ask_about_server(&self, slug: &str, reason: &str) -> Outcome {
-        let question = Confirm {
-            id: self.next_id(),
-            call: None,
-            server: slug.to_owned(),
-            tool: None,
-            arguments: None,
-            rule: reason.to_owned(),
-            risk: None,
-            restricted: None,
+        let question = self.question(slug, reason);
+        let topic = Topic::of(&question, None, false);
+        self.ask(&self.about_servers, question, topic).await
+    }
+
+    /// Whether this server, or the agent, may reach `host` and send `secret` there. The caller
+    /// remembers the answer.
+    pub(super) async fn ask_about_host(
+        &self,
+        server: Option<&str>,
+        secret: Option<&str>,
+        host: &str,
+    ) -> Outcome {
+        let rule = match secret {
+            Some(name) => format!("secrets.{name}.hosts: ask"),
+            None => "agent.other_hosts: confirm".to_owned(),
         };
-        self.ask(&self.about_servers, question, None).await
+        let question = Confirm {
+            tool: Some(format!("host:{host}")),
+            host: Some(host.to_owned()),
+            secret: secret.map(String::from),
+            ..self.question(server.unwrap_or("agent"), &rule)
+        };
+        let topic = Topic::of(&question, None, false);
+        self.ask(&self.about_calls, question, topic).await
     }
 
     pub(super) async fn ask_about_call(&self, question: Question) -> Outcome {
@@ -141,25 +160,36 @@ impl Approvals {
             (values.collect(), restricted.digest)
         });
         let (restricted, objection) = restricted.unzip();
+        let is_classed = question.is_classed;
         let question = Confirm {
-            id: self.next_id(),
             call: Some(question.call),
-            server: question.server,
             tool: Some(question.tool),
             arguments: Some(arguments),
-            rule: question.rule.to_string(),
             risk: Some(question.risk.to_string()),
             restricted,
+            ..self.question(&question.server, &question.rule)
         };
-        self.ask(&self.about_calls, question, objection).await
+        let topic = Topic::of(&question, objection, is_classed);
+        self.ask(&self.about_calls, question, topic).await
     }
 
-    fn next_id(&self) -> u64 {
-        self.last_id.fetch_add(1, Ordering::Relaxed) + 1
+    fn question(&self, server: &str, rule: &str) -> Confirm {
+        Confirm {
+            id: self.last_id.fetch_add(1, Ordering::Relaxed) + 1,
+            call: None,
+            server: server.to_owned(),
+            tool: None,
+            arguments: None,
+            rule: rule.to_owned(),
+            risk: None,
+            restricted: None,
+            host: None,
+            secret: None,
+        }
     }
 
-    async fn ask(&self, asker: &Asker, question: Confirm, objection: Option<String>) -> Outcome {
-        let topic = Arc::new(Topic::of(&question, objection));
+    async fn ask(&self, asker: &Asker, question: Confirm, topic: Topic) -> Outcome {
+        let topic = Arc::new(topic);
         let scrubber = &self.reporter.scrubber;
         let question = scrubber.scrub(question);
         let recall = |memory: &Memory| Some(memory.recall(&topic)?.given("remembered", scrubber));
@@ -180,9 +210,15 @@ impl Approvals {
             let (answer, party) = match asker {
                 Asker::Nobody => return Outcome::NobodyToAsk,
                 Asker::Check => (Some(Answer::new(true)), "check"),
-                Asker::Runner => (self.ask_runner(question, topic.clone()).await, self.runner),
+                Asker::Runner => (
+                    self.ask_runner(question.clone(), topic.clone()).await,
+                    self.runner,
+                ),
                 Asker::Terminals => (self.ask_terminals(&question, &topic).await, "approve"),
             };
+            if let Some(answer) = answer.as_ref().filter(|it| it.allow && it.save) {
+                self.save(&question, &answer.names);
+            }
             answer.map_or(Outcome::NobodyToAsk, |answer| answer.given(party, scrubber))
         };
         tokio::select! {
@@ -225,6 +261,31 @@ impl Approvals {
         let _ = reply.send(answer.clone());
         self.remember(&topic, &answer);
         Ok(())
+    }
+
+    /// The yes holds whether or not it can be saved.
+    fn save(&self, question: &Scrubbed<Confirm>, names: &[String]) {
+        let change = match Permanent::of(question, names) {
+            Ok(change) => change,
+            Err(why) => {
+                return self
+                    .reporter
+                    .notice(&format!("your yes was not saved. {why}"));
+            }
+        };
+        let path = self
+            .attempt_file
+            .as_deref()
+            .ok_or("it came over a pipe".to_owned());
+        match path.and_then(|path| saving::save(&change, path, &self.state_dir)) {
+            Ok(()) => {
+                let fields = json!({"server": question.server, "tool": question.tool});
+                self.reporter.note("saved", fields);
+            }
+            Err(why) => self.reporter.notice(&format!(
+                "your yes was not saved in the attempt file: {why}. To do it by hand:\n{change}"
+            )),
+        }
     }
 
     fn remember(&self, topic: &Topic, answer: &Answer) {

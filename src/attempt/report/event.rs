@@ -145,7 +145,7 @@ pub enum Status {
     Direct,
 }
 
-/// A question about one call, or about a whole server.
+/// A question about one call, a whole server, or a host.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Confirm {
@@ -154,9 +154,9 @@ pub struct Confirm {
     /// The [`Call::call`] of the call that waits. `None` for a whole server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<u64>,
-    /// The server's slug.
+    /// The server's slug, or `agent` when it is the agent that wants a host.
     pub server: String,
-    /// `None` for a whole server.
+    /// `None` for a whole server, and `host:HOST[:PORT]` for a host.
     pub tool: Option<String>,
     /// The call's arguments, as they will be sent.
     pub arguments: Option<Box<RawValue>>,
@@ -167,6 +167,12 @@ pub struct Confirm {
     /// If a restriction asked: each argument that the tool's restrictions name, with its value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restricted: Option<BTreeMap<String, Option<Box<RawValue>>>>,
+    /// If the question is about a host: its `HOST[:PORT]`. A yes holds for the rest of the attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// With [`Confirm::host`]: the name of the secret that would go there, if one would.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
 }
 
 /// Which later questions of the attempt an answer also settles.
@@ -233,6 +239,7 @@ impl Scrub for Confirm {
             tool: self.tool.scrub(scrubber),
             arguments: self.arguments.scrub(scrubber),
             rule: self.rule.scrub(scrubber),
+            host: self.host.scrub(scrubber),
             restricted: self.restricted.map(|values| {
                 let scrub = |(name, value): (_, Option<_>)| (name, value.scrub(scrubber));
                 values.into_iter().map(scrub).collect()

@@ -80,6 +80,7 @@ async fn answer_all(listener: &Listener) -> Result<(), Failure> {
             output::print("\x07")?;
         }
         show(&question.page())?;
+        output::print(Style::Dim.paint(question.choices()) + "\n")?;
         let choice = tokio::select! {
             biased;
             _ = stream.read_u8() => {

@@ -29,7 +29,7 @@ Exit status: 1 if the call is refused or its result is an error.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(in crate::cli) struct Args {
-    /// The server's slug
+    /// The server's name in valet.toml
     server: String,
     /// The tool's name
     tool: String,

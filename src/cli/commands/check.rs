@@ -1,13 +1,14 @@
 //! `check`: the doctor.
 
 use crate::attempt::Options;
-use crate::attempt::check::inspect::{Inspection, Report, ServerReport, Status};
+use crate::attempt::check::inspect::{Inspection, Report, SecretReport, ServerReport, Status};
 use crate::cli::args::{ConfigArg, StateArg};
 use crate::cli::output::notices::Notices;
 use crate::cli::output::table::Table;
 use crate::cli::output::{self, Style};
 use crate::cli::runtime::{Signals, block_on, status_of};
 use crate::cli::{Failure, changes};
+use crate::config::Decision;
 use crate::isolation::exposure::short;
 use crate::process::Keeper;
 use crate::scrub::Scrubbed;
@@ -16,6 +17,7 @@ use crate::text::harmless;
 const EXAMPLES: &str = "\
 Examples:
   mcp-valet check
+  mcp-valet check --tools     Also what each tool may do, and by which rule
   mcp-valet check --pin       Record today's tool definitions in valet.lock
   mcp-valet check --accept    After reviewing a change that an agent may have made
 
@@ -28,7 +30,10 @@ pub(in crate::cli) struct Args {
     config: ConfigArg,
     #[command(flatten)]
     state: StateArg,
-    /// Print the report as JSON
+    /// Also list every tool, protected path and host
+    #[arg(long)]
+    tools: bool,
+    /// Print the whole report as JSON
     #[arg(long)]
     json: bool,
     /// Write each server's tools to valet.lock; later, new or changed ones are hidden
@@ -62,7 +67,7 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
             let report = tokio::select! {
                 report = inspection.report(args.pin) => Ok(report),
                 signal = signals.next() => Err(Failure::silent(status_of(signal))),
-                never = notices.show_progress(|| inspection.awaited()) => match never {},
+                never = notices.show_progress_anywhere(|| inspection.awaited()) => match never {},
             };
             inspection.stop().await;
             notices.flush();
@@ -83,7 +88,7 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
     let printed = if args.json {
         output::json(&report)
     } else {
-        print(&report)
+        print(&report, args.tools)
     };
     if report.ok {
         printed
@@ -92,7 +97,7 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
     }
 }
 
-fn print(report: &Scrubbed<Report>) -> Result<(), Failure> {
+fn print(report: &Scrubbed<Report>, in_full: bool) -> Result<(), Failure> {
     if let Some(isolation) = &report.isolation {
         labelled(Style::Bold, "Isolation:", isolation)?;
     }
@@ -104,30 +109,27 @@ fn print(report: &Scrubbed<Report>) -> Result<(), Failure> {
         ("Read-only:", &report.read_only),
     ] {
         let paths: Vec<_> = paths.iter().map(|path| short(path.as_ref())).collect();
-        if !paths.is_empty() {
+        if in_full && !paths.is_empty() {
             labelled(Style::Bold, label, &paths.join(", "))?;
         }
     }
-    if !report.secrets.is_empty() {
-        let state = |ok| if ok { "found" } else { "NOT FOUND" };
-        let secrets: Vec<_> = report
-            .secrets
-            .iter()
-            .map(|secret| format!("{} {}", secret.name, state(secret.ok)))
-            .collect();
-        labelled(Style::Bold, "Secrets:", &secrets.join(", "))?;
+    for server in &report.servers {
+        print_server(server, in_full)?;
     }
-    report.servers.iter().try_for_each(print_server)?;
-    crate::cli::output::network::print(&report.network)?;
+    if in_full && !report.servers.is_empty() {
+        output::print("\n")?;
+    }
+    report.secrets.iter().try_for_each(print_secret)?;
+    let mut network = report.network.clone();
+    network.retain(|used| in_full || used.decision != "allow");
+    output::network::print(&network)?;
     output::print("\n")?;
-    report
-        .warnings
-        .iter()
-        .try_for_each(|warning| labelled(Style::Warn, "Warning:", warning))?;
-    report
-        .problems
-        .iter()
-        .try_for_each(|problem| labelled(Style::Bad, "Problem:", problem))?;
+    for problem in &report.problems {
+        labelled(Style::Bad, "Problem:", problem)?;
+    }
+    for warning in &report.warnings {
+        labelled(Style::Warn, "Warning:", warning)?;
+    }
     if let Some(path) = &report.pinned {
         output::say(&format!("Pinned in {}.", path.display()))?;
     }
@@ -142,22 +144,48 @@ fn print(report: &Scrubbed<Report>) -> Result<(), Failure> {
     }
 }
 
-fn print_server(server: &ServerReport) -> Result<(), Failure> {
+fn print_secret(secret: &SecretReport) -> Result<(), Failure> {
+    let found = if secret.ok { "found" } else { "NOT FOUND" };
+    let label = format!("Secret {}:", harmless(&secret.name));
+    labelled(Style::Bold, &label, found)
+}
+
+fn print_server(server: &ServerReport, in_full: bool) -> Result<(), Failure> {
     let mut state = match (server.status, server.tools.len()) {
         (Status::Up, 1) => "up, 1 tool".to_owned(),
         (Status::Up, count) => format!("up, {count} tools"),
         (Status::Failed, _) => "not up (see below)".to_owned(),
         (Status::Withheld, _) => "withheld".to_owned(),
     };
+    let counts = [Decision::Allow, Decision::Confirm, Decision::Deny].map(|decision| {
+        let count = server
+            .tools
+            .iter()
+            .filter(|tool| tool.decision == decision)
+            .count();
+        (count > 0).then(|| format!("{count} {decision}"))
+    });
+    if !server.tools.is_empty() {
+        state += &format!(
+            " ({})",
+            Vec::from_iter(counts.into_iter().flatten()).join(", ")
+        );
+    }
     if server.status == Status::Up && !server.hosted {
         state += "; not hosted, so none of its calls is checked";
     }
     state.extend(server.reason.iter().flat_map(|reason| ["; ", reason]));
-    output::print("\n")?;
-    labelled(Style::Bold, &format!("{}:", server.slug), &state)?;
-    if server.tools.is_empty() {
-        return Ok(());
+    if in_full {
+        output::print("\n")?;
     }
+    labelled(Style::Bold, &format!("{}:", server.slug), &state)?;
+    if in_full && !server.tools.is_empty() {
+        print_tools(server)?;
+    }
+    print_changes(server)
+}
+
+fn print_tools(server: &ServerReport) -> Result<(), Failure> {
     let mut table = Table::new(["TOOL", "DECISION", "RISK", "DECIDED BY"]);
     for tool in &server.tools {
         table.row([
@@ -167,7 +195,11 @@ fn print_server(server: &ServerReport) -> Result<(), Failure> {
             tool.rule.as_str().into(),
         ]);
     }
-    table.print()?;
+    table.print()
+}
+
+/// How its tools differ from their pins.
+fn print_changes(server: &ServerReport) -> Result<(), Failure> {
     for tool in &server.tools {
         for change in &tool.changes {
             output::say(&format!(

@@ -9,17 +9,17 @@ use std::path::{Path, PathBuf};
 use clap::ValueHint;
 
 use crate::agents::usual_places;
-use crate::cli::args::{self, StateArg, USUAL_FILE, config_flag, quoted, state_flag};
+use crate::cli::args::{self, StateArg, USUAL_FILE, config_flag, state_flag};
 use crate::cli::output::terminal::Terminal;
 use crate::cli::runtime::block_on;
 use crate::cli::{Failure, changes, output};
 use crate::config::Config;
+use crate::files::Replacement;
 use crate::import::draft::{Draft, Holder};
 use crate::import::existing::Existing;
 use crate::import::find::ClientFile;
-use crate::import::moving;
-use crate::import::write::Replacement;
-use crate::text::harmless;
+use crate::import::{gained, moved, moving, redirect, undo};
+use crate::text::{encode_like, harmless};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -28,6 +28,7 @@ Examples:
   mcp-valet init .mcp.json        Use only this one
   mcp-valet init --move-secrets   Also take the tokens out of those configs
   mcp-valet init --add            Append the servers that valet.toml lacks
+  mcp-valet init --undo           Put the tokens back into those configs
   mcp-valet init -c -             Print the result and write nothing")]
 pub(in crate::cli) struct Args {
     /// Configs of Claude Code, Claude Desktop, Cursor, VS Code, Codex, Gemini CLI or opencode
@@ -42,11 +43,42 @@ pub(in crate::cli) struct Args {
     /// Append the servers that the attempt file lacks
     #[arg(long)]
     add: bool,
+    /// Put the stored secrets back into the clients' configs; they stay stored too
+    #[arg(long, conflicts_with_all = ["config", "move_secrets", "add"])]
+    undo: bool,
     #[command(flatten)]
     state: StateArg,
 }
 
 pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
+    let here = std::env::current_dir()
+        .map_err(|error| Failure::failed(format!("the current folder cannot be read: {error}")))?;
+    match args.undo {
+        true => put_back(&args, &here),
+        false => write(&args, &here),
+    }
+}
+
+fn put_back(args: &Args, here: &Path) -> Result<(), Failure> {
+    let state_dir = args.state.dir()?;
+    let mut files = read_all(&args.files, moved::configs(&state_dir), here)?;
+    let mut changed = false;
+    let all_done = for_each(&mut files, "put back the secrets of", |file| {
+        let names = undo::undo(file, &state_dir)?.join(", ");
+        changed |= !names.is_empty();
+        Ok((!names.is_empty()).then(|| format!("Put back into {}: {names}", file.name)))
+    });
+    if changed {
+        output::say(
+            "They are still stored too. An agent can read them in any of these files that it sees.",
+        )?;
+    } else if all_done {
+        output::say("No config has a secret that was moved.")?;
+    }
+    all_done.then_some(()).ok_or(Failure::silent(1))
+}
+
+fn write(args: &Args, here: &Path) -> Result<(), Failure> {
     let found = || args.add.then(|| args::search().0);
     let target = &args
         .config
@@ -67,35 +99,38 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
             "-c - changes no file, so it goes with neither --move-secrets nor --add",
         ));
     }
-    let existing = match !to_stdout && target.symlink_metadata().is_ok() {
-        true if args.add => Some(Existing::read(target).map_err(Failure::usage)?),
-        true => return Err(cannot_write(target, &io::ErrorKind::AlreadyExists.into())),
-        false => None,
-    };
-    let here = std::env::current_dir()
-        .map_err(|error| Failure::failed(format!("the current folder cannot be read: {error}")))?;
-    let mut files = read_all(&args.files, &here)?;
-    for file in &mut files {
-        file.trusts_markers = args
-            .state
-            .dir()
-            .is_ok_and(|dir| moving::copies(file, &dir).exists());
+    let exists = !to_stdout && target.symlink_metadata().is_ok();
+    let read = || Existing::read(target).map_err(Failure::usage);
+    let mut existing = (exists && args.add).then(read).transpose()?;
+    let mut files = read_all(&args.files, Vec::new(), here)?;
+    if let Ok(state_dir) = args.state.dir() {
+        for file in &mut files {
+            moved::recall(file, &state_dir).map_err(Failure::failed)?;
+        }
     }
-    let draft_of = |files: &[ClientFile]| {
+    let draft_of = |files: &[ClientFile], existing: Option<&Existing>| {
         let base = here
             .join(target)
             .parent()
-            .unwrap_or(&here)
+            .unwrap_or(here)
             .components()
             .collect();
-        let mut draft = Draft::new(
-            base,
-            existing.as_ref().map(Existing::secrets).unwrap_or_default(),
-        );
+        let mut draft = Draft::new(base, existing.map(Existing::secrets).unwrap_or_default());
         files.iter().for_each(|file| draft.add(file));
         draft
     };
-    let mut draft = draft_of(&files);
+    let mut draft = draft_of(&files, existing.as_ref());
+    // A file that is just what we would write is from a run that may have been cut short.
+    let is_rerun = exists && !args.add;
+    if is_rerun {
+        if !target.is_file()
+            || !fs::read(target).is_ok_and(|bytes| bytes == draft.text().as_bytes())
+        {
+            return Err(cannot_write(target, &io::ErrorKind::AlreadyExists.into()));
+        }
+        existing = Some(read()?);
+        draft = draft_of(&files, existing.as_ref());
+    }
     if draft.servers.is_empty() || to_stdout {
         warn(&draft, "--move-secrets");
         return match draft.servers.is_empty() {
@@ -110,10 +145,10 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
     let mut all_moved = true;
     if moves {
         all_moved = move_all(&mut files, &args.state.dir()?);
-        draft = draft_of(&files);
+        draft = draft_of(&files, existing.as_ref());
     }
     let bytes = match &existing {
-        Some(existing) => moving::encode_like(&existing.bytes, &existing.extend(&mut draft)),
+        Some(existing) => encode_like(&existing.bytes, &existing.extend(&mut draft)),
         None => draft.text().into_bytes(),
     };
     let config = Config::parse(
@@ -133,11 +168,10 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
             .map_err(|error| cannot_write(target, &error))?;
     }
     if let Ok(state_dir) = args.state.dir() {
-        changes::remember(
-            &config,
-            existing.as_ref().map(|existing| &existing.config),
-            &state_dir,
-        );
+        let before = existing.as_ref().filter(|_| !is_rerun);
+        changes::remember(&config, before.map(|it| &it.config), &state_dir);
+        gained::note(&config, &files, &state_dir);
+        all_moved &= redirect_all(&mut files, &config, &state_dir);
     }
     let name = target.display();
     let head = match (&existing, draft.servers.is_empty()) {
@@ -182,37 +216,63 @@ fn offer(draft: &Draft) -> Result<bool, Failure> {
         .iter()
         .map(|Holder { file, places, .. }| harmless(&format!("{file} ({places})")).into_owned());
     let question = format!(
-        "These files hold secrets that an agent could read:\n{}\nTheir servers will then work only through mcp-valet, and a copy of each file is kept.\nMove the secrets into mcp-valet's store?",
+        "These files hold secrets that an agent could read:\n{}\nThe clients will then start those servers through mcp-valet, and `mcp-valet init --undo` reverses that.\nMove the secrets into mcp-valet's store?",
         lines.collect::<Vec<_>>().join("\n")
     );
     block_on(async { Ok(terminal.confirm(&question).await) })
 }
 
-/// False if one of the files had to stay as it was.
 fn move_all(files: &mut [ClientFile], state_dir: &Path) -> bool {
-    let mut all_moved = true;
+    for_each(files, "move the secrets of", |file| {
+        let names = moving::move_secrets(file, state_dir)?;
+        let flag = state_flag(state_dir);
+        Ok(some(&names).map(|names| {
+            format!(
+                "Moved out of {}, and stored: {names}\n  To undo: mcp-valet init --undo{flag}",
+                file.name
+            )
+        }))
+    })
+}
+
+fn redirect_all(files: &mut [ClientFile], config: &Config, state_dir: &Path) -> bool {
+    for_each(files, "redirect the servers of", |file| {
+        let names = redirect::redirect(file, config, state_dir)?;
+        Ok(some(&names)
+            .map(|names| format!("{} now starts these through mcp-valet: {names}", file.name)))
+    })
+}
+
+/// The first few, if there are any.
+fn some(names: &[String]) -> Option<String> {
+    let (shown, rest) = names.split_at(names.len().min(20));
+    match rest.len() {
+        0 => (!shown.is_empty()).then(|| shown.join(", ")),
+        more => Some(format!("{} and {more} more", shown.join(", "))),
+    }
+}
+
+/// Prints what `edit` did to each file. False if one of them had to stay as it was.
+fn for_each(
+    files: &mut [ClientFile],
+    verb: &str,
+    mut edit: impl FnMut(&mut ClientFile) -> Result<Option<String>, String>,
+) -> bool {
+    let mut all_done = true;
     for file in files {
-        let name = harmless(&file.name).into_owned();
-        match moving::move_secrets(file, state_dir) {
-            Ok(None) => {}
-            Ok(Some(moved)) => {
-                let [copy, path] =
-                    [&moved.copy, &file.path].map(|path| quoted(&path.to_string_lossy()));
-                let names = moved.names.join(", ");
-                // A reader that has left must not stop the work half-way.
-                let _ = output::say(&format!(
-                    "Moved out of {name}, and stored: {names}\n  To undo: cp {copy} {path}"
-                ));
-            }
+        match edit(file) {
+            // A reader that has left must not stop the work half-way.
+            Ok(done) => drop(done.map(|text| output::say(&text))),
             Err(why) => {
                 output::error(&format!(
-                    "cannot move the secrets of {name}, which is unchanged: {why}"
+                    "cannot {verb} {}, which is unchanged: {why}",
+                    harmless(&file.name)
                 ));
-                all_moved = false;
+                all_done = false;
             }
         }
     }
-    all_moved
+    all_done
 }
 
 fn warn(draft: &Draft, flags: &str) {
@@ -230,10 +290,20 @@ fn warn(draft: &Draft, flags: &str) {
         .for_each(|text| output::warn(&harmless(&text)));
 }
 
-fn read_all(given: &[PathBuf], here: &Path) -> Result<Vec<ClientFile>, Failure> {
+/// The files that were given, or else those in the usual places and `others`.
+fn read_all(
+    given: &[PathBuf],
+    others: Vec<PathBuf>,
+    here: &Path,
+) -> Result<Vec<ClientFile>, Failure> {
     let mut paths = given.to_vec();
     if given.is_empty() {
-        paths.extend(usual_places().into_iter().filter(|path| path.is_file()));
+        paths.extend(
+            usual_places()
+                .into_iter()
+                .filter(|path| path.is_file())
+                .chain(others),
+        );
     }
     let (mut seen, mut read) = (HashSet::new(), Vec::new());
     for path in paths {

@@ -16,7 +16,7 @@ pub(in crate::cli) struct Args {
     /// An attempt's id, or the start of it [default: the last attempt]
     attempt: Option<String>,
     /// Only this server
-    #[arg(long, value_name = "SLUG")]
+    #[arg(long, value_name = "NAME")]
     server: Option<String>,
     /// Print JSON, one object per line
     #[arg(long)]

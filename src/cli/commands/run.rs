@@ -1,6 +1,6 @@
 //! `run`: a whole attempt around one agent.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::Path;
@@ -13,17 +13,22 @@ use crate::agents::Client;
 use crate::attempt::{Attempt, Confirm, Event, Mode, Options, Prepared, RunMode};
 use crate::audit::Ending;
 use crate::cli::args::{ConfigArg, StateArg};
+use crate::cli::output::network;
 use crate::cli::output::notices::Notices;
 use crate::cli::output::terminal::Terminal;
 use crate::cli::runtime::{Signals, block_on, status_of};
 use crate::cli::{Failure, changes};
 use crate::config::Config;
+use crate::import::gained;
 use crate::process::{self, AGENT_GRACE as GRACE, Child, Exit, Keeper, Signal, Spawn, Value};
 use crate::terminal::relay::{News, Relay, Tty};
 use crate::trust::tamper;
 
 /// The status of every failure that is ours and not the agent's, as with `env` and `timeout`.
 pub(in crate::cli) const OWN_FAILURE: u8 = 125;
+
+/// How many refusals are shown over the agent's screen. The rest wait for its end.
+const MOST_BANNERS: usize = 32;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -85,6 +90,17 @@ pub(in crate::cli) async fn around(
     let mut options =
         Options::with_keeper(Keeper::current(), state_dir.to_owned()).log(run.notices.log());
     let client = client.or_else(|| Client::recognise(command.first()?));
+    let gained = client.map(|client| gained::gained(&config, client, state_dir));
+    let gained = gained
+        .into_iter()
+        .flatten()
+        .map(|(name, file)| format!("{name} (in {file})"));
+    if let names @ [_, ..] = &Vec::from_iter(gained)[..] {
+        run.notices.log()(&format!(
+            "the agent does not get these servers, which the attempt file lacks: {}. `mcp-valet init --add` adds them",
+            names.join(", ")
+        ));
+    }
     options.mode = Mode::Run(RunMode {
         program: command.first().map(|it| it.to_string_lossy().into()),
         client_features: client.map(Client::features),
@@ -281,6 +297,7 @@ impl Run<'_> {
         relay: &mut Option<Relay>,
     ) -> Exit {
         let mut deadline = None;
+        let mut announced = HashSet::new();
         let pass_on = |child: &Child, signal, deadline: &mut Option<Instant>| {
             child.signal(signal);
             if matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
@@ -316,6 +333,15 @@ impl Run<'_> {
                 Some(event) = attempt.next_event() => match (event, relay.as_mut()) {
                     (Event::Confirm(question), Some(relay)) => relay.ask(question),
                     (Event::Withdrawn { id }, Some(relay)) => relay.withdraw(id),
+                    (Event::Network(used), relay) if used.decision == "deny" && self.notices.is_held() => {
+                        let refusal = network::refusal(&used);
+                        if announced.len() < MOST_BANNERS && announced.insert(refusal.clone()) {
+                            match relay {
+                                Some(relay) => relay.announce(&refusal),
+                                None => self.notices.announce(&refusal),
+                            }
+                        }
+                    }
                     // Nobody else reads them under `run`.
                     _ => {}
                 },

@@ -6,6 +6,7 @@ use crate::cli::output::notices::Notices;
 use crate::cli::runtime::{Signals, block_on};
 use crate::cli::{Failure, changes};
 use crate::config::{Config, Isolation};
+use crate::isolation::environment::SERVERS_VARIABLE;
 use crate::process::Keeper;
 
 const EXAMPLES: &str = "\
@@ -28,6 +29,7 @@ pub(in crate::cli) struct Args {
 }
 
 pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
+    refuse_inside_a_run(&args.servers)?;
     let (mut config, state_dir) = (args.config.load()?, args.state.dir()?);
     if config.origin.path.is_none() {
         return Err(Failure::usage(
@@ -60,6 +62,18 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
     });
     notices.flush();
     result
+}
+
+/// A CLI that `run` started may also load the user's own entries, and `init` has those start us.
+fn refuse_inside_a_run(named: &[String]) -> Result<(), Failure> {
+    let hosted = std::env::var(SERVERS_VARIABLE).unwrap_or_default();
+    let hosted: serde_json::Value = serde_json::from_str(&hosted).unwrap_or_default();
+    match named.iter().find(|name| hosted.get(name).is_some()) {
+        Some(name) => Err(Failure::failed(format!(
+            "`mcp-valet run` serves {name} to this agent already"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn limits_the_agent(config: &Config) -> bool {

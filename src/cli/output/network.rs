@@ -13,6 +13,12 @@ fn place(host: &str, port: Option<u64>) -> String {
     port.map_or(host.into(), |port| format!("{host}:{port}"))
 }
 
+pub(in crate::cli) fn refusal(used: &NetworkUse) -> String {
+    let place = place(&used.host, used.port.map(Into::into));
+    let who = used.server.as_deref().unwrap_or("the agent");
+    format!("refused {place} to {who}; details when the run ends")
+}
+
 pub(in crate::cli) fn print(uses: &[NetworkUse]) -> Result<(), Failure> {
     if uses.is_empty() {
         return Ok(());

@@ -11,6 +11,7 @@ use terminal_size::terminal_size_of;
 use tokio::time::{Instant, sleep};
 
 use super::streams::{self, Style};
+use crate::terminal::style;
 use crate::text::harmless;
 
 const BACKLOG: usize = 1 << 20;
@@ -88,6 +89,17 @@ impl Notices {
         self.state.lock().held = true;
     }
 
+    pub(crate) fn is_held(&self) -> bool {
+        self.state.lock().held
+    }
+
+    /// Shows one line over the screen that someone else owns.
+    pub(crate) fn announce(&self, text: &str) {
+        let width = terminal_size_of(io::stderr()).map_or(80, |(width, _)| width.0);
+        let banner = style::banner(text, width);
+        let _ = thread::Builder::new().spawn(move || streams::to_stderr(&banner));
+    }
+
     /// Takes the progress line away and writes all that waits, unless stderr is stuck.
     pub(crate) fn flush(&self) {
         self.state.lock().held = false;
@@ -98,23 +110,32 @@ impl Notices {
             .wait_while_for(&mut state, |state| state.writing, Duration::from_secs(2));
     }
 
+    /// Like [`Self::show_progress`], but a log or a pipe gets a line every few seconds.
+    pub(crate) async fn show_progress_anywhere(
+        &self,
+        awaited: impl Fn() -> Vec<String>,
+    ) -> Infallible {
+        if can_redraw() {
+            return self.show_progress(awaited).await;
+        }
+        let began = Instant::now();
+        loop {
+            sleep(Duration::from_secs(10)).await;
+            if let Some(line) = progress(began, &awaited()) {
+                self.push(&(line + "\n"), false);
+            }
+        }
+    }
+
     /// On a terminal, keeps one line up to date with what a slow start is waiting for.
     pub(crate) async fn show_progress(&self, awaited: impl Fn() -> Vec<String>) -> Infallible {
         let began = Instant::now();
-        if !io::stderr().is_terminal()
-            || std::env::var_os("TERM").is_some_and(|term| term == "dumb")
-        {
+        if !can_redraw() {
             return std::future::pending().await;
         }
         loop {
             sleep(Duration::from_secs(1)).await;
-            let awaited = awaited().join(", ");
-            if !awaited.is_empty() {
-                let line = format!(
-                    "mcp-valet: {} s, waiting for {}",
-                    began.elapsed().as_secs(),
-                    harmless(&awaited)
-                );
+            if let Some(line) = progress(began, &awaited()) {
                 let width =
                     terminal_size_of(io::stderr()).map_or(80, |(width, _)| usize::from(width.0));
                 self.push(
@@ -127,4 +148,14 @@ impl Notices {
             }
         }
     }
+}
+
+fn can_redraw() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+fn progress(began: Instant, awaited: &[String]) -> Option<String> {
+    let (seconds, awaited) = (began.elapsed().as_secs(), awaited.join(", "));
+    (!awaited.is_empty())
+        .then(|| format!("mcp-valet: {seconds} s, waiting for {}", harmless(&awaited)))
 }

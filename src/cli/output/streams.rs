@@ -39,10 +39,9 @@ pub(crate) fn json(value: &impl Serialize) -> Result<(), Failure> {
 /// Writes JSON text and a line end. JSON leaves most of what could mislead a terminal unescaped.
 pub(crate) fn json_line(json: &str) -> Result<(), Failure> {
     let json = json.trim_ascii_end();
-    if io::stdout().is_terminal() {
-        print(harmless_json(json) + "\n")
-    } else {
-        print(one_line(json) + "\n")
+    match io::stdout().is_terminal() {
+        true => print(harmless_json(json) + "\n"),
+        false => print(harmless_json(&one_line(json)) + "\n"),
     }
 }
 

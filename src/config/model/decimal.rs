@@ -46,6 +46,12 @@ impl Decimal {
         decimal.filter(|decimal| decimal.digits.len() <= f64::DIGITS as usize)
     }
 
+    /// Whether an attempt file in TOML that spells it as JSON does means exactly this number.
+    pub(crate) fn fits_toml(&self) -> bool {
+        let as_float = self.written.parse().ok().and_then(Self::of_float);
+        self.written.parse::<i64>().is_ok() || as_float.as_ref() == Some(self)
+    }
+
     pub(crate) fn is_whole(&self) -> bool {
         self.sign == 0 || self.exponent >= self.digits.len() as i128
     }

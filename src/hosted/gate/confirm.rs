@@ -45,6 +45,7 @@ pub(super) async fn ask(
         arguments: arguments.map_err(|_| Denial::Unshowable)?,
         rule: verdict.rule.clone(),
         risk: verdict.risk,
+        is_classed: verdict.is_classed,
         restricted,
     };
     let moot = async {

@@ -1,9 +1,9 @@
 //! A question as a person reads and answers it, the same in `approve` and over the agent's screen.
 
 mod page;
-mod permanent;
 mod typed;
 
+use crate::attempt::approvals::Permanent;
 use crate::attempt::{Answer, Confirm};
 use crate::text::harmless;
 pub(crate) use page::Line;
@@ -44,9 +44,27 @@ impl Question {
         lines
     }
 
+    /// The usual answers, shown with every question.
+    pub(crate) fn choices(&self) -> &'static str {
+        match (&self.confirm.host, &self.confirm.tool) {
+            (None, Some(_)) => typed::ABOUT_A_CALL,
+            _ => typed::ABOUT_THE_RUN,
+        }
+    }
+
     /// Names the tool again, since long arguments push the top off the screen.
     pub(crate) fn prompt(&self) -> String {
         let Confirm { server, tool, .. } = &self.confirm;
+        if let Some(host) = &self.confirm.host {
+            let what = match &self.confirm.secret {
+                Some(secret) => format!("send the secret {secret} to"),
+                None => "connect to".into(),
+            };
+            return format!(
+                "May {}? [y/N/?] ",
+                harmless(&format!("{server} {what} {host}"))
+            );
+        }
         let tool = page::fold(tool.as_deref().unwrap_or("as a whole"));
         format!("Allow {}? [y/N/?] ", harmless(&format!("{server} {tool}")))
     }
@@ -59,20 +77,24 @@ impl Question {
             Some(Typed::ShowAll) | None => &[],
         };
         let arguments = page::arguments(&self.confirm);
-        if let Some(name) = names.iter().find(|name| !arguments.get(name).exists()) {
+        let with_warning = |text: &str| {
             let mut lines = self.page();
-            lines.push(Line::warning(&format!(
-                "The call has no argument {name:?}."
-            )));
-            return Response::Page(lines);
+            lines.push(Line::warning(text));
+            Response::Page(lines)
+        };
+        if let Some(name) = names.iter().find(|name| !arguments.get(name).exists()) {
+            return with_warning(&format!("The call has no argument {name:?}."));
         }
-        match typed {
-            Some(Typed::Answer(answer)) => Response::Answer(answer),
-            Some(Typed::ShowAll) => Response::Page(self.lines(page::indented)),
-            Some(Typed::Permanent(names)) => {
-                Response::Permanent(permanent::lines(&self.confirm, &names))
+        let permanent = Permanent::of(&self.confirm, names);
+        match (typed, permanent) {
+            (Some(Typed::Answer(Answer { save: true, .. })), Err(why)) => {
+                with_warning(&format!("This cannot be saved. {why}"))
             }
-            None => Response::Page(Line::plain(CHOICES)),
+            (Some(Typed::Answer(answer)), _) => Response::Answer(answer),
+            (Some(Typed::ShowAll), _) => Response::Page(self.lines(page::indented)),
+            (Some(Typed::Permanent(_)), Ok(lines)) => Response::Permanent(lines.to_string()),
+            (Some(Typed::Permanent(_)), Err(why)) => Response::Permanent(format!("# {why}")),
+            (None, _) => Response::Page(Line::plain(CHOICES)),
         }
     }
 }

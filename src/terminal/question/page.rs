@@ -77,13 +77,16 @@ pub(super) fn arguments(question: &Confirm) -> Json<'_> {
 
 pub(super) fn head(question: &Confirm, folder: Option<&str>) -> Vec<Line> {
     let tool = question.tool.as_deref().unwrap_or("(the whole server)");
+    let tool = question.host.is_none().then(|| fold(tool));
     let restricted = question.restricted.iter().flatten().map(|(name, value)| {
         let value = value.as_ref().map(|value| compact(value.get()));
         member(name, value.as_deref().unwrap_or("(not given)"))
     });
     let fields = [
         ("Server", vec![question.server.clone()]),
-        ("Tool", vec![fold(tool)]),
+        ("Tool", tool.into_iter().collect()),
+        ("Host", question.host.iter().cloned().collect()),
+        ("Secret", question.secret.iter().cloned().collect()),
         ("Rule", vec![question.rule.clone()]),
         ("Values", restricted.collect()),
         ("Risk", question.risk.iter().cloned().collect()),

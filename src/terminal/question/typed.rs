@@ -6,12 +6,22 @@ use crate::attempt::{Answer, Remember};
 pub(crate) const CHOICES: &str = "\
 y           allow this call
 n [REASON]  refuse it (so does Enter), and tell the model why
+s [NAME…]   allow it, and save that in the attempt file; with names, for those values
+p [NAME…]   show the lines that s would save
 v           view all of the arguments
-p [NAME…]   show the lines that allow it for good, with these arguments
 To hold for the rest of the attempt, add a letter, as in yt or ns:
 t   this tool                 r   this server's tools of the same risk
 s   this server               a   everything
 v   this tool with the values shown; or with some, as in: yv owner repo";
+
+pub(super) const ABOUT_A_CALL: &str = "\
+y allow · n [REASON] refuse · s allow, and save that in the attempt file
+For this run: yv these values · yt this tool · yr its risk · ys this server
+v view all arguments · p show what s would save · ? more";
+
+pub(super) const ABOUT_THE_RUN: &str = "\
+y allow for this run · n refuse · s allow, and save that in the attempt file
+p show what s would save";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Typed {
@@ -32,6 +42,20 @@ pub(super) fn read(line: &str) -> Option<Typed> {
     let (allow, letters) = match word.as_str() {
         "v" if rest.is_empty() => return Some(Typed::ShowAll),
         "p" => return Some(Typed::Permanent(names())),
+        "s" => {
+            let remember = Some(if rest.is_empty() {
+                Remember::Tool
+            } else {
+                Remember::Values
+            });
+            let answer = Answer {
+                remember,
+                names: names(),
+                save: true,
+                ..Answer::new(true)
+            };
+            return Some(Typed::Answer(answer));
+        }
         "" | "no" => (false, ""),
         "yes" => (true, ""),
         _ => match word.strip_prefix('y') {

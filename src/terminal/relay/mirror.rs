@@ -42,6 +42,8 @@ pub(super) struct Mirror {
     scanner: Scanner,
     size: Size,
     state: State,
+    /// False once no question can come, so that nothing will be drawn from the copy.
+    copies: bool,
 }
 
 #[derive(Default)]
@@ -66,7 +68,12 @@ impl Mirror {
             scanner: Scanner::default(),
             size,
             state: State::default(),
+            copies: true,
         }
+    }
+
+    pub(super) fn stop_copying(&mut self) {
+        self.copies = false;
     }
 
     /// Passes the agent's bytes on unchanged, up to the last place where a question could cut in.
@@ -74,14 +81,15 @@ impl Mirror {
         self.scanner.feed(bytes, |piece| {
             let (Piece::Text(bytes) | Piece::Sequence(bytes)) = piece;
             to.extend_from_slice(bytes);
-            if let Some(copy) = &mut self.state.alternate {
+            if let Some(copy) = self.state.alternate.as_mut().filter(|_| self.copies) {
+                let repeat = shorter_repeat(bytes, self.size);
                 copy.process(match bytes {
                     // The copy knows these only by their other spellings.
                     b"\x1b[s" => b"\x1b7",
                     b"\x1b[u" => b"\x1b8",
                     b"\x1bD" => b"\n",
                     b"\x1bE" => b"\r\n",
-                    _ => bytes,
+                    _ => repeat.as_ref().map_or(bytes, String::as_bytes),
                 });
             }
             if let Piece::Sequence(sequence) = piece {
@@ -176,6 +184,15 @@ impl Mirror {
     }
 }
 
+/// `ESC [ N b` repeats a character. Whole rows of it beyond one screen change nothing that stays.
+fn shorter_repeat(sequence: &[u8], size: Size) -> Option<String> {
+    let control = Control::of(sequence).filter(|it| it.letter == b'b' && it.marker.is_none())?;
+    let columns = u32::from(size.of_copy().1.get());
+    let screen = columns * u32::from(size.of_copy().0.get());
+    let beyond = u32::from(*control.numbers.first()?).checked_sub(screen)?;
+    Some(format!("\x1b[{}b", screen + beyond % columns))
+}
+
 fn set(text: &mut String, mode: u16, on: bool) {
     let _ = write!(text, "\x1b[?{mode}{}", if on { 'h' } else { 'l' });
 }
@@ -247,7 +264,7 @@ mod tests {
     const PARTS: &[&str] = &[
         "word ", "日本", "e\u{301}", "\r\n", "\x08", "\t", "\x1b[31;1m", "\x1b[m", "\x1b[3;4H", "\x1b[K",
         "\x1b[2J", "\x1b[2;5r", "\x1b[r", "\x1bM", "\x1b[?25l", "\x1b[?2004h", "\x1b[?1002h",
-        "\x1b[?1006h", "\x1b[2L", "\x1b[3P", "\x1b[2@", "\x1b]0;title\x07",
+        "\x1b[?1006h", "\x1b[2L", "\x1b[3P", "\x1b[2@", "\x1b]0;title\x07", "x\x1b[500b",
     ];
 
     fn output() -> impl Strategy<Value = String> {

@@ -20,10 +20,12 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use bytes::BytesMut;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::question::Question;
+use super::style::banner;
 use crate::attempt::{Answer, Confirm};
 use device::Device;
 pub(crate) use device::Tty;
@@ -40,6 +42,10 @@ const IN_BACKGROUND: Duration = Duration::from_millis(100);
 /// Past these, whoever writes has to wait.
 const UNWRITTEN: usize = 16 << 10;
 const HELD: usize = 8 << 20;
+/// How long the mirror may work before calls, keys and signals get their turn.
+const TURN: Duration = Duration::from_micros(500);
+/// The most text that the mirror takes between two looks at the clock.
+const SLICE: usize = 1 << 10;
 
 pub(crate) enum News {
     Answered(u64, Answer),
@@ -61,8 +67,9 @@ pub(crate) struct Relay {
     keys: Keys,
     to_terminal: Vec<u8>,
     to_agent: Vec<u8>,
-    /// What the agent has written since the screen was taken.
-    held: Vec<u8>,
+    /// What the agent has written and the mirror has not passed on yet.
+    held: BytesMut,
+    banners: String,
     shown: Option<Prompt>,
     waiting: VecDeque<Confirm>,
     /// When the shown question's phase ends, or with none shown, when the next may be.
@@ -86,7 +93,8 @@ impl Relay {
             keys: Keys::default(),
             to_terminal: Vec::new(),
             to_agent: Vec::new(),
-            held: Vec::new(),
+            held: BytesMut::new(),
+            banners: String::new(),
             shown: None,
             waiting: VecDeque::new(),
             due: Instant::now(),
@@ -100,6 +108,11 @@ impl Relay {
 
     pub(crate) fn ask(&mut self, question: Confirm) {
         self.waiting.push_back(question);
+    }
+
+    /// Shows one line over the agent's screen, as soon as no question has it.
+    pub(crate) fn announce(&mut self, text: &str) {
+        self.banners += &banner(text, self.tty.size().columns);
     }
 
     pub(crate) fn withdraw(&mut self, id: u64) {
@@ -122,21 +135,23 @@ impl Relay {
                 return news;
             }
             // An agent that never stops writing must not hold up the calls.
-            tokio::task::coop::consume_budget().await;
+            tokio::task::yield_now().await;
             self.step().await;
         }
     }
 
     async fn step(&mut self) {
         let (attached, asking) = (self.tty.is_raw() && !self.hung_up, self.shown.is_some());
+        if attached && !asking {
+            self.to_terminal
+                .extend(std::mem::take(&mut self.banners).bytes());
+        }
         let timed = match &self.shown {
             Some(prompt) => prompt.phase != Phase::Asking && self.to_terminal.is_empty(),
             None => attached && !self.waiting.is_empty(),
         };
-        let has_room = match asking {
-            true => self.held.len() < HELD,
-            false => self.to_terminal.len() < UNWRITTEN,
-        };
+        let has_room = self.held.len() < if asking { HELD } else { UNWRITTEN };
+        let may_pass = !asking && !self.held.is_empty() && self.to_terminal.len() < UNWRITTEN;
         tokio::select! {
             // Keys come before the timer, and the agent's output, which may never end, comes last.
             biased;
@@ -153,15 +168,20 @@ impl Relay {
                 self.to_terminal.drain(..count);
                 self.unsettle();
             }
-            bytes = self.pty.read(), if has_room => self.printed(&bytes),
+            () = std::future::ready(()), if may_pass => self.pass_for_a_turn(),
+            bytes = self.pty.read(), if has_room => self.held.extend_from_slice(&bytes),
             () = sleep(IN_BACKGROUND), if !self.tty.is_raw() && !self.hung_up => self.resume(),
         }
     }
 
-    fn printed(&mut self, bytes: &[u8]) {
-        match self.shown {
-            Some(_) => self.held.extend_from_slice(bytes),
-            None => self.mirror.pass(bytes, &mut self.to_terminal),
+    /// A few bytes can ask for a whole screen's work, so each slice holds at most one sequence.
+    fn pass_for_a_turn(&mut self) {
+        let began = Instant::now();
+        while !self.held.is_empty() && began.elapsed() < TURN {
+            let most = self.held.len().min(SLICE);
+            let next_sequence = memchr::memchr(sequence::ESC, &self.held[1..most]);
+            let slice = self.held.split_to(next_sequence.map_or(most, |at| at + 1));
+            self.mirror.pass(&slice, &mut self.to_terminal);
         }
     }
 
@@ -262,8 +282,6 @@ impl Relay {
     fn give_back(&mut self) -> Option<Confirm> {
         let prompt = self.shown.take()?;
         self.to_terminal.extend(self.mirror.give_back().bytes());
-        let held = std::mem::take(&mut self.held);
-        self.printed(&held);
         self.resize();
         (prompt.phase != Phase::Withdrawn).then_some(prompt.question.confirm)
     }
@@ -298,8 +316,14 @@ impl Relay {
         self.put_off();
         // Bounded, since what a stopped agent has started may still be writing.
         for _ in 0..64 {
-            let bytes = self.pty.read_now();
-            self.printed(&bytes);
+            self.held.extend_from_slice(&self.pty.read_now());
+        }
+        if agent_ended {
+            self.mirror.stop_copying();
+        }
+        while !self.held.is_empty() {
+            self.pass_for_a_turn();
+            tokio::task::yield_now().await;
         }
         if agent_ended {
             self.to_terminal.extend(self.mirror.end());

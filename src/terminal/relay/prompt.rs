@@ -7,8 +7,7 @@ use crate::attempt::approvals::LONGEST_REASON;
 use crate::terminal::question::{Line, Question, Response};
 use crate::terminal::style::Style;
 
-const TITLE: &str = "mcp-valet: a call needs your yes";
-const HINT: &str = "y allow · n [REASON] refuse · yv allow these values · v view all · ? more";
+const TITLE: &str = "mcp-valet: this needs your yes";
 const WITHDRAWN: &str = "Withdrawn: it timed out or was cancelled.";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -98,7 +97,10 @@ impl Prompt {
         let (_, rows) = self
             .rows
             .get_or_insert_with(|| (size.columns, broken(&self.page)));
-        self.room = height.saturating_sub(last.len() + 4).max(1);
+        let choices = self.question.choices().lines().take((height / 6).max(1));
+        self.room = height
+            .saturating_sub(last.len() + choices.clone().count() + 3)
+            .max(1);
         self.top = self.top.min(rows.len().saturating_sub(self.room));
         let shown = &rows[self.top..rows.len().min(self.top + self.room)];
         let place = match shown.len() < rows.len() {
@@ -120,7 +122,8 @@ impl Prompt {
         };
         let mut screen = vec![row(Style::Bold, TITLE), String::new()];
         screen.extend_from_slice(shown);
-        screen.extend([row(Style::Warn, &place), row(Style::Dim, HINT)]);
+        screen.push(row(Style::Warn, &place));
+        screen.extend(choices.map(|line| row(Style::Dim, line)));
         screen.extend(last);
         // Each row erases its own rest, since clearing the screen first would flicker.
         format!("\x1b[H{}\x1b[J", screen.join("\x1b[K\r\n"))

@@ -1,6 +1,8 @@
 //! Splits a terminal's bytes into text and whole escape sequences.
 
-const ESC: u8 = 0x1b;
+use std::num::IntErrorKind;
+
+pub(super) const ESC: u8 = 0x1b;
 const BELL: u8 = 0x07;
 /// What is still open after this many bytes, as an image may be, passes for text.
 const LONGEST: usize = 64 << 10;
@@ -94,12 +96,13 @@ impl Control {
         let (&letter, body) = sequence.strip_prefix(b"\x1b[")?.split_last()?;
         let marker = body.first().copied().filter(|byte| b"<=>?".contains(byte));
         let body = std::str::from_utf8(&body[usize::from(marker.is_some())..]).ok()?;
-        let number = |text: &str| {
-            if text.is_empty() {
-                Some(0)
-            } else {
-                text.parse().ok()
-            }
+        let number = |text: &str| match text.parse::<u16>() {
+            Ok(number) => Some(number),
+            Err(error) => match error.kind() {
+                IntErrorKind::Empty => Some(0),
+                IntErrorKind::PosOverflow => Some(u16::MAX),
+                _ => None,
+            },
         };
         Some(Self {
             marker,

@@ -21,7 +21,7 @@ fn it_lists_each_tool_with_its_decision_and_calls_none() {
     let text = scratch.run(&["check"]).expect_code(0).stdout;
     for part in [
         "Isolation: ",
-        "Secrets: token found",
+        "Secret token: found",
         "s: up, ",
         "No problems found.",
     ] {

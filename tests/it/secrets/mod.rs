@@ -5,6 +5,7 @@ mod binding;
 mod carrying;
 mod finding;
 mod moving;
+mod redirecting;
 mod sources;
 
 use serde_json::Value;

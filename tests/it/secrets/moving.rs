@@ -54,22 +54,15 @@ fn assert_works(scratch: &Scratch) {
 #[test]
 fn only_the_secrets_change_however_the_file_was_saved_and_the_undo_restores_it() {
     let jsonc = "// mine\n{ \"servers\" : {\n\t\"db\": { \"command\":\"postgres-mcp\", /* é */\n\
-        \"args\": [\"--user\", \"postgres\", \"--password\", \"«postgres|db_password»\",],\n\
-        \"env\": {\"PGUSER\": \"postgres\", \"PIN\": \"«LEAK\\u002d\\\"1|pin»\"} },\n\
-        \"web\": {\"url\": \"https://a.example\", \"headers\": {\"Authorization\": \"Bearer «LEAK-2|web_token»\"}},\n\
-        \"line\": {\"command\": \"npx srv --api-key=«LEAK-3|line_api_key» --fast\"},\n\
-        \"off\": {\"url\": \"«https://a.example/?key=LEAK-4|off_url»\", \"disabled\": true}\n}}";
+        \"args\": [\"--user\", \"postgres\", \"--password\", \"postgres\",],\n\
+        \"env\": {\"PGUSER\": \"postgres\", \"PIN\": \"LEAK-\\\"1\"} },\n\
+        \"web\": {\"url\": \"https://a.example\", \"headers\": {\"Authorization\": \"Bearer LEAK-2\"}},\n\
+        \"line\": {\"command\": \"npx srv --api-key=LEAK-3 --fast\"},\n\
+        \"off\": {\"url\": \"https://a.example/?key=LEAK-4\", \"disabled\": true}\n}}";
     let toml = "# mine\nmodel = 'm'\n\n[mcp_servers.db]   # é\ncommand = 'x'\n\
-        env = { B = 'b', TOKEN = \"«LEAK-1|token»\" } # why\n";
+        env = { B = 'b', TOKEN = \"LEAK-1\" } # why\n";
     for (path, text) in [(".vscode/mcp.json", jsonc), (".codex/config.toml", toml)] {
-        let version = |moved: bool| -> String {
-            let piece = |piece: &str| match piece.split_once('|') {
-                Some((_, name)) if moved => format!("<mcp-valet:{name}>"),
-                Some((value, _)) => value.to_owned(),
-                None => piece.to_owned(),
-            };
-            text.split(['«', '»']).map(piece).collect()
-        };
+        let original = || text.to_owned();
         let windows = |text: String| format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16 = |text| {
             windows(text)
@@ -81,17 +74,16 @@ fn only_the_secrets_change_however_the_file_was_saved_and_the_undo_restores_it()
             [&String::into_bytes, &|text| windows(text).into(), &utf16];
         for save in ways {
             let scratch = Scratch::new();
-            let real = scratch.write("../dot files/real", save(version(false)));
+            let real = scratch.write("../dot files/real", save(original()));
             fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
             fs::create_dir(scratch.path(path).parent().unwrap()).unwrap();
             symlink(&real, scratch.path(path)).unwrap();
             let ran = scratch.run(&["init", "--move-secrets"]).expect_code(0);
             let now = fs::read(&real).unwrap();
-            assert!(
-                now == save(version(true)),
-                "{}",
-                String::from_utf8_lossy(&now)
-            );
+            let start = save("// mine\n".into()).len() - 3;
+            assert_eq!(now[..start], save(original())[..start]);
+            let now = String::from_utf8_lossy(&now).replace('\0', "");
+            assert!(now.contains("stdio") && !now.contains("LEAK"), "{now}");
             assert_eq!(real.metadata().unwrap().mode() & 0o777, 0o640);
             let all = read(&scratch, "valet.toml") + &ran.stdout + &ran.stderr;
             assert!(
@@ -103,16 +95,9 @@ fn only_the_secrets_change_however_the_file_was_saved_and_the_undo_restores_it()
                 Some(pin) => assert_eq!(behind(&scratch, pin), "LEAK-\"1"),
                 None => assert_eq!(behind(&scratch, &env["TOKEN"]), "LEAK-1"),
             }
-            let undo = ran
-                .stdout
-                .split_once("To undo: ")
-                .unwrap()
-                .1
-                .lines()
-                .next()
-                .unwrap();
-            Ran::of(Command::new("sh").args(["-c", undo]), "").expect_code(0);
-            assert_eq!(fs::read(&real).unwrap(), save(version(false)));
+            assert_contains(&ran.stdout, "To undo: mcp-valet init --undo\n");
+            scratch.run(&["init", "--undo"]).expect_code(0);
+            assert_eq!(fs::read(&real).unwrap(), save(original()));
         }
     }
 }
@@ -239,6 +224,7 @@ fn a_kill_at_any_step_loses_nothing() {
         "secrets/token.json",
         "moved",
         "secrets/s_token.json",
+        "../work/valet.toml",
         "accepted",
     ] {
         let scratch = Scratch::new();
@@ -254,8 +240,10 @@ fn a_kill_at_any_step_loses_nothing() {
         }
         drop(child);
         let is_moved = |path, name: &str| {
+            let now = read(&scratch, path);
             let marked = scratch.expand(&server(&format!("<mcp-valet:{name}>")));
-            read(&scratch, path) == marked && stored(&scratch, name) == format!("LEAK-{name}")
+            (now == marked || now.contains("\"stdio\""))
+                && stored(&scratch, name) == format!("LEAK-{name}")
         };
         for (path, name) in configs {
             assert!(
@@ -263,10 +251,12 @@ fn a_kill_at_any_step_loses_nothing() {
                 "{sign}"
             );
         }
-        scratch
-            .run(&["init", "--add", "--move-secrets"])
-            .expect_code(0);
-        assert!(configs.iter().all(|(path, name)| is_moved(path, name)));
+        scratch.write(".mcp-valet-Ab3dEf", "a draft that a kill left");
+        scratch.run(&["init", "--move-secrets"]).expect_code(0);
+        for (path, name) in configs {
+            assert!(is_moved(path, name) && !read(&scratch, path).contains("<mcp-valet:"));
+        }
+        assert_eq!(fs::read_dir(scratch.work()).unwrap().count(), 2, "{sign}");
         assert_eq!(scratch.run(&["secret", "list"]).stdout, "s_token\ntoken\n");
         assert_works(&scratch);
     }

@@ -164,7 +164,7 @@ fn keys_signals_and_sizes_reach_the_agent(site: Site) {
 on_hosts!(ctrl_z_puts_a_question_off_and_ctrl_c_refuses_it: all);
 fn ctrl_z_puts_a_question_off_and_ctrl_c_refuses_it(site: Site) {
     let mut terminal = Terminal::open(site, ASKING);
-    terminal.agent("call get_item; stty size; call delete_item");
+    terminal.agent("call get_item; stty size; call delete_item; read never");
     terminal.expect(QUESTION);
     terminal.press("\x1a");
     assert!(!screen_after(&terminal.expect("Stopped")).alternate_screen());
@@ -242,4 +242,37 @@ fn an_approver_leaves_a_question_to_the_terminal(site: Site) {
     terminal.press("$VALET audit\n");
     terminal.expect("answered by approver");
     terminal.expect("answered by terminal");
+}
+
+on_hosts!(no_output_holds_up_calls_keys_or_signals: as_a_user = User);
+fn no_output_holds_up_calls_keys_or_signals(site: Site) {
+    let mut terminal = Terminal::open(site, &ASKING.replace("'confirm'", "'allow'"));
+    terminal.resize("500", "500");
+    for (costly, ending) in [("x\\033[65535b", "Ctrl-C"), ("\\033[2J", "SIGTERM")] {
+        let calls = terminal.site.scratch.path(ending);
+        terminal.agent(&format!(
+            "printf '\\033[?1049h'; yes \"$(printf '{costly}')\" | head -c 2000\n\
+             (call get_item && call get_item && touch {ending}) >/dev/null &\n\
+             yes \"$(printf '{costly}')\" | head -c 50000000"
+        ));
+        wait_until("both calls are answered", || calls.exists());
+        match ending {
+            "Ctrl-C" => terminal.press("\x03"),
+            _ => terminal.signal(Signal::SIGTERM),
+        }
+        terminal.expect_status(if ending == "Ctrl-C" { 130 } else { 143 });
+    }
+}
+
+on_hosts!(a_refused_host_is_shown_while_the_agent_has_the_screen: as_a_user = User);
+fn a_refused_host_is_shown_while_the_agent_has_the_screen(site: Site) {
+    let mut terminal = Terminal::open(site, "");
+    for asks in [true, false] {
+        let attempt = format!("ask_on_terminal = {asks}\nagent.network = []");
+        terminal.site.attempt(&attempt);
+        terminal.agent("getent ahostsv4 unlisted.test; read done");
+        terminal.expect("refused unlisted.test to the agent");
+        terminal.press("\n");
+        terminal.expect_status(0);
+    }
 }

@@ -45,7 +45,7 @@ pub(in crate::cli) struct Args {
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Account {
-    /// The server's slug
+    /// The server's name in valet.toml
     server: String,
     #[command(flatten)]
     config: ConfigArg,

@@ -148,7 +148,7 @@ fn parse(mut fields: Fields<'_>) -> Result<Op<'_>, BadOp> {
                 )?,
                 reason: read(take("reason"), "`reason` must be a string")?,
                 by: read(take("by"), "`by` must be a string")?,
-                names: Vec::new(),
+                ..Answer::default()
             },
         ),
         "grants" => match ["grant_snapshot", "runner_limit"]

@@ -1,23 +1,22 @@
 //! `mcp-valet audit`
 
+mod sheet;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::thread::sleep;
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
-use serde_json::{Value, json};
-use unicode_width::UnicodeWidthStr;
+use serde_json::Value;
 
 use super::attempts;
 use crate::audit::{self, AttemptLog, LogReader, Outcome};
 use crate::cli::Failure;
 use crate::cli::args::StateArg;
-use crate::cli::output::network::{self, Totals};
-use crate::cli::output::table::{Cell, Table};
-use crate::cli::output::{self, Style};
+use crate::cli::output::{self, network::Totals};
 use crate::plan::Pattern;
-use crate::text::harmless;
+use sheet::{Layout, RUNNING, Sheet, UNKNOWN};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -28,20 +27,6 @@ Examples:
   mcp-valet audit --label workflow=nightly        The last attempt with this label
   mcp-valet audit --list                          The attempts that have a log";
 
-const HEADINGS: [&str; 7] = [
-    "TIME (UTC)",
-    "SERVER",
-    "WHAT",
-    "DECISION",
-    "OUTCOME",
-    "TOOK",
-    "DETAIL",
-];
-/// A longer log is shown as several tables, so that memory stays bounded.
-const TABLE_ROWS: usize = 10_000;
-/// The outcomes of a call that was sent and has no closing record.
-const RUNNING: &str = "running";
-const UNKNOWN: &str = "unknown";
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -69,6 +54,9 @@ pub(in crate::cli) struct Args {
     head: Option<String>,
     #[command(flatten)]
     filter: Filter,
+    /// Show every record, however many, and those of servers that started as planned
+    #[arg(long)]
+    all: bool,
     /// Print the records as JSON, one per line
     #[arg(long)]
     json: bool,
@@ -107,6 +95,13 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Filter {
+    fn is_given(&self) -> bool {
+        self.server.is_some()
+            || self.tool.is_some()
+            || !self.decision.is_empty()
+            || !self.outcome.is_empty()
+    }
+
     fn passes(&self, record: &Value) -> bool {
         let matches = |pattern: &Option<Pattern>, field: &str| {
             pattern
@@ -116,7 +111,9 @@ impl Filter {
         let among = |list: &[String], field: &str| {
             list.is_empty() || list.iter().any(|wanted| record[field] == *wanted)
         };
-        matches(&self.server, "server")
+        // A plan's decision is about a whole server, and `--decision` asks for calls.
+        (self.decision.is_empty() || record["event"] != "plan")
+            && matches(&self.server, "server")
             && matches(&self.tool, "tool")
             && among(&self.decision, "decision")
             && among(&self.outcome, "outcome")
@@ -173,11 +170,13 @@ pub(in crate::cli) fn run(mut args: Args) -> Result<(), Failure> {
         output::say(&format!("Attempt {}", attempt.id))?;
     }
     let mut reader = LogReader::new(attempt);
-    let mut sheet = match (args.json, args.follow) {
-        (true, _) => Sheet::Json,
-        (false, true) => Sheet::Stream(None),
-        (false, false) => Sheet::Table(Vec::new()),
+    let layout = match (args.json, args.follow) {
+        (true, _) => Layout::Json,
+        (false, true) => Layout::Stream(None),
+        (false, false) => Layout::Table(Vec::new()),
     };
+    let passes = |record: &Value| args.filter.passes(record);
+    let mut sheet = Sheet::new(layout, args.all || args.filter.is_given(), &passes);
     let (mut damaged, mut lost) = (0, 0);
     let mut hosts = Totals::default();
     let (mut unfinished, mut unlisted) = (BTreeMap::new(), 0);
@@ -196,7 +195,7 @@ pub(in crate::cli) fn run(mut args: Args) -> Result<(), Failure> {
                         "only a newer mcp-valet can read this attempt's log",
                     ));
                 }
-                "network" if matches!(sheet, Sheet::Table(_)) => {
+                "network" if !args.json && !args.follow => {
                     hosts.add(record);
                     continue;
                 }
@@ -210,7 +209,7 @@ pub(in crate::cli) fn run(mut args: Args) -> Result<(), Failure> {
                 "unlisted" => unlisted = record["total"].as_u64().unwrap_or(0),
                 _ => {}
             }
-            sheet.add(&record, &args.filter)?;
+            sheet.add(&record)?;
         }
         if !(live && args.follow) {
             break live;
@@ -219,12 +218,10 @@ pub(in crate::cli) fn run(mut args: Args) -> Result<(), Failure> {
     };
     for mut record in unfinished.into_values() {
         record["outcome"] = if live { RUNNING } else { UNKNOWN }.into();
-        sheet.add(&record, &args.filter)?;
+        sheet.add(&record)?;
     }
-    hosts
-        .records()
-        .try_for_each(|record| sheet.add(record, &args.filter))?;
-    sheet.flush()?;
+    hosts.records().try_for_each(|record| sheet.add(record))?;
+    sheet.finish()?;
     for (count, what) in [
         (
             reader.dropped_parts().into(),
@@ -242,165 +239,4 @@ pub(in crate::cli) fn run(mut args: Args) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-type Row = [String; HEADINGS.len()];
-
-/// Prints records: as JSON, as a table, or one at a time in columns that grow when they must.
-enum Sheet {
-    Json,
-    Table(Vec<Row>),
-    Stream(Option<[usize; HEADINGS.len()]>),
-}
-
-impl Sheet {
-    fn add(&mut self, record: &Value, filter: &Filter) -> Result<(), Failure> {
-        match (&mut *self, record["event"].as_str().unwrap_or_default()) {
-            (Self::Json, _) if filter.passes(record) => output::json_line(&record.to_string()),
-            (Self::Json, _) | (_, "log") => Ok(()),
-            (_, "plan") => self.add_plan(record, filter),
-            _ if !filter.passes(record) => Ok(()),
-            (Self::Table(rows), "unlisted") => {
-                // A count replaces the one before it.
-                rows.retain(|[_, server, what, ..]| !(server.is_empty() && what == "(unlisted)"));
-                self.push(row(record))
-            }
-            _ => self.push(row(record)),
-        }
-    }
-
-    fn add_plan(&mut self, record: &Value, filter: &Filter) -> Result<(), Failure> {
-        for outcome in ["granted", "withheld"] {
-            for server in record["evidence"][outcome].as_array().into_iter().flatten() {
-                let record = json!({
-                    "at": record["at"],
-                    "event": "plan",
-                    "server": server["server"],
-                    "decision": server["decision"],
-                    "outcome": outcome,
-                    "reason": server["reason"],
-                });
-                if filter.decision.is_empty() && filter.passes(&record) {
-                    self.push(row(&record))?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn push(&mut self, row: Row) -> Result<(), Failure> {
-        match self {
-            Self::Json => Ok(()),
-            Self::Table(rows) => {
-                rows.push(row);
-                if rows.len() < TABLE_ROWS {
-                    return Ok(());
-                }
-                self.flush()
-            }
-            Self::Stream(None) => {
-                *self = Self::Stream(Some([0, 12, 24, 0, 11, 7, 0]));
-                self.push(HEADINGS.map(str::to_owned))?;
-                self.push(row)
-            }
-            Self::Stream(Some(widths)) => {
-                let mut line = String::new();
-                for (column, (text, width)) in row.iter().zip(widths).enumerate() {
-                    let text = harmless(text);
-                    *width = text.width().max(*width);
-                    line += &style(column, &text).paint(&text);
-                    line += &" ".repeat(*width - text.width() + 2);
-                }
-                output::print(format!("{}\n", line.trim_end()))
-            }
-        }
-    }
-
-    fn flush(&mut self) -> Result<(), Failure> {
-        let Self::Table(rows) = self else {
-            return Ok(());
-        };
-        if rows.is_empty() {
-            return Ok(());
-        }
-        let mut table = Table::new(HEADINGS);
-        for row in rows.drain(..) {
-            table.row(std::array::from_fn(|at| {
-                Cell::styled(&row[at], style(at, &row[at]))
-            }));
-        }
-        table.print()
-    }
-}
-
-fn style(column: usize, text: &str) -> Style {
-    match (HEADINGS[column], text) {
-        (heading, _) if heading == text => Style::Bold,
-        ("DECISION" | "OUTCOME", "allow" | "ok" | "granted") => Style::Good,
-        ("DECISION", "confirm") | ("OUTCOME", RUNNING) => Style::Warn,
-        ("DECISION" | "OUTCOME", _) => Style::Bad,
-        _ => Style::Plain,
-    }
-}
-
-fn row(record: &Value) -> Row {
-    let field = |name: &str| record[name].as_str().unwrap_or_default().to_owned();
-    let (mut what, mut outcome) = (format!("({})", field("event")), field("outcome"));
-    let detail = match field("event").as_str() {
-        "call" | "sent" => {
-            what = match (field("method"), field("tool")) {
-                (method, tool) if method == "tools/call" => tool,
-                (method, tool) => format!("{method} {tool}").trim_end().to_owned(),
-            };
-            let rule = match &record["arguments"] {
-                Value::Null => field("rule"),
-                arguments => format!("{}; {arguments}", field("rule")),
-            };
-            match field("approver") {
-                by if by.is_empty() => rule,
-                by => format!("{rule}; answered by {by}"),
-            }
-        }
-        "plan" => field("reason"),
-        "network" => {
-            let detail;
-            (what, detail) = network::describe(record);
-            detail
-        }
-        "start" => {
-            outcome = if record["started"] == true {
-                "ok"
-            } else {
-                "failed"
-            }
-            .into();
-            String::new()
-        }
-        _ => {
-            let own_column = ["at", "event", "server", "decision", "outcome"];
-            let fields = record.as_object().into_iter().flatten();
-            let fields =
-                fields.filter(|(name, v)| !own_column.contains(&name.as_str()) && !v.is_null());
-            fields
-                .map(|(name, value)| format!("{name}={value}"))
-                .collect::<Vec<_>>()
-                .join(" ")
-        }
-    };
-    let took = match record["duration_ms"].as_f64() {
-        Some(ms) if ms >= 1000.0 => format!("{:.1} s", ms / 1000.0),
-        Some(ms) if ms >= 10.0 => format!("{ms:.0} ms"),
-        Some(ms) => format!("{ms:.1} ms"),
-        None => String::new(),
-    };
-    let time = field("at").get(11..19).unwrap_or_default().to_owned();
-    [
-        time,
-        field("server"),
-        what,
-        field("decision"),
-        outcome,
-        took,
-        detail,
-    ]
 }

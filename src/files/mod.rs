@@ -1,5 +1,7 @@
 //! Private files that several processes share and that a kill cannot leave half written.
 
+mod replacement;
+
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -9,6 +11,8 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+pub(crate) use replacement::Replacement;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 

@@ -1,11 +1,13 @@
 //! Writes a person's file in one step, so that a failure or a kill leaves the old one or none.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use tempfile::{Builder, NamedTempFile};
+
+const DRAFT_PREFIX: &str = ".mcp-valet-";
 
 /// Once it exists, the folder is known to be writable.
 pub(crate) struct Replacement<'a> {
@@ -40,10 +42,14 @@ impl<'a> Replacement<'a> {
     }
 
     fn begin(path: PathBuf, old: Option<&'a [u8]>, mode: u32) -> io::Result<Self> {
+        let folder = path.parent().unwrap_or(&path);
+        remove_abandoned_drafts(folder);
         let draft = Builder::new()
-            .prefix(".mcp-valet-")
+            .prefix(DRAFT_PREFIX)
             .permissions(Permissions::from_mode(mode))
-            .tempfile_in(path.parent().unwrap_or(&path))?;
+            .tempfile_in(folder)?;
+        // Without the lock, the worst case is that another writer removes the draft and we fail.
+        let _ = draft.as_file().try_lock();
         Ok(Self { draft, path, old })
     }
 
@@ -60,5 +66,21 @@ impl<'a> Replacement<'a> {
             }
         };
         Ok(())
+    }
+}
+
+/// A writer that was killed leaves its draft, which may hold a secret. A live one keeps it locked.
+fn remove_abandoned_drafts(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let random = name
+            .to_str()
+            .and_then(|name| name.strip_prefix(DRAFT_PREFIX));
+        let is_draft = random
+            .is_some_and(|it| it.len() == 6 && it.chars().all(|c| c.is_ascii_alphanumeric()))
+            && entry.file_type().is_ok_and(|kind| kind.is_file());
+        if is_draft && File::open(entry.path()).is_ok_and(|draft| draft.try_lock().is_ok()) {
+            let _ = fs::remove_file(entry.path());
+        }
     }
 }
