@@ -109,34 +109,47 @@ pub(crate) struct Sent {
     pub arguments: Option<Box<Value>>,
 }
 
+// These name every field, so a new one does not compile until someone has said how it is scrubbed.
 impl Scrub for Call {
-    fn scrub(mut self, scrubber: &Scrubber) -> Self {
-        self.traceparent = self
-            .traceparent
-            .map(|text| scrubber.text(text.as_bytes()).into());
-        scrub_names(&mut self.method, &mut self.tool, scrubber);
-        self.arguments = self
-            .arguments
-            .map(|values| Box::new((*values).scrub(scrubber)));
-        self
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        Self {
+            call: self.call,
+            server: self.server,
+            method: scrub_method(self.method, scrubber),
+            tool: scrubber.excerpt(self.tool.as_bytes()),
+            decision: self.decision,
+            rule: self.rule.scrub(scrubber),
+            approver: self.approver.scrub(scrubber),
+            arguments: self.arguments.scrub(scrubber),
+            outcome: self.outcome,
+            request_bytes: self.request_bytes,
+            reply_bytes: self.reply_bytes,
+            duration_ms: self.duration_ms,
+            traceparent: (self.traceparent).map(|text| scrubber.text(text.as_bytes()).into()),
+        }
     }
 }
 
 impl Scrub for Sent {
-    fn scrub(mut self, scrubber: &Scrubber) -> Self {
-        scrub_names(&mut self.method, &mut self.tool, scrubber);
-        self.arguments = self
-            .arguments
-            .map(|values| Box::new((*values).scrub(scrubber)));
-        self
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        Self {
+            call: self.call,
+            server: self.server,
+            method: scrub_method(self.method, scrubber),
+            tool: scrubber.excerpt(self.tool.as_bytes()),
+            decision: self.decision,
+            rule: self.rule.scrub(scrubber),
+            approver: self.approver.scrub(scrubber),
+            arguments: self.arguments.scrub(scrubber),
+        }
     }
 }
 
-/// The two texts that the agent chooses. A borrowed method is a constant of this program.
-fn scrub_names(method: &mut Cow<'static, str>, tool: &mut String, scrubber: &Scrubber) {
-    *tool = scrubber.excerpt(tool.as_bytes());
-    if let Cow::Owned(method) = method {
-        *method = scrubber.excerpt(method.as_bytes());
+/// A borrowed method is a constant of this program. The agent chooses any other.
+fn scrub_method(method: Cow<'static, str>, scrubber: &Scrubber) -> Cow<'static, str> {
+    match method {
+        Cow::Borrowed(_) => method,
+        Cow::Owned(name) => scrubber.excerpt(name.as_bytes()).into(),
     }
 }
 

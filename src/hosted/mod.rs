@@ -26,7 +26,7 @@ mod upstream;
 use std::io;
 use std::sync::Arc;
 
-pub(crate) use gate::{GateOptions, Tool};
+pub(crate) use gate::{GateOptions, Named, Pass, RequestGate, Tool};
 pub(crate) use owner::{Answer, Owner, Question};
 pub(crate) use upstream::{Remote, Responder, ServerError, Source, StartOptions};
 
@@ -38,7 +38,7 @@ use self::proxy::Proxy;
 use self::upstream::Connector;
 use crate::authority::Authority;
 use crate::config::Limits;
-use crate::plan::Granted;
+use crate::plan::{Granted, Policy};
 use crate::process::Keeper;
 use crate::scrub::Scrubber;
 use crate::secret::Secret;
@@ -88,16 +88,25 @@ impl Host {
         .await
     }
 
+    /// The gate for requests that are not MCP. `name` is the `server` of their questions and records.
+    pub(crate) fn request_gate(&self, name: &str, policy: &Policy) -> RequestGate {
+        RequestGate::new(self.context_for(name), policy, self.call_ids.clone())
+    }
+
+    fn context_for(&self, slug: &str) -> Arc<Context> {
+        Arc::new(Context {
+            slug: slug.into(),
+            ..self.context.clone()
+        })
+    }
+
     fn proxy(
         &self,
         granted: &Granted,
         connector: Arc<dyn Connector>,
         options: GateOptions,
     ) -> Arc<Proxy> {
-        let context = Arc::new(Context {
-            slug: granted.server().slug.as_str().into(),
-            ..self.context.clone()
-        });
+        let context = self.context_for(&granted.server().slug);
         Proxy::new(context.clone(), |clients| {
             gate::Gate::new(
                 context,

@@ -1,5 +1,6 @@
 //! The proof that a value holds no secret.
 
+use std::fmt;
 use std::ops::Deref;
 
 use serde::{Serialize, Serializer};
@@ -44,6 +45,12 @@ impl<T> Deref for Scrubbed<T> {
 
     fn deref(&self) -> &T {
         &self.0
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for Scrubbed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

@@ -172,6 +172,22 @@ impl Scrub for String {
     }
 }
 
+impl Scrub for Arc<str> {
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        let holds_secret = scrubber.index().find(self.as_bytes()).next().is_some();
+        match holds_secret {
+            true => scrubber.text(self.as_bytes()).into(),
+            false => self,
+        }
+    }
+}
+
+impl<T: Scrub> Scrub for Box<T> {
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        Box::new((*self).scrub(scrubber))
+    }
+}
+
 impl Scrub for Value {
     /// Scrubbed as JSON text, since a secret can itself be JSON and span several members.
     fn scrub(self, scrubber: &Scrubber) -> Self {

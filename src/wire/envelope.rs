@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::json::Json;
+use super::method::Method;
 use super::scan::{Fault, Level, Problem, Rules, scan};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,6 +58,7 @@ pub(crate) enum Invalid {
 pub(crate) struct Message {
     bytes: Bytes,
     kind: Kind,
+    method: Method,
     envelope: [Range<usize>; ENVELOPE.len()],
     fields: [Range<usize>; FIELDS.len()],
 }
@@ -119,6 +121,8 @@ impl Message {
             envelope.clone().map(|place| Json::new(&bytes[place])),
             rules,
         )?;
+        let method = Json::new(&bytes[envelope[2].clone()]).string();
+        let method = method.map_or(Method::Other, |name| Method::named(&name));
         bytes.truncate(end);
         if start > 0 {
             bytes = bytes.slice(start..);
@@ -136,6 +140,7 @@ impl Message {
         Ok(Self {
             bytes,
             kind,
+            method,
             envelope,
             fields,
         })
@@ -172,6 +177,10 @@ impl Message {
     /// Empty for a response.
     pub(crate) fn method(&self) -> Cow<'_, str> {
         self.method_json().string().unwrap_or_default()
+    }
+
+    pub(crate) fn known(&self) -> Method {
+        self.method
     }
 
     pub(crate) fn is(&self, method: &str) -> bool {

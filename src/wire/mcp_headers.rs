@@ -8,6 +8,7 @@ use hyper::header::{HeaderName, HeaderValue};
 use super::envelope::{Field, Message};
 use super::era::{Era, VERSION_KEY};
 use super::json::Json;
+use super::method::Method;
 
 pub(crate) const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 pub(crate) const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
@@ -79,10 +80,10 @@ fn is_primitive(kind: Json<'_>) -> bool {
 fn standard(request: &Message) -> Vec<(HeaderName, Json<'_>)> {
     let version = request.field(Field::Meta).get(VERSION_KEY);
     let mut expected = vec![(VERSION, version), (METHOD, request.method_json())];
-    match &*request.method() {
-        "tools/call" | "prompts/get" => expected.push((NAME, request.field(Field::Name))),
-        "resources/read" => expected.push((NAME, request.params().get("uri"))),
-        "tasks/get" | "tasks/update" | "tasks/cancel" => {
+    match request.known() {
+        Method::CallTool | Method::GetPrompt => expected.push((NAME, request.field(Field::Name))),
+        Method::ReadResource => expected.push((NAME, request.params().get("uri"))),
+        Method::GetTask | Method::UpdateTask | Method::CancelTask => {
             expected.push((NAME, request.params().get("taskId")))
         }
         _ => {}

@@ -7,11 +7,14 @@ pub(crate) mod era;
 mod json;
 pub(crate) mod lines;
 pub(crate) mod mcp_headers;
+mod method;
 pub(crate) mod rpc;
 mod scan;
 pub(crate) mod skim;
 pub(crate) mod sse;
+pub(crate) mod task_ids;
 
 pub(crate) use envelope::{Field, Invalid, Kind, Message, folded};
 pub(crate) use era::Era;
 pub(crate) use json::{Json, quote};
+pub(crate) use method::Method;

@@ -86,7 +86,7 @@ impl Scrub for Report {
         texts.extend(self.hidden.iter_mut().chain(&mut self.read_only));
         texts.extend((self.exposed.iter_mut()).flat_map(|it| [&mut it.path, &mut it.why]));
         for tool in self.servers.iter_mut().flat_map(|server| &mut server.tools) {
-            texts.push(&mut tool.name);
+            texts.extend([&mut tool.name, &mut tool.rule]);
             for Change { at, pinned, now } in &mut tool.changes {
                 texts.push(at);
                 (*pinned, *now) = (pinned.take().scrub(scrubber), now.take().scrub(scrubber));

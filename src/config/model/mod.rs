@@ -237,7 +237,7 @@ pub(crate) enum Protocol {
 }
 
 /// What a server may ask of the agent's client.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct ClientFeatures {
     pub elicitation: bool,
     pub sampling: bool,

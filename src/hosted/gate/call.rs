@@ -1,25 +1,24 @@
 //! The way of a request that the grant decides.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use super::confirm;
+use super::decide::{Allowed, Ruling};
 use super::era::{admit, translate};
-use super::grant::Grant;
+use super::methods::task_id::{self, TaskId};
 use super::methods::tasks::{Running, Task};
+use super::permit::Permit;
 use super::record::Record;
 use super::refusal::{Denial, Refusal};
 use super::reply::{explain, filter, outgoing};
 use super::request::{Request, Subject};
-use super::restrict::{self, Judged, Places, Standing};
+use super::restrict::Progress;
 use super::state::State;
-use crate::config::Decision;
 use crate::hosted::context::Context;
 use crate::hosted::failure::{Cause, Fate};
 use crate::hosted::reply::Reply;
-use crate::hosted::upstream::{self, Catalog, Connection};
-use crate::plan::BreachKind;
+use crate::hosted::upstream::{self, Catalog, Connection, Sender};
 use crate::wire::mcp_headers::Mirrored;
-use crate::wire::{Era, Field, Message, rpc};
+use crate::wire::{Era, Field, Message, Method, rpc};
 
 const MOST_ROUNDS: u32 = 100;
 
@@ -31,10 +30,10 @@ pub(super) async fn call(gate: &State, request: &Request) -> Result<Reply, Refus
             return Err(Refusal::MissingParam(key));
         }
     };
-    if let Some(standing) = gate.standings.take(&request.message) {
-        *record.standing.lock() = standing;
+    if let Some(progress) = gate.interrupted.take(&request.message) {
+        *record.progress.lock() = progress;
     }
-    let answered = rounds(gate, &record);
+    let answered = rounds(gate, request, &record);
     let reply = answered
         .await
         .unwrap_or_else(|refusal| refusal.reply(&gate.context, request));
@@ -50,18 +49,19 @@ struct Passed {
 }
 
 /// A call has one round, unless a modern server wants input from a legacy client.
-async fn rounds(gate: &State, record: &Record<'_>) -> Result<Reply, Refusal> {
-    let mut message = gate.request_states.restore(&record.request.message)?;
+async fn rounds(gate: &State, request: &Request, record: &Record<'_>) -> Result<Reply, Refusal> {
+    let mut message = gate.request_states.restore(&request.message)?;
     for _ in 0..MOST_ROUNDS {
-        let passed = upstream::retry(|| pass(gate, record, &message), Refusal::failure).await?;
+        let passed =
+            upstream::retry(|| pass(gate, request, record, &message), Refusal::failure).await?;
         let needs_input = admit::needs_input(&passed.response);
         if needs_input {
             admit::check_questions(&gate.grants.current(), passed.response.result())?;
         }
-        if !needs_input || !translate::applies(record.request, &passed.connection) {
-            return pass_back(gate, record, passed).await;
+        if !needs_input || !translate::applies(request, &passed.connection) {
+            return pass_back(gate, request, record, passed).await;
         }
-        message = translate::next_round(&gate.inbound, record.request, &passed.response).await?;
+        message = translate::next_round(&gate.inbound, request, &passed.response).await?;
     }
     Err(Cause::EndlessInput(MOST_ROUNDS)
         .with(Fate::MayHaveRun)
@@ -69,34 +69,31 @@ async fn rounds(gate: &State, record: &Record<'_>) -> Result<Reply, Refusal> {
 }
 
 /// Validate, decide, ask, record, send.
-async fn pass(gate: &State, record: &Record<'_>, message: &Message) -> Result<Passed, Refusal> {
+async fn pass(
+    gate: &State,
+    request: &Request,
+    record: &Record<'_>,
+    message: &Message,
+) -> Result<Passed, Refusal> {
     // No server is started for a call that the lease refuses.
     record.leased()?;
-    let (connection, catalog) = validate(gate, record).await?;
-    let (grant, places) = authorize(gate, record, catalog.as_deref()).await?;
-    record.sent().await?;
-    let Record {
-        request, subject, ..
-    } = record;
-    let response = match subject {
-        Subject::Resource(uri)
-            if translate::applies(request, &connection)
-                && message.method().ends_with("subscribe") =>
-        {
-            subscribe_in_translation(gate, record, uri).await?
+    let (connection, catalog) = validate(gate, request, record).await?;
+    let allowed = authorize(gate, request, record, catalog.as_deref()).await?;
+    let (recorded, reservation) = allowed.record(record).await?;
+    let is_subscription = matches!(message.known(), Method::Subscribe | Method::Unsubscribe);
+    let response = match &record.action.subject {
+        Subject::Resource(uri) if is_subscription && translate::applies(request, &connection) => {
+            subscribe_in_translation(gate, request, record, uri).await?
         }
         _ => {
-            let permit = grant.permit(translate::request(
-                &grant,
-                request,
-                &connection,
-                message.clone(),
-            )?);
-            let (origin, counts) = (&request.origin, places.are_taken());
+            let message = task_id::for_server(message.clone())?;
+            let message = translate::request(recorded.grant(), request, &connection, message)?;
+            let permit = Permit::recorded(recorded, message);
+            let counts = reservation.counts();
             let mirrored = mirrored(record, catalog.as_deref());
-            let sending = connection.request(permit, mirrored, Some(origin));
-            let response = places.spend(origin, sending).await?;
-            record.standing.lock().counted |= counts;
+            let sending = connection.request(permit, mirrored, Some(&request.origin));
+            let response = reservation.spend(&request.origin, sending).await?;
+            record.progress.lock().counted |= counts;
             response
         }
     };
@@ -109,11 +106,12 @@ async fn pass(gate: &State, record: &Record<'_>, message: &Message) -> Result<Pa
 
 async fn subscribe_in_translation(
     gate: &State,
+    request: &Request,
     record: &Record<'_>,
     uri: &str,
 ) -> Result<Message, Refusal> {
-    let message = &record.request.message;
-    if message.is("resources/subscribe")
+    let message = &request.message;
+    if message.known() == Method::Subscribe
         && let Some(refusal) = gate
             .follows
             .add(
@@ -132,11 +130,10 @@ async fn subscribe_in_translation(
 /// The connection that would take the call, and for a tool the catalog that it is decided on.
 async fn validate(
     gate: &State,
+    request: &Request,
     record: &Record<'_>,
 ) -> Result<(Arc<Connection>, Option<Arc<Catalog>>), Refusal> {
-    let Record {
-        request, subject, ..
-    } = record;
+    let subject = &record.action.subject;
     // A server that is down is not started for a call that would be refused anyway.
     if gate.upstream.current().is_none() {
         refuse_outright(gate, record)?;
@@ -159,64 +156,35 @@ async fn validate(
 
 fn refuse_outright(gate: &State, record: &Record<'_>) -> Result<(), Refusal> {
     let grant = gate.grants.current();
-    if !grant.denies_outright(&record.subject) {
+    if !grant.denies_outright(&record.action.subject) {
         return Ok(());
     }
-    let verdict = grant.verdict(&record.subject, None);
+    let verdict = grant.verdict(&record.action.subject, None);
     record.decided(&verdict);
-    Err(Denial::NotGranted(verdict.rule).into())
+    Err(Denial::NotGranted(gate.context.scrubber.scrub(verdict.rule)).into())
 }
 
-/// The grant that lets the call pass. A question takes time, in which the grant, the server and its
-/// tools may change, so after a yes the call starts over.
+/// A question takes time, in which the grant, the server and its tools may change, so
+/// after a yes the call starts over.
 pub(super) async fn authorize<'a>(
     gate: &'a State,
+    request: &Request,
     record: &Record<'_>,
     catalog: Option<&Catalog>,
-) -> Result<(Grant, Places<'a>), Refusal> {
-    let (grant, call) = (gate.grants.current(), (record.request, &record.subject));
-    let standing = record.standing.lock().clone();
-    let approved = record.approver().is_some();
-    let Judged {
-        verdict,
-        breaches,
-        places,
-        blocks,
-    } = gate
-        .tally
-        .judge(&grant, call, catalog, &standing, approved)
-        .await;
-    record.leased()?;
-    record.decided(&verdict);
-    if let Some(places) = places {
-        return Ok((grant, places));
-    }
-    let denial = |rule| match breaches.as_slice() {
-        [] => Denial::NotGranted(rule),
-        all if all.iter().any(|breach| breach.kind == BreachKind::MaxCalls) => Denial::UsedUp(rule),
-        _ => Denial::Restricted(rule),
+) -> Result<Allowed<'a>, Refusal> {
+    let asking = match gate.decider.decide(record, catalog).await? {
+        Ruling::Allowed(allowed) => return Ok(allowed),
+        Ruling::Ask(asking) => asking,
     };
-    if verdict.decision == Decision::Deny {
-        return Err(denial(verdict.rule).into());
-    }
-    let (message, context) = (&record.request.message, &gate.context);
-    if let Some(by) = gate.continuations.take(message) {
-        record.answered(by);
-    } else {
-        let about = restrict::asked_about(&blocks, &breaches, message, &context.scrubber);
-        let about = (breaches.as_slice(), about);
-        match confirm::ask(context, &gate.grants, record, verdict, catalog, about).await {
-            Err(Refusal::Denied(Denial::NobodyToAsk(rule))) if !breaches.is_empty() => {
-                return Err(denial(rule).into());
-            }
-            asked => asked?,
-        }
+    match gate.continuations.take(&request.message) {
+        Some(by) => record.answered(by),
+        None => gate.decider.ask(record, catalog, asking).await?,
     }
     Err(Cause::Outdated.with(Fate::Retry).into())
 }
 
 fn mirrored<'a>(record: &Record<'_>, catalog: Option<&'a Catalog>) -> &'a [Mirrored] {
-    match (&record.subject, catalog) {
+    match (&record.action.subject, catalog) {
         (Subject::Tool(name), Some(catalog)) => {
             catalog.get(name).map_or(&[], |entry| &entry.mirrored)
         }
@@ -225,37 +193,47 @@ fn mirrored<'a>(record: &Record<'_>, catalog: Option<&'a Catalog>) -> &'a [Mirro
 }
 
 /// Filter, then scrub.
-async fn pass_back(gate: &State, record: &Record<'_>, passed: Passed) -> Result<Reply, Refusal> {
+async fn pass_back(
+    gate: &State,
+    request: &Request,
+    record: &Record<'_>,
+    passed: Passed,
+) -> Result<Reply, Refusal> {
     let Passed {
         mut response,
         connection,
         catalog,
     } = passed;
-    let (request, approver) = (record.request, record.approver());
+    let approver = record.approver();
     let (message, era, origin) = (&request.message, &request.era, &request.origin);
     let (grant, needs_input) = (gate.grants.current(), admit::needs_input(&response));
     if needs_input {
         response = gate.request_states.conceal(&gate.context, response)?;
     }
-    if translate::applies(record.request, &connection) {
+    if translate::applies(request, &connection) {
         response = translate::response(response)?;
     }
+    let tasks = &gate.inbound.tasks;
+    let has_task = connection.has_task(origin.key);
+    let is_polled = message.known().is_about_tasks() && message.known() != Method::TaskResult;
+    let from = Arc::<Connection>::downgrade(&connection) as Weak<dyn Sender>;
+    response = tasks.for_client(&from, response, has_task || is_polled)?;
     let mut is_task = false;
-    if let Subject::Tool(tool) = &record.subject
-        && connection.has_task(origin.key)
+    if let Subject::Tool(tool) = &record.action.subject
+        && has_task
         && let Some(id) = rpc::task_id(&response)
     {
-        let running = Some(Running {
+        let task = Task {
+            id: TaskId::parse(&id),
+            tool: tool.to_string(),
+            catalog,
+        };
+        let running = Running {
             closing: record.defer(),
             connection,
             call: origin.key,
-        });
-        gate.inbound.tasks.add(Task {
-            id,
-            tool: tool.to_string(),
-            catalog,
-            running,
-        });
+        };
+        tasks.add(task, running);
         is_task = true;
     }
     let failed = response.error().exists() || response.field(Field::IsError).is_true();
@@ -267,13 +245,13 @@ async fn pass_back(gate: &State, record: &Record<'_>, passed: Passed) -> Result<
     let faults = failed.then(|| owner.network_faults(slug, record.began));
     let response = explain::with_faults(response, &faults.unwrap_or_default());
     let response = outgoing::scrub_response(&gate.context, response).await?;
-    if needs_input && let standing @ Standing { counted: true, .. } = record.standing.lock().clone()
+    if needs_input && let progress @ Progress { counted: true, .. } = record.progress.lock().clone()
     {
-        gate.standings.add(message, &response, standing);
+        gate.interrupted.add(message, &response, progress);
     }
-    match (approver, &record.subject) {
+    match (approver, &record.action.subject) {
         (Some(by), _) if needs_input => gate.continuations.add(message, &response, by),
-        (Some(_), Subject::Resource(uri)) if message.is("resources/subscribe") => {
+        (Some(_), Subject::Resource(uri)) if message.known() == Method::Subscribe => {
             gate.inbound.approved.lock().insert(uri.to_string());
         }
         _ => {}

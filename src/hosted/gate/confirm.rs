@@ -10,7 +10,6 @@ use serde_json::value::RawValue;
 use super::grant::{Grant, Grants};
 use super::record::Record;
 use super::refusal::{Denial, Refusal};
-use super::request::Subject;
 use crate::config::Decision;
 use crate::hosted::context::Context;
 use crate::hosted::owner::{Answer, Question, Restricted};
@@ -19,22 +18,31 @@ use crate::plan::{Breach, Verdict};
 use crate::text::sha256;
 use crate::wire::{Field, Json, Message};
 
-/// `Ok` if the call should be decided again: the owner said yes, or a new grant no longer asks.
+/// A verdict of `confirm`, with what its question needs.
+pub(super) struct Asking {
+    pub verdict: Verdict,
+    /// Empty unless a restriction raised the question.
+    pub breaches: Vec<Breach>,
+    pub restricted: Option<Restricted>,
+    /// What the agent hears if there is nobody to ask.
+    pub if_unattended: Denial,
+}
+
 pub(super) async fn ask(
     context: &Context,
     grants: &Grants,
     record: &Record<'_>,
-    verdict: Verdict,
     catalog: Option<&Catalog>,
-    (breaches, restricted): (&[Breach], Option<Restricted>),
+    asking: Asking,
 ) -> Result<(), Refusal> {
-    let Record {
-        request, subject, ..
-    } = record;
-    let shown = match subject {
-        Subject::Tool(_) => request.message.field(Field::Arguments),
-        _ => request.message.params(),
-    };
+    let Asking {
+        verdict,
+        breaches,
+        restricted,
+        if_unattended,
+    } = asking;
+    let subject = &record.action.subject;
+    let shown = record.action.arguments;
     let shown = if shown.exists() { shown.raw() } else { b"{}" };
     let shown = context.scrubber.json(Bytes::copy_from_slice(shown));
     let arguments = RawValue::from_string(String::from_utf8_lossy(&shown).into());
@@ -53,7 +61,7 @@ pub(super) async fn ask(
         let asks = |grant: &Grant| {
             let verdict = grant
                 .policy
-                .lowered(grant.verdict(subject, catalog), breaches);
+                .lowered(grant.verdict(subject, catalog), &breaches);
             verdict.decision == Decision::Confirm
         };
         while asks(&grant) {
@@ -61,10 +69,16 @@ pub(super) async fn ask(
             grant = grants.current();
         }
     };
+    let left = async {
+        match record.action.left {
+            Some(left) => left.cancelled().await,
+            None => std::future::pending().await,
+        }
+    };
     let answer = tokio::select! {
         biased;
         // Nobody would see the result, so the owner is not kept waiting.
-        () = request.left.cancelled() => return Err(Refusal::Abandoned),
+        () = left => return Err(Refusal::Abandoned),
         () = moot => return Ok(()),
         answer = context.owner.ask(question) => answer,
     };
@@ -73,12 +87,12 @@ pub(super) async fn ask(
     }
     match answer {
         Answer::Yes { .. } => {
-            record.standing.lock().excused.extend_from_slice(breaches);
+            record.progress.lock().excused.extend_from_slice(&breaches);
             Ok(())
         }
         Answer::No { reason, .. } => Err(reason.map_or(Denial::Declined, Denial::Because).into()),
         Answer::TimedOut => Err(Denial::Unanswered.into()),
-        Answer::NobodyToAsk => Err(Denial::NobodyToAsk(verdict.rule).into()),
+        Answer::NobodyToAsk => Err(if_unattended.into()),
     }
 }
 

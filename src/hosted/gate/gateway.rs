@@ -6,10 +6,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::call;
+use super::decide::Decider;
 use super::era::admit;
-use super::grant::{Grants, passes};
-use super::methods::{listen, open, poll};
-use super::permit::{Permit, always_passes};
+use super::grant::Grants;
+use super::methods::{listen, open, poll, task_id};
+use super::permit::{Exemption, Permit, is_open};
 use super::record::CallIds;
 use super::refusal::Refusal;
 use super::reply::inbound::{Downstream, Inbound};
@@ -21,31 +22,7 @@ use crate::hosted::upstream::{
     self, Connection, Connector, Entry, Sender, ServerError, StartOptions, Supervisor,
 };
 use crate::plan::{Granted, Hints};
-use crate::wire::{Era, Message, folded, rpc};
-
-/// The methods whose names the gate relies on.
-const KNOWN: [&str; 20] = [
-    "initialize",
-    "server/discover",
-    "ping",
-    "logging/setLevel",
-    "tools/list",
-    "tools/call",
-    "prompts/list",
-    "prompts/get",
-    "resources/list",
-    "resources/templates/list",
-    "resources/read",
-    "resources/subscribe",
-    "resources/unsubscribe",
-    "subscriptions/listen",
-    "completion/complete",
-    "tasks/get",
-    "tasks/result",
-    "tasks/update",
-    "tasks/cancel",
-    "tasks/list",
-];
+use crate::wire::{Era, Message, Method, folded, rpc};
 
 /// A tool as `check` shows and pins it.
 pub(crate) struct Tool {
@@ -93,6 +70,7 @@ impl Gate {
             options.start,
         );
         Self(State {
+            decider: Decider::new(context.clone(), grants.clone(), call_ids),
             context,
             grants,
             upstream: Arc::new(upstream),
@@ -100,10 +78,8 @@ impl Gate {
             request_states: Default::default(),
             inbound,
             continuations: Default::default(),
-            standings: Default::default(),
-            tally: Default::default(),
+            interrupted: Default::default(),
             audit_arguments: granted.server().audit_arguments.clone(),
-            call_ids,
         })
     }
 
@@ -136,8 +112,8 @@ impl Gate {
     /// Ends subscriptions that no client holds any more.
     pub(crate) async fn release(&self, uri: &str) {
         self.0.follows.remove(uri);
-        let request = rpc::request("resources/unsubscribe", &json!({"uri": uri}));
-        let permit = request.ok().and_then(Permit::always);
+        let request = rpc::request(Method::Unsubscribe.name(), &json!({"uri": uri}));
+        let permit = (request.ok()).and_then(|it| Permit::exempt(Exemption::Open, it));
         if let Some((connection, permit)) = self.legacy_connection().zip(permit) {
             let _ = connection.request(permit, &[], None).await;
         }
@@ -145,26 +121,16 @@ impl Gate {
 
     /// Passes a client's notification on, if it may be. `is_asked`: the server waits for this client.
     pub(crate) fn notify(&self, notification: Message, is_asked: bool) {
-        let grant = self.0.grants.current();
-        let may_pass = match &*notification.method() {
-            _ if !self.0.context.authority.lease_holds() => false,
-            "notifications/roots/list_changed" | "notifications/progress"
-                if self.legacy_connection().is_none() =>
-            {
-                false
-            }
-            "notifications/roots/list_changed" => grant.features.roots,
-            "notifications/progress" => is_asked,
-            method => {
-                // The handshake and cancellations are ours to send.
-                let ours = ["notifications/initialized", "notifications/cancelled"];
-                method.starts_with("notifications/")
-                    && !ours.contains(&&*folded(method))
-                    && passes(&grant.policy.other_method(), false)
-            }
+        let connection = match notification.known() {
+            Method::RootsChanged | Method::Progress => self.legacy_connection(),
+            _ => self.0.upstream.current(),
         };
-        if let Some(connection) = self.0.upstream.current().filter(|_| may_pass) {
-            connection.tell(grant.permit(notification));
+        let grant = &self.0.grants.current();
+        if let (Some(connection), Ok(message)) = (connection, task_id::for_server(notification))
+            && let Some(permit) =
+                Permit::exempt(Exemption::Notification { grant, is_asked }, message)
+        {
+            connection.tell(permit);
         }
     }
 
@@ -246,31 +212,29 @@ impl Gate {
 }
 
 async fn by_method(gate: &State, request: &Request, subscribed: bool) -> Result<Reply, Refusal> {
-    let method = request.message.method();
-    if !KNOWN.contains(&&*method) {
-        let folded = folded(&method);
-        if folded.starts_with("notifications/")
-            || KNOWN
-                .iter()
-                .any(|known| known.eq_ignore_ascii_case(&folded))
-        {
-            return Err(Refusal::NoSuchMethod);
-        }
-    }
-    match (&*method, request.era) {
-        ("initialize", Era::Legacy) => open::initialize(gate, request).await,
-        ("subscriptions/listen", Era::Modern) => listen::listen(gate, request).await,
-        ("initialize" | "subscriptions/listen", _)
-        | ("server/discover", Era::Legacy)
-        | ("logging/setLevel" | "resources/subscribe" | "resources/unsubscribe", Era::Modern) => {
+    use Method::*;
+    match (request.message.known(), request.era) {
+        (Initialize, Era::Legacy) => open::initialize(gate, request).await,
+        (Listen, Era::Modern) => listen::listen(gate, request).await,
+        (Initialize | Listen, _)
+        | (Discover, Era::Legacy)
+        | (SetLevel | Subscribe | Unsubscribe, Era::Modern) => {
             gate.connection_for(request).await?;
             Err(Refusal::NoSuchMethod)
         }
-        ("tasks/get" | "tasks/result" | "tasks/update" | "tasks/cancel" | "tasks/list", _) => {
-            poll::poll(gate, request).await
-        }
-        ("resources/unsubscribe", _) if !subscribed => call::call(gate, request).await,
-        (method, _) if always_passes(method) => open::relay(gate, request).await,
+        (ListTasks, _) => poll::list(gate, request).await,
+        (method, _) if method.is_about_tasks() => poll::poll(gate, request).await,
+        (Unsubscribe, _) if !subscribed => call::call(gate, request).await,
+        (method, _) if is_open(method) => open::relay(gate, request).await,
+        _ if could_be_misread(&request.message) => Err(Refusal::NoSuchMethod),
         _ => call::call(gate, request).await,
     }
+}
+
+/// Whether a forgiving server could take the request for a notification, or for a method that
+/// the gate would have decided otherwise.
+fn could_be_misread(request: &Message) -> bool {
+    let name = folded(&request.method());
+    name.starts_with("notifications/")
+        || request.known() == Method::Other && Method::resembles_one(&name)
 }

@@ -3,20 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::permit::Permit;
 use super::request::Subject;
-use crate::authority::{Epoch, LivePolicy};
+use crate::authority::{Authority, Epoch, LivePolicy};
 use crate::config::{ClientFeatures, Decision};
 use crate::hosted::context::Context;
 use crate::hosted::upstream::{Catalog, Entry};
-use crate::plan::{Granted, Hints, Verdict};
+use crate::plan::{Block, Granted, Hints, Policy, Verdict};
 use crate::scrub::Scrubber;
-use crate::wire::Message;
+use crate::wire::Method;
 
 /// One epoch of a server's policy. Verdicts and their permits come from the same grant.
 #[derive(Clone)]
 pub(super) struct Grant {
     epoch: Arc<Epoch>,
+    /// The lease held when this was taken, or there is none.
+    pub is_leased: bool,
     pub features: ClientFeatures,
     pins: Option<Arc<Pins>>,
 }
@@ -27,6 +28,7 @@ struct Pins {
 }
 
 pub(super) struct Grants {
+    authority: Arc<Authority>,
     policy: Arc<LivePolicy>,
     features: ClientFeatures,
     pins: Option<Arc<Pins>>,
@@ -40,15 +42,25 @@ impl Grants {
     ) -> Self {
         let scrubber = context.scrubber.clone();
         Self {
-            policy: context.authority.register(&context.slug, granted.policy()),
             features: granted.server().client_features,
             pins: digests.map(|digests| Arc::new(Pins { digests, scrubber })),
+            ..Self::without_server(context, granted.policy())
+        }
+    }
+
+    pub(super) fn without_server(context: &Context, policy: &Policy) -> Self {
+        Self {
+            authority: context.authority.clone(),
+            policy: context.authority.register(&context.slug, policy),
+            features: ClientFeatures::default(),
+            pins: None,
         }
     }
 
     pub(super) fn current(&self) -> Grant {
         Grant {
             epoch: self.policy.current(),
+            is_leased: self.authority.lease_holds(),
             features: self.features,
             pins: self.pins.clone(),
         }
@@ -72,7 +84,30 @@ impl Grant {
             (Subject::Resource(uri), _) => self.policy.resource(uri),
             (Subject::Prompt(name), _) => self.policy.prompt(name),
             (Subject::Method(_), _) => self.policy.other_method(),
+            (Subject::Named(name, hints), _) => self.policy.tool(name, *hints),
         }
+    }
+
+    /// The restrictions that an action on this subject must keep to.
+    pub(super) fn restrictions(
+        &self,
+        subject: &Subject<'_>,
+        catalog: Option<&Catalog>,
+    ) -> Vec<Arc<Block>> {
+        match subject {
+            _ if self.policy.all_restrictions().is_empty() => Vec::new(),
+            Subject::Tool(name) => {
+                let entry = catalog.and_then(|catalog| catalog.get(name));
+                let hints = entry.map(|entry| entry.hints).unwrap_or_default();
+                self.policy.restrictions(name, hints)
+            }
+            Subject::Named(name, hints) => self.policy.restrictions(name, *hints),
+            Subject::Resource(_) | Subject::Prompt(_) | Subject::Method(_) => Vec::new(),
+        }
+    }
+
+    pub(super) fn is_current(&self) -> bool {
+        !self.ended.is_cancelled()
     }
 
     fn tool(&self, name: &str, catalog: &Catalog) -> Verdict {
@@ -120,17 +155,13 @@ impl Grant {
     }
 
     /// Whether `client_features` lets the server ask this of a client.
-    pub(super) fn may_ask(&self, method: &str) -> bool {
+    pub(super) fn may_ask(&self, method: Method) -> bool {
         match method {
-            "elicitation/create" => self.features.elicitation,
-            "sampling/createMessage" => self.features.sampling,
-            "roots/list" => self.features.roots,
+            Method::Elicit => self.features.elicitation,
+            Method::Sample => self.features.sampling,
+            Method::ListRoots => self.features.roots,
             _ => false,
         }
-    }
-
-    pub(super) fn permit(&self, message: Message) -> Permit {
-        Permit::granted(message, self.ended.clone())
     }
 }
 

@@ -7,10 +7,12 @@
 mod audited;
 mod call;
 mod confirm;
+mod decide;
 mod era;
 mod gateway;
 mod grant;
 mod methods;
+mod named;
 mod permit;
 mod record;
 mod refusal;
@@ -20,6 +22,7 @@ mod restrict;
 mod state;
 
 pub(crate) use gateway::{Gate, GateOptions, Tool};
+pub(crate) use named::{Named, Pass, RequestGate};
 pub(crate) use permit::{Own, Permit};
 pub(crate) use record::CallIds;
 pub(crate) use reply::inbound::{Downstream, ServerRequest};

@@ -8,14 +8,13 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::refusal::Denial;
-use super::request::{Request, Subject};
-use super::restrict::Standing;
+use super::request::Action;
+use super::restrict::Progress;
 use crate::audit::{Call, Outcome, Sent, parse_traceparent};
 use crate::config::Decision;
 use crate::hosted::context::Context;
 use crate::hosted::owner::Owner;
 use crate::plan::Verdict;
-use crate::wire::Field;
 
 /// The ids by which events and records name the calls of an attempt.
 #[derive(Clone, Default)]
@@ -24,9 +23,8 @@ pub(crate) struct CallIds(Arc<AtomicU64>);
 /// The closing record is written when this is dropped, however that comes.
 pub(super) struct Record<'a> {
     pub id: u64,
-    pub request: &'a Request,
-    pub subject: Subject<'a>,
-    pub standing: Mutex<Standing>,
+    pub action: Action<'a>,
+    pub progress: Mutex<Progress>,
     /// Those that `audit_arguments` names.
     pub arguments: Option<Value>,
     context: &'a Context,
@@ -49,8 +47,7 @@ impl<'a> Record<'a> {
     pub(super) fn open(
         context: &'a Context,
         ids: &CallIds,
-        request: &'a Request,
-        subject: Subject<'a>,
+        action: Action<'a>,
         verdict: Verdict,
     ) -> Self {
         let facts = Facts {
@@ -63,9 +60,8 @@ impl<'a> Record<'a> {
         };
         Self {
             id: ids.0.fetch_add(1, Relaxed) + 1,
-            request,
-            subject,
-            standing: Mutex::default(),
+            action,
+            progress: Mutex::default(),
             arguments: None,
             context,
             began: Instant::now(),
@@ -82,9 +78,14 @@ impl<'a> Record<'a> {
         if self.context.authority.lease_holds() {
             return Ok(());
         }
-        let verdict = &mut self.facts.lock().verdict;
-        (verdict.decision, verdict.rule) = (Decision::Deny, "the lease has ended".into());
+        self.denied("the lease has ended".into());
         Err(Denial::LeaseEnded)
+    }
+
+    pub(super) fn denied(&self, rule: Arc<str>) {
+        let verdict = &mut self.facts.lock().verdict;
+        verdict.decision = Decision::Deny;
+        verdict.rule = rule;
     }
 
     pub(super) fn answered(&self, by: Arc<str>) {
@@ -122,11 +123,8 @@ impl<'a> Record<'a> {
         Sent {
             call: self.id,
             server: self.context.slug.clone(),
-            method: match self.subject {
-                Subject::Tool(_) => "tools/call".into(),
-                _ => self.request.message.method().into_owned().into(),
-            },
-            tool: self.subject.label().into_owned(),
+            method: self.action.method.clone(),
+            tool: self.action.subject.label().into_owned(),
             decision: facts.verdict.decision.as_str(),
             rule: facts.verdict.rule.clone(),
             approver: facts.approver.as_deref().map(String::from),
@@ -186,12 +184,7 @@ impl Record<'_> {
             arguments,
         } = self.entry();
         let facts = self.facts.lock();
-        let traceparent = self
-            .request
-            .message
-            .field(Field::Meta)
-            .get("traceparent")
-            .string();
+        let traceparent = self.action.meta.get("traceparent").string();
         let call = Some(Call {
             call,
             server,
@@ -202,7 +195,7 @@ impl Record<'_> {
             approver,
             arguments,
             outcome: facts.outcome.as_str(),
-            request_bytes: self.request.message.bytes().len(),
+            request_bytes: self.action.request_bytes,
             reply_bytes: facts.reply_bytes,
             duration_ms: 0.0,
             traceparent: traceparent

@@ -1,5 +1,6 @@
 //! Why the gate did not pass a request on, or its response back.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -9,6 +10,7 @@ use crate::audit::Outcome;
 use crate::hosted::context::Context;
 use crate::hosted::failure::Failure;
 use crate::hosted::reply::Reply;
+use crate::scrub::Scrubbed;
 use crate::wire::Invalid;
 use crate::wire::era::{CAPABILITIES_KEY, MODERN_VERSION, VERSION_KEY};
 use crate::wire::mcp_headers::Mismatch;
@@ -36,20 +38,22 @@ pub(super) enum Refusal {
     AsksFor(&'static str),
     /// A legacy client could not give what a modern server asked for.
     NoInput,
+    /// The process or session that had the task has ended, and its successor has reused the id.
+    TaskGone,
 }
 
-/// Completes the sentence "The tool on the MCP server …".
+/// Completes the sentence "The tool on the MCP server …". A rule may quote a value that is a secret.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Denial {
     #[error("is not granted ({0}). The call did not run. Do not try it again; go on without it.")]
-    NotGranted(Arc<str>),
+    NotGranted(Scrubbed<Arc<str>>),
     #[error(
         "is restricted ({0}). The call did not run. Call it again with arguments that pass, or go \
          on without it."
     )]
-    Restricted(Arc<str>),
+    Restricted(Scrubbed<Arc<str>>),
     #[error("is restricted ({0}). The call did not run. Do not try it again; go on without it.")]
-    UsedUp(Arc<str>),
+    UsedUp(Scrubbed<Arc<str>>),
     #[error(
         "was declined by the owner. The call did not run. Do not try it again; go on without it."
     )]
@@ -66,7 +70,7 @@ pub(super) enum Denial {
          without it. To allow it, the owner can run `mcp-valet approve` in another terminal, set an \
          `approver`, or add it to the server's `allow` list."
     )]
-    NobodyToAsk(Arc<str>),
+    NobodyToAsk(Scrubbed<Arc<str>>),
     #[error(
         "cannot be used now, since the runner has not renewed this attempt's lease \
          (lease_seconds). The call did not run. Try again later, or stop."
@@ -163,6 +167,12 @@ impl Refusal {
                 );
                 Reply::error(id, code::REFUSED, &text, era)
             }
+            Self::TaskGone => {
+                let text = format!(
+                    "Task not found: the MCP server \"{slug}\" was restarted, and no longer has it."
+                );
+                Reply::error(id, code::INVALID_PARAMS, &text, era)
+            }
             Self::NoInput => {
                 let text = format!(
                     "Error: the MCP server \"{slug}\" needs input that this client did not give. The call did not finish."
@@ -200,9 +210,8 @@ impl Denial {
         let subject =
             Subject::of(&request.message).unwrap_or(Subject::Method(request.message.method()));
         let label = subject.label();
-        let shown = &label[..label.floor_char_boundary(NAME_SHOWN)];
-        let more = if shown == label { "" } else { "…" };
-        let text = format!("Error: \"{shown}{more}\" on the MCP server \"{slug}\" {self}");
+        let shown = shortened(&label);
+        let text = format!("Error: \"{shown}\" on the MCP server \"{slug}\" {self}");
         let reply = match subject {
             Subject::Tool(_) => Reply::tool_error(id, &text, era),
             // Clients probe for optional methods, and know what to do with this code.
@@ -214,5 +223,13 @@ impl Denial {
             _ => Reply::error(id, code::REFUSED, &text, era),
         };
         Reply { outcome, ..reply }
+    }
+}
+
+/// As much of a name as a refusal repeats.
+pub(super) fn shortened(name: &str) -> Cow<'_, str> {
+    match &name[..name.floor_char_boundary(NAME_SHOWN)] {
+        start if start == name => name.into(),
+        start => format!("{start}…").into(),
     }
 }

@@ -6,19 +6,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::grant::{Grant, passes};
-use super::request::{Request, Subject};
-use crate::config::Decision;
+use super::request::Action;
 use crate::files::follow_links;
 use crate::hosted::context::offload;
 use crate::hosted::failure::{Failure, Fate};
 use crate::hosted::origin::Origin;
 use crate::hosted::owner::Restricted;
-use crate::hosted::upstream::Catalog;
-use crate::plan::{Block, Breach, BreachKind, Verdict, values_at};
+use crate::plan::{Block, Breach, BreachKind, values_at};
 use crate::scrub::Scrubber;
 use crate::text::sha256;
-use crate::wire::{Field, Json, Message};
+use crate::wire::Json;
 
 /// By block, the calls that were sent or are on their way. It outlasts restarts and grants.
 #[derive(Default)]
@@ -26,92 +23,72 @@ pub(super) struct Tally(Mutex<HashMap<Arc<str>, u64>>);
 
 /// What a call keeps when it is decided again, or goes on after its server asked for input.
 #[derive(Clone, Default)]
-pub(super) struct Standing {
+pub(super) struct Progress {
     /// The breaches that the owner said yes to.
     pub excused: Vec<Breach>,
     /// An earlier round of it has been counted.
     pub counted: bool,
 }
 
-/// One decision about one call, with the restrictions applied.
-pub(super) struct Judged<'a> {
-    pub verdict: Verdict,
-    /// Empty unless a restriction had its part in the verdict.
-    pub breaches: Vec<Breach>,
-    /// Set if the call passes. Taken with the decision, so that calls that race cannot take the
-    /// same, and a refused one holds none even for a moment.
-    pub places: Option<Places<'a>>,
-    pub blocks: Vec<Arc<Block>>,
-}
-
 /// A call's places in the tally. They are given back unless the call may have reached its server.
-pub(super) struct Places<'a> {
+pub(super) struct Reservation<'a> {
     tally: &'a Tally,
     blocks: Vec<Arc<str>>,
     /// Set while the upstream has the call.
     handed_over: Option<&'a Origin>,
 }
 
+/// What the action's arguments break of these blocks.
+pub(super) async fn breaches(blocks: &[Arc<Block>], action: &Action<'_>) -> Vec<Breach> {
+    if blocks.is_empty() {
+        return Vec::new();
+    }
+    let blocks = blocks.to_vec();
+    let arguments = action.source.slice_ref(action.arguments.raw());
+    offload(arguments.len(), move || {
+        let arguments = Json::new(&arguments);
+        let each = blocks.iter();
+        Vec::from_iter(each.flat_map(|block| block.breaches(arguments, &follow_links)))
+    })
+    .await
+}
+
 impl Tally {
-    pub(super) async fn judge(
+    /// Adds each `max_calls` that is used up to `breaches`, and counts the call if it still
+    /// `passes`. That is one step, so calls that race cannot take the same place, and a refused one
+    /// holds none even for a moment.
+    pub(super) fn reserve(
         &self,
-        grant: &Grant,
-        (request, subject): (&Request, &Subject<'_>),
-        catalog: Option<&Catalog>,
-        standing: &Standing,
-        approved: bool,
-    ) -> Judged<'_> {
-        let verdict = grant.verdict(subject, catalog);
-        let blocks = match subject {
-            Subject::Tool(name) if verdict.decision != Decision::Deny => {
-                let entry = catalog.and_then(|catalog| catalog.get(name));
-                let hints = entry.map(|entry| entry.hints).unwrap_or_default();
-                grant.policy.restrictions(name, hints)
-            }
-            _ => Vec::new(),
-        };
-        let mut breaches: Vec<Breach> = Vec::new();
-        if !blocks.is_empty() {
-            let (message, all) = (request.message.clone(), blocks.clone());
-            breaches = offload(message.bytes().len(), move || {
-                let arguments = message.field(Field::Arguments);
-                let each = all.iter();
-                Vec::from_iter(each.flat_map(|block| block.breaches(arguments, &follow_links)))
-            })
-            .await;
-        }
-        let uncounted = || blocks.iter().filter(|_| !standing.counted);
+        blocks: &[Arc<Block>],
+        breaches: &mut Vec<Breach>,
+        passes: impl FnOnce(&[Breach]) -> bool,
+    ) -> Option<Reservation<'_>> {
         let mut tally = self.0.lock();
-        for block in uncounted() {
+        for block in blocks {
             breaches.extend(block.spent(tally.get(&block.name).copied().unwrap_or(0)));
         }
-        let verdict = grant.policy.lowered(verdict, &breaches);
-        // A yes covers only what its question showed, and other calls may have used up `max_calls` since.
-        let is_excused = (breaches.iter()).all(|breach| standing.excused.contains(breach));
-        let mut places = None;
-        if passes(&verdict, approved && is_excused) {
-            for block in uncounted() {
-                *tally.entry(block.name.clone()).or_default() += 1;
-            }
-            places = Some(Places {
-                tally: self,
-                blocks: uncounted().map(|block| block.name.clone()).collect(),
-                handed_over: None,
-            });
+        if !passes(breaches) {
+            return None;
         }
-        drop(tally);
-        Judged {
-            verdict,
-            breaches,
-            places,
-            blocks,
+        for block in blocks {
+            *tally.entry(block.name.clone()).or_default() += 1;
         }
+        Some(Reservation {
+            tally: self,
+            blocks: blocks.iter().map(|block| block.name.clone()).collect(),
+            handed_over: None,
+        })
     }
 }
 
-impl<'a> Places<'a> {
-    pub(super) fn are_taken(&self) -> bool {
+impl<'a> Reservation<'a> {
+    pub(super) fn counts(&self) -> bool {
         !self.blocks.is_empty()
+    }
+
+    /// The call has left.
+    pub(super) fn keep(mut self) {
+        self.blocks.clear();
     }
 
     /// Holds the places while `sending` runs, and for good if the call may have left.
@@ -130,9 +107,9 @@ impl<'a> Places<'a> {
     }
 }
 
-impl Drop for Places<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        if self.are_taken() && self.handed_over.is_none_or(Origin::was_withdrawn_unsent) {
+        if self.counts() && self.handed_over.is_none_or(Origin::was_withdrawn_unsent) {
             let mut tally = self.tally.0.lock();
             for block in &self.blocks {
                 tally.entry(block.clone()).and_modify(|sent| *sent -= 1);
@@ -145,13 +122,12 @@ impl Drop for Places<'_> {
 pub(super) fn asked_about(
     blocks: &[Arc<Block>],
     breaches: &[Breach],
-    request: &Message,
+    arguments: Json<'_>,
     scrubber: &Scrubber,
 ) -> Option<Restricted> {
     if breaches.is_empty() {
         return None;
     }
-    let arguments = request.field(Field::Arguments);
     let mut digested = crate::plan::explain(breaches).into_bytes();
     // No one value stands for an argument that servers could read differently.
     if (breaches.iter()).any(|breach| breach.kind == BreachKind::Unclear) {

@@ -4,20 +4,21 @@ use std::sync::Arc;
 
 use super::audited;
 use super::confirm::Continuations;
+use super::decide::Decider;
 use super::era::admit;
 use super::grant::Grants;
 use super::methods::follow::Follows;
-use super::record::{CallIds, Record};
+use super::record::Record;
 use super::refusal::Refusal;
 use super::reply::inbound::Inbound;
 use super::reply::outgoing::scrub_response;
 use super::reply::request_state::RequestStates;
 use super::request::{Request, Subject};
-use super::restrict::{Standing, Tally};
+use super::restrict::Progress;
 use crate::hosted::context::Context;
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{Connection, Supervisor};
-use crate::wire::{Field, Message};
+use crate::wire::Message;
 
 pub(super) struct State {
     pub context: Arc<Context>,
@@ -27,10 +28,9 @@ pub(super) struct State {
     pub request_states: RequestStates,
     pub inbound: Arc<Inbound>,
     pub continuations: Continuations,
-    pub standings: Continuations<Standing>,
-    pub tally: Tally,
+    pub interrupted: Continuations<Progress>,
+    pub decider: Decider,
     pub audit_arguments: Vec<String>,
-    pub call_ids: CallIds,
 }
 
 impl State {
@@ -45,11 +45,10 @@ impl State {
     }
 
     pub(super) fn record<'a>(&'a self, request: &'a Request, subject: Subject<'a>) -> Record<'a> {
-        let verdict = self.grants.current().verdict(&subject, None);
-        let mut record = Record::open(&self.context, &self.call_ids, request, subject, verdict);
-        if let Subject::Tool(_) = record.subject {
+        let mut record = self.decider.open(request.action(subject));
+        if let Subject::Tool(_) = record.action.subject {
             let names = &self.audit_arguments;
-            let given = request.message.field(Field::Arguments);
+            let given = record.action.arguments;
             record.arguments = audited::arguments(names, given, &self.context.scrubber);
         }
         record

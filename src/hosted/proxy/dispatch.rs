@@ -18,7 +18,7 @@ use crate::hosted::gate::{Downstream, Gate, Request};
 use crate::hosted::origin::Origin;
 use crate::hosted::reply::Reply;
 use crate::wire::mcp_headers::McpHeaders;
-use crate::wire::{Era, Kind, Message, rpc};
+use crate::wire::{Era, Kind, Message, Method, rpc};
 
 /// How long the end of an attempt waits for clients to take their last replies.
 const LAST_REPLIES: Duration = Duration::from_millis(200);
@@ -126,7 +126,7 @@ impl Proxy {
     pub(crate) fn accept(&self, message: Message, session: Option<&Arc<Session>>) {
         if message.kind() == Kind::Response {
             session.inspect(|session| self.clients.answer(session, &message));
-        } else if message.is("notifications/cancelled") {
+        } else if message.known() == Method::Cancelled {
             self.clients.cancel(session, &message);
         } else {
             let is_asked = session.is_some_and(|session| self.clients.is_asked(session));
@@ -142,7 +142,7 @@ impl Proxy {
     pub(crate) fn listen(&self, session: &Session) -> Exchange {
         let exchange = Exchange::new(&self.clients, session.open_stream(), None);
         // The server was opened before this client came, so it has not had its roots yet.
-        let roots = rpc::parse(rpc::notification("notifications/roots/list_changed", b"{}"));
+        let roots = rpc::parse(rpc::notification(Method::RootsChanged.name(), b"{}"));
         if let (true, Ok(roots)) = (session.has_roots, roots) {
             self.gate.notify(roots, false);
         }

@@ -8,7 +8,7 @@ use crate::hosted::context::Context;
 use crate::hosted::failure::{Cause, Failure, Fate};
 use crate::hosted::gate::{Gate, Request};
 use crate::hosted::reply::Reply;
-use crate::wire::quote;
+use crate::wire::{Method, quote};
 
 pub(super) async fn serve(
     context: &Context,
@@ -16,11 +16,11 @@ pub(super) async fn serve(
     clients: &Clients,
     caller: &Caller,
 ) -> Result<Reply, Failure> {
-    match &*caller.message().method() {
-        "initialize" => initialize(gate, clients, caller).await,
-        "logging/setLevel" => set_level(gate, clients, caller).await,
-        "resources/subscribe" => subscribe(context, gate, caller).await,
-        "resources/unsubscribe" => Ok(unsubscribe(gate, clients, caller).await),
+    match caller.message().known() {
+        Method::Initialize => initialize(gate, clients, caller).await,
+        Method::SetLevel => set_level(gate, clients, caller).await,
+        Method::Subscribe => subscribe(context, gate, caller).await,
+        Method::Unsubscribe => Ok(unsubscribe(gate, clients, caller).await),
         _ => Ok(gate.serve(&caller.request).await),
     }
 }

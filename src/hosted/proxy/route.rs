@@ -14,21 +14,21 @@ use crate::hosted::reply;
 use crate::scrub::Scrubbed;
 use crate::wire::era::{LOG_LEVEL_KEY, SUBSCRIPTION_KEY};
 use crate::wire::rpc::code;
-use crate::wire::{Era, Field, Json, Message};
+use crate::wire::{Era, Field, Json, Message, Method};
 
 /// Each list: its capability, its notification, and its key in a modern subscription.
 #[rustfmt::skip]
-const LISTS: [(&str, &str, &str); 3] = [
-    ("tools", "notifications/tools/list_changed", "toolsListChanged"),
-    ("prompts", "notifications/prompts/list_changed", "promptsListChanged"),
-    ("resources", "notifications/resources/list_changed", "resourcesListChanged"),
+const LISTS: [(&str, Method, &str); 3] = [
+    ("tools", Method::ToolsChanged, "toolsListChanged"),
+    ("prompts", Method::PromptsChanged, "promptsListChanged"),
+    ("resources", Method::ResourcesChanged, "resourcesListChanged"),
 ];
 
 impl Downstream for Clients {
     fn notification(&self, message: &Scrubbed<Message>, calls: &[u64]) {
-        let (method, callers) = (message.method(), self.named(calls));
+        let (method, callers) = (message.known(), self.named(calls));
         let bytes = message.clone().map(|message| message.bytes().clone());
-        if method == "notifications/progress" {
+        if method == Method::Progress {
             for caller in callers {
                 let own = caller.message().field(Field::Meta).get("progressToken");
                 let progress = relabel(message, |m| m.params().get("progressToken"), own.raw());
@@ -42,19 +42,19 @@ impl Downstream for Clients {
             }
         } else if subscription(message).exists() && !callers.is_empty() {
             // After a restart the new process acknowledges again, which the client must not see.
-            let acknowledges = method == "notifications/subscriptions/acknowledged";
+            let acknowledges = method == Method::Acknowledged;
             for caller in callers {
                 if !acknowledges || !caller.acknowledged.swap(true, Relaxed) {
                     caller.deliver(&relabel(message, subscription, caller.message().id().raw()));
                 }
             }
-        } else if method == "notifications/resources/updated" {
+        } else if method == Method::ResourceUpdated {
             self.update(
                 &message.params().get("uri").string().unwrap_or_default(),
                 &bytes,
             );
         } else if LISTS.iter().any(|(_, own, _)| *own == method) {
-            self.tell_sessions(&method, &bytes);
+            self.tell_sessions(method, &bytes);
         } else if !subscription(message).exists() {
             self.remark(message, &bytes, &callers);
         }
@@ -64,7 +64,7 @@ impl Downstream for Clients {
         let (id, callers) = (self.next_key(), self.named(calls));
         let bytes = relabel(message, Message::id, id.to_string().as_bytes());
         // A question that arose in one client's call is not put to a bystander.
-        let anyone = callers.is_empty() || message.is("roots/list");
+        let anyone = callers.is_empty() || message.known() == Method::ListRoots;
         let bystanders = if anyone { self.sessions() } else { Vec::new() };
         let in_a_call = |caller: &Arc<Caller>| {
             let session = caller
@@ -144,7 +144,7 @@ impl Clients {
         // The first update can come right behind the response that confirms a subscription.
         let subscribing = self.callers(|caller| {
             let request = caller.message();
-            request.is("resources/subscribe")
+            request.known() == Method::Subscribe
                 && request.params().get("uri").string().as_deref() == Some(uri)
         });
         for session in self.sessions() {
@@ -161,7 +161,7 @@ impl Clients {
     /// A log line, or any other notification that names no call. It goes once to each session with
     /// a call that it may belong to, and with no call in flight to every session.
     fn remark(&self, message: &Message, bytes: &Scrubbed<Bytes>, callers: &[Arc<Caller>]) {
-        let is_log = message.is("notifications/message");
+        let is_log = message.known() == Method::Log;
         let level = Level::parse(message.params().get("level")).filter(|_| is_log);
         let passes =
             |least: Option<Level>| level.zip(least).is_none_or(|(level, least)| level >= least);
@@ -198,7 +198,7 @@ impl Clients {
             || callers().iter().any(|caller| caller.outlet.push(message))
     }
 
-    fn tell_sessions(&self, method: &str, message: &Scrubbed<Bytes>) {
+    fn tell_sessions(&self, method: Method, message: &Scrubbed<Bytes>) {
         for session in self.sessions() {
             if !self.announce(&session, message) {
                 session.keep_for_later(method, message);
@@ -210,12 +210,12 @@ impl Clients {
     pub(super) fn lists_changed(&self, offered: impl Fn(&str) -> bool) {
         let listeners = self.callers(|caller| caller.acknowledged.load(Relaxed));
         for (_, method, key) in LISTS.into_iter().filter(|(list, ..)| offered(list)) {
-            self.tell_sessions(method, &reply::notification(method, b"{}"));
+            self.tell_sessions(method, &reply::notification(method.name(), b"{}"));
             for (caller, request) in listeners.iter().map(|caller| (caller, caller.message())) {
                 if request.params().get("notifications").get(key).is_true() {
                     let params =
                         Json::default().with(&["_meta", SUBSCRIPTION_KEY], request.id().raw());
-                    caller.deliver(&reply::notification(method, &params));
+                    caller.deliver(&reply::notification(method.name(), &params));
                 }
             }
         }

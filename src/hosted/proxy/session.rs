@@ -10,7 +10,7 @@ use super::outlet::Outlet;
 use crate::hosted::budget::Lease;
 use crate::hosted::reply::Reply;
 use crate::scrub::Scrubbed;
-use crate::wire::{Json, Message};
+use crate::wire::{Json, Message, Method};
 
 const LEVELS: [&str; 8] = [
     "debug",
@@ -57,7 +57,7 @@ struct Streams {
     ended: bool,
     open: Vec<Arc<Outlet>>,
     /// List changes that no stream could take, by method.
-    missed: Vec<(String, Scrubbed<Bytes>)>,
+    missed: Vec<(Method, Scrubbed<Bytes>)>,
 }
 
 impl Session {
@@ -83,10 +83,10 @@ impl Session {
     }
 
     pub(super) fn can_answer(&self, request: &Message) -> bool {
-        match &*request.method() {
-            "roots/list" => self.has_roots,
-            "sampling/createMessage" => self.samples,
-            "elicitation/create" => match request.params().get("mode").string().as_deref() {
+        match request.known() {
+            Method::ListRoots => self.has_roots,
+            Method::Sample => self.samples,
+            Method::Elicit => match request.params().get("mode").string().as_deref() {
                 Some("url") => self.opens_urls,
                 _ => self.shows_forms,
             },
@@ -137,11 +137,11 @@ impl Session {
             .cloned()
     }
 
-    pub(super) fn keep_for_later(&self, method: &str, message: &Scrubbed<Bytes>) {
+    pub(super) fn keep_for_later(&self, method: Method, message: &Scrubbed<Bytes>) {
         // A copy, since the message may hold a share of the budget.
         let copy = message.clone().map(|bytes| Bytes::copy_from_slice(&bytes));
         let missed = &mut self.streams.lock().missed;
-        missed.retain(|(earlier, _)| earlier != method);
-        missed.push((method.into(), copy));
+        missed.retain(|(earlier, _)| *earlier != method);
+        missed.push((method, copy));
     }
 }

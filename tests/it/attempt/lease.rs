@@ -138,3 +138,22 @@ fn a_new_runner_limit_replaces_the_old_and_outlasts_a_new_snapshot() {
     client.text("create_item", json!({}));
     assert_eq!(reached(&scratch), ["get_item", "get_item", "create_item"]);
 }
+
+#[test]
+fn no_notification_reaches_a_server_after_the_lease() {
+    let scratch = one_server("lease_seconds = 0.3", "default = 'allow'");
+    let mut serve = scratch.serve();
+    serve.wait_for_stderr(LAPSED);
+    let client = serve.client("s");
+    let received = |method: &str| {
+        let lines = scratch.json_lines("log");
+        lines.iter().any(|line| line["method"] == method)
+    };
+    client.notify("notifications/late", json!({}));
+    wait_until("one that follows a renewal arrives", || {
+        serve.op(json!({"op": "renew"}));
+        client.notify("notifications/in_time", json!({}));
+        received("notifications/in_time")
+    });
+    assert!(!received("notifications/late"));
+}

@@ -350,3 +350,29 @@ fn chosen_arguments_are_logged_scrubbed_and_capped() {
     assert!(!log.contains("unlogged"));
     assert_contains(&scratch.run(&["audit"]).stdout, "\"o.n\":5");
 }
+
+#[test]
+fn a_value_that_is_a_secret_is_in_no_refusal_record_or_event() {
+    let token = super::TOKEN;
+    let rules = format!(
+        "default = 'allow'\ndeny = ['resource:x://{token}*']\n\
+         [[servers.s.restrict]]\ntools = ['echo']\nargs = {{ text = '{token}' }}\n\
+         [[servers.s.restrict]]\ntools = ['get_item']\nargs = {{ id = '{token}' }}\notherwise = 'confirm'"
+    );
+    let scratch = super::one_server("unattended = true", &rules);
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    for tool in ["echo", "get_item"] {
+        let refusal = client.refusal(tool, json!({"text": "other", "id": "other"}));
+        assert_contains(&refusal, "must be \"[redacted:token]\"");
+    }
+    client.request("resources/read", json!({"uri": format!("x://{token}/a")}));
+    let events = serve.finish().stdout;
+    let log = json!(super::identity::records(&scratch, &[])).to_string();
+    let check = scratch.run(&["check", "--json"]).stdout;
+    for text in [events, log] {
+        assert_contains(&text, "[redacted:token]");
+        assert!(!text.contains(token), "{text}");
+    }
+    assert!(!check.contains(token), "{check}");
+}

@@ -173,3 +173,64 @@ fn a_running_task_holds_no_share_of_the_budget() {
         assert_eq!(client.request("tools/call", params)["result"], created);
     }
 }
+
+/// Has the server start its task `1`. Gives the id that the client gets.
+fn start_task_one(client: &mut Client) -> Value {
+    let created = json!({"task": {"taskId": "1", "status": "working"}});
+    let text = format!("{{\"jsonrpc\":\"2.0\",\"id\":$ID,\"result\":{created}}}\n");
+    let params = json!({"name": "raw", "arguments": {"text": text}, "task": {}});
+    client.request("tools/call", params)["result"]["task"]["taskId"].take()
+}
+
+const WITH_SECRET: &str =
+    "env = { T = '${secret:t}' }\n[secrets]\nt = { value = 'first-made-up-token' }";
+
+#[test]
+fn a_rotated_server_that_counts_its_tasks_from_one_again_does_not_end_the_old_ones() {
+    let mut hosting = host(&[], WITH_SECRET);
+    let mut client = hosting.client();
+    let mut stream = client.listen();
+    let old = start_task_one(&mut client);
+    hosting
+        .serve
+        .op(json!({"op": "secret", "name": "t", "value": "second-made-up-token"}));
+    let related = json!({"io.modelcontextprotocol/related-task": {"taskId": "1"}});
+    let early = json!({"jsonrpc": "2.0", "method": "notifications/tasks/status",
+        "params": {"taskId": "1", "status": "working", "_meta": related}});
+    let created = json!({"task": {"taskId": "1", "status": "working"}});
+    let text = format!("{{\"jsonrpc\":\"2.0\",\"id\":$ID,\"result\":{created}}}\n{early}\n");
+    let params = json!({"name": "raw", "arguments": {"text": text}, "task": {}});
+    let new = client.request("tools/call", params)["result"]["task"]["taskId"].take();
+    assert_ne!(old, new);
+    let news = stream.expect("notifications/tasks/status");
+    assert_eq!(news["params"]["taskId"], new);
+    assert_eq!(
+        news["params"]["_meta"]["io.modelcontextprotocol/related-task"]["taskId"],
+        new
+    );
+
+    for (id, process) in [(&old, "first"), (&new, "second")] {
+        let polled = client.request("tasks/get", json!({"taskId": id}));
+        assert_eq!(polled["result"]["statusMessage"], process);
+        assert_eq!(&polled["result"]["taskId"], id);
+    }
+    let polls = hosting.received("tasks/get");
+    assert!(polls.iter().all(|poll| poll["params"]["taskId"] == "1"));
+}
+
+#[test]
+fn a_task_of_a_process_that_crashed_is_not_answered_by_its_namesake() {
+    let mut hosting = host(&[], WITH_SECRET);
+    let mut client = hosting.client();
+    let old = start_task_one(&mut client);
+    client.call("crash", json!({}));
+    wait_until("it is up again", || {
+        client.call("echo", json!({"text": "up"}))["error"].is_null()
+    });
+    let new = start_task_one(&mut client);
+    let lost = client.request("tasks/get", json!({"taskId": old}));
+    assert_eq!(lost["error"]["code"], -32602);
+    assert!(hosting.received("tasks/get").is_empty());
+    let polled = client.request("tasks/get", json!({"taskId": new}));
+    assert_eq!(polled["result"]["status"], "working");
+}

@@ -4,13 +4,13 @@ use crate::hosted::gate::grant::Grant;
 use crate::hosted::gate::refusal::Refusal;
 use crate::hosted::gate::request::Request;
 use crate::wire::era::{CAPABILITIES_KEY, MODERN_VERSION, VERSION_KEY};
-use crate::wire::{Era, Field, Invalid, Json, Message, folded};
+use crate::wire::{Era, Field, Invalid, Json, Message, Method, folded};
 
 /// Each client feature, the request that uses it, and a key that only its answers have.
-const FEATURES: [(&str, &str, &str); 3] = [
-    ("elicitation", "elicitation/create", "action"),
-    ("sampling", "sampling/createMessage", "model"),
-    ("roots", "roots/list", "roots"),
+const FEATURES: [(&str, Method, &str); 3] = [
+    ("elicitation", Method::Elicit, "action"),
+    ("sampling", Method::Sample, "model"),
+    ("roots", Method::ListRoots, "roots"),
 ];
 
 pub(in crate::hosted::gate) fn validate(request: &Request, server: Era) -> Result<(), Refusal> {
@@ -21,7 +21,7 @@ pub(in crate::hosted::gate) fn validate(request: &Request, server: Era) -> Resul
         (Era::Modern, Era::Legacy, _) => return Err(Refusal::LegacyServer),
         // A client that opens a session is translated.
         (Era::Legacy, Era::Modern, _)
-            if request.capabilities.is_none() && !message.is("initialize") =>
+            if request.capabilities.is_none() && message.known() != Method::Initialize =>
         {
             let requested = message.params().get("protocolVersion").string();
             let header = headers.as_ref().and_then(|headers| headers.version());
@@ -85,17 +85,17 @@ pub(in crate::hosted::gate) fn check_questions(
     result: Json<'_>,
 ) -> Result<(), Refusal> {
     let questions = result.get("inputRequests").members();
-    let asks = |method| {
+    let asks = |method: Method| {
         questions
             .iter()
-            .any(|(_, question)| question.get("method").is(method))
+            .any(|(_, question)| question.get("method").is(method.name()))
     };
-    let asked = off(grant).find(|(_, method, _)| asks(method));
+    let asked = off(grant).find(|(_, method, _)| asks(*method));
     asked.map_or(Ok(()), |(feature, ..)| Err(Refusal::AsksFor(feature)))
 }
 
-fn off(grant: &Grant) -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
+fn off(grant: &Grant) -> impl Iterator<Item = (&'static str, Method, &'static str)> {
     FEATURES
         .into_iter()
-        .filter(|(_, method, _)| !grant.may_ask(method))
+        .filter(|(_, method, _)| !grant.may_ask(*method))
 }

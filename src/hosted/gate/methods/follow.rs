@@ -10,9 +10,10 @@ use tokio::task::JoinSet;
 
 use crate::hosted::failure::{Cause, Failure, Fate};
 use crate::hosted::gate::grant::Grants;
+use crate::hosted::gate::permit::{Exemption, Permit};
 use crate::hosted::origin::Origin;
 use crate::hosted::upstream::Supervisor;
-use crate::wire::{Message, era, rpc};
+use crate::wire::{Message, Method, era, rpc};
 
 const AFTER_BREAK: Duration = Duration::from_millis(250);
 const AFTER_REFUSAL: Duration = Duration::from_secs(10);
@@ -88,11 +89,13 @@ struct Follow {
 impl Follow {
     async fn listen(&self) -> Result<Message, Failure> {
         let grant = self.grants.current();
-        if !grant.may_read(&self.uri, self.approved) {
-            return Err(Cause::Outdated.with(Fate::Retry));
-        }
         let params = json!({"notifications": {"resourceSubscriptions": [self.uri]}, "_meta": era::meta(json!({}))});
-        let permit = grant.permit(rpc::request("subscriptions/listen", &params)?);
+        let why = Exemption::Subscription {
+            grant: &grant,
+            is_approved: &|_| self.approved,
+        };
+        let permit = Permit::exempt(why, rpc::request(Method::Listen.name(), &params)?);
+        let permit = permit.ok_or(Cause::Outdated.with(Fate::Retry))?;
         self.upstream
             .ready()
             .await?

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use super::task_id;
 use crate::audit::Outcome;
 use crate::hosted::failure::{Cause, Fate};
 use crate::hosted::gate::call::authorize;
+use crate::hosted::gate::permit::{Exemption, Permit};
 use crate::hosted::gate::refusal::Refusal;
 use crate::hosted::gate::reply::outgoing::scrub_response;
 use crate::hosted::gate::request::{Request, Subject};
@@ -52,10 +54,17 @@ pub(in crate::hosted::gate) async fn listen(
             );
             message = message.with(&["params", "notifications", "taskIds"], &visible)?;
         }
-        match connection
-            .request(grant.permit(message), &[], Some(origin))
-            .await
-        {
+        let is_approved = &|uri: &str| {
+            let mut approved = resources.iter().filter(|(_, approved)| *approved);
+            approved.any(|(own, _)| own.string().as_deref() == Some(uri))
+        };
+        let why = Exemption::Subscription {
+            grant: &grant,
+            is_approved,
+        };
+        let permit = Permit::exempt(why, task_id::for_server(message)?);
+        let permit = permit.ok_or(Refusal::MissingParam("notifications"))?;
+        match connection.request(permit, &[], Some(origin)).await {
             Ok(end) => break end,
             Err(failure) if failure.fate == Fate::Retry => {}
             Err(failure) if connection.is_open() => return Err(failure.into()),
@@ -87,9 +96,11 @@ async fn authorize_each<'a>(
         let Some(uri) = item.string() else { continue };
         let record = gate.record(request, Subject::Resource(uri));
         let outcome =
-            match upstream::retry(|| authorize(gate, &record, None), Refusal::failure).await {
-                Ok(_) => {
-                    record.sent().await?;
+            match upstream::retry(|| authorize(gate, request, &record, None), Refusal::failure)
+                .await
+            {
+                Ok(allowed) => {
+                    allowed.record(&record).await?;
                     passed.push((item, record.approver().is_some()));
                     Outcome::Ok
                 }

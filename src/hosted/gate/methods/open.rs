@@ -2,7 +2,7 @@
 
 use crate::hosted::failure::{Cause, Failure, Fate};
 use crate::hosted::gate::era::translate;
-use crate::hosted::gate::permit::Permit;
+use crate::hosted::gate::permit::{Exemption, Permit};
 use crate::hosted::gate::refusal::Refusal;
 use crate::hosted::gate::reply::filter;
 use crate::hosted::gate::request::Request;
@@ -10,7 +10,7 @@ use crate::hosted::gate::state::State;
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream;
 use crate::wire::era::{LEGACY_VERSIONS, MODERN_VERSION};
-use crate::wire::{Era, Json, Message, quote, rpc};
+use crate::wire::{Era, Json, Message, Method, quote, rpc};
 
 /// The server was opened once, so a client's `initialize` is answered from that.
 pub(in crate::hosted::gate) async fn initialize(
@@ -65,9 +65,9 @@ async fn send(gate: &State, request: &Request) -> Result<Message, Refusal> {
         &connection,
         request.message.clone(),
     )?;
-    let permit = Permit::always(message.clone()).ok_or(Refusal::NoSuchMethod)?;
-    let (method, translated) = (message.method(), translate::applies(request, &connection));
-    if method == "tools/list" {
+    let permit = Permit::exempt(Exemption::Open, message.clone()).ok_or(Refusal::NoSuchMethod)?;
+    let (method, translated) = (message.known(), translate::applies(request, &connection));
+    if method == Method::ListTools {
         let listing =
             upstream::list_for_client(&connection, |cursor| page(&message, cursor), origin).await?;
         let tools = filter::tools(&gate.grants.current(), &connection, listing)?;
@@ -78,19 +78,19 @@ async fn send(gate: &State, request: &Request) -> Result<Message, Refusal> {
         });
     }
     // The modern era has no such requests.
-    if translated && !method.ends_with("/list") {
+    if translated && !method.is_list() {
         if let Some(uri) = message
             .params()
             .get("uri")
             .string()
-            .filter(|_| method == "resources/unsubscribe")
+            .filter(|_| method == Method::Unsubscribe)
         {
             gate.follows.remove(&uri);
         }
         return Ok(rpc::parse(rpc::result(message.id(), b"{}"))?);
     }
     let response = connection.request(permit, &[], Some(origin)).await?;
-    if method == "server/discover" && response.result().is_object() {
+    if method == Method::Discover && response.result().is_object() {
         // A server may speak more versions than we relay.
         let versions = format!("[{}]", quote(MODERN_VERSION));
         return Ok(response.with(&["result", "supportedVersions"], versions.as_bytes())?);
@@ -98,7 +98,7 @@ async fn send(gate: &State, request: &Request) -> Result<Message, Refusal> {
     Ok(filter::page(
         &gate.grants.current(),
         &connection,
-        &method,
+        method,
         response,
     )?)
 }
@@ -108,17 +108,17 @@ fn page(listing: &Message, cursor: Option<String>) -> Result<Permit, Failure> {
         Some(cursor) => listing.with(&["params", "cursor"], quote(&cursor).as_bytes())?,
         None => listing.clone(),
     };
-    Permit::always(request).ok_or(Cause::NoResponse.with(Fate::NotRun))
+    Permit::exempt(Exemption::Open, request).ok_or(Cause::NoResponse.with(Fate::NotRun))
 }
 
 /// A server of which nothing is granted is stopped. Its clients must still drop its tools, and
 /// stay for the next grant.
 fn while_revoked(gate: &State, request: &Request) -> Option<Reply> {
-    let result = match (&*request.message.method(), request.era) {
+    let result = match (request.message.known(), request.era) {
         _ if gate.grants.current().policy.usable() => return None,
-        ("ping", Era::Legacy) => "{}",
-        ("tools/list", Era::Legacy) => r#"{"tools":[]}"#,
-        ("tools/list", Era::Modern) => {
+        (Method::Ping, Era::Legacy) => "{}",
+        (Method::ListTools, Era::Legacy) => r#"{"tools":[]}"#,
+        (Method::ListTools, Era::Modern) => {
             r#"{"resultType":"complete","tools":[],"ttlMs":0,"cacheScope":"private"}"#
         }
         _ => return None,

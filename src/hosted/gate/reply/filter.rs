@@ -4,7 +4,7 @@ use crate::config::Decision;
 use crate::hosted::gate::grant::Grant;
 use crate::hosted::gate::request::Subject;
 use crate::hosted::upstream::{Connection, Listing};
-use crate::wire::{Era, Invalid, Json, Message};
+use crate::wire::{Era, Invalid, Json, Message, Method};
 
 /// All pages in one, since not every client follows a cursor.
 pub(in crate::hosted::gate) fn tools(
@@ -37,14 +37,14 @@ pub(in crate::hosted::gate) fn tools(
 pub(in crate::hosted::gate) fn page(
     grant: &Grant,
     connection: &Connection,
-    method: &str,
+    method: Method,
     page: Message,
 ) -> Result<Message, Invalid> {
     let (capability, list, key) = match method {
         _ if !page.result().is_object() => return Ok(page),
-        "prompts/list" => ("prompts", "prompts", "name"),
-        "resources/list" => ("resources", "resources", "uri"),
-        "resources/templates/list" => ("resources", "resourceTemplates", "uriTemplate"),
+        Method::ListPrompts => ("prompts", "prompts", "name"),
+        Method::ListResources => ("resources", "resources", "uri"),
+        Method::ListTemplates => ("resources", "resourceTemplates", "uriTemplate"),
         _ => return Ok(page),
     };
     let subject = if list == "prompts" {
@@ -85,15 +85,15 @@ pub(in crate::hosted::gate) fn granted(
     response: Message,
     approved: bool,
 ) -> Result<Message, Invalid> {
-    match &*request.method() {
-        "resources/read" => retain(response, &["result", "contents"], |item| {
+    match request.known() {
+        Method::ReadResource => retain(response, &["result", "contents"], |item| {
             let uri = item.get("uri");
             !uri.exists()
                 || uri
                     .string()
                     .is_some_and(|uri| grant.may_read(&uri, approved))
         }),
-        "completion/complete" => {
+        Method::Complete => {
             let size = response.bytes().len();
             let response = retain(response, &["result", "completion", "values"], |value| {
                 let uris = value

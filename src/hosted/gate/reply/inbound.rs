@@ -11,12 +11,13 @@ use super::outgoing::scrub;
 use crate::hosted::context::Context;
 use crate::hosted::gate::era::admit;
 use crate::hosted::gate::grant::Grants;
+use crate::hosted::gate::methods::task_id::{self, TaskId};
 use crate::hosted::gate::methods::tasks::Tasks;
-use crate::hosted::gate::permit::Permit;
+use crate::hosted::gate::permit::{Exemption, Permit};
 use crate::hosted::upstream::{Observer, Sender};
 use crate::scrub::Scrubbed;
 use crate::wire::rpc::{self, code};
-use crate::wire::{Json, Kind, Message};
+use crate::wire::{Json, Kind, Message, Method};
 
 /// The clients, as the gate sees them. Calls are named by their `Origin::key`, newest first.
 pub(crate) trait Downstream: Send + Sync {
@@ -55,7 +56,8 @@ impl ServerRequest {
     }
 
     fn send(&self, response: Bytes) {
-        let permit = rpc::parse(response).ok().and_then(Permit::answer);
+        let response = rpc::parse(response).and_then(task_id::for_server).ok();
+        let permit = response.and_then(|it| Permit::exempt(Exemption::Answer, it));
         if let Some((connection, permit)) = self.from.upgrade().zip(permit) {
             connection.tell(permit);
         }
@@ -77,10 +79,10 @@ impl Inbound {
             from,
             id: message.id().raw().to_vec(),
         };
-        if message.is("ping") {
+        if message.known() == Method::Ping {
             return request.send(rpc::result(message.id(), b"{}"));
         }
-        if !self.grants.current().may_ask(&message.method()) {
+        if !self.grants.current().may_ask(message.known()) {
             let why = "Method not found, or not among this server's client_features in mcp-valet";
             return request.fail(code::NO_SUCH_METHOD, why);
         }
@@ -93,27 +95,29 @@ impl Inbound {
 
 impl Observer for Inbound {
     fn message(&self, from: Weak<dyn Sender>, message: Message, calls: &[u64]) {
+        let Ok(message) = self.tasks.for_client(&from, message, false) else {
+            return;
+        };
         if message.kind() == Kind::Request {
             return self.request(from, message, calls);
         }
-        if message.is("notifications/cancelled") {
+        if message.known() == Method::Cancelled {
             let id = message.params().get("requestId").raw();
             return (self.downstream)
                 .withdraw(&|request| request.from.ptr_eq(&from) && request.id == id);
         }
         let (grant, params) = (self.grants.current(), message.params());
-        let passes = match &*message.method() {
-            "notifications/resources/updated" => params
+        let passes = match message.known() {
+            Method::ResourceUpdated => params
                 .get("uri")
                 .string()
                 .is_some_and(|uri| grant.may_read(&uri, true)),
-            "notifications/tasks/status" | "notifications/tasks" => {
+            Method::TaskStatus | Method::TaskChanged => {
                 self.tasks.observe(params);
                 // A task that is not known yet may be one whose response is still on its way.
-                self.tasks
-                    .denial(&grant, params.get("taskId"))
-                    .flatten()
-                    .is_none()
+                let id = params.get("taskId").string();
+                let task = id.and_then(|id| self.tasks.find(&TaskId::parse(&id)));
+                task.is_none_or(|task| task.denial(&grant).is_none())
                     && admit::check_questions(&grant, params).is_ok()
             }
             _ => true,
@@ -137,13 +141,17 @@ impl Observer for Inbound {
     }
 
     fn to_restore(&self) -> Vec<Permit> {
-        let (grant, mut uris) = (self.grants.current(), self.downstream.subscriptions());
-        uris.retain(|uri| grant.may_read(uri, self.approved.lock().contains(uri)));
+        let grant = &self.grants.current();
+        let request = |method: Method, params| rpc::request(method.name(), &params).ok();
         let level = self.downstream.log_level().and_then(|level| {
-            Permit::always(rpc::request("logging/setLevel", &json!({"level": level})).ok()?)
+            let request = request(Method::SetLevel, json!({"level": level}))?;
+            Permit::exempt(Exemption::Open, request)
         });
+        let is_approved = &|uri: &str| self.approved.lock().contains(uri);
+        let uris = self.downstream.subscriptions();
         let subscriptions = uris.iter().filter_map(|uri| {
-            Some(grant.permit(rpc::request("resources/subscribe", &json!({"uri": uri})).ok()?))
+            let request = request(Method::Subscribe, json!({"uri": uri}))?;
+            Permit::exempt(Exemption::Subscription { grant, is_approved }, request)
         });
         level.into_iter().chain(subscriptions).collect()
     }
