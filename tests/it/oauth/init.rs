@@ -164,7 +164,7 @@ fn what_init_writes_can_be_signed_in_to() {
     assert!(
         account
             .scratch
-            .run(&["check"])
+            .run(&["check", "--tools"])
             .expect_code(0)
             .stdout
             .contains("echo")
