@@ -269,6 +269,7 @@ fn run_names_once_a_server_that_its_clients_config_has_gained() {
     scratch.write(".mcp.json", config(&["kept", "unwanted"]));
     scratch.run(&["init"]).expect_code(0);
     scratch.attempt("servers.kept = { command = '$FIXTURE', default = 'allow' }");
+    scratch.run(&["check", "--accept"]).expect_code(0);
     scratch.write(
         ".mcp.json",
         config(&["kept", "unwanted", "linear", "github"]),
