@@ -15,7 +15,7 @@ use crate::authority::{Authority, Regrant};
 use crate::builtin;
 use crate::config::{Config, Transport};
 use crate::egress::Access;
-use crate::hosted::{GateOptions, Host, Hosted, Remote, Source, StartOptions};
+use crate::hosted::{Digests, GateOptions, Host, Hosted, Remote, Source, StartOptions};
 use crate::isolation::confinement::Confiner;
 use crate::plan::Granted;
 use crate::secret::Secret;
@@ -96,7 +96,7 @@ impl Servers {
         hosting: &Hosting,
         granted: &Granted,
         confiner: &Confiner,
-        pins: Option<BTreeMap<String, String>>,
+        pins: Option<Digests>,
     ) -> Result<(), Error> {
         let Hosting { host, sources, .. } = hosting;
         let server = granted.server();
@@ -105,6 +105,9 @@ impl Servers {
             return Ok(());
         };
         let access = self.networks.server(server, &values)?;
+        for (name, placeholder) in access.iter().flat_map(|access| &access.placeholders) {
+            self.reporter.scrubber.add_placeholder(name, placeholder);
+        }
         let source = sources.of(server, &values, confiner, access.as_ref());
         let remote = match &source {
             Source::Remote(remote) => Some(remote.clone()),

@@ -148,7 +148,7 @@ impl Context {
             let server = granted.server();
             self.refuse_namesake(server, &confiner)?;
             if granted.hosted() {
-                let pins = lock.digests(&server.slug);
+                let pins = lock.digests(&server.slug, &self.reporter.scrubber);
                 self.servers.bind(&hosting, granted, &confiner, pins)?;
             } else {
                 self.servers.add_direct(&server.slug);

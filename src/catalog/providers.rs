@@ -72,7 +72,7 @@ impl Provider {
         let url = Url::parse(url).ok()?;
         let host = url.host_str()?;
         let path = url.path().trim_end_matches('/');
-        let fits = |pattern: &&str| glob::Pattern::new(pattern).is_ok_and(|it| it.matches(host));
+        let fits = |pattern: &&str| crate::plan::Pattern::new(pattern).matches(host);
         PROVIDERS.iter().find(|provider| {
             provider.hosts.iter().any(fits)
                 && (provider.paths.is_empty() || provider.paths.contains(&path))

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use jsonc_parser::ast;
-use jsonc_parser::common::Ranged;
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
 use toml_edit::DocumentMut;
+
+use super::syntax::{Node, Value};
 
 /// A string or a number.
 pub(crate) struct Scalar {
@@ -23,14 +21,8 @@ pub(crate) type Scalars = BTreeMap<Vec<String>, Scalar>;
 /// Empty if the text is neither JSON nor TOML.
 pub(crate) fn scalars(text: &str) -> Scalars {
     let mut all = Scalars::new();
-    if let Ok(table) = DeTable::parse(text) {
-        let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
-        toml(&root, Vec::new(), 0, &mut all);
-    } else if let Ok(parsed) =
-        jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default())
-        && let Some(root) = parsed.value
-    {
-        json(&root, Vec::new(), 0, &mut all);
+    if let Some(root) = Node::from_either(text) {
+        collect(text, &root, Vec::new(), 0, &mut all);
     }
     all
 }
@@ -65,51 +57,24 @@ fn below(path: &[String], step: impl ToString) -> Vec<String> {
     [path, &[step.to_string()]].concat()
 }
 
-fn toml(node: &Spanned<DeValue>, path: Vec<String>, key: usize, all: &mut Scalars) {
-    let value = match node.get_ref() {
-        DeValue::String(text) => text.to_string(),
-        DeValue::Integer(number) => number.as_str().to_owned(),
-        DeValue::Array(items) => {
+fn collect(text: &str, node: &Node, path: Vec<String>, key: usize, all: &mut Scalars) {
+    let range = node.range.clone();
+    let value = match &node.value {
+        Value::Text(value) => value.to_string(),
+        Value::Integer(_) | Value::Float(_) => text[range.clone()].to_owned(),
+        Value::List(items) => {
             for (index, item) in items.iter().enumerate() {
-                toml(item, below(&path, index), key, all);
+                collect(text, item, below(&path, index), key, all);
             }
             return;
         }
-        DeValue::Table(table) => {
-            for (name, item) in table {
-                toml(item, below(&path, name.get_ref()), name.span().start, all);
+        Value::Table(entries) => {
+            for (name, item) in entries {
+                collect(text, item, below(&path, name), item.offset, all);
             }
             return;
         }
-        _ => return,
+        Value::Null | Value::Bool(_) | Value::Date => return,
     };
-    let range = node.span();
-    all.insert(path, Scalar { value, range, key });
-}
-
-fn json(node: &ast::Value, path: Vec<String>, key: usize, all: &mut Scalars) {
-    let value = match node {
-        ast::Value::StringLit(text) => text.value.to_string(),
-        ast::Value::NumberLit(number) => number.value.to_owned(),
-        ast::Value::Array(list) => {
-            for (index, item) in list.elements.iter().enumerate() {
-                json(item, below(&path, index), key, all);
-            }
-            return;
-        }
-        ast::Value::Object(table) => {
-            for entry in &table.properties {
-                json(
-                    &entry.value,
-                    below(&path, entry.name.as_str()),
-                    entry.range.start,
-                    all,
-                );
-            }
-            return;
-        }
-        _ => return,
-    };
-    let range = node.start()..node.end();
     all.insert(path, Scalar { value, range, key });
 }

@@ -17,6 +17,7 @@ mod front;
 mod gate;
 mod origin;
 mod owner;
+mod pin;
 mod proxy;
 mod reply;
 #[cfg(test)]
@@ -28,6 +29,7 @@ use std::sync::Arc;
 
 pub(crate) use gate::{GateOptions, Named, Pass, RequestGate, Tool};
 pub(crate) use owner::{Answer, Owner, Question};
+pub(crate) use pin::{Digests, Pinned};
 pub(crate) use upstream::{Remote, Responder, ServerError, Source, StartOptions};
 
 use self::budget::Budget;

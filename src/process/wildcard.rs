@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use glob::Pattern;
+use crate::plan::Pattern;
 
 /// The paths that match now. `listing` is told of each path whose names matter, before they are read.
 pub(crate) fn matches(pattern: &Path, mut listing: impl FnMut(&Path)) -> Vec<PathBuf> {
@@ -25,13 +25,8 @@ pub(crate) fn matches(pattern: &Path, mut listing: impl FnMut(&Path)) -> Vec<Pat
 }
 
 fn wildcard(name: &str) -> Option<Pattern> {
-    let mut name = name
-        .contains(['*', '?'])
-        .then(|| name.replace('[', "[[]"))?;
-    while name.contains("**") {
-        name = name.replace("**", "*");
-    }
-    Pattern::new(&name).ok()
+    name.contains(['*', '?'])
+        .then(|| Pattern::new(&name.replace('[', "[[]")))
 }
 
 #[cfg(test)]

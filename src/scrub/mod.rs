@@ -9,7 +9,6 @@
 #![forbid(unsafe_code)]
 
 mod blob;
-mod edition;
 mod needle;
 mod ordinary;
 mod parts;

@@ -3,7 +3,6 @@
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use super::edition::Edition;
 use super::ordinary::{is_common_default, is_wordy};
 use super::{settings, token};
 
@@ -30,28 +29,23 @@ pub(super) enum Omission {
 pub(super) struct Found {
     pub parts: Vec<Part>,
     pub omission: Option<Omission>,
-    edition: Edition,
+    /// The parts that are left out, since ordinary text has them too.
+    pub ordinary: Vec<Part>,
     /// The user names in the secret.
     users: Vec<Zeroizing<Vec<u8>>>,
     /// The parts that have no parts of their own.
     tokens: Vec<Zeroizing<Vec<u8>>>,
 }
 
-pub(super) fn of(value: &str, edition: Edition) -> Found {
-    let mut found = Found {
-        edition,
-        ..Found::default()
-    };
+pub(super) fn of(value: &str) -> Found {
+    let mut found = Found::default();
     if !found.secret(value) {
         found.omission = Some(Omission::Short("the secret"));
     }
-    if edition == Edition::Current {
-        found.leave_out_the_ordinary(value);
-        let runs = found.tokens.iter().flat_map(|token| token::runs(token));
-        found
-            .parts
-            .extend(runs.map(|run| Part::Wrapping(run.to_vec().into())));
-    }
+    found.leave_out_the_ordinary(value);
+    let runs = found.tokens.iter().flat_map(|token| token::runs(token));
+    let runs = runs.map(|run| Part::Wrapping(run.to_vec().into()));
+    found.parts.extend(runs);
     found
 }
 
@@ -65,11 +59,10 @@ impl Found {
                     .iter()
                     .any(|user| user.eq_ignore_ascii_case(text))
         };
-        let before = self.parts.len();
-        self.parts
-            .retain(|part| !matches!(part, Part::Text(text) if is_ordinary(text)));
+        let left_out = |part: &mut Part| matches!(part, Part::Text(text) if is_ordinary(text));
+        self.ordinary = self.parts.extract_if(.., left_out).collect();
         self.tokens.retain(|token| !is_ordinary(token));
-        if self.parts.len() < before {
+        if !self.ordinary.is_empty() {
             self.omission = Some(Omission::Ordinary(match is_ordinary(whole.as_bytes()) {
                 true => "the secret",
                 false => "the password in the secret",
@@ -117,9 +110,7 @@ impl Found {
         }
         value.split_whitespace().for_each(|word| self.url(word));
         self.pem(value);
-        if self.edition == Edition::Current {
-            self.connection_string(value);
-        }
+        self.connection_string(value);
     }
 
     fn connection_string(&mut self, value: &str) {
@@ -213,7 +204,7 @@ impl Found {
                 }
                 // With its user a weak password is no ordinary text, unless as `postgres:postgres`.
                 let is_weak = (user == password) != is_common_default(password.as_bytes());
-                if !hidden || is_weak && self.edition == Edition::Current {
+                if !hidden || is_weak {
                     self.text(login.as_bytes());
                     self.text(&percent_decoded(login.as_bytes()));
                 }

@@ -11,7 +11,6 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use zeroize::Zeroizing;
 
-use super::edition::Edition;
 use super::needle::Needle;
 use super::spelling::{HEX, entity};
 
@@ -38,14 +37,13 @@ pub(super) struct Prefilter {
     /// The bytes whose escapes could hide an anchor.
     telling: [bool; 256],
     beyond_ascii: bool,
-    edition: Edition,
     /// How many bytes, backslashes aside, may lie between a needle's start and the sign of it.
     reach: usize,
 }
 
 impl Prefilter {
     /// `None` if some needle has no anchor, so that nothing can be ruled out.
-    pub(super) fn new(needles: &[Needle], edition: Edition) -> Option<Self> {
+    pub(super) fn new(needles: &[Needle]) -> Option<Self> {
         let mut anchors: Vec<Zeroizing<Vec<u8>>> = Vec::new();
         let mut furthest = 0;
         for needle in needles {
@@ -83,12 +81,11 @@ impl Prefilter {
             .iter()
             .flat_map(|anchor| anchor.iter())
             .any(|&byte| !is_inert(byte));
-        telling[usize::from(b'&')] |= has_markup && edition == Edition::Current;
+        telling[usize::from(b'&')] |= has_markup;
         Some(Self {
             beyond_ascii: telling[0x80..].contains(&true),
             // Five bytes for each in `\u0022`, and room for a line end and its indentation.
             reach: furthest * 6 + 256,
-            edition,
             anchors,
             samples,
             hashes,
@@ -170,9 +167,6 @@ impl Prefilter {
         }
         if self.telling[usize::from(b'/')] {
             by_block(text, mark, |text| SLASH.find(text), |&[_]| true);
-        }
-        if self.edition == Edition::Pins {
-            return;
         }
         if self.telling[usize::from(b'\'')] {
             by_block(text, mark, |text| APOSTROPHE.find(text), |&[_]| true);

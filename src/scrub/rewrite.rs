@@ -5,7 +5,6 @@ use std::iter::Peekable;
 use std::ops::Range;
 
 use super::blob::Blob;
-use super::edition::Edition;
 use super::search::Span;
 
 /// `text` from the character at `from` on. Only the first `most` bytes of the result are complete.
@@ -43,7 +42,6 @@ pub(super) fn text<'a>(
 pub(super) fn json<'a>(
     message: &[u8],
     spans: impl Iterator<Item = Span<'a>>,
-    edition: Edition,
     write: impl FnMut(&[u8]),
 ) {
     let mut edit = Edit {
@@ -64,7 +62,6 @@ pub(super) fn json<'a>(
             at = inside.end + 1;
             let before = std::mem::replace(&mut key, inside.clone());
             if span.start < inside.end
-                && edition == Edition::Current
                 && holds_blob(&message[before.clone()])
                 && message[before.end + 1..inside.start - 1].trim_ascii() == b":"
                 && let Some(blob) = Blob::new(message, inside.clone())

@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::edition::Edition;
 use super::parts::{self, Omission, SHORTEST};
 use super::rewrite;
 use super::scrubbed::Scrubbed;
@@ -22,15 +21,17 @@ const EXCERPT: usize = 300;
 #[derive(Clone, Default)]
 pub(crate) struct Scrubber {
     known: Arc<Mutex<Known>>,
-    edition: Edition,
+    is_for_pins: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Known {
     /// Each with the text that replaces it.
     values: Vec<(Arc<str>, Secret)>,
-    /// One for each edition, built when first needed, so that adding many secrets builds it once.
-    indexes: [Option<Arc<Index>>; 2],
+    placeholders: Vec<(Arc<str>, Secret)>,
+    /// These are built when first needed, so that adding many secrets builds them once.
+    index: Option<Arc<Index>>,
+    index_for_pins: Option<Arc<Index>>,
 }
 
 /// The warning for a value that cannot be told from ordinary text.
@@ -61,30 +62,38 @@ impl fmt::Display for Unscrubbed {
 impl Scrubber {
     /// Hides `value` from now on. After an error, the rest of it is still hidden.
     pub(crate) fn add(&self, name: &str, value: &Secret) -> Result<(), Unscrubbed> {
-        // The marker has to be valid inside a JSON string at any depth, so it needs no escapes.
-        let name = name.replace(|c: char| c.is_control() || c == '"' || c == '\\', "_");
-        let omission = parts::of(value.expose(), Edition::Current).omission;
+        let name = plain(name);
+        let omission = parts::of(value.expose()).omission;
         let mut known = self.known.lock();
         if !(known.values.iter()).any(|(_, old)| old.expose() == value.expose()) {
-            known
-                .values
-                .push((format!("[redacted:{name}]").into(), value.clone()));
-            known.indexes = Default::default();
+            known.values.push((marker(&name), value.clone()));
+            known.index = None;
+            known.index_for_pins = None;
         }
         omission.map_or(Ok(()), |omission| Err(Unscrubbed { omission, name }))
     }
 
     /// A copy that does not share what is added from now on.
     pub(crate) fn fork(&self) -> Self {
-        let (values, indexes) = (self.known.lock().values.clone(), Default::default());
-        let known = Arc::new(Mutex::new(Known { values, indexes }));
+        let known = Arc::new(Mutex::new(self.known.lock().clone()));
         Self { known, ..*self }
     }
 
-    /// The same secrets, under the fixed rules by which `valet.lock` is pinned.
+    /// A placeholder is no secret, so only [`Self::for_pins`] hides it.
+    pub(crate) fn add_placeholder(&self, name: &str, placeholder: &Secret) {
+        let entry = (marker(&plain(name)), placeholder.clone());
+        let mut known = self.known.lock();
+        known.placeholders.push(entry);
+        known.index_for_pins = None;
+    }
+
+    /// For text that is kept beyond the attempt, as in `valet.lock`. It also hides placeholders,
+    /// which each attempt makes anew, and passwords that are common words.
     pub(crate) fn for_pins(&self) -> Self {
-        let (known, edition) = (self.known.clone(), Edition::Pins);
-        Self { known, edition }
+        Self {
+            known: self.known.clone(),
+            is_for_pins: true,
+        }
     }
 
     pub(crate) fn scrub<T: Scrub>(&self, value: T) -> Scrubbed<T> {
@@ -107,7 +116,7 @@ impl Scrubber {
             unread = message.len() - span.end;
             fits
         });
-        rewrite::json(&message, spans, self.edition, |piece| {
+        rewrite::json(&message, spans, |piece| {
             length.set(length.get() + piece.len())
         });
         match length.get() {
@@ -146,16 +155,29 @@ impl Scrubber {
     }
 
     pub(super) fn index(&self) -> Arc<Index> {
-        let Known { values, indexes } = &mut *self.known.lock();
-        indexes[self.edition as usize]
-            .get_or_insert_with(|| Arc::new(Index::new(values, self.edition)))
-            .clone()
+        let known = &mut *self.known.lock();
+        let index = match self.is_for_pins {
+            false => (known.index).get_or_insert_with(|| Index::new(&known.values, false).into()),
+            true => known.index_for_pins.get_or_insert_with(|| {
+                Index::new(&[&known.values[..], &known.placeholders].concat(), true).into()
+            }),
+        };
+        index.clone()
     }
+}
+
+/// A marker has to be valid inside a JSON string at any depth, so its name needs no escapes.
+fn plain(name: &str) -> String {
+    name.replace(|c: char| c.is_control() || c == '"' || c == '\\', "_")
+}
+
+fn marker(name: &str) -> Arc<str> {
+    format!("[redacted:{name}]").into()
 }
 
 fn rewritten(index: &Index, message: Bytes, capacity: usize) -> Bytes {
     let mut out = Vec::with_capacity(capacity);
-    rewrite::json(&message, index.find(&message), index.edition, |piece| {
+    rewrite::json(&message, index.find(&message), |piece| {
         out.extend_from_slice(piece)
     });
     if out.is_empty() { message } else { out.into() }

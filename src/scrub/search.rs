@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::edition::Edition;
 use super::needle::{self, Needle};
 use super::parts::{self, is_base64};
 use super::prefilter::Prefilter;
@@ -28,7 +27,6 @@ pub(super) struct Span<'a> {
 }
 
 pub(super) struct Index {
-    pub edition: Edition,
     /// Those that do not wrap and then those that do, each sorted, so that each is a trie.
     needles: Vec<Needle>,
     first_wrapping: usize,
@@ -49,10 +47,12 @@ struct Trail<'a> {
 }
 
 impl Index {
-    pub(super) fn new(values: &[(Arc<str>, Secret)], edition: Edition) -> Self {
+    pub(super) fn new(values: &[(Arc<str>, Secret)], hides_ordinary: bool) -> Self {
         let mut needles = Vec::new();
         for (marker, value) in values {
-            let parts = parts::of(value.expose(), edition).parts;
+            let found = parts::of(value.expose());
+            let mut parts = found.parts;
+            parts.extend(found.ordinary.into_iter().filter(|_| hides_ordinary));
             needles.extend(parts.iter().flat_map(|part| needle::of(marker, part)));
         }
         needles.sort_by(|a, b| (a.wraps, &a.folded[..]).cmp(&(b.wraps, &b.folded[..])));
@@ -67,8 +67,7 @@ impl Index {
         }
         Self {
             first_wrapping: needles.partition_point(|needle| !needle.wraps),
-            prefilter: Prefilter::new(&needles, edition),
-            edition,
+            prefilter: Prefilter::new(&needles),
             openings,
             needles,
         }
@@ -90,7 +89,6 @@ impl Index {
         .into_iter();
         let mut search = Search {
             text,
-            edition: self.edition,
             trails: Vec::new(),
             spans: Vec::new(),
             reach: 0,
@@ -136,7 +134,6 @@ impl Index {
         let (plain, wrapping) = self.needles.split_at(self.first_wrapping);
         let mut search = Search {
             text,
-            edition: self.edition,
             trails: Vec::new(),
             spans: Vec::new(),
             reach: 0,
@@ -144,9 +141,7 @@ impl Index {
         // A line end reads as `n` too, and its line must not wait for a token such as `ntn_…`.
         let mut starts = (end.saturating_sub(self.longest())..end).filter(|&at| text[at] != b'\n');
         let start = starts.find(|&at| {
-            spelling::read(text, at, self.edition, |first| {
-                search.from(at, first, [plain, wrapping])
-            });
+            spelling::read(text, at, |first| search.from(at, first, [plain, wrapping]));
             search.reach >= end
         });
         start.unwrap_or(end)
@@ -162,7 +157,7 @@ impl Index {
             {
                 at + 1
             }
-            _ => spelling::read(text, at, self.edition, |reading| {
+            _ => spelling::read(text, at, |reading| {
                 if self.could_open(text, reading) {
                     search.from(at, reading, [plain, wrapping]);
                 }
@@ -182,7 +177,7 @@ impl Index {
             return false;
         }
         let mut could = false;
-        spelling::read(text, reading.end, self.edition, |next| {
+        spelling::read(text, reading.end, |next| {
             could |= next.is_line_end()
                 || next.is_blank()
                 || next
@@ -206,7 +201,6 @@ fn opening(first: u8, second: u8) -> (usize, u64) {
 
 struct Search<'a, 't> {
     text: &'t [u8],
-    edition: Edition,
     trails: Vec<Trail<'a>>,
     spans: Vec<Span<'a>>,
     /// The furthest place at which a match was still under way.
@@ -240,7 +234,7 @@ impl<'a> Search<'a, '_> {
                 }
             }
             self.reach = self.reach.max(trail.at);
-            spelling::read(self.text, trail.at, self.edition, |reading| {
+            spelling::read(self.text, trail.at, |reading| {
                 self.step(origin, trail, reading)
             });
         }

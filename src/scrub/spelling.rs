@@ -4,8 +4,6 @@
 //! depth costs nothing. That leaves `\n` reading as `n`, which [`fold`] makes up for. Whether
 //! `%41` is one character or three cannot be known, so every reading is offered.
 
-use super::edition::Edition;
-
 /// How many times over the digits of an escape may themselves be escaped.
 const DIGIT_DEPTH: u8 = 4;
 const LONGEST_ENTITY: usize = "#x0010FFFF;".len();
@@ -84,17 +82,11 @@ impl Reading {
 
 /// Offers each reading of the character at `at`, the most literal first. Returns the next place
 /// from which reading could give something new.
-pub(super) fn read(text: &[u8], at: usize, edition: Edition, offer: impl FnMut(Reading)) -> usize {
-    read_to_depth(text, at, DIGIT_DEPTH, edition, offer)
+pub(super) fn read(text: &[u8], at: usize, offer: impl FnMut(Reading)) -> usize {
+    read_to_depth(text, at, DIGIT_DEPTH, offer)
 }
 
-fn read_to_depth(
-    text: &[u8],
-    at: usize,
-    depth: u8,
-    edition: Edition,
-    mut offer: impl FnMut(Reading),
-) -> usize {
+fn read_to_depth(text: &[u8], at: usize, depth: u8, mut offer: impl FnMut(Reading)) -> usize {
     let (mut start, mut next) = (at, at + 1);
     while let Some(&byte) = text.get(start) {
         let mut reading = Reading {
@@ -107,7 +99,7 @@ fn read_to_depth(
         };
         while !reading.is(b'\\') {
             offer(reading);
-            match unescape(text, at, reading, depth, edition) {
+            match unescape(text, at, reading, depth) {
                 Some(deeper) => reading = deeper,
                 None => return next,
             }
@@ -118,16 +110,10 @@ fn read_to_depth(
 }
 
 /// What `opener` and the digits after it stand for, if they are an escape.
-fn unescape(
-    text: &[u8],
-    at: usize,
-    opener: Reading,
-    depth: u8,
-    edition: Edition,
-) -> Option<Reading> {
+fn unescape(text: &[u8], at: usize, opener: Reading, depth: u8) -> Option<Reading> {
     let depth = depth.checked_sub(1)?;
     if opener.is(b'%') {
-        let (value, end) = digits(text, opener.end, 2, depth, edition)?;
+        let (value, end) = digits(text, opener.end, 2, depth)?;
         return Some(Reading {
             end,
             value,
@@ -135,41 +121,39 @@ fn unescape(
             ..opener
         });
     }
-    if edition == Edition::Current {
-        if opener.either {
-            return Some(Reading {
-                unicode: true,
-                either: false,
-                ..opener
-            });
-        }
-        if opener.is(b'x') && opener.after_backslash {
-            let (value, end) = digits(text, opener.end, 2, depth, edition)?;
-            return Some(Reading {
-                start: at,
-                end,
-                value,
-                unicode: false,
-                either: value > 0x7f,
-                ..opener
-            });
-        }
-        if opener.is(b'&') {
-            let (value, length) = entity(&text[opener.end..])?;
-            return Some(Reading {
-                end: opener.end + length,
-                value,
-                unicode: true,
-                ..opener
-            });
-        }
+    if opener.either {
+        return Some(Reading {
+            unicode: true,
+            either: false,
+            ..opener
+        });
+    }
+    if opener.is(b'x') && opener.after_backslash {
+        let (value, end) = digits(text, opener.end, 2, depth)?;
+        return Some(Reading {
+            start: at,
+            end,
+            value,
+            unicode: false,
+            either: value > 0x7f,
+            ..opener
+        });
+    }
+    if opener.is(b'&') {
+        let (value, length) = entity(&text[opener.end..])?;
+        return Some(Reading {
+            end: opener.end + length,
+            value,
+            unicode: true,
+            ..opener
+        });
     }
     if !(opener.is(b'u') && opener.after_backslash) {
         return None;
     }
-    let (mut value, mut end) = digits(text, opener.end, 4, depth, edition)?;
+    let (mut value, mut end) = digits(text, opener.end, 4, depth)?;
     if (0xd800..0xdc00).contains(&value)
-        && let Some(low) = deepest(text, end, depth, edition)
+        && let Some(low) = deepest(text, end, depth)
         && (0xdc00..0xe000).contains(&low.value)
     {
         value = 0x10000 + ((value - 0xd800) << 10) + (low.value - 0xdc00);
@@ -204,19 +188,11 @@ pub(super) fn entity(text: &[u8]) -> Option<(u32, usize)> {
     Some((value, end + 1))
 }
 
-fn digits(
-    text: &[u8],
-    mut at: usize,
-    count: usize,
-    depth: u8,
-    edition: Edition,
-) -> Option<(u32, usize)> {
+fn digits(text: &[u8], mut at: usize, count: usize, depth: u8) -> Option<(u32, usize)> {
     let mut number = 0;
     for _ in 0..count {
         let (value, end) = match *text.get(at)? {
-            b'\\' | b'%' => {
-                deepest(text, at, depth, edition).map(|digit| (digit.value, digit.end))?
-            }
+            b'\\' | b'%' => deepest(text, at, depth).map(|digit| (digit.value, digit.end))?,
             byte => (byte.into(), at + 1),
         };
         number = number * 16 + u32::from(*HEX.get(value as usize).filter(|&&digit| digit < 16)?);
@@ -225,8 +201,8 @@ fn digits(
     Some((number, at))
 }
 
-fn deepest(text: &[u8], at: usize, depth: u8, edition: Edition) -> Option<Reading> {
+fn deepest(text: &[u8], at: usize, depth: u8) -> Option<Reading> {
     let mut last = None;
-    read_to_depth(text, at, depth, edition, |reading| last = Some(reading));
+    read_to_depth(text, at, depth, |reading| last = Some(reading));
     last
 }

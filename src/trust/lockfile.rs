@@ -2,15 +2,18 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::config::Config;
-use crate::hosted::Tool;
+use crate::files::{self, Replacement};
+use crate::hosted::{Digests, Pinned, Tool};
+use crate::scrub::Scrubber;
+use crate::text::{DecodeError, decode};
 
 const VERSION: u64 = 1;
 
@@ -21,21 +24,30 @@ pub(crate) struct Lock {
     servers: BTreeMap<String, Pins>,
 }
 
-pub(crate) type Pins = BTreeMap<String, Pin>;
+type Pins = BTreeMap<String, Pin>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Pin {
-    /// What is enforced.
-    pub digest: String,
+struct Pin {
+    /// Of the definition, as the release that wrote the lock scrubbed it.
+    digest: String,
     /// What a reviewer reads, and what `check` shows a change against.
-    pub definition: Value,
+    definition: Value,
+}
+
+impl Pin {
+    /// The definition as we would scrub it now, which is how it is compared with the live one.
+    fn rescrubbed(&self, name: &str, scrubber: &Scrubber) -> Pinned {
+        Pinned::new(name, self.definition.to_string().into(), scrubber)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 enum LockError {
     #[error(transparent)]
     Unreadable(#[from] std::io::Error),
+    #[error(transparent)]
+    NotText(#[from] DecodeError),
     #[error("{0}; restore the file, or delete it and run `mcp-valet check --pin`")]
     Damaged(#[from] serde_json::Error),
     #[error("it has version {0} and this mcp-valet reads version {VERSION}; upgrade mcp-valet")]
@@ -63,35 +75,40 @@ impl Lock {
             return Ok(Self::default());
         };
         // Reading a pipe or a device would never end.
-        let text = fs::metadata(&path).and_then(|found| match found.is_file() {
-            true => fs::read_to_string(&path),
+        let bytes = fs::metadata(&path).and_then(|found| match found.is_file() {
+            true => fs::read(&path),
             false => Err(std::io::Error::other("it is not a regular file")),
         });
-        let lock = match text {
-            Ok(text) => Self::parse(text.trim_start_matches('\u{feff}')),
+        let lock = match bytes {
+            Ok(bytes) => Self::parse(&bytes),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(error.into()),
         };
         lock.map_err(|why| format!("{}: {why}", path.display()))
     }
 
-    fn parse(text: &str) -> Result<Self, LockError> {
+    fn parse(bytes: &[u8]) -> Result<Self, LockError> {
+        let text = &decode(bytes)?;
         match serde_json::from_str::<Value>(text)?["version"].as_u64() {
             Some(version) if version != VERSION => Err(LockError::Version(version)),
             _ => Ok(serde_json::from_str(text)?),
         }
     }
 
-    pub(crate) fn pins(&self, slug: &str) -> Option<&Pins> {
-        self.servers.get(slug)
+    /// One server's pinned definitions, by name.
+    pub(crate) fn definitions(&self, slug: &str, scrubber: &Scrubber) -> BTreeMap<String, Value> {
+        let pins = self.servers.get(slug).into_iter().flatten();
+        let pins = pins.map(|(name, pin)| pin.rescrubbed(name, scrubber));
+        pins.map(|pin| (pin.name, pin.definition)).collect()
     }
 
-    pub(crate) fn digests(&self, slug: &str) -> Option<BTreeMap<String, String>> {
-        let pins = self.pins(slug)?.iter();
-        Some(
-            pins.map(|(tool, pin)| (tool.clone(), pin.digest.clone()))
-                .collect(),
-        )
+    /// `None` if the server is not pinned.
+    pub(crate) fn digests(&self, slug: &str, scrubber: &Scrubber) -> Option<Digests> {
+        let digests = self.servers.get(slug)?.iter().map(|(name, pin)| {
+            let now = pin.rescrubbed(name, scrubber);
+            (now.name, [pin.digest.clone(), now.digest])
+        });
+        Some(digests.collect())
     }
 
     /// The attempt with every pinned server hosted, since only the gate can hold one to its pins.
@@ -120,16 +137,12 @@ impl Lock {
     /// Atomic, and with ordinary permissions, since the file is meant to be committed.
     pub(crate) fn write(&self, path: &Path) -> std::io::Result<()> {
         let text = serde_json::to_string_pretty(self)? + "\n";
-        let draft = path.with_extension(format!("lock.{}", uuid::Uuid::new_v4().simple()));
-        let written = File::create_new(&draft).and_then(|mut file| {
-            file.write_all(text.as_bytes())?;
-            file.sync_all()?;
-            fs::rename(&draft, path)
-        });
-        if written.is_err() {
-            let _ = fs::remove_file(&draft);
-        }
-        written
+        let old = files::if_found(fs::read(path))?;
+        let replacement = match &old {
+            Some(old) => Replacement::of(path, old)?,
+            None => Replacement::of_nothing(path)?,
+        };
+        replacement.finish(text.as_bytes())
     }
 }
 

@@ -128,13 +128,15 @@ fn read_file(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
     Ok(bytes)
 }
 
-/// What a file or a command gives, without a BOM or surrounding white space.
+/// What a file or a command gives, without a byte order mark or surrounding white space.
 pub(crate) fn accept_output(bytes: &[u8]) -> Result<Secret, InvalidValue> {
     if bytes.len() > MOST_BYTES {
         return Err(InvalidValue::TooLarge);
     }
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    accept(text.trim_ascii())
+    match encoding_rs::UTF_8.decode_with_bom_removal(bytes) {
+        (text, false) => accept(text.as_bytes().trim_ascii()),
+        (_, true) => Err(InvalidValue::NotText),
+    }
 }
 
 /// The bytes as a secret, if they could be put into a variable.

@@ -21,7 +21,7 @@ use crate::isolation::exposure::{Exposure, Survey};
 use crate::plan::{Granted, Pattern, plan};
 use crate::process::helper;
 use crate::scrub::{Scrub, Scrubbed, Scrubber};
-use crate::trust::lockfile::{self, Change, Pins};
+use crate::trust::lockfile::{self, Change, Lock};
 
 /// The shape of `check --json`.
 #[derive(Default, Serialize)]
@@ -166,7 +166,7 @@ impl Inspection {
             let pin = pin && !matches!(server.role, Role::Builtin);
             let judged = tools
                 .as_ref()
-                .map(|tools| judge(granted, tools, lock.pins(&server.slug), pin, report));
+                .map(|tools| judge(granted, tools, lock, &self.0.reporter.scrubber, pin, report));
             report.servers.push(ServerReport {
                 slug: server.slug.clone(),
                 status: if tools.is_some() {
@@ -277,11 +277,14 @@ fn idle_members(config: &Config, servers: &[ServerReport]) -> Vec<String> {
 fn judge(
     granted: &Granted,
     tools: &[Tool],
-    pins: Option<&Pins>,
+    lock: &Lock,
+    scrubber: &Scrubber,
     repinning: bool,
     report: &mut Report,
 ) -> Vec<ToolReport> {
     let (slug, policy) = (&granted.server().slug, granted.policy());
+    let pins = lock.digests(slug, scrubber);
+    let definitions = lock.definitions(slug, scrubber);
     let mut judged = Vec::new();
     for tool in tools {
         let verdict = policy.tool(&tool.real_name, tool.hints);
@@ -293,9 +296,11 @@ fn judge(
             pin: (pins.is_some() || repinning).then_some("pinned"),
             changes: Vec::new(),
         };
-        let drift = match pins.map(|pins| pins.get(&tool.name)) {
+        let drift = match pins.as_ref().map(|pins| pins.get(&tool.name)) {
             Some(None) => Some(("new", &Value::Null)),
-            Some(Some(pin)) if pin.digest != tool.digest => Some(("changed", &pin.definition)),
+            Some(Some(digests)) if !digests.contains(&tool.digest) => {
+                Some(("changed", &definitions[&tool.name]))
+            }
             _ => None,
         };
         if let Some((state, before)) = drift {
@@ -314,9 +319,8 @@ fn judge(
     }
 
     let names: BTreeSet<_> = tools.iter().map(|tool| &tool.name).collect();
-    let gone = pins
-        .into_iter()
-        .flatten()
+    let gone = definitions
+        .iter()
         .filter(|(name, _)| !repinning && !names.contains(name));
     report
         .warnings

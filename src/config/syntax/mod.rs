@@ -11,5 +11,5 @@ pub use document::ConfigError;
 pub(super) use document::Document;
 pub(super) use problem::{Key, Problem, Segment, nearest, suggest};
 pub(super) use shapes::{Argv, Table, Text};
-pub(super) use tree::Node;
 pub(crate) use tree::syntax_hint;
+pub(super) use tree::{Node, Value};

@@ -1,9 +1,11 @@
 //! TOML and JSON text, read into one tree that remembers where each key stood.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use jsonc_parser::ast::Value as Json;
 use jsonc_parser::common::Ranged;
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use zeroize::Zeroizing;
 
@@ -14,6 +16,8 @@ const REPEATED: &str = "this key is given twice; remove or rename one";
 pub(crate) struct Node {
     /// The byte at which its key starts, or itself if it has none.
     pub offset: usize,
+    /// Where the value itself is written.
+    pub range: Range<usize>,
     pub value: Value,
 }
 
@@ -39,7 +43,8 @@ impl Node {
             };
             Problem::new(message).at(offset)
         })?;
-        Ok(from_toml(0, DeValue::Table(table.into_inner())))
+        let root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
+        Ok(from_toml(0, root))
     }
 
     /// Comments and trailing commas are allowed, as in the editors' own JSON files.
@@ -62,7 +67,37 @@ impl Node {
         let value = parsed
             .value
             .ok_or_else(|| Problem::new("it is empty; expected a JSON object"))?;
-        from_json(value.start(), value)
+        let root = from_json(value.start(), value);
+        root.refuse_repeated_keys()?;
+        Ok(root)
+    }
+
+    /// Another program's file, which may be either, and may repeat a JSON key.
+    pub(crate) fn from_either(text: &str) -> Option<Self> {
+        Self::from_toml(text).ok().or_else(|| {
+            let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default());
+            parsed.ok()?.value.map(|root| from_json(root.start(), root))
+        })
+    }
+
+    fn refuse_repeated_keys(&self) -> Result<(), Problem> {
+        match &self.value {
+            Value::List(items) => items.iter().enumerate().try_for_each(|(index, item)| {
+                let checked = item.refuse_repeated_keys();
+                checked.map_err(|problem| problem.inside(Segment::Index(index)))
+            }),
+            Value::Table(entries) => {
+                let mut seen = HashSet::new();
+                entries.iter().try_for_each(|(name, node)| {
+                    if !seen.insert(name) {
+                        return Err(Key::top(name).problem(REPEATED).at(node.offset));
+                    }
+                    let checked = node.refuse_repeated_keys();
+                    checked.map_err(|problem| problem.inside(Segment::Name(name.clone())))
+                })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The value at `key`, or the nearest one around it that exists.
@@ -108,8 +143,9 @@ pub(crate) fn syntax_hint(text: &str, offset: usize) -> &'static str {
     }
 }
 
-fn from_toml(offset: usize, value: DeValue<'_>) -> Node {
-    let value = match value {
+fn from_toml(offset: usize, value: Spanned<DeValue<'_>>) -> Node {
+    let range = value.span();
+    let value = match value.into_inner() {
         DeValue::String(text) => Value::Text(Zeroizing::new(text.into_owned())),
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
             .map_or(Value::Float(f64::INFINITY), Value::Integer),
@@ -120,22 +156,27 @@ fn from_toml(offset: usize, value: DeValue<'_>) -> Node {
             let items = items.into_iter();
             Value::List(
                 items
-                    .map(|item| from_toml(item.span().start, item.into_inner()))
+                    .map(|item| from_toml(item.span().start, item))
                     .collect(),
             )
         }
         DeValue::Table(entries) => {
             let entries = entries.into_iter().map(|(key, value)| {
-                let node = from_toml(key.span().start, value.into_inner());
+                let node = from_toml(key.span().start, value);
                 (key.into_inner().into_owned(), node)
             });
             Value::Table(entries.collect())
         }
     };
-    Node { offset, value }
+    Node {
+        offset,
+        range,
+        value,
+    }
 }
 
-fn from_json(offset: usize, value: Json<'_>) -> Result<Node, Problem> {
+fn from_json(offset: usize, value: Json<'_>) -> Node {
+    let range = value.start()..value.end();
     let value = match value {
         Json::NullKeyword(_) => Value::Null,
         Json::BooleanLit(literal) => Value::Bool(literal.value),
@@ -145,27 +186,20 @@ fn from_json(offset: usize, value: Json<'_>) -> Result<Node, Problem> {
             Err(_) => Value::Float(literal.value.parse().unwrap_or(f64::NAN)),
         },
         Json::Array(array) => {
-            let items = array.elements.into_iter().enumerate().map(|(index, item)| {
-                from_json(item.start(), item)
-                    .map_err(|problem| problem.inside(Segment::Index(index)))
-            });
-            Value::List(items.collect::<Result<_, _>>()?)
+            let items = array.elements.into_iter();
+            Value::List(items.map(|item| from_json(item.start(), item)).collect())
         }
         Json::Object(object) => {
-            let mut seen = HashSet::new();
-            let mut entries = Vec::new();
-            for property in object.properties {
-                let (offset, name) = (property.range.start, property.name.into_string());
-                if !seen.insert(name.clone()) {
-                    return Err(Key::top(&name).problem(REPEATED).at(offset));
-                }
-                match from_json(offset, property.value) {
-                    Ok(node) => entries.push((name, node)),
-                    Err(problem) => return Err(problem.inside(Segment::Name(name))),
-                }
-            }
-            Value::Table(entries)
+            let entries = object.properties.into_iter().map(|property| {
+                let node = from_json(property.range.start, property.value);
+                (property.name.into_string(), node)
+            });
+            Value::Table(entries.collect())
         }
     };
-    Ok(Node { offset, value })
+    Node {
+        offset,
+        range,
+        value,
+    }
 }

@@ -1,6 +1,5 @@
 //! All that the proxy and the attempt can ask of the gate.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -17,6 +16,7 @@ use super::reply::inbound::{Downstream, Inbound};
 use super::request::Request;
 use super::state::State;
 use crate::hosted::context::Context;
+use crate::hosted::pin::{Digests, Pinned};
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{
     self, Connection, Connector, Entry, Sender, ServerError, StartOptions, Supervisor,
@@ -38,8 +38,7 @@ pub(crate) struct Tool {
 
 #[derive(Default)]
 pub(crate) struct GateOptions {
-    /// The digest of each pinned tool's definition.
-    pub pins: Option<BTreeMap<String, String>>,
+    pub pins: Option<Digests>,
     pub start: StartOptions,
 }
 
@@ -176,8 +175,11 @@ impl Gate {
             .map_err(|failure| ServerError::new(context, failure.cause, "", None))?;
         upstream.keep().await;
         let describe = |entry: &Entry| {
-            let (name, digest) = entry.pin(&context.scrubber).clone();
-            let definition = entry.definition(&context.scrubber);
+            let Pinned {
+                name,
+                definition,
+                digest,
+            } = entry.pinned(&context.scrubber);
             Tool {
                 name,
                 real_name: entry.name.clone(),

@@ -1,12 +1,12 @@
 //! What the agent may do with one server right now.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::request::Subject;
 use crate::authority::{Authority, Epoch, LivePolicy};
 use crate::config::{ClientFeatures, Decision};
 use crate::hosted::context::Context;
+use crate::hosted::pin::Digests;
 use crate::hosted::upstream::{Catalog, Entry};
 use crate::plan::{Block, Granted, Hints, Policy, Verdict};
 use crate::scrub::Scrubber;
@@ -23,7 +23,7 @@ pub(super) struct Grant {
 }
 
 struct Pins {
-    digests: BTreeMap<String, String>,
+    digests: Digests,
     scrubber: Scrubber,
 }
 
@@ -35,11 +35,7 @@ pub(super) struct Grants {
 }
 
 impl Grants {
-    pub(super) fn new(
-        context: &Context,
-        granted: &Granted,
-        digests: Option<BTreeMap<String, String>>,
-    ) -> Self {
+    pub(super) fn new(context: &Context, granted: &Granted, digests: Option<Digests>) -> Self {
         let scrubber = context.scrubber.clone();
         Self {
             features: granted.server().client_features,
@@ -138,7 +134,7 @@ impl Grant {
         let pin = entry.map(|entry| entry.pin(scrubber));
         match digests.get(pin.map_or(name, |(name, _)| name)) {
             None => Some("valet.lock: the tool is not pinned"),
-            Some(pinned) if pin.is_some_and(|(_, digest)| digest == pinned) => None,
+            Some(pinned) if pin.is_some_and(|(_, digest)| pinned.contains(digest)) => None,
             Some(_) => Some("valet.lock: the tool has changed since it was pinned"),
         }
     }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use serde_json::Value;
 
+use crate::hosted::pin::Pinned;
 use crate::plan::Hints;
 use crate::scrub::Scrubber;
 use crate::text::sha256;
@@ -23,29 +23,16 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    /// Its name and digest in `valet.lock`. Both are of scrubbed text, since that file is shared.
+    /// Its name and digest in `valet.lock`.
     pub(crate) fn pin(&self, scrubber: &Scrubber) -> &(String, String) {
         self.pin.get_or_init(|| {
-            let scrubber = &scrubber.for_pins();
-            let digest = sha256(self.scrubbed(scrubber).to_string().as_bytes());
-            (scrubber.text(self.name.as_bytes()), digest)
+            let Pinned { name, digest, .. } = self.pinned(scrubber);
+            (name, digest)
         })
     }
 
-    /// What the digest is of, less what only today's rules hide.
-    pub(crate) fn definition(&self, scrubber: &Scrubber) -> Value {
-        scrubber
-            .scrub(self.scrubbed(&scrubber.for_pins()))
-            .into_inner()
-    }
-
-    /// It does not depend on key order or spacing, which servers do not keep stable.
-    fn scrubbed(&self, scrubber: &Scrubber) -> Value {
-        let text = scrubber.json(self.raw.clone().into());
-        let as_text = |_| Value::from(String::from_utf8_lossy(&text));
-        let mut definition = serde_json::from_slice(&text).unwrap_or_else(as_text);
-        definition.sort_all_objects();
-        definition
+    pub(crate) fn pinned(&self, scrubber: &Scrubber) -> Pinned {
+        Pinned::new(&self.name, self.raw.clone().into(), scrubber)
     }
 }
 

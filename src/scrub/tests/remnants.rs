@@ -92,7 +92,6 @@ fn html_and_backslash_escapes_are_read() {
     ] {
         let message = |inside: &str| json!([format!("&lt; {inside} &x;")]).to_string();
         assert_eq!(json(&hiding(value), &message(shown)), message(MARKER));
-        assert_eq!(text(&hiding(value).for_pins(), shown), shown);
     }
 }
 
@@ -125,7 +124,6 @@ fn the_password_of_a_connection_string_is_hidden_alone() {
             text(&hiding(value), &shown),
             format!("app at db/shop: {MARKER}.")
         );
-        assert_eq!(text(&hiding(value).for_pins(), &shown), shown);
     }
 }
 
