@@ -41,6 +41,7 @@ secrets.token = {{ env = "TOKEN", hosts = ["localhost:{API}"] }}
 agent.network = []
 agent.env.KEY = "${{secret:token}}"
 """
+CALLED = 'servers.s = { command = "mcp-server-everything", default = "allow" }\n'
 UNBOUND = 'secrets.token = { env = "TOKEN" }\n'
 SERVERS = {
     "everything": 'command = "mcp-server-everything"',
@@ -117,6 +118,25 @@ class Route:
         got = self.run(f"curl -sSf -o /dev/null -w '%{{size_download}}' {self.target}/{path}")
         assert got.strip() == str(size), got
 
+    def call(self, valet: str) -> float:
+        """The median time of a tool call by `mcp-valet call`, in ms."""
+        times = []
+        for _ in range(50):
+            began = time.perf_counter()
+            assert "hello" in self.run(f"{valet} call s echo '{{\"message\":\"hello\"}}'")
+            times.append((time.perf_counter() - began) * 1e3)
+        return median(times)
+
+    @contextmanager
+    def downloading(self, path: str) -> Iterator[None]:
+        download = f"curl -sSf -o /dev/null {self.target}/{path}"
+        self.run(f"touch busy; while [ -e busy ] && {download}; do :; done >/dev/null & true")
+        try:
+            yield
+            assert self.run("kill -0 $! && echo going").strip() == "going"
+        finally:
+            self.run("rm busy; wait; true")
+
 
 def certify() -> None:
     new = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
@@ -131,7 +151,7 @@ def certify() -> None:
 def network(options: argparse.Namespace) -> Samples:
     certify()
     files = {"nginx.conf": NGINX, "swap.py": SWAP, "bound.toml": BOUND, "unbound.toml": UNBOUND}
-    for name, text in files.items():
+    for name, text in (files | {"called.toml": BOUND + CALLED}).items():
         Path(name).write_text(text)
     with open("large", "wb") as large:
         size = large.truncate(options.mib << 20)
@@ -174,6 +194,13 @@ def network(options: argparse.Namespace) -> Samples:
             note(f"{options.mib} MiB download, s", name, time.perf_counter() - began)
             if route.pid:
                 note("More memory for it, MiB", name, mib(route.pid, "VmHWM") - before)
+        with running(options.valet, "run", "-c", "called.toml", "sh", SSL_CERT_FILE=ca) as shell:
+            caller = Route(shell, API, None)
+            for _ in range(options.rounds):
+                note("A tool call, ms", "mcp-valet", caller.call(options.valet))
+                with caller.downloading("large"):
+                    during = caller.call(options.valet)
+                note("A tool call during a download, ms", "mcp-valet", during)
         for _ in range(options.rounds):
             for name, route in routes.items():
                 note("Median latency, 1 connection, µs", name, route.wrk(1, options.seconds)[0])

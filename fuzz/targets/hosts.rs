@@ -3,11 +3,11 @@
 #![no_main]
 
 #[path = "../../src/config/model/hosts.rs"]
-mod config;
-#[path = "../../src/plan/hosts.rs"]
-mod plan;
+mod hosts;
+#[path = "../../src/config/model/target.rs"]
+mod target;
 
-use config::{HostPattern, NetworkEntry, SecretHost};
+use hosts::{HostPattern, NetworkEntry, SecretHost};
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let _ = input.parse::<SecretHost>();
@@ -18,15 +18,11 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     {
         assert_eq!(host.to_string().parse(), Ok(host));
     }
-    let mut path = format!("/r/{input}");
-    let target = plan::Target {
-        method: "GET",
-        host: &"a.test".parse().unwrap(),
-        port: 443,
-        path: &path,
-        overridden: false,
+    let Ok(url) = format!("https://a.test/r/{input}").parse::<hyper::Uri>() else {
+        return;
     };
-    if target.is_covered_by(&"a.test/r/".parse().unwrap()) {
+    if target::covers_url(&["a.test/r/".parse().unwrap()], &url) {
+        let mut path = url.path().to_owned();
         for _ in 0..6 {
             assert!(path.split(['/', '\\']).all(|segment| segment != ".."));
             path = percent_encoding::percent_decode_str(&path)

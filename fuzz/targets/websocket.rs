@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../src/egress/websocket.rs"]
+#[path = "../../src/egress/http/websocket.rs"]
 mod websocket;
 
 use std::cell::Cell;
@@ -14,7 +14,7 @@ use bytes::Bytes;
 fn pass(input: &[u8], scrub: impl Fn(Bytes) -> Bytes) -> (bool, Vec<u8>) {
     let mut out = Vec::new();
     let passed = {
-        let passing = pin!(websocket::pass_messages(input, &mut out, scrub));
+        let passing = pin!(websocket::pass_messages(input, &mut out, scrub, || |_| true));
         passing.poll(&mut Context::from_waker(Waker::noop()))
     };
     (matches!(passed, Poll::Ready(Ok(()))), out)

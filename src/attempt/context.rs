@@ -39,9 +39,15 @@ impl Context {
             scrubber: reporter.scrubber.clone(),
             warn: reporter.log.clone(),
         };
+        let approvals = Arc::new(Approvals::new(&config, &options, reporter.clone()));
         Self {
-            approvals: Arc::new(Approvals::new(&config, &options, reporter.clone())),
-            servers: Servers::new(&config, reporter.clone(), authority.clone()),
+            servers: Servers::new(
+                &config,
+                reporter.clone(),
+                authority.clone(),
+                approvals.clone(),
+            ),
+            approvals,
             host: SetOnce::new(),
             authority,
             vault,

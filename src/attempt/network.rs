@@ -7,11 +7,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::json;
 
+use super::approvals::Approvals;
 use super::report::reporter::Reporter;
 use super::{Error, Event};
 use crate::authority::Authority;
 use crate::config::{Config, Isolation, Server, Template, Transport};
-use crate::egress::{Access, Egress, NetworkUse, Observer, SetupError};
+use crate::egress::{Access, BoxFuture, Egress, HostQuestion, NetworkUse, Observer, SetupError};
+use crate::hosted::Answer;
 use crate::isolation::environment::Env;
 use crate::plan::Plan;
 use crate::process::{self, Spawn, Value};
@@ -25,7 +27,7 @@ pub(super) struct Networks {
 
 struct Records {
     reporter: Arc<Reporter>,
-    authority: Arc<Authority>,
+    approvals: Arc<Approvals>,
     /// The events of the start-up, which wait so that a runner's first line is `ready`.
     held: Mutex<Option<Vec<NetworkUse>>>,
 }
@@ -43,8 +45,21 @@ impl Observer for Records {
         self.reporter.notice(text);
     }
 
-    fn lease_holds(&self) -> bool {
-        self.authority.lease_holds()
+    fn ask(&self, question: HostQuestion) -> BoxFuture<'static, Option<bool>> {
+        let approvals = self.approvals.clone();
+        Box::pin(async move {
+            let HostQuestion {
+                server,
+                secret,
+                entry,
+            } = &question;
+            let asking = approvals.ask_about_host(server.as_deref(), secret.as_deref(), entry);
+            match asking.await {
+                Answer::Yes { .. } => Some(true),
+                Answer::No { .. } => Some(false),
+                Answer::TimedOut | Answer::NobodyToAsk => None,
+            }
+        })
     }
 }
 
@@ -53,15 +68,16 @@ impl Networks {
         config: Arc<Config>,
         reporter: Arc<Reporter>,
         authority: Arc<Authority>,
+        approvals: Arc<Approvals>,
     ) -> Arc<Self> {
         let held = Mutex::new(Some(Vec::new()));
         let records = Arc::new(Records {
             reporter,
-            authority,
+            approvals,
             held,
         });
         Arc::new(Self {
-            egress: Egress::new(config.clone(), records.clone()),
+            egress: Egress::new(config.clone(), records.clone(), authority),
             config,
             records,
         })

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
 
+use super::approvals::Approvals;
 use super::network::Networks;
 use super::report::reporter::Reporter;
 use super::source::Sources;
@@ -61,9 +62,15 @@ impl Servers {
         config: &Arc<Config>,
         reporter: Arc<Reporter>,
         authority: Arc<Authority>,
+        approvals: Arc<Approvals>,
     ) -> Self {
         Self {
-            networks: Networks::new(config.clone(), reporter.clone(), authority.clone()),
+            networks: Networks::new(
+                config.clone(),
+                reporter.clone(),
+                authority.clone(),
+                approvals,
+            ),
             reporter,
             authority,
             state: Mutex::default(),

@@ -160,6 +160,7 @@ impl Context {
             bearer.clone(),
             scrubber.clone(),
             self.config.limits,
+            self.servers.networks.egress.budget.clone(),
             self.options.keeper.clone(),
             self.authority.clone(),
             hooks,

@@ -8,7 +8,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::oauth_keys::OAuthKey;
-use super::restrict_keys::RestrictKeys;
+use super::restrict_keys::{RestrictKeys, Strings};
 use super::syntax::{Argv, Closed, Open, Table, Text};
 use super::{
     Context, Decision, Entry, GrantSnapshot, Granularity, Group, Isolation, Protocol, Section,
@@ -113,7 +113,13 @@ pub(super) struct SecretKeys {
     pub refresh_seconds: Option<f64>,
     /// Binds it: programs get a placeholder, and the value goes only into HTTPS requests that match
     /// an entry, `[METHOD ]HOST[:PORT][/PATH-PREFIX]`.
-    pub hosts: Option<Vec<String>>,
+    /// With `"ask"`, alone or in the list, the owner is asked about any other host.
+    pub hosts: Option<Strings>,
+    /// With `hosts`: the one query parameter, or top-level field of a form or JSON body, that may
+    /// also carry it.
+    pub field: Option<String>,
+    /// With `hosts`: it is a key that signs requests, and mcp-valet signs with it.
+    pub sign: Option<super::Sign>,
 }
 
 #[derive(Default, Deserialize)]

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;
 
+use super::binding::BoxFuture;
 use super::refusal::{Destination, Refusal};
 use crate::scrub::{Scrub, Scrubber};
 
@@ -44,17 +45,36 @@ impl Scrub for NetworkUse {
     }
 }
 
-/// Neither may block. The observer scrubs what it gets.
+/// May this program send this secret to this host? Without a secret: may it connect there?
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct HostQuestion {
+    /// `None` for the agent.
+    pub server: Option<String>,
+    pub secret: Option<String>,
+    /// What a lasting yes would add to the secret's `hosts`, or else to `network`.
+    pub entry: String,
+}
+
+/// What the attempt file says of a program, as far as it changes the advice for a refusal.
+pub(super) struct Advice {
+    /// Its `network` has `*`, perhaps only by default. A line without that would take it away.
+    pub has_wildcard: bool,
+    /// The names of its bound secrets.
+    pub secrets: Vec<String>,
+}
+
+/// None of these may block. The observer scrubs what it gets.
 pub(crate) trait Observer: Send + Sync {
     fn used(&self, record: NetworkUse);
     fn notice(&self, text: &str);
-    /// While this is false, no placeholder stands for its secret.
-    fn lease_holds(&self) -> bool;
+    /// `None` if there is nobody to ask, or no answer comes in time.
+    fn ask(&self, question: HostQuestion) -> BoxFuture<'static, Option<bool>>;
 }
 
 pub(super) struct Ledger {
     pub server: Option<String>,
-    observer: Arc<dyn Observer>,
+    pub observer: Arc<dyn Observer>,
+    advice: Advice,
     state: Mutex<State>,
 }
 
@@ -65,6 +85,8 @@ struct State {
     /// The places that the owner has been told of, each with the kind of refusal.
     told: HashSet<(String, Option<Discriminant<Refusal>>)>,
     recent: VecDeque<(Instant, String)>,
+    /// Where the program last went without a secret.
+    last_plain: Option<(Instant, Destination)>,
 }
 
 /// Host, port and secret.
@@ -77,19 +99,47 @@ struct Count {
 }
 
 impl Ledger {
-    pub(super) fn new(server: Option<String>, observer: Arc<dyn Observer>) -> Self {
+    pub(super) fn new(server: Option<String>, observer: Arc<dyn Observer>, advice: Advice) -> Self {
         Self {
             server,
             observer,
+            advice,
             state: Mutex::default(),
         }
     }
 
-    pub(super) fn lease_holds(&self) -> bool {
-        self.observer.lease_holds()
+    /// The reason, with the line that would allow it.
+    pub(super) fn explain(&self, why: &Refusal) -> String {
+        let (Refusal::NotListed(entry) | Refusal::NotPublic(entry) | Refusal::NotWeb(entry)) = why
+        else {
+            return why.to_string();
+        };
+        let wildcard = if self.advice.has_wildcard {
+            "\"*\", "
+        } else {
+            ""
+        };
+        let line = format!("network = [{wildcard}\"{entry}\"]");
+        match (&self.advice.secrets[..], why) {
+            ([], _) | (_, Refusal::NotWeb(_)) => format!("{why}; to allow it, add it: {line}"),
+            (secrets, _) => format!(
+                "{why}; if it needs the secret {}, add it to that secret's `hosts`, and otherwise \
+                 here: {line}",
+                Vec::from_iter(secrets.iter().map(|name| format!("{name:?}"))).join(" or ")
+            ),
+        }
+    }
+
+    /// Where the program has gone without a secret since then, last.
+    pub(super) fn plain_since(&self, since: Instant) -> Option<Destination> {
+        let (at, to) = self.state.lock().last_plain.clone()?;
+        (at >= since).then_some(to)
     }
 
     pub(super) fn allowed(&self, to: &Destination, secret: Option<&str>) {
+        if secret.is_none() {
+            self.state.lock().last_plain = Some((Instant::now(), to.clone()));
+        }
         self.count(
             false,
             (to.host.to_string(), Some(to.port), secret.map(Into::into)),
@@ -102,13 +152,17 @@ impl Ledger {
         self.tell(
             to.to_string(),
             Some(why),
-            format!("was refused {to}: {why}"),
+            format!("was refused {to}: {}", self.explain(why)),
         );
     }
 
     pub(super) fn refused_name(&self, name: &str, why: &Refusal) {
         self.count(true, (name.into(), None, None));
-        self.tell(name.into(), Some(why), format!("was refused {name}: {why}"));
+        self.tell(
+            name.into(),
+            Some(why),
+            format!("was refused {name}: {}", self.explain(why)),
+        );
     }
 
     /// Something allowed did not work. `fault` completes "The server …".

@@ -36,9 +36,11 @@ const PREFIXES: [&str; 27] = [
 /// With fewer random characters, a placeholder could turn up in a header by chance.
 const FEWEST_RANDOM: usize = 8;
 
-/// Has the token's prefix, length and kinds of characters. The rest is random.
+/// Has the token's length and kinds of characters, and those parts that are not secret and that a
+/// client may read. The rest is random.
 pub(super) fn like(token: &str) -> Result<String, Unspecified> {
-    let (prefix, rest) = token.split_at(prefix(token));
+    let (prefix, rest) = token.split_at(payload(token).unwrap_or_else(|| prefix(token)));
+    let (rest, suffix) = rest.split_at(rest.len() - suffix(rest));
     let alphabet = alphabet(rest);
     let separators = match prefix {
         _ if uuid::Uuid::try_parse(rest).is_ok() || prefix.starts_with(['x']) => "-:",
@@ -59,7 +61,31 @@ pub(super) fn like(token: &str) -> Result<String, Unspecified> {
     for _ in picked..FEWEST_RANDOM {
         made.push(pick()?);
     }
-    Ok(made)
+    Ok(made + suffix)
+}
+
+/// The token without a long start that its placeholder has too, and that must not be scrubbed.
+pub(super) fn without_payload(token: &str) -> &str {
+    &token[payload(token).unwrap_or(0)..]
+}
+
+/// The length of `sntrys_PAYLOAD_`, which tells Sentry's clients the organisation and its region.
+fn payload(token: &str) -> Option<usize> {
+    let (_, secret) = token.strip_prefix("sntrys_")?.rsplit_once('_')?;
+    (secret.len() >= 32).then(|| token.len() - secret.len())
+}
+
+/// The length of an end that says where a key is valid: Mailchimp's `-us6`, or DeepL's `:fx`.
+fn suffix(token: &str) -> usize {
+    let Some(at) = token.rfind(['-', ':']).filter(|&at| at >= 32) else {
+        return 0;
+    };
+    let end = &token[at..];
+    let number = end.strip_prefix("-us").map(str::parse::<u8>);
+    match end == ":fx" || number.is_some_and(|number| number.is_ok()) {
+        true => end.len(),
+        false => 0,
+    }
 }
 
 /// The length of a known prefix, or of a first word such as `ghp_` before a long random run. A

@@ -2,21 +2,30 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
-use super::authority::Authority;
-use super::ledger::Ledger;
+use super::binding::{Binding, Released, Source};
+use super::ca::Ca;
+use super::consent::Consent;
+use super::ledger::{HostQuestion, Ledger};
 use super::names::Names;
 use super::refusal::{Destination, Refusal};
-use super::swap::Binding;
-use crate::config::Limits;
-use crate::net::{self, Address, Stream, Tls};
+use super::request::{Request, Stop};
+use super::slots::Slots;
+use crate::authority::Authority;
+use crate::config::{HttpsRequest, Limits, SecretHost};
+use crate::net::{self, Address, Connector, Stream};
 use crate::plan::{HostRules, Route};
 use crate::scrub::Scrubber;
+use crate::wire::budget::Budget;
 
+/// Each way, for each connection that is passed on unread.
+pub(super) const BUFFER: usize = 32 << 10;
 /// How long a program may take between connecting and its ClientHello, as when it loads its roots.
 const LATE_HELLO: Duration = Duration::from_secs(2);
 
@@ -33,10 +42,15 @@ pub(super) struct Program {
     /// Knows only this program's bound secrets: any other would only spoil its downloads.
     pub scrubber: Scrubber,
     /// `Some` if it has a bound secret.
-    pub authority: Option<Arc<Authority>>,
-    pub tls: Tls,
+    pub ca: Option<Arc<Ca>>,
+    pub authority: Arc<Authority>,
+    pub consent: Consent,
+    pub connector: Connector,
     pub limits: Limits,
-    pub connections: Arc<Semaphore>,
+    pub budget: Budget,
+    pub slots: Slots,
+    /// Connections are served here, so that a download does not hold up the gate's calls.
+    pub traffic: Handle,
 }
 
 /// Why an allowed host was not reached. The ledger has it already.
@@ -75,9 +89,14 @@ impl Program {
             tls: matches!(carries, Carries::TheirTls | Carries::OurTls),
         };
         let admits = |address| route.admits(address);
-        match net::reach(&address, admits, &self.tls, carries == Carries::OurTls).await {
-            Ok(Some(stream)) => Ok(stream),
-            Ok(None) => {
+        let handshake = carries == Carries::OurTls;
+        match self
+            .connector
+            .reach(&address, Some(&admits), handshake)
+            .await
+        {
+            Ok(stream) => Ok(stream),
+            Err(error) if error.is_unadmitted() => {
                 let why = Refusal::NotPublic(to.entry());
                 self.ledger.refused(to, &why);
                 Err(Unreached::Refused(why))
@@ -93,4 +112,115 @@ impl Program {
             }
         }
     }
+
+    pub(super) fn own_bindings(&self) -> Vec<Arc<Binding>> {
+        let all = self.bindings.lock().clone();
+        let own = all.iter().filter(|it| it.holder == self.ledger.server);
+        own.cloned().collect()
+    }
+
+    /// Whether a placeholder of its own may turn up at any host.
+    pub(super) fn may_ask(&self) -> bool {
+        self.own_bindings().iter().any(|binding| binding.ask)
+    }
+
+    /// Whether the program may send this secret there, or with `None` connect there.
+    pub(super) async fn owner_allows(
+        &self,
+        to: &Destination,
+        secret: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let question = HostQuestion {
+            server: self.ledger.server.clone(),
+            secret: secret.map(String::from),
+            entry: secret.map_or_else(|| to.entry(), |_| to.https_entry()),
+        };
+        self.consent.ask(&*self.ledger.observer, question).await
+    }
+
+    /// The checks that hold however a secret travels.
+    pub(super) fn may_send(&self, binding: &Binding) -> Result<(), Refusal> {
+        if binding.holder != self.ledger.server {
+            return Err(Refusal::Foreign(binding.name.clone()));
+        }
+        binding.seen.store(true, Relaxed);
+        let holds = self.authority.check(binding.holder.as_deref());
+        holds.map_err(|lapse| Refusal::Lapsed(binding.name.clone(), lapse))
+    }
+
+    /// Runs a connection that a secret has opened, until that secret may no longer be sent.
+    pub(super) async fn until_withdrawn<T>(
+        &self,
+        binding: &Binding,
+        connection: impl Future<Output = T>,
+    ) -> Result<T, Refusal> {
+        tokio::select! {
+            biased;
+            lapse = self.authority.lapsed(binding.holder.as_deref()) => {
+                Err(Refusal::Lapsed(binding.name.clone(), lapse))
+            }
+            ended = connection => Ok(ended),
+        }
+    }
+
+    /// The values for the placeholders that a request carries. It may wait for the owner. `left`
+    /// says that the program has given up, and then a late yes does not send the request.
+    pub(super) async fn release(
+        &self,
+        carried: Vec<Arc<Binding>>,
+        request: &mut Request,
+        left: &CancellationToken,
+    ) -> Result<Vec<Released>, Stop> {
+        let mut unnamed = Vec::new();
+        for binding in &carried {
+            self.may_send(binding)?;
+            if !request.tls {
+                return Err(Refusal::PlainHttp(binding.name.clone()).into());
+            }
+            match binding.ask && !binding.names(&request.to.host, request.to.port) {
+                true => unnamed.push(&binding.name),
+                false => covers(binding, request)?,
+            }
+        }
+        for secret in unnamed {
+            let asking = self.owner_allows(&request.to, Some(secret));
+            unless_left(asking, left).await??;
+        }
+        let mut released = Vec::new();
+        for binding in carried {
+            let value = match &binding.source {
+                Source::Live(value) => value.get(),
+                Source::Lent(lender) => {
+                    let value = unless_left(lender.lend(request), left).await??;
+                    binding.hide(&value, &self.scrubber);
+                    value
+                }
+            };
+            released.push(Released { binding, value });
+        }
+        Ok(released)
+    }
+}
+
+async fn unless_left<T>(
+    waiting: impl Future<Output = T>,
+    left: &CancellationToken,
+) -> Result<T, Refusal> {
+    left.run_until_cancelled(waiting).await.ok_or(Refusal::Left)
+}
+
+fn covers(binding: &Binding, request: &Request) -> Result<(), Refusal> {
+    let Request { head, to, .. } = request;
+    let target = HttpsRequest::new(&head.method, &to.host, to.port, &head.uri, &head.headers);
+    if (binding.hosts.iter()).any(|entry| target.is_covered_by(entry)) {
+        return Ok(());
+    }
+    // No method or path covers a request that overrides them, or that may climb.
+    let narrow = format!("{} {}{}", head.method, to.https_entry(), head.uri.path());
+    let entry = match narrow.parse::<SecretHost>() {
+        Ok(entry) if target.is_covered_by(&entry) => narrow,
+        _ => to.https_entry(),
+    };
+    let secret = binding.name.clone();
+    Err(Refusal::NotCovered { secret, entry })
 }

@@ -2,28 +2,36 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::Instant;
 
-use super::authority::{Authority, CertificateError};
-use super::ledger::{Ledger, NetworkUse, Observer};
+use super::binding::{Binding, Source};
+use super::bundle::{self, BundleError};
+use super::ca::{Ca, CertificateError};
+use super::consent::Consent;
+use super::ledger::{Advice, Ledger, NetworkUse, Observer};
 use super::names::{Names, OWN_ADDRESS};
 use super::placeholder;
 use super::program::{Bindings, Program};
-use super::swap::Binding;
-use super::trust::{self, TrustError};
-use crate::config::{Config, Network};
-use crate::net::Tls;
+use super::slots::Slots;
+use crate::authority::Authority;
+use crate::config::{Config, HostPattern, Network, NetworkEntry};
+use crate::net::{Connector, Tls};
 use crate::plan::HostRules;
 use crate::process;
 use crate::scrub::Scrubber;
 use crate::secret::Secret;
 use crate::vault::{Live, Values};
+use crate::wire::budget::Budget;
 
+/// For one download, one thread decrypts while the other scrubs and encrypts.
+const TRAFFIC_THREADS: usize = 2;
 /// No proxy can be reached from inside. We use `HTTPS_PROXY` on the program's behalf.
 const PROXY_VARIABLES: [&str; 3] = ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"];
 
@@ -32,21 +40,29 @@ pub(crate) enum SetupError {
     #[error(transparent)]
     Certificate(#[from] CertificateError),
     #[error(transparent)]
-    Trust(#[from] TrustError),
+    Bundle(#[from] BundleError),
+    #[error("cannot start a thread: {0}")]
+    Threads(io::Error),
     #[error("the system gave no random bytes")]
     Random,
 }
 
 /// Why this host cannot give a program a placeholder, if it cannot.
 pub(crate) fn lack() -> Option<String> {
-    process::network_lack().or_else(|| Some(trust::bundle(None, Vec::new(), "").err()?.to_string()))
+    process::network_lack()
+        .or_else(|| Some(bundle::bundle(None, Vec::new(), "").err()?.to_string()))
 }
 
 pub(crate) struct Egress {
     config: Arc<Config>,
     observer: Arc<dyn Observer>,
+    authority: Arc<Authority>,
+    /// The attempt's one budget, which the gate shares.
+    pub budget: Budget,
     /// Made for the first program that has a bound secret.
-    authority: Mutex<Option<Arc<Authority>>>,
+    ca: Mutex<Option<Arc<Ca>>>,
+    /// Started for the first program.
+    traffic: Mutex<Option<Runtime>>,
     bindings: Bindings,
     programs: Mutex<Vec<Arc<Program>>>,
 }
@@ -62,11 +78,18 @@ pub(crate) struct Access {
 }
 
 impl Egress {
-    pub(crate) fn new(config: Arc<Config>, observer: Arc<dyn Observer>) -> Self {
+    pub(crate) fn new(
+        config: Arc<Config>,
+        observer: Arc<dyn Observer>,
+        authority: Arc<Authority>,
+    ) -> Self {
         Self {
+            budget: Budget::new(config.limits.buffered_bytes),
             config,
             observer,
-            authority: Mutex::default(),
+            authority,
+            ca: Mutex::default(),
+            traffic: Mutex::default(),
             bindings: Bindings::default(),
             programs: Mutex::default(),
         }
@@ -83,43 +106,59 @@ impl Egress {
         endpoints: Vec<u16>,
         variable: impl Fn(&str) -> Option<OsString>,
     ) -> Result<Access, SetupError> {
-        let (server, scrubber) = (server.map(String::from), Scrubber::default());
+        let server = server.map(String::from);
+        let scrubber = Scrubber::default();
         let mut own = Vec::new();
         for (name, value) in secrets {
             let spec = self.config.secrets.get(name);
-            if let Some(spec) = spec.filter(|spec| !spec.hosts.is_empty()) {
-                hide(&scrubber, name, value);
-                own.push(Arc::new(Binding {
+            if let Some(spec) = spec.filter(|spec| spec.is_bound()) {
+                let binding = Binding {
                     name: name.clone(),
                     holder: server.clone(),
                     placeholder: placeholder::like(value.expose()).or(Err(SetupError::Random))?,
                     hosts: spec.hosts.clone(),
-                    value: Live::new(value.clone()),
-                }));
+                    ask: spec.ask,
+                    field: spec.field.clone(),
+                    sign: spec.sign,
+                    source: Source::Live(Live::new(value.clone())),
+                    seen: AtomicBool::new(false),
+                };
+                binding.hide(value, &scrubber);
+                own.push(Arc::new(binding));
             }
         }
-        let authority = (!own.is_empty()).then(|| self.authority()).transpose()?;
-        let bundle = (authority.is_some() || ca_file.is_some()).then(|| {
-            let named = trust::VARIABLES.into_iter().filter_map(variable).collect();
-            let pem = authority.as_deref().map(Authority::pem).unwrap_or_default();
-            trust::bundle(ca_file, named, &pem)
+        let ca = (!own.is_empty()).then(|| self.ca()).transpose()?;
+        let bundle = (ca.is_some() || ca_file.is_some()).then(|| {
+            let named = bundle::VARIABLES.into_iter().filter_map(variable).collect();
+            let pem = ca.as_deref().map(Ca::pem).unwrap_or_default();
+            bundle::bundle(ca_file, named, &pem)
         });
         let bundle = bundle.transpose()?;
 
         let rules = HostRules::new(network, own.iter().flat_map(|it| &it.hosts));
-        let (mut names, limits) = (Names::new(&rules), self.config.limits);
+        let mut names = Names::new(&rules);
         let listen = names.listeners(&rules, &endpoints);
+        let is_wildcard = |it: &NetworkEntry| it.host == HostPattern::Any && it.port.is_none();
+        let advice = Advice {
+            has_wildcard: network.iter().any(is_wildcard),
+            secrets: own.iter().map(|it| it.name.clone()).collect(),
+        };
+        let limits = self.config.limits;
         let program = Arc::new(Program {
             rules,
             endpoints,
             names: Mutex::new(names),
-            ledger: Ledger::new(server, self.observer.clone()),
+            ledger: Ledger::new(server, self.observer.clone(), advice),
             bindings: self.bindings.clone(),
             scrubber,
-            authority,
-            tls: Tls::new(ca_file.map(Path::to_owned)),
+            ca,
+            authority: self.authority.clone(),
+            consent: Consent::default(),
+            connector: Connector::new(Tls::new(ca_file.map(Path::to_owned))),
             limits,
-            connections: Arc::new(Semaphore::new(limits.connections)),
+            budget: self.budget.clone(),
+            slots: Slots::new(limits.connections),
+            traffic: self.traffic().map_err(SetupError::Threads)?,
         });
         self.programs.lock().push(program.clone());
         let placeholders = own
@@ -140,35 +179,56 @@ impl Egress {
         })
     }
 
-    fn authority(&self) -> Result<Arc<Authority>, CertificateError> {
-        Ok(match &mut *self.authority.lock() {
-            Some(authority) => authority.clone(),
-            none => none.insert(Arc::new(Authority::new()?)).clone(),
+    fn ca(&self) -> Result<Arc<Ca>, CertificateError> {
+        Ok(match &mut *self.ca.lock() {
+            Some(ca) => ca.clone(),
+            none => none.insert(Arc::new(Ca::new()?)).clone(),
         })
+    }
+
+    fn traffic(&self) -> io::Result<Handle> {
+        let mut traffic = self.traffic.lock();
+        if let Some(runtime) = &*traffic {
+            return Ok(runtime.handle().clone());
+        }
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(TRAFFIC_THREADS).enable_all();
+        let runtime = builder.thread_name("traffic").build()?;
+        Ok(traffic.insert(runtime).handle().clone())
     }
 
     /// Every later request gets the new value for the same placeholder. Returns the servers that
     /// have one.
     pub(crate) fn rotate(&self, name: &str, value: &Secret) -> Vec<String> {
-        let (bindings, mut moved) = (self.bindings.lock().clone(), Vec::new());
+        let mut moved = Vec::new();
         for program in self.programs.lock().iter() {
-            let is_its = |it: &&Arc<Binding>| it.name == name && it.holder == program.ledger.server;
-            if let Some(binding) = bindings.iter().find(is_its) {
-                hide(&program.scrubber, name, value);
-                binding.value.set(value.clone());
-                moved.extend(binding.holder.clone());
+            for binding in program.own_bindings() {
+                if let (Source::Live(live), true) = (&binding.source, binding.name == name) {
+                    binding.hide(value, &program.scrubber);
+                    live.set(value.clone());
+                    moved.extend(binding.holder.clone());
+                }
             }
         }
         moved
     }
 
-    /// What the server was refused or could not reach since then, in words.
+    /// What may explain why a call that began then has failed, in words.
     pub(crate) fn faults_since(&self, slug: &str, since: Instant) -> Vec<String> {
         let programs = self.programs.lock();
-        let its = programs
-            .iter()
-            .filter(|it| it.ledger.server.as_deref() == Some(slug));
-        its.flat_map(|it| it.ledger.faults_since(since)).collect()
+        let is_its = |it: &&Arc<Program>| it.ledger.server.as_deref() == Some(slug);
+        let Some(program) = programs.iter().rfind(is_its) else {
+            return Vec::new();
+        };
+        if program.ledger.faults_since(since).is_empty() {
+            let reached = program.ledger.plain_since(since);
+            for binding in program.own_bindings() {
+                if let Some(fault) = binding.why_unused(reached.as_ref()) {
+                    program.ledger.failed(&binding.name, fault);
+                }
+            }
+        }
+        program.ledger.faults_since(since)
     }
 
     /// Reports the counts that are not reported yet, and returns the whole ones.
@@ -178,10 +238,13 @@ impl Egress {
     }
 }
 
-/// Also in lower case, as an echo in a header's name is. The vault has warned of a short value.
-fn hide(scrubber: &Scrubber, name: &str, value: &Secret) {
-    let _ = scrubber.add(name, value);
-    let _ = scrubber.add(name, &Secret::new(value.expose().to_ascii_lowercase()));
+impl Drop for Egress {
+    fn drop(&mut self) {
+        // A runtime that is merely dropped waits for its threads, which async code must not.
+        if let Some(runtime) = self.traffic.get_mut().take() {
+            runtime.shutdown_background();
+        }
+    }
 }
 
 impl Access {
@@ -199,8 +262,8 @@ impl Access {
         };
         env.retain(|(name, _)| !is_proxy(name) || is_its_own(name));
         if let Some(bundle) = &self.bundle {
-            env.retain(|(name, _)| trust::VARIABLES.iter().all(|it| name != it));
-            env.extend(trust::VARIABLES.map(|name| (name.into(), value(bundle.into()))));
+            env.retain(|(name, _)| bundle::VARIABLES.iter().all(|it| name != it));
+            env.extend(bundle::VARIABLES.map(|name| (name.into(), value(bundle.into()))));
         }
     }
 }

@@ -10,7 +10,6 @@
 
 #![forbid(unsafe_code)]
 
-mod budget;
 mod context;
 mod failure;
 mod front;
@@ -32,7 +31,6 @@ pub(crate) use owner::{Answer, Owner, Question};
 pub(crate) use pin::{Digests, Pinned};
 pub(crate) use upstream::{Remote, Responder, ServerError, Source, StartOptions};
 
-use self::budget::Budget;
 use self::context::Context;
 use self::front::{Admission, Listener};
 use self::gate::CallIds;
@@ -44,6 +42,7 @@ use crate::plan::{Granted, Policy};
 use crate::process::Keeper;
 use crate::scrub::Scrubber;
 use crate::secret::Secret;
+use crate::wire::budget::{self, Budget};
 
 /// What all the servers of an attempt share. Each part is given only its own share of it.
 pub(crate) struct Host {
@@ -58,11 +57,11 @@ impl Host {
         bearer: Secret,
         scrubber: Scrubber,
         limits: Limits,
+        budget: Budget,
         keeper: Keeper,
         authority: Arc<Authority>,
         owner: Arc<dyn Owner>,
     ) -> Arc<Self> {
-        let budget = Budget::new(limits.buffered_bytes);
         Arc::new(Self {
             admission: Arc::new(Admission::new(bearer, limits, budget.clone())),
             keeper,

@@ -94,7 +94,7 @@ impl Existing {
                 .config
                 .secrets
                 .get(&name)
-                .is_none_or(|spec| spec.hosts.is_empty())
+                .is_none_or(|spec| !spec.is_bound())
             {
                 continue;
             }

@@ -1,5 +1,6 @@
 //! Opens a connection to a server: TCP, perhaps through a proxy, perhaps with TLS.
 
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -13,12 +14,16 @@ use tokio::time::timeout;
 use tower_service::Service;
 
 use super::address::Address;
-use super::error::{DialError, Error, RootCause};
+use super::error::{DialError, Error};
 use super::proxy::Proxy;
 use super::tcp::Dialler;
 use super::tls::{Stream, Tls};
 
 const DIAL_TIME: Duration = Duration::from_secs(30);
+/// Behind a proxy, this host may be unable to resolve an outside name at all.
+const LOOKUP_BESIDE_PROXY: Duration = Duration::from_secs(1);
+
+type Admits<'a> = dyn Fn(IpAddr) -> bool + Sync + 'a;
 
 #[derive(Clone)]
 pub(crate) struct Connector {
@@ -35,30 +40,69 @@ impl Connector {
     }
 
     pub(crate) async fn connect(&self, server: Address) -> Result<Stream, Error> {
-        let proxy = Proxy::for_server(&server, |name| std::env::var(name).ok())
+        self.reach(&server, None, true).await
+    }
+
+    /// A connection on which nothing is sent yet, through `HTTPS_PROXY` if it is for TLS. With
+    /// `handshake`, we speak that TLS. With `admits`, only an address that it accepts is dialled.
+    pub(crate) async fn reach(
+        &self,
+        server: &Address,
+        admits: Option<&Admits<'_>>,
+        handshake: bool,
+    ) -> Result<Stream, Error> {
+        let proxy = Proxy::for_server(server, |name| std::env::var(name).ok())
             .map_err(|why| Error::Unreachable(server.clone(), why))?;
-        let dialled = timeout(DIAL_TIME, self.dial(&server, proxy.as_ref())).await;
+        let dialling = async {
+            let io = match &proxy {
+                Some(proxy) => self.tunnel(proxy, server, admits).await?,
+                None => self.tcp(server, admits).await?,
+            };
+            match handshake {
+                true => self.tls.secure(io, server).await,
+                false => Ok(io),
+            }
+        };
+        let dialled = timeout(DIAL_TIME, dialling).await;
         let dialled = dialled.unwrap_or(Err(DialError::Late(DIAL_TIME)));
         dialled.map_err(|why| match proxy {
-            Some(proxy) => Error::UnreachableByProxy(server, proxy.address, why),
-            None => Error::Unreachable(server, why),
+            Some(proxy) => Error::UnreachableByProxy(server.clone(), proxy.address, why),
+            None => Error::Unreachable(server.clone(), why),
         })
     }
 
-    async fn dial(&self, server: &Address, proxy: Option<&Proxy>) -> Result<Stream, DialError> {
-        let first = proxy.map_or(server, |proxy| &proxy.address);
-        let mut io = self.tcp(first).await.map_err(DialError::Tcp)?;
-        if let Some(proxy) = proxy {
-            io = self.tls.secure(io, first).await?;
-            io = proxy.tunnel(io, server).await?;
+    async fn tunnel(
+        &self,
+        proxy: &Proxy,
+        server: &Address,
+        admits: Option<&Admits<'_>>,
+    ) -> Result<Stream, DialError> {
+        if let Some(admits) = admits
+            && let Ok(Ok(found)) = timeout(LOOKUP_BESIDE_PROXY, resolve(server)).await
+            && !found.iter().all(|address| admits(address.ip()))
+        {
+            return Err(DialError::Unadmitted);
         }
-        self.tls.secure(io, server).await
+        let io = self.tcp(&proxy.address, None).await?;
+        let io = self.tls.secure(io, &proxy.address).await?;
+        proxy.tunnel(io, server).await
     }
 
-    async fn tcp(&self, address: &Address) -> Result<Stream, RootCause> {
-        let found = lookup_host((&*address.host, address.port)).await?.collect();
-        Ok(Box::new(self.dialler.dial(found).await?))
+    async fn tcp(&self, peer: &Address, admits: Option<&Admits<'_>>) -> Result<Stream, DialError> {
+        let mut found = resolve(peer).await?;
+        found.retain(|address| admits.is_none_or(|admits| admits(address.ip())));
+        if found.is_empty() {
+            return Err(DialError::Unadmitted);
+        }
+        let stream = self.dialler.dial(found).await;
+        Ok(Box::new(stream.map_err(DialError::Tcp)?))
     }
+}
+
+async fn resolve(peer: &Address) -> Result<Vec<SocketAddr>, DialError> {
+    let found = lookup_host((peer.host.as_str(), peer.port)).await;
+    let found = found.map_err(|error| DialError::Tcp(error.into()))?;
+    Ok(found.collect())
 }
 
 impl Service<Uri> for Connector {

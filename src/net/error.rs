@@ -31,6 +31,15 @@ pub(crate) enum Error {
 }
 
 impl Error {
+    /// Whether the name had no address that the caller would have us dial.
+    pub(crate) fn is_unadmitted(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable(_, DialError::Unadmitted)
+                | Self::UnreachableByProxy(_, _, DialError::Unadmitted)
+        )
+    }
+
     /// Whether the server may have the request.
     pub(crate) fn may_have_arrived(&self) -> bool {
         matches!(self, Self::Broken(_) | Self::Encoding(_) | Self::Gzip(_))
@@ -41,6 +50,8 @@ impl Error {
 pub(crate) enum DialError {
     #[error("{0}")]
     Tcp(RootCause),
+    #[error("it has no address that may be dialled")]
+    Unadmitted,
     #[error("no connection within {} s", .0.as_secs())]
     Late(Duration),
     /// The value is not quoted, since it may hold a password.

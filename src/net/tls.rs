@@ -92,13 +92,19 @@ fn trust(
     roots: &mut RootCertStore,
     path: &Path,
 ) -> Result<Vec<CertificateDer<'static>>, RootCause> {
-    let bytes = std::fs::read(path)?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let all: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>()?;
+    let all = certificates(path)?;
     for certificate in &all {
         roots.add(certificate.clone())?;
     }
     Ok(all)
+}
+
+/// Those of a PEM file. All else is left out, such as a private key.
+pub(crate) fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
+    let bytes = std::fs::read(path)?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let all = CertificateDer::pem_slice_iter(text.as_bytes());
+    all.collect::<Result<_, _>>().map_err(io::Error::other)
 }
 
 fn failed(error: impl Into<RootCause>) -> DialError {

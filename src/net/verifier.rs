@@ -1,7 +1,8 @@
 //! Accepts a server that shows the very certificate in `ca_file`.
 //!
-//! `openssl req -x509` marks its certificate as an authority and names the host only in the common
-//! name. OpenSSL, and so Node and Python, accept both. webpki accepts neither.
+//! `openssl req -x509` marks its certificate as an authority and gives it no alternative names.
+//! OpenSSL, and so Node and Python, accept both. webpki accepts neither. A certificate without
+//! such names holds for any name, since the owner has named the certificate itself.
 
 use std::sync::Arc;
 
@@ -12,9 +13,6 @@ use tokio_rustls::rustls::client::{WebPkiServerVerifier, verify_server_name};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::ParsedCertificate;
 use tokio_rustls::rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
-
-/// The object identifier 2.5.4.3, in DER.
-const COMMON_NAME: &[u8] = &[6, 3, 0x55, 4, 3];
 
 #[derive(Debug)]
 pub(super) struct Verifier {
@@ -42,9 +40,7 @@ impl ServerCertVerifier for Verifier {
             verdict => return verdict,
         }
         match verify_server_name(&ParsedCertificate::try_from(certificate)?, name) {
-            Err(error) if !(has_no_names(&error) && has_common_name(certificate, name)) => {
-                Err(error)
-            }
+            Err(error) if !has_no_names(&error) => Err(error),
             _ => Ok(ServerCertVerified::assertion()),
         }
     }
@@ -83,15 +79,4 @@ pub(super) fn is_authority(error: &Error) -> bool {
 fn has_no_names(error: &Error) -> bool {
     matches!(error, Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. })
         if presented.is_empty())
-}
-
-fn has_common_name(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
-    let (name, parsed) = (name.to_str(), webpki::EndEntityCert::try_from(certificate));
-    parsed.is_ok_and(|parsed| {
-        let mut fields = parsed.subject().windows(COMMON_NAME.len() + 2 + name.len());
-        fields.any(|field| {
-            matches!(field.strip_prefix(COMMON_NAME), Some([_tag, length, text @ ..])
-                if usize::from(*length) == text.len() && text.eq_ignore_ascii_case(name.as_bytes()))
-        })
-    })
 }

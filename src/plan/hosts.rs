@@ -1,9 +1,7 @@
-//! Host rules: where a program may connect, and which requests get a bound secret.
+//! Host rules: where a program may connect.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
-
-use percent_encoding::percent_decode_str;
 
 use crate::config::{Host, HostPattern, NetworkEntry, SecretHost};
 
@@ -103,7 +101,10 @@ impl Rule {
 impl Route {
     /// Whether the host may be dialled at an address that its name resolved to (DNS rebinding).
     pub(crate) fn admits(self, address: IpAddr) -> bool {
-        self.exact || is_public(address)
+        // Clash and sing-box answer DNS from 198.18.0.0/15, and lead those addresses to the name.
+        let stands_for_name =
+            matches!(address, IpAddr::V4(it) if matches!(it.octets(), [198, 18 | 19, ..]));
+        self.exact || is_public(address) || stands_for_name
     }
 }
 
@@ -134,62 +135,6 @@ fn is_public(address: IpAddr) -> bool {
             [first, ..] => (0x2000..0x4000).contains(&first),
         },
     }
-}
-
-/// An HTTPS request, as far as a secret's `hosts` look at it.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Target<'a> {
-    pub method: &'a str,
-    pub host: &'a Host,
-    pub port: u16,
-    /// As it was sent, without the query.
-    pub path: &'a str,
-    /// It asks the API to take another method or path in place of these.
-    pub overridden: bool,
-}
-
-impl Target<'_> {
-    pub(crate) fn is_covered_by(&self, entry: &SecretHost) -> bool {
-        let whole_host = entry.method.is_none() && entry.path.is_empty();
-        entry.host.matches(self.host)
-            && entry.port == self.port
-            && (whole_host || !self.overridden)
-            && (entry.method.as_ref()).is_none_or(|method| method == self.method)
-            && (entry.path.is_empty() || is_under(self.path, &entry.path))
-    }
-}
-
-/// Compares whole segments, decoded. APIs differ in how they resolve `..`, so a path in which any
-/// of them could find one is under nothing.
-fn is_under(path: &str, prefix: &str) -> bool {
-    let decoded = |segment| Vec::from_iter(percent_decode_str(segment));
-    let (mut segments, folder) = (path.split('/'), prefix.strip_suffix('/'));
-    let mut wanted = folder.unwrap_or(prefix).split('/');
-    wanted.all(|wanted| segments.next().map(decoded) == Some(decoded(wanted)))
-        && (folder.is_none() || segments.next().is_some())
-        && !may_climb(path)
-}
-
-/// Also through repeated decoding, a backslash, `;parameters`, padding, or overlong UTF-8.
-fn may_climb(path: &str) -> bool {
-    const DECODINGS: usize = 4;
-    let mut path = path.to_owned();
-    for _ in 0..DECODINGS {
-        let Ok(decoded) = percent_decode_str(&path).decode_utf8() else {
-            return true;
-        };
-        if decoded == path {
-            let is_dots = |segment: &str| {
-                let name = segment.split([';', '?', '#']).next().unwrap_or_default();
-                name.contains("..") && name.trim_matches(['.', ' ', '+']).is_empty()
-            };
-            return path.contains(char::is_control)
-                || path.contains("%u")
-                || path.split(['/', '\\']).any(is_dots);
-        }
-        path = decoded.into_owned();
-    }
-    true
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 pub(crate) use chain::channel_allows;
 use groups::Groups;
 pub(crate) use hints::Hints;
-pub(crate) use hosts::{HostRules, Route, Target, WEB_PORTS};
+pub(crate) use hosts::{HostRules, Route, WEB_PORTS};
 pub(crate) use pattern::Pattern;
 pub(crate) use policy::{Policy, Verdict};
 pub(crate) use restrict::{Block, Breach, BreachKind, Fit, explain, fit, loosely, values_at};

@@ -1,16 +1,13 @@
 //! One resource has many spellings. A rule about one of them must hold for the others.
 
-/// Rounds of percent-decoding after which a URI is taken to be hiding something.
-const DECODINGS: usize = 4;
+use crate::config::{decoded_fully, may_climb};
 
 /// The spellings that a server might take `uri` for, folded as by [`fold`]. `None` if it could
 /// lead anywhere: it has dot segments, control characters or layer upon layer of encoding.
 pub(super) fn readings(uri: &str) -> Option<Vec<String>> {
     let decoded = decode(uri);
-    let climbs = decoded
-        .split(['/', '\\', ':', '?', '#', ';'])
-        .any(|segment| matches!(segment.trim(), "." | ".."));
-    if climbs || decoded.contains(char::is_control) || decode_once(&decoded) != decoded {
+    let mut segments = decoded.split(['/', '\\', ':', '?', '#', ';']);
+    if may_climb(uri) || segments.any(|it| it.trim() == ".") || decoded.contains(char::is_control) {
         return None;
     }
     let mut readings = Vec::new();
@@ -70,11 +67,5 @@ fn fold(uri: &str) -> String {
 }
 
 fn decode(uri: &str) -> String {
-    (0..DECODINGS).fold(uri.to_owned(), |text, _| decode_once(&text))
-}
-
-fn decode_once(text: &str) -> String {
-    percent_encoding::percent_decode_str(text)
-        .decode_utf8_lossy()
-        .into()
+    String::from_utf8_lossy(&decoded_fully(uri)).into()
 }

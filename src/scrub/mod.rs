@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod blob;
+mod echo;
 mod needle;
 mod ordinary;
 mod parts;
@@ -24,6 +25,7 @@ mod stream;
 mod tests;
 mod token;
 
+pub(crate) use echo::{Echo, replace_all};
 pub(crate) use ordinary::is_common_default;
 pub(crate) use scrubbed::Scrubbed;
 pub(crate) use scrubber::{Scrub, Scrubber};

@@ -36,6 +36,15 @@ pub(crate) struct SecretHost {
     pub path: String,
 }
 
+/// How a secret signs requests.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Sign {
+    /// It is a secret access key of AWS (Signature Version 4).
+    Aws,
+}
+
 /// All that a program may reach, besides its secrets' hosts.
 pub(crate) type Network = Vec<NetworkEntry>;
 

@@ -7,6 +7,7 @@ mod oauth;
 mod protect;
 mod query;
 mod restrict;
+mod target;
 mod template;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,7 @@ pub(crate) use self::oauth::{OAuth, OAuthGrant, OAuthResource, RedirectHost, is_
 pub(crate) use self::protect::Protect;
 pub(crate) use self::query::Query;
 pub(crate) use self::restrict::*;
+pub(crate) use self::target::{HttpsRequest, covers_url, decoded_fully, may_climb};
 pub(crate) use self::template::{Part, Template};
 use crate::secret::Secret;
 
@@ -194,14 +196,19 @@ pub(crate) enum Transport {
 pub(crate) struct SecretSpec {
     pub source: SecretSource,
     pub refresh: Option<Duration>,
-    /// With any the secret is bound, and programs get a placeholder for it.
+    /// With any, or with `ask`, the secret is bound, and programs get a placeholder for it.
     pub hosts: Vec<SecretHost>,
+    /// The owner is asked about any other host.
+    pub ask: bool,
+    /// The query parameter, or top-level field of a body, that may also carry it.
+    pub field: Option<String>,
+    pub sign: Option<Sign>,
 }
 
 impl SecretSpec {
     /// No program gets the value of a bound secret.
     pub(crate) fn is_bound(&self) -> bool {
-        !self.hosts.is_empty()
+        self.ask || !self.hosts.is_empty()
     }
 }
 

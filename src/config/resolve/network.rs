@@ -6,8 +6,8 @@ use std::str::FromStr;
 use super::scope::Scope;
 use crate::config::syntax::{Key, Problem};
 use crate::config::{
-    Agent, Config, Host, HostError, HostPattern, Network, NetworkEntry, SecretHost, SecretSpec,
-    Server, Transport,
+    Agent, Config, HostError, HostPattern, Network, NetworkEntry, SecretHost, SecretSpec, Server,
+    Transport, covers_url,
 };
 
 fn entries<T: FromStr<Err = HostError>>(list: &[String], key: &Key) -> Result<Vec<T>, Problem> {
@@ -24,23 +24,29 @@ pub(super) fn network(list: Option<Vec<String>>, key: &Key) -> Result<Option<Net
         .transpose()
 }
 
+/// In `hosts`, it has the owner asked about any other host.
+const ASK: &str = "ask";
+
 impl Scope {
+    /// The entries, and whether `"ask"` is among them.
     pub(super) fn hosts(
         &mut self,
         list: Option<Vec<String>>,
         key: &Key,
-    ) -> Result<Vec<SecretHost>, Problem> {
+    ) -> Result<(Vec<SecretHost>, bool), Problem> {
         if list.as_ref().is_some_and(Vec::is_empty) {
             return key.refuse("the list is empty, so the secret could go nowhere; name its hosts");
         }
-        let hosts: Vec<SecretHost> = entries(&list.unwrap_or_default(), key)?;
+        let list = list.unwrap_or_default();
+        let all = list.iter().zip(entries::<SecretHost>(&list, key)?);
+        let hosts = Vec::from_iter(all.filter_map(|(text, entry)| (text != ASK).then_some(entry)));
         if hosts.iter().any(|entry| entry.host == HostPattern::Any) {
             self.warn(
                 key,
                 "* lets a program send this secret anywhere; name its hosts",
             );
         }
-        Ok(hosts)
+        Ok((hosts, list.iter().any(|text| text == ASK)))
     }
 }
 
@@ -65,8 +71,7 @@ pub(super) fn bind_secrets(config: &mut Config) -> Result<(), Problem> {
         .iter()
         .flat_map(|otlp| otlp.secrets().map(move |name| (otlp, name)))
     {
-        let hosts = hosts_of(name, &config.secrets);
-        if !hosts.is_empty() && !hosts.iter().any(|entry| covers(entry, &otlp.url)) {
+        if bound(name, &config.secrets).is_some_and(|spec| !covers(spec, &otlp.url)) {
             let why = "`otlp` sends this secret to its `url`, which no entry covers";
             return Key::top("secrets").child(name).child("hosts").refuse(why);
         }
@@ -80,16 +85,14 @@ fn anywhere() -> Network {
     vec![NetworkEntry { host, port }]
 }
 
-fn hosts_of<'a>(name: &str, secrets: &'a BTreeMap<String, SecretSpec>) -> &'a [SecretHost] {
-    secrets.get(name).map_or(&[], |spec| &spec.hosts)
+fn bound<'a>(name: &str, secrets: &'a BTreeMap<String, SecretSpec>) -> Option<&'a SecretSpec> {
+    secrets.get(name).filter(|spec| spec.is_bound())
 }
 
 fn bind_server(server: &mut Server, secrets: &BTreeMap<String, SecretSpec>) -> Result<(), Problem> {
-    let bound = server
-        .secrets()
-        .map(|name| (name.to_owned(), hosts_of(name, secrets)));
-    let bound: Vec<_> = bound.filter(|(_, hosts)| !hosts.is_empty()).collect();
-    for (name, hosts) in bound {
+    let own = server.secrets();
+    let own = own.filter_map(|name| Some((name.to_owned(), bound(name, secrets)?)));
+    for (name, spec) in Vec::from_iter(own) {
         if (server.oauth.iter()).any(|oauth| oauth.client_secret.as_ref() == Some(&name)) {
             return Key::top("secrets").child(&name).child("hosts").refuse(
                 "an OAuth client's secret goes to the token endpoint that its server names, and \
@@ -97,7 +100,7 @@ fn bind_server(server: &mut Server, secrets: &BTreeMap<String, SecretSpec>) -> R
             );
         }
         match &server.transport {
-            Transport::Remote { url, .. } if hosts.iter().any(|entry| covers(entry, url)) => {}
+            Transport::Remote { url, .. } if covers(spec, url) => {}
             Transport::Remote { .. } => {
                 return Key::top("secrets").child(&name).child("hosts").refuse(format!(
                     "the server {:?} sends this secret to its `url`, which no entry covers; the \
@@ -111,21 +114,8 @@ fn bind_server(server: &mut Server, secrets: &BTreeMap<String, SecretSpec>) -> R
     Ok(())
 }
 
-/// MCP uses several methods. A path that a server might read otherwise is not covered.
-fn covers(entry: &SecretHost, url: &str) -> bool {
-    let Ok(url) = url.parse::<hyper::Uri>() else {
-        return false;
-    };
-    let host = url.host().and_then(|host| host.parse::<Host>().ok());
-    let within = url.path().strip_prefix(&entry.path).is_some_and(|rest| {
-        (rest.is_empty() || rest.starts_with('/') || entry.path.ends_with('/'))
-            && (entry.path.is_empty() || !(rest.contains("..") || rest.contains('%')))
-    });
-    url.scheme_str() == Some("https")
-        && entry.method.is_none()
-        && host.is_some_and(|host| entry.host.matches(&host))
-        && entry.port == url.port_u16().unwrap_or(443)
-        && within
+fn covers(spec: &SecretSpec, url: &str) -> bool {
+    url.parse().is_ok_and(|url| covers_url(&spec.hosts, &url))
 }
 
 fn bind_agent(
@@ -142,7 +132,7 @@ fn bind_agent(
             return key.refuse("only a stdio server can be given a file; use ${secret:NAME}");
         }
         for name in template.secrets() {
-            if hosts_of(name, secrets).is_empty() {
+            if bound(name, secrets).is_none() {
                 return key.refuse(
                     "the agent could read this secret; give it `hosts` under `secrets`, so that \
                      the agent gets a placeholder",

@@ -74,7 +74,28 @@ impl Scope {
                 "give exactly one of `stored`, `env`, `file`, `dotenv`, `command` and `value`",
             );
         };
-        let hosts = self.hosts(keys.hosts, &key.child("hosts"))?;
+        for (name, is_set) in [
+            ("field", keys.field.is_some()),
+            ("sign", keys.sign.is_some()),
+        ] {
+            if is_set && keys.hosts.is_none() {
+                let why = "this says how a bound secret travels; give the secret `hosts` too";
+                return key.child(name).refuse(why);
+            }
+        }
+        if keys
+            .field
+            .as_ref()
+            .is_some_and(|name| name.is_empty() || name.contains(char::is_control))
+        {
+            let why = "name one query parameter or top-level field, such as \"api_key\"";
+            return key.child("field").refuse(why);
+        }
+        if keys.field.is_some() && keys.sign.is_some() {
+            let why = "a key that signs is never sent; remove `field` or `sign`";
+            return key.child("field").refuse(why);
+        }
+        let (hosts, ask) = self.hosts(keys.hosts.map(|list| list.0), &key.child("hosts"))?;
         let key = key.child("refresh_seconds");
         let refresh = values::seconds(keys.refresh_seconds, &key)?;
         if refresh.is_some() && matches!(source, SecretSource::Env(_) | SecretSource::Value(_)) {
@@ -87,6 +108,9 @@ impl Scope {
             source,
             refresh,
             hosts,
+            ask,
+            field: keys.field,
+            sign: keys.sign,
         })
     }
 

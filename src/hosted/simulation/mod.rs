@@ -82,6 +82,7 @@ fn proxy(world: &World) -> (Arc<Proxy>, Arc<Authority>) {
         Secret::new("bearer".into()),
         Scrubber::default(),
         config.limits,
+        crate::wire::budget::Budget::new(config.limits.buffered_bytes),
         Keeper::at("unused".into()),
         authority.clone(),
         world.clone(),

@@ -1,9 +1,11 @@
 use std::net::Ipv6Addr;
 
+use percent_encoding::percent_decode_str;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::config::HttpsRequest;
 
 fn rules(network: &[&str], hosts: &[&str]) -> HostRules {
     let network = Vec::from_iter(network.iter().map(|entry| entry.parse().unwrap()));
@@ -12,15 +14,10 @@ fn rules(network: &[&str], hosts: &[&str]) -> HostRules {
 }
 
 fn covers(entry: &str, method: &str, path: &str) -> bool {
-    let (host, port, overridden) = (&"a.test".parse().unwrap(), 443, false);
-    Target {
-        method,
-        host,
-        port,
-        path,
-        overridden,
-    }
-    .is_covered_by(&entry.parse().unwrap())
+    let (method, host) = (method.parse().unwrap(), "a.test".parse().unwrap());
+    let url = path.parse().unwrap();
+    HttpsRequest::new(&method, &host, 443, &url, &Default::default())
+        .is_covered_by(&entry.parse().unwrap())
 }
 
 #[test]
@@ -58,12 +55,15 @@ fn only_an_exact_entry_leads_to_an_address_that_is_not_public() {
     let route = |entries| rules(entries, &[]).route(&name, 443).unwrap();
     let (wild, exact) = (route(&["*.a.test"]), route(&["*", "b.a.test"]));
     let private = "0.0.0.0 10.1.2.3 100.100.100.200 127.0.0.53 169.254.169.254 172.31.0.1 \
-                   192.168.0.1 198.18.0.1 224.0.0.1 255.255.255.255 :: ::1 fe80::1 fd00:ec2::254 \
+                   192.168.0.1 224.0.0.1 255.255.255.255 :: ::1 fe80::1 fd00:ec2::254 \
                    ff02::1 ::ffff:127.0.0.1 ::127.0.0.1 64:ff9b::10.0.0.1 64:ff9b:1::1 2002:a00:1::";
     for address in private.split_whitespace().map(|text| text.parse().unwrap()) {
         assert!(!wild.admits(address) && exact.admits(address), "{address}");
         assert!(!rules(&["*"], &[]).knows(&Host::Address(address)));
     }
+    // Clash and sing-box give names such addresses. A program cannot dial one by itself.
+    let fake = "198.19.0.7".parse().unwrap();
+    assert!(wild.admits(fake) && !rules(&["*"], &[]).knows(&Host::Address(fake)));
     for address in [
         "192.0.2.1",
         "172.32.0.1",
@@ -82,6 +82,11 @@ fn a_path_is_judged_as_any_api_could_read_it() {
         "/r/%61cme/x",
         "/r/acme/a%2Fb",
         "/r/acme/main...dev",
+        "/r/acme/pkg/...",
+        "/r/acme/50%25up",
+        "/r/acme/caf%E9",
+        "/r/acme/two%0Alines",
+        "/r/acme/x?method=GET&next=%2Fy%3F_method%3DPUT",
     ] {
         assert!(covers("GET a.test/r/acme", "GET", path), "{path}");
         assert!(!covers("GET a.test/r/acme", "POST", path));
@@ -93,6 +98,7 @@ fn a_path_is_judged_as_any_api_could_read_it() {
         assert!(!covers("a.test/r/acme", "GET", path), "{path}");
         assert!(covers("a.test", "GET", path) && covers("a.test/", "GET", path));
     }
+    assert!(covers("GET a.test", "HEAD", "/") && !covers("HEAD a.test", "GET", "/"));
     assert!(!covers("a.test/r/acme/", "GET", "/r/acme"));
     assert!(covers(
         "a.test/p/acme%2Fapi/",

@@ -3,9 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use percent_encoding::percent_decode_str;
-
-use crate::config::{Decimal, Scalar, Test, UrlHost, UrlPorts};
+use crate::config::{Decimal, Scalar, Test, UrlHost, UrlPorts, may_climb};
 use crate::plan::pattern::Pattern;
 use crate::text::is_invisible;
 use crate::wire::Json;
@@ -59,7 +57,7 @@ impl Tester {
             }
             (Test::Pattern(written), Some(text), _) => {
                 // Servers put such a value into paths and URLs, where `api-x/../../other` leaves `api-*`.
-                let climbs = climbs(text);
+                let climbs = may_climb(text);
                 let mut patterns = self.patterns.iter().zip(written);
                 !text.contains('\0')
                     && patterns.any(|(pattern, written)| {
@@ -77,20 +75,12 @@ impl Tester {
     }
 }
 
-/// Whether it has `..` as a step, also once a URL parser has decoded it and dropped its tabs.
-fn climbs(text: &str) -> bool {
-    let decoded = percent_decode_str(text).decode_utf8_lossy();
-    let decoded = decoded.replace(['\t', '\n', '\r'], "");
-    let mut steps = decoded.split(['/', '\\', '?', '#']);
-    steps.any(|step| step.trim() == "..")
-}
-
 /// Servers tidy a path before they open it: they fold `..` without looking at links, take `\` for
 /// `/`, and trim spaces and quotes.
 fn is_plain_path(text: &str) -> bool {
     text.starts_with('/')
         && text.len() <= PATH_BYTES
-        && !climbs(text)
+        && !may_climb(text)
         && !text.contains(|c: char| c == '\\' || c.is_control())
         && !text.ends_with(|c: char| c.is_whitespace() || is_invisible(c) || "\"'".contains(c))
 }

@@ -127,12 +127,14 @@ fn the_agent_uses_a_token_that_it_cannot_read_and_keeps_its_endpoints() {
             "TOKEN=ghp_",
             "MODE=plain",
             "endpoint works",
-            &hex("[redacted:api]"),
+            &hex("bytes: ghp_"),
         ] {
             assert_contains(&ran.stdout, part);
         }
         assert!(
-            !ran.stdout.contains(KEY) && !ran.stdout.contains("http_proxy"),
+            !ran.stdout.contains(KEY)
+                && !ran.stdout.contains(&hex(KEY))
+                && !ran.stdout.contains("http_proxy"),
             "{}",
             ran.stdout
         );

@@ -25,6 +25,24 @@ fn each_mistake_is_refused_with_its_place_and_its_fix() {
         (network("127.1"), "network[1]", "expected a name"),
         (network(""), "network[1]", "expected a name"),
         (hosts("[]"), "secrets.k.hosts", "name its hosts"),
+        (hosts("'ask', field = ''"), "secrets.k.field", "api_key"),
+        (
+            hosts("'ask', field = 'k', sign = 'aws'"),
+            "secrets.k.field",
+            "never sent",
+        ),
+        (hosts("'ask', sign = 'gcp'"), "secrets.k.sign", "aws"),
+        (hosts("true"), "secrets.k.hosts", "a list"),
+        (
+            "secrets.k = { env = 'K', field = 'key' }".into(),
+            "secrets.k.field",
+            "`hosts` too",
+        ),
+        (
+            remote("ask", "https://a.test/mcp"),
+            "secrets.k.hosts",
+            "no entry covers",
+        ),
         (hosts("['get a.test']"), "hosts[0]", "in capitals"),
         (hosts("['a.test/repos/*']"), "hosts[0]", "plain prefix"),
         (

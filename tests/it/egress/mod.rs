@@ -1,10 +1,15 @@
 //! Limited networks and bound secrets. Each test that sends anything runs in a sealed `world`.
 
+mod ask;
 mod attempts;
+mod field;
+mod http;
 mod inherited;
 mod keys;
 mod leaks;
+mod limits;
 mod relay;
+mod replies;
 mod runner;
 mod swap;
 mod world;

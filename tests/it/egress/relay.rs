@@ -158,14 +158,26 @@ fn a_late_hello_to_a_listed_port_still_goes_through_the_proxy() {
 }
 
 #[test]
-fn connections_are_limited() {
+fn a_hint_names_hosts_and_keeps_the_wildcard() {
     sealed(|world| {
-        let (serve, mut prober) = world.serve("['api.test']", "[limits]\nconnections = 8");
-        let kept = json!({"to": "api.test:443", "tls": "api.test", "keep": true});
-        for _ in 0..8 {
-            prober.call("open", kept.clone()).unwrap();
-        }
-        prober.open("api.test:443", Some("api.test")).unwrap_err();
-        serve.wait_for_stderr("limits.connections");
+        let (_serve, mut prober) = world.serve("['api.test']", "network = []");
+        let refusal = prober.open("docs.test:443", None).unwrap_err();
+        assert_contains(
+            &refusal,
+            "the secret \"api\", add it to that secret's `hosts`",
+        );
+
+        let (_serve, mut prober) = world.serve("['api.test']", "");
+        let refusal = prober.open("a.wild.test:443", Some("a.wild.test"));
+        assert_contains(&refusal.unwrap_err(), r#"network = ["*", "a.wild.test"]"#);
+
+        // The host is allowed, so the placeholder would go there unread.
+        let (_serve, mut prober) = world.serve("['api.test']", "network = ['docs.test']");
+        let failure = prober.open("docs.test:443", Some("docs.test"));
+        assert!(failure.is_ok());
+        world.scratch.write("nobody.pem", "");
+        let untrusting = json!({"to": "docs.test:443", "tls": "docs.test", "trust": world.scratch.path("nobody.pem")});
+        let failure = prober.call("open", untrusting).unwrap_err();
+        assert_contains(&failure, "add \"docs.test\" to the secret's `hosts`");
     });
 }

@@ -24,18 +24,13 @@ fn the_value_goes_into_headers_and_no_echo_comes_back() {
             "127.0.0.1:8443",
             "127.0.0.2:8443",
         ] {
-            let more = format!(
-                "{bearer}X-Api-Key: {token},{token}\r\nAccept-Encoding: br\r\nRange: bytes=0-9\r\n"
-            );
+            let more = format!("{bearer}X-Api-Key: {token},{token}\r\nAccept-Encoding: br\r\n");
             let reply = prober.fetch("GET", &format!("https://{place}/"), &more);
             assert_eq!(world.last("authorization"), format!("Bearer {KEY}"));
             assert_eq!(world.last("x-api-key"), format!("{KEY},{KEY}"));
-            assert_eq!(
-                (world.last("accept-encoding"), world.last("range")),
-                ("identity".into(), "".into())
-            );
-            assert_contains(&reply, "x-echo: Bearer [redacted:api]***");
-            assert!(reply.ends_with(&format!("**{END}")), "{reply}");
+            assert_eq!(world.last("accept-encoding"), "identity");
+            assert_contains(&reply, &format!("x-echo: Bearer {token}"));
+            assert!(reply.ends_with(&format!("{token}{END}")), "{reply}");
             assert!(!reply.to_lowercase().contains("r3alk3y"), "{reply}");
         }
         let basic = |password: &str| BASE64_STANDARD.encode(format!("git:{password}"));
@@ -172,7 +167,7 @@ fn connections_are_kept_and_bodies_pass_unchanged() {
             .unwrap();
         assert_contains(&prober.say("", END), &format!("request 2 of {size} bytes"));
         let long = format!("X-Long: {}\r\n", "x".repeat(200 << 10));
-        assert!(!prober.say(get("/", &long), END).contains(" 200 "));
+        assert_contains(&prober.say(get("/", &long), END), "limits.header_bytes");
         assert_eq!(world.requests(), 2);
     });
 }
@@ -190,7 +185,7 @@ fn events_and_websocket_messages_arrive_as_they_come_and_scrubbed() {
         Prober(serve.client("t")).fetch("GET", "https://api.test/seen", "");
         stream += &prober.say("", "0\r\n\r\n");
         assert!(
-            stream.contains("[redacted:api]") && stream.contains(END),
+            stream.contains(&prober.env("TOKEN")) && stream.contains(END),
             "{stream}"
         );
         assert!(!stream.contains("R3al"), "{stream}");

@@ -57,11 +57,14 @@ pub struct World {
     pub scratch: Scratch,
     /// The requests that `api.test` and the other names of its address got.
     pub api: Arc<Mutex<Vec<Head>>>,
+    /// The body of the last of those.
+    body: Arc<Mutex<Vec<u8>>>,
+    tls: Arc<ServerConfig>,
     /// All that reached `collector.test`, by TCP, UDP or DNS.
     collected: Arc<Mutex<Vec<u8>>>,
 }
 
-trait Stream: Read + Write + Send {}
+pub trait Stream: Read + Write + Send {}
 impl<T: Read + Write + Send> Stream for T {}
 
 pub fn listen(at: &str, serve: impl Fn(TcpStream) + Clone + Send + 'static) {
@@ -76,13 +79,16 @@ pub fn listen(at: &str, serve: impl Fn(TcpStream) + Clone + Send + 'static) {
 
 impl World {
     fn new() -> Self {
+        let scratch = Scratch::new();
+        let tls = Self::certify(&scratch);
         let world = Self {
-            scratch: Scratch::new(),
+            scratch,
             api: Arc::default(),
+            body: Arc::default(),
+            tls: tls.clone(),
             collected: Arc::default(),
         };
         world.scratch.write("key", KEY);
-        let tls = world.certify();
         for (port, tls) in [
             (443, Some(tls.clone())),
             (8443, Some(tls)),
@@ -90,9 +96,14 @@ impl World {
             (8080, None),
         ] {
             let log = world.api.clone();
+            let body = world.body.clone();
             let serve = move |socket| match tls.clone().map(ServerConnection::new) {
-                Some(tls) => api(Box::new(StreamOwned::new(tls.unwrap(), socket)), &log),
-                None => api(Box::new(socket), &log),
+                Some(tls) => api(
+                    Box::new(StreamOwned::new(tls.unwrap(), socket)),
+                    &log,
+                    &body,
+                ),
+                None => api(Box::new(socket), &log, &body),
             };
             listen(&format!("127.0.0.2:{port}"), serve.clone());
             listen(&format!("127.0.0.1:{port}"), serve);
@@ -123,12 +134,12 @@ impl World {
     }
 
     /// Writes the mocks' authority to `ca.pem`.
-    fn certify(&self) -> Arc<ServerConfig> {
+    fn certify(scratch: &Scratch) -> Arc<ServerConfig> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "mocks");
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        self.scratch.write("ca.pem", ca.pem());
+        scratch.write("ca.pem", ca.pem());
         let names = [
             "api.test",
             "docs.test",
@@ -175,6 +186,30 @@ impl World {
         (serve, prober)
     }
 
+    /// A mock at `api.test:9443`, and without TLS at `api.test:9080`. `reply` gets each
+    /// connection's first request, and then the connection is closed without close_notify.
+    pub fn script(&self, reply: impl Fn(&Head, &mut dyn Stream) + Clone + Send + 'static) {
+        for (port, tls) in [(9443, Some(self.tls.clone())), (9080, None)] {
+            let reply = reply.clone();
+            listen(&format!("127.0.0.2:{port}"), move |socket| {
+                let mut stream: Box<dyn Stream> = match tls.clone().map(ServerConnection::new) {
+                    Some(tls) => Box::new(StreamOwned::new(tls.unwrap(), socket)),
+                    None => Box::new(socket),
+                };
+                let head = Head::read(&mut BufReader::with_capacity(1, &mut stream));
+                head.inspect(|head| reply(head, &mut *stream));
+            });
+        }
+    }
+
+    pub fn last_line(&self) -> String {
+        self.api.lock().unwrap().last().unwrap().line.clone()
+    }
+
+    pub fn last_body(&self) -> String {
+        String::from_utf8_lossy(&self.body.lock().unwrap()).into_owned()
+    }
+
     pub fn collected(&self) -> String {
         String::from_utf8_lossy(&self.collected.lock().unwrap()).into_owned()
     }
@@ -208,14 +243,17 @@ pub fn proxy() -> Arc<Mutex<Vec<String>>> {
 }
 
 /// By default it echoes `Authorization` in every part of its reply.
-fn api(stream: Box<dyn Stream>, log: &Mutex<Vec<Head>>) {
+fn api(stream: Box<dyn Stream>, log: &Mutex<Vec<Head>>, last_body: &Mutex<Vec<u8>>) {
     let (mut stream, mut served) = (BufReader::new(stream), 0);
     while let Some(head) = Head::read(&mut stream) {
         log.lock().unwrap().push(head.clone());
         let mut body = stream
             .by_ref()
             .take(head.content_length().unwrap_or(0) as u64);
-        let size = copy(&mut body, &mut std::io::sink()).unwrap();
+        let mut bytes = Vec::new();
+        let _ = body.read_to_end(&mut bytes);
+        let size = bytes.len();
+        *last_body.lock().unwrap() = bytes;
         served += 1;
         let echo = head.header("authorization").unwrap_or_default();
         let (front, back) = echo.split_at(echo.len() / 2);
@@ -267,7 +305,7 @@ fn api(stream: Box<dyn Stream>, log: &Mutex<Vec<Head>>) {
                     .trim_end_matches('=');
                 let headers = format!(
                     "X-Echo: {echo}\r\nX-{}: 1\r\n",
-                    token.replace(['/', '+'], "")
+                    token.replace(['/', '+', '=', ':'], "")
                 );
                 send(whole(&format!("200 {echo}"), &headers).as_bytes());
             }
@@ -318,6 +356,21 @@ impl Prober {
     /// A request on a new connection, which it closes. `url` is `SCHEME://HOST[:PORT]/PATH`.
     #[track_caller]
     pub fn fetch(&mut self, method: &str, url: &str, headers: &str) -> String {
+        self.send(method, url, headers, "");
+        self.say("", END)
+    }
+
+    #[track_caller]
+    pub fn post(&mut self, url: &str, content_type: &str, body: &str) -> String {
+        let length = body.len();
+        let headers = format!("Content-Type: {content_type}\r\nContent-Length: {length}\r\n");
+        self.send("POST", url, &headers, body);
+        self.say("", END)
+    }
+
+    /// As [`Self::fetch`], but the reply is left unread.
+    #[track_caller]
+    pub fn send(&mut self, method: &str, url: &str, headers: &str, body: &str) {
         let (scheme, rest) = url.split_once("://").unwrap();
         let (place, path) = rest.split_at(rest.find('/').unwrap());
         let usual = if scheme == "https" { "443" } else { "80" };
@@ -328,9 +381,9 @@ impl Prober {
         )
         .unwrap();
         let request = format!(
-            "{method} {path} HTTP/1.1\r\nHost: {place}\r\nConnection: close\r\n{headers}\r\n"
+            "{method} {path} HTTP/1.1\r\nHost: {place}\r\nConnection: close\r\n{headers}\r\n{body}"
         );
-        self.say(request, END)
+        let _ = self.call("write", json!({"bytes": hex(request)}));
     }
 
     /// The header with the server's own token.

@@ -24,12 +24,12 @@ pub(crate) enum CertificateError {
     Use(#[from] rustls::Error),
 }
 
-pub(super) struct Authority {
+pub(super) struct Ca {
     issuer: CertifiedIssuer<'static, KeyPair>,
     leaves: Mutex<HashMap<Host, Arc<ServerConfig>>>,
 }
 
-impl Authority {
+impl Ca {
     pub(super) fn new() -> Result<Self, CertificateError> {
         // A name of its own, since an attempt may run inside another's network.
         let name = format!("mcp-valet attempt {}", uuid::Uuid::new_v4().simple());
@@ -47,7 +47,7 @@ impl Authority {
     }
 
     /// What we show a program that has dialled `host`.
-    pub(super) fn posing_as(&self, host: &Host) -> Result<Arc<ServerConfig>, CertificateError> {
+    pub(super) fn server_config(&self, host: &Host) -> Result<Arc<ServerConfig>, CertificateError> {
         let mut leaves = self.leaves.lock();
         if let Some(config) = leaves.get(host) {
             return Ok(config.clone());

@@ -4,8 +4,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-/// Each runtime reads another: OpenSSL and Go, Node, requests, curl, git, the AWS SDKs, Deno.
-pub(super) const VARIABLES: [&str; 7] = [
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use crate::net;
+
+/// Each runtime reads another: OpenSSL and Go, Node, requests, curl, git, the AWS SDKs, Deno,
+/// httplib2.
+pub(super) const VARIABLES: [&str; 8] = [
     "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
     "REQUESTS_CA_BUNDLE",
@@ -13,18 +19,20 @@ pub(super) const VARIABLES: [&str; 7] = [
     "GIT_SSL_CAINFO",
     "AWS_CA_BUNDLE",
     "DENO_CERT",
+    "HTTPLIB2_CA_CERTS",
 ];
 
-/// Those of Debian, Fedora, SUSE and Alpine.
-const SYSTEM_BUNDLES: [&str; 4] = [
+/// Those of Debian, Fedora up to 43 and from 44, SUSE and Alpine.
+const SYSTEM_BUNDLES: [&str; 5] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum TrustError {
+pub(crate) enum BundleError {
     #[error("`ca_file` {path} cannot be used: {1}", path = .0.display())]
     CaFile(PathBuf, io::Error),
     #[error("this host has no bundle of certificate authorities; install ca-certificates")]
@@ -37,7 +45,7 @@ pub(super) fn bundle(
     ca_file: Option<&Path>,
     named: Vec<OsString>,
     authority: &str,
-) -> Result<(PathBuf, String), TrustError> {
+) -> Result<(PathBuf, String), BundleError> {
     let is_file = |path: &PathBuf| path.is_file();
     let system = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(is_file);
     let chosen = env::var_os("SSL_CERT_FILE")
@@ -51,25 +59,24 @@ pub(super) fn bundle(
         text += &certificates(&source).unwrap_or_default();
     }
     if let Some(path) = ca_file {
-        text += &certificates(path).map_err(|error| TrustError::CaFile(path.into(), error))?;
+        text += &certificates(path).map_err(|error| BundleError::CaFile(path.into(), error))?;
     }
     let place = system.or(chosen).or(ca_file.map(Path::to_owned));
     let place = place.and_then(|path| fs::canonicalize(path).ok());
-    Ok((place.ok_or(TrustError::NoBundle)?, text + authority))
+    Ok((place.ok_or(BundleError::NoBundle)?, text + authority))
 }
 
-/// Leaves out all else, since a PEM file may hold a private key too.
 fn certificates(path: &Path) -> io::Result<String> {
-    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-    const END: &str = "-----END CERTIFICATE-----";
-    let bytes = fs::read(path)?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let blocks = text
-        .split(BEGIN)
-        .skip(1)
-        .filter_map(|block| block.split_once(END));
-    match String::from_iter(blocks.flat_map(|(inside, _)| [BEGIN, inside, END, "\n"])) {
+    match String::from_iter(net::certificates(path)?.iter().map(|der| pem(der))) {
         none if none.is_empty() => Err(io::Error::other("it holds no PEM certificate")),
         some => Ok(some),
     }
+}
+
+fn pem(certificate: &[u8]) -> String {
+    let lines = certificate
+        .chunks(48)
+        .map(|line| BASE64_STANDARD.encode(line) + "\n");
+    let lines = String::from_iter(lines);
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }

@@ -17,13 +17,15 @@ const CONTROL: u8 = 0x08;
 const MASKED: u8 = 0x80;
 
 /// Passes each message on as one frame, until `from` ends. A frame that breaks the protocol is an
-/// `InvalidData` error, and nothing of its message is passed on.
-pub(super) async fn pass_messages(
+/// `InvalidData` error, and nothing of its message is passed on. Each message gets a `room`, which
+/// says whether it may grow to a size; if not, that is an `OutOfMemory` error.
+pub(super) async fn pass_messages<Room: FnMut(usize) -> bool>(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     scrub: impl Fn(Bytes) -> Bytes,
+    room: impl Fn() -> Room,
 ) -> io::Result<()> {
-    let mut begun: Option<(u8, Vec<u8>)> = None;
+    let mut begun: Option<(u8, Vec<u8>, Room)> = None;
     while let Ok(first) = from.read_u8().await {
         let second = from.read_u8().await?;
         let length = match second & !MASKED {
@@ -32,21 +34,25 @@ pub(super) async fn pass_messages(
             short => short.into(),
         };
         let (is_last, is_control) = (first & FIN != 0, first & CONTROL != 0);
-        let (opcode, mut payload) = match (first & 0x0f, begun.take_if(|_| !is_control)) {
+        let (opcode, mut payload, mut fits) = match (first & 0x0f, begun.take_if(|_| !is_control)) {
             _ if first & RESERVED != 0 || second & MASKED != 0 => return Err(invalid()),
             _ if is_control && (!is_last || length > 125) => return Err(invalid()),
             (0, Some(begun)) => begun,
-            (opcode @ 1.., None) => (opcode, Vec::new()),
+            (opcode @ 1.., None) => (opcode, Vec::new(), room()),
             _ => return Err(invalid()),
         };
         if length > LONGEST_MESSAGE - payload.len() as u64 {
             return Err(invalid());
         }
+        if !fits(payload.len() + length as usize) {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        payload.reserve(length as usize);
         if (&mut from).take(length).read_to_end(&mut payload).await? as u64 != length {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         if !is_last {
-            begun = Some((opcode, payload));
+            begun = Some((opcode, payload, fits));
             continue;
         }
         let payload = scrub(payload.into());
@@ -93,7 +99,7 @@ mod tests {
             .unwrap();
         (
             runtime
-                .block_on(pass_messages(input, &mut out, reverse))
+                .block_on(pass_messages(input, &mut out, reverse, || |_| true))
                 .is_ok(),
             out,
         )

@@ -1,0 +1,33 @@
+//! The ways in which a credential travels. Each has a file, with two steps: `find` says which
+//! placeholders a request carries, and `put` sends their values in the same way.
+
+mod field;
+mod fields;
+mod header;
+
+use std::sync::Arc;
+
+use super::binding::{Binding, Released};
+use super::program::Program;
+use super::request::{Request, Stop};
+use crate::scrub::Echo;
+
+/// The request is left as it is. The bindings may be another program's.
+pub(super) async fn find(
+    program: &Program,
+    request: &mut Request,
+) -> Result<Vec<Arc<Binding>>, Stop> {
+    let bindings = program.bindings.lock().clone();
+    let mut carried = header::find(request, &bindings)?;
+    carried.extend(field::find(program, request, &bindings).await?);
+    carried.sort_by(|a, b| (&a.name, &a.holder).cmp(&(&b.name, &b.holder)));
+    carried.dedup_by(|a, b| Arc::ptr_eq(a, b));
+    Ok(carried)
+}
+
+/// Returns each text that was put in, with the one that it replaced.
+pub(super) async fn put(request: &mut Request, released: &[Released]) -> Result<Vec<Echo>, Stop> {
+    let mut echoes = header::put(request, released)?;
+    echoes.extend(field::put(request, released).await?);
+    Ok(echoes)
+}
