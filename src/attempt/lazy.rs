@@ -1,53 +1,40 @@
-//! Where a lazy server's handshake and lists are kept.
+//! Where a lazy server's handshake and lists are cached.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::config::{Server, Template};
+use crate::hosted::LazyFiles;
 use crate::text::sha256;
-use crate::vault::Values;
 
-/// The name stands for all that could change what the server says. Its secrets are part
-/// of that, since another attempt may use the same definition with another person's key.
-pub(super) fn kept_at(
+/// `None` for a server that is not lazy.
+pub(super) fn files(
     state_dir: &Path,
     server: &Server,
     caller: &BTreeMap<String, String>,
-    secrets: &Values,
-) -> Option<PathBuf> {
+) -> Option<LazyFiles> {
     let Server {
         slug,
         transport,
         protocol,
         client_features,
+        oauth,
         ..
     } = Some(server).filter(|server| server.lazy)?;
-    let caller = Vec::from_iter(
-        server
-            .templates()
-            .flat_map(Template::callers)
-            .map(|name| caller.get(name)),
-    );
-    let secrets = Vec::from_iter(
-        secrets
-            .values()
-            .map(|value| sha256(value.expose().as_bytes())),
-    );
+    let callers = server.templates().flat_map(Template::callers);
+    let caller = Vec::from_iter(callers.map(|name| caller.get(name)));
     let workspace = std::env::current_dir().ok();
-    let definition = format!(
-        "{:?}",
-        (
-            slug,
-            transport,
-            protocol,
-            client_features,
-            caller,
-            secrets,
-            workspace
-        )
+    let definition = (
+        slug,
+        transport,
+        protocol,
+        client_features,
+        oauth,
+        caller,
+        workspace,
     );
-    Some(state_dir.join(format!(
-        "lazy/{}.json",
-        &sha256(definition.as_bytes())[..32]
-    )))
+    Some(LazyFiles {
+        folder: state_dir.join("lazy"),
+        definition: sha256(format!("{definition:?}").as_bytes()),
+    })
 }

@@ -13,6 +13,7 @@ use super::startup::Running;
 use super::{Error, Event};
 use crate::audit::Ending;
 use crate::secret::Secret;
+use crate::vault::Watch;
 
 pub(super) struct Lifecycle {
     pub context: Context,
@@ -158,13 +159,19 @@ impl Lifecycle {
     }
 
     /// Acts only when the source's value changes, so that it does not undo the runner's rotation.
-    async fn refresh(self: Arc<Self>, name: String, mut last: Secret) {
+    async fn refresh(self: Arc<Self>, name: String, first: Secret) {
         let Context {
             vault, reporter, ..
         } = &self.context;
+        let Some(mut watch) = Watch::new(vault, &name, first) else {
+            return;
+        };
         loop {
-            let moved = match vault.next_value(&name, &last).await {
-                Ok(value) => self.move_to(&name, &value).await.map(|()| last = value),
+            let moved = match watch.next().await {
+                Ok(value) => self
+                    .move_to(&name, &value)
+                    .await
+                    .map(|()| watch.applied(value)),
                 Err(error) => Err(error.into()),
             };
             if let Err(error) = moved

@@ -41,6 +41,7 @@ pub(crate) use report::outbox::Timed;
 use crate::audit::Ending;
 use crate::authority::Regrant;
 use crate::config::{Config, ConfigError, Grant, GrantSnapshot};
+use crate::hosted::StdioInput;
 use crate::scrub::{Scrub, Scrubbed};
 use crate::text::sha256;
 
@@ -54,7 +55,10 @@ impl Attempt {
     /// # Panics
     ///
     /// Outside a Tokio runtime that has I/O and time enabled.
-    pub fn start(config: Config, options: Options) -> Self {
+    pub fn start(mut config: Config, options: Options) -> Self {
+        if matches!(options.mode, Mode::Sidecar) {
+            startup::drop_agent_env(&mut config);
+        }
         let lifecycle = Lifecycle::new(Context::new(config, options));
         tokio::spawn(lifecycle.clone().run());
         Self(lifecycle)
@@ -180,10 +184,22 @@ impl Attempt {
     }
 
     /// Serves the hosted servers on stdin and stdout, until stdin ends.
-    pub(crate) async fn serve_stdio(&self, prefixed: bool) -> std::io::Result<()> {
-        let Context { host, servers, .. } = &self.0.context;
+    pub(crate) async fn serve_stdio(
+        &self,
+        prefixed: bool,
+        input: StdioInput,
+    ) -> std::io::Result<()> {
+        let Context {
+            host,
+            servers,
+            approvals,
+            ..
+        } = &self.0.context;
         let servers = Vec::from_iter(servers.members().iter().map(|member| member.hosted.clone()));
-        host.wait().await.serve_stdio(&servers, prefixed).await
+        host.wait()
+            .await
+            .serve_stdio(&servers, prefixed, input, approvals.client.clone())
+            .await
     }
 
     /// What the start is still waiting for, in words.

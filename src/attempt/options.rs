@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::config::ClientFeatures;
+use crate::hosted::Extensions;
 use crate::process::Keeper;
 
 pub(super) type Log = Arc<dyn Fn(&str) + Send + Sync>;
@@ -15,6 +16,8 @@ pub struct Options {
     pub(super) state_dir: PathBuf,
     pub(super) log: Log,
     pub(crate) mode: Mode,
+    /// The client's, if they are known before the servers start.
+    pub(crate) extensions: Option<Extensions>,
 }
 
 /// Who reads the events, and who starts the agent.
@@ -64,6 +67,7 @@ impl Options {
             state_dir: std::path::absolute(&state_dir).unwrap_or(state_dir),
             log: Arc::new(|_| {}),
             mode: Mode::Runner,
+            extensions: None,
         }
     }
 

@@ -16,11 +16,11 @@ use crate::authority::{Authority, Regrant};
 use crate::builtin;
 use crate::config::{Config, Transport};
 use crate::egress::Access;
-use crate::hosted::{Digests, GateOptions, Host, Hosted, Remote, Source, StartOptions};
+use crate::hosted::{Digests, Extensions, GateOptions, Host, Hosted, Remote, Source, StartOptions};
 use crate::isolation::confinement::Confiner;
 use crate::plan::Granted;
 use crate::secret::Secret;
-use crate::vault::Values;
+use crate::vault::{Identity, Values};
 
 pub(super) struct Servers {
     pub networks: Arc<Networks>,
@@ -125,7 +125,13 @@ impl Servers {
             config, options, ..
         } = &**sources;
         let start = StartOptions {
-            keep_at: lazy::kept_at(&options.state_dir, server, &config.caller, &values),
+            identity: Identity::of(&values),
+            lazy: lazy::files(&options.state_dir, server, &config.caller),
+            // Pins are of the tools that the server offers to `check`, which declares no extension.
+            extensions: pins
+                .as_ref()
+                .map(|_| Extensions::default())
+                .or(options.extensions.clone()),
             client: options.mode.run().and_then(|run| run.client_features),
         };
         let hosted =
@@ -227,14 +233,15 @@ impl Servers {
             }
             let source = (member.sources).of(member.granted.server(), &values, confiner, access);
             replacements.spawn(async move {
+                let identity = Identity::of(&values);
                 let replaced = match (&member.remote, source) {
                     (Some(remote), Source::Remote(rotated)) => {
                         let rotated = remote.rotate(&rotated).map_err(|why| why.to_string());
-                        rotated.map(|()| member.hosted.key_changed())
+                        rotated.map(|()| member.hosted.rekey(&identity))
                     }
                     (_, source) => member
                         .hosted
-                        .replace(source)
+                        .replace(source, identity)
                         .await
                         .map_err(|why| why.to_string()),
                 };
@@ -245,7 +252,9 @@ impl Servers {
         let (mut moved, mut kept) = (self.networks.egress.rotate(name, value), BTreeMap::new());
         for member in self.members() {
             if moved.iter().any(|slug| slug == member.hosted.slug()) {
-                member.hosted.key_changed();
+                let mut values = member.values.lock();
+                values.insert(name.to_owned(), value.clone());
+                member.hosted.rekey(&Identity::of(&values));
             }
         }
         for (slug, replaced) in replacements.join_all().await {

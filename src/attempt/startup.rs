@@ -11,11 +11,23 @@ use super::sockets::Listener;
 use super::steps::Planned;
 use super::{Error, Mode, Ready};
 use crate::agents;
-use crate::config::{Role, Server};
+use crate::config::{Config, Otlp, Role, Server};
 use crate::isolation::confinement::Confiner;
 use crate::isolation::exposure::{self, Survey};
 use crate::plan::Plan;
 use crate::vault::{Unavailable, Values};
+
+const NO_AGENT: &str =
+    "since mcp-valet does not start the agent here; use `run`, or remove the key";
+
+/// For a sidecar. The secrets in `agent.env` are then not fetched.
+pub(super) fn drop_agent_env(config: &mut Config) {
+    if !std::mem::take(&mut config.agent.env).is_empty() {
+        config
+            .warnings
+            .push(format!("agent.env has no effect, {NO_AGENT}"));
+    }
+}
 
 /// An attempt whose servers have started.
 pub(super) struct Running {
@@ -52,17 +64,11 @@ impl Context {
     }
 
     async fn start_as_sidecar(&self) -> Result<Running, Error> {
-        const WHY: &str =
-            "since mcp-valet does not start the agent here; use `run`, or remove the key";
         self.refuse_lease()?;
         let (lock, confiner) = self.load(|text| self.reporter.notice(text))?;
         if self.config.agent.network.is_some() {
-            let why = format!("agent.network cannot be enforced, {WHY}");
+            let why = format!("agent.network cannot be enforced, {NO_AGENT}");
             return Err(Error::new("isolation_unavailable", why));
-        }
-        if !self.config.agent.env.is_empty() {
-            self.reporter
-                .notice(&format!("agent.env has no effect, {WHY}"));
         }
         let planned = self.decide(lock, confiner).await?;
         let values = self.fetch_needed(&planned.plan).await?;
@@ -109,22 +115,35 @@ impl Context {
             .await
     }
 
-    /// A secret that only attachments use costs only them, as any other failure of theirs does.
+    /// A secret that only attachments and optional lazy servers use costs only them, as any other
+    /// failure of theirs does.
     fn do_without(&self, plan: &Plan, missing: Unavailable) -> Result<(), Error> {
         let servers = plan.granted().iter().map(|granted| granted.server());
         let users: Vec<_> = servers
             .filter(|server| server.secrets().any(|name| name == missing.name))
             .collect();
-        let attached = users
+        let is_attachment = |server: &&Server| matches!(server.role, Role::Attachment(_));
+        let optional = users
             .iter()
-            .all(|server| matches!(server.role, Role::Attachment(_)));
+            .all(|server| is_attachment(server) || server.lazy && !server.required);
+        let for_otlp = self
+            .config
+            .otlp
+            .iter()
+            .flat_map(Otlp::secrets)
+            .any(|name| name == missing.name);
         let for_agent = self.config.agent.secrets().any(|name| name == missing.name);
-        if users.is_empty() || !attached || for_agent {
+        if users.is_empty() || !optional || for_agent || for_otlp {
             return Err(missing.into());
         }
         let slugs: Vec<_> = users.iter().map(|server| server.slug.as_str()).collect();
+        let kind = if users.iter().all(is_attachment) {
+            "attachments"
+        } else {
+            "servers"
+        };
         self.reporter.notice(&format!(
-            "{missing}\nThe attempt goes on without these attachments: {}",
+            "{missing}\nThe attempt goes on without these {kind}: {}",
             slugs.join(", ")
         ));
         Ok(())

@@ -26,10 +26,13 @@ mod upstream;
 use std::io;
 use std::sync::Arc;
 
+pub(crate) use front::stdio::{Elicitor, StdioInput};
 pub(crate) use gate::{GateOptions, Named, Pass, RequestGate, Tool};
 pub(crate) use owner::{Answer, Owner, Question};
 pub(crate) use pin::{Digests, Pinned};
-pub(crate) use upstream::{Remote, Responder, ServerError, Source, StartOptions};
+pub(crate) use upstream::{
+    Extensions, LazyFiles, Remote, Responder, ServerError, Source, StartOptions,
+};
 
 use self::context::Context;
 use self::front::{Admission, Listener};
@@ -42,6 +45,7 @@ use crate::plan::{Granted, Policy};
 use crate::process::Keeper;
 use crate::scrub::Scrubber;
 use crate::secret::Secret;
+use crate::vault::Identity;
 use crate::wire::budget::{self, Budget};
 
 /// What all the servers of an attempt share. Each part is given only its own share of it.
@@ -78,11 +82,19 @@ impl Host {
     }
 
     /// Serves these servers on stdin and stdout, until stdin ends.
-    pub(crate) async fn serve_stdio(&self, servers: &[Hosted], prefixed: bool) -> io::Result<()> {
+    pub(crate) async fn serve_stdio(
+        &self,
+        servers: &[Hosted],
+        prefixed: bool,
+        input: StdioInput,
+        elicitor: Arc<Elicitor>,
+    ) -> io::Result<()> {
         let proxies = servers.iter().map(|hosted| hosted.proxy.clone()).collect();
         front::stdio::serve(
             proxies,
             prefixed,
+            input,
+            elicitor,
             self.context.limits,
             self.context.budget.clone(),
         )
@@ -177,16 +189,20 @@ impl Hosted {
     }
 
     /// Later calls go to `source`; those in flight finish where they are. On an error nothing changes.
-    pub(crate) async fn replace(&self, source: Source) -> Result<(), ServerError> {
+    pub(crate) async fn replace(
+        &self,
+        source: Source,
+        rotated: Identity,
+    ) -> Result<(), ServerError> {
         self.proxy
             .gate
-            .replace(source.connector(&self.keeper))
+            .replace(source.connector(&self.keeper), rotated)
             .await
     }
 
     /// Its key has changed with no restart, so no later call is decided on the tools of the old one.
-    pub(crate) fn key_changed(&self) {
-        self.proxy.gate.list_again();
+    pub(crate) fn rekey(&self, rotated: &Identity) {
+        self.proxy.gate.rekey(rotated);
     }
 
     /// Every tool that the server offers, whatever the grant says.

@@ -1,7 +1,7 @@
 //! What goes to a client. A message is either scrubbed or, in this file alone, of our own words.
 
 use bytes::Bytes;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::context::Context;
 use super::failure::{Cause, Class, Failure};
@@ -165,6 +165,18 @@ impl Reply {
 /// A notification of our own. `params` may quote the client but never a server.
 pub(crate) fn notification(method: &'static str, params: &[u8]) -> Scrubbed<Bytes> {
     Scrubbed::own_words(rpc::notification(method, params))
+}
+
+/// Our own request for a form with one switch, `allow`. Some clients accept an empty form unasked.
+pub(crate) fn question(id: &str, text: Scrubbed<String>) -> Scrubbed<Vec<Bytes>> {
+    let switch = json!({"type": "boolean", "title": "Allow", "default": false});
+    let form = json!({"type": "object", "properties": {"allow": switch}, "required": ["allow"]});
+    text.map(|text| {
+        let params = json!({"message": text, "requestedSchema": form});
+        let request =
+            json!({"jsonrpc": "2.0", "id": id, "method": "elicitation/create", "params": params});
+        vec![request.to_string().into()]
+    })
 }
 
 /// Tells a client that the server's request, which it knows as `id`, needs no answer.

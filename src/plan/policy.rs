@@ -209,6 +209,14 @@ impl Policy {
         })
     }
 
+    /// Whether a rule, and not only a default, denies this resource or asks about it.
+    pub(crate) fn holds_back(&self, uri: &str) -> bool {
+        self.file.rule_sets().any(|set| {
+            let rule = set.resource(uri);
+            rule.decision != Decision::Allow && !std::ptr::eq(rule, set.others.fallback())
+        })
+    }
+
     pub(crate) fn prompt(&self, name: &str) -> Verdict {
         self.verdict(Risk::Read, |file, grants| {
             file.other(grants, |set| set.prompt(name))

@@ -77,29 +77,6 @@ impl Vault {
         explained.collect()
     }
 
-    /// Reads the source every `refresh_seconds`, until it fails or gives another value than
-    /// `last`. Never returns for a secret without that key.
-    pub(crate) async fn next_value(
-        &self,
-        name: &str,
-        last: &Secret,
-    ) -> Result<Secret, Unavailable> {
-        let spec = self.config.secrets.get(name);
-        let Some((source, every)) = spec.and_then(|spec| Some((&spec.source, spec.refresh?)))
-        else {
-            return std::future::pending().await;
-        };
-        loop {
-            tokio::time::sleep(every).await;
-            let read = source::read(source, &self.keeper, &self.state_dir).await;
-            let value = read.map_err(|error| self.explain(name, error))?;
-            if !last.matches(value.expose().as_bytes()) {
-                self.protect(name, &value);
-                return Ok(value);
-            }
-        }
-    }
-
     /// Takes a new value from the runner.
     pub(crate) fn accept(&self, name: &str, value: &str) -> Result<Secret, InvalidValue> {
         source::accept(value.as_bytes()).inspect(|value| self.protect(name, value))
@@ -118,13 +95,17 @@ impl Vault {
     }
 
     /// From now on `value` is scrubbed from everything that leaves.
-    fn protect(&self, name: &str, value: &Secret) {
+    pub(super) fn protect(&self, name: &str, value: &Secret) {
         if let Err(too_short) = self.scrubber.add(name, value) {
             (self.warn)(&too_short.to_string());
         }
     }
 
-    fn explain(&self, name: &str, ReadError { cause, output }: ReadError) -> Unavailable {
+    pub(super) fn explain(
+        &self,
+        name: &str,
+        ReadError { cause, output }: ReadError,
+    ) -> Unavailable {
         let mut unavailable = cause.of(name);
         if let Some(output) = output {
             // A command that fails may have printed the value all the same, and traced it on

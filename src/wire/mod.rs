@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub(crate) mod apps;
 pub(crate) mod budget;
 mod envelope;
 pub(crate) mod era;

@@ -1,6 +1,7 @@
 //! Puts questions to the owner, and remembers the answers that were meant to last.
 
 mod answer;
+mod client;
 mod memory;
 mod permanent;
 mod saving;
@@ -20,7 +21,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use super::report::reporter::Reporter;
 use super::{Confirm, Error, Event, Mode, Options};
 use crate::config::Config;
-use crate::hosted::{Answer as Outcome, Question};
+use crate::hosted::{Answer as Outcome, Elicitor, Question};
 use crate::isolation::environment::Env;
 use crate::process::{Keeper, helper};
 use crate::scrub::Scrubbed;
@@ -63,6 +64,8 @@ pub(super) struct Approvals {
     reporter: Arc<Reporter>,
     /// Known once the secrets are. Until then no agent runs.
     pub agent: OnceLock<AgentContext>,
+    /// Under `stdio` it can ask, if nobody else is there.
+    pub client: Arc<Elicitor>,
     early_env: Env,
     last_id: AtomicU64,
     with_runner: Mutex<HashMap<u64, Waiting>>,
@@ -112,6 +115,7 @@ impl Approvals {
             attempt_file: config.origin.path.clone(),
             reporter,
             agent: OnceLock::new(),
+            client: Arc::default(),
             early_env,
             last_id: AtomicU64::new(0),
             with_runner: Mutex::default(),
@@ -214,7 +218,13 @@ impl Approvals {
                     self.ask_runner(question.clone(), topic.clone()).await,
                     self.runner,
                 ),
-                Asker::Terminals => (self.ask_terminals(&question, &topic).await, "approve"),
+                Asker::Terminals => match self.ask_terminals(&question, &topic).await {
+                    Some(answer) => (Some(answer), "approve"),
+                    None => {
+                        let text = scrubber.scrub(client::text(&question));
+                        (self.client.confirm(text).await.map(Answer::new), "client")
+                    }
+                },
             };
             if let Some(answer) = answer.as_ref().filter(|it| it.allow && it.save) {
                 self.save(&question, &answer.names);

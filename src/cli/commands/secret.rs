@@ -34,7 +34,7 @@ pub(in crate::cli) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Store a value from stdin, or from a prompt that does not show it
+    /// Store a value from stdin, or from a prompt that does not show it. Running attempts take it up
     Set {
         #[command(flatten)]
         named: Named,

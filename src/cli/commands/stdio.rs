@@ -6,6 +6,7 @@ use crate::cli::output::notices::Notices;
 use crate::cli::runtime::{Signals, block_on};
 use crate::cli::{Failure, changes};
 use crate::config::{Config, Isolation};
+use crate::hosted::{Extensions, StdioInput};
 use crate::isolation::environment::SERVERS_VARIABLE;
 use crate::process::Keeper;
 
@@ -52,9 +53,17 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
     let mut options = Options::with_keeper(Keeper::current(), state_dir).log(notices.log());
     options.mode = Mode::Sidecar;
     let result = block_on(async {
-        let (mut signals, attempt) = (Signals::catch()?, Attempt::start(config, options));
+        let mut input = StdioInput::open();
+        // Servers that start with the client's extensions need not be started again for them.
+        options.extensions = input
+            .peek()
+            .await
+            .as_ref()
+            .and_then(Extensions::declared_in);
+        let mut signals = Signals::catch()?;
+        let attempt = Attempt::start(config, options);
         let result = tokio::select! {
-            served = serve(&attempt, &args.servers) => served,
+            served = serve(&attempt, &args.servers, input) => served,
             _ = signals.next() => Ok(()),
         };
         attempt.stop().await;
@@ -76,10 +85,11 @@ fn refuse_inside_a_run(named: &[String]) -> Result<(), Failure> {
     }
 }
 
+/// `protect` does not count: it is on by default, and it holds for the servers.
 fn limits_the_agent(config: &Config) -> bool {
     let agent = &config.agent;
     agent.isolation == Isolation::Require
-        || !(agent.hide.is_empty() && agent.hide_patterns.is_empty() && agent.protect.is_empty())
+        || !(agent.hide.is_empty() && agent.hide_patterns.is_empty())
 }
 
 /// Keeps the servers named. The editor reaches none directly, and none through its endpoint.
@@ -101,7 +111,7 @@ fn choose(config: &mut Config, named: &[String]) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn serve(attempt: &Attempt, named: &[String]) -> Result<(), Failure> {
+async fn serve(attempt: &Attempt, named: &[String], input: StdioInput) -> Result<(), Failure> {
     let Some(Event::Ready(ready)) = next_news(attempt).await? else {
         return Ok(());
     };
@@ -110,11 +120,11 @@ async fn serve(attempt: &Attempt, named: &[String]) -> Result<(), Failure> {
         .find(|name| !ready.servers.iter().any(|it| it.slug == **name))
     {
         return Err(Failure::failed(format!(
-            "the server {withheld} is not granted; `mcp-valet plan` says why"
+            "the server {withheld} is not granted, or lacks a secret; `mcp-valet plan` and `mcp-valet check` say why"
         )));
     }
     tokio::select! {
-        served = attempt.serve_stdio(named.len() != 1) => {
+        served = attempt.serve_stdio(named.len() != 1, input) => {
             served.map_err(|error| Failure::failed(format!("the client's pipe broke: {error}")))
         }
         ended = next_news(attempt) => ended.map(drop),

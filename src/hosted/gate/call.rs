@@ -18,7 +18,7 @@ use crate::hosted::failure::{Cause, Fate};
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{self, Catalog, Connection, Sender};
 use crate::wire::mcp_headers::Mirrored;
-use crate::wire::{Era, Field, Message, Method, rpc};
+use crate::wire::{Era, Field, Message, Method, apps, rpc};
 
 const MOST_ROUNDS: u32 = 100;
 
@@ -144,6 +144,11 @@ async fn validate(
             Ok(catalog) => Some(catalog),
             Err(failure) => return refuse_outright(gate, record).and(Err(failure.into())),
         },
+        Subject::Resource(uri)
+            if apps::is_page(uri) && request.message.known() == Method::ReadResource =>
+        {
+            upstream::catalog(&connection, Some(uri)).await.ok()
+        }
         _ => None,
     };
     if let (Era::Modern, Some(headers)) = (request.era, &request.headers) {

@@ -22,6 +22,7 @@ use crate::hosted::upstream::{
     self, Connection, Connector, Entry, Sender, ServerError, StartOptions, Supervisor,
 };
 use crate::plan::{Granted, Hints};
+use crate::vault::Identity;
 use crate::wire::{Era, Message, Method, folded, rpc};
 
 /// A tool as `check` shows and pins it.
@@ -195,12 +196,16 @@ impl Gate {
         self.0.upstream.start().await
     }
 
-    pub(crate) async fn replace(&self, connector: Arc<dyn Connector>) -> Result<(), ServerError> {
-        self.0.upstream.replace(connector).await
+    pub(crate) async fn replace(
+        &self,
+        connector: Arc<dyn Connector>,
+        rotated: Identity,
+    ) -> Result<(), ServerError> {
+        self.0.upstream.replace(connector, rotated).await
     }
 
-    pub(crate) fn list_again(&self) {
-        self.0.upstream.list_again();
+    pub(crate) fn rekey(&self, rotated: &Identity) {
+        self.0.upstream.rekey(rotated);
     }
 
     pub(crate) fn stop(&self) {

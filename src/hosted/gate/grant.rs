@@ -10,7 +10,7 @@ use crate::hosted::pin::Digests;
 use crate::hosted::upstream::{Catalog, Entry};
 use crate::plan::{Block, Granted, Hints, Policy, Verdict};
 use crate::scrub::Scrubber;
-use crate::wire::Method;
+use crate::wire::{Method, apps};
 
 /// One epoch of a server's policy. Verdicts and their permits come from the same grant.
 #[derive(Clone)]
@@ -77,7 +77,8 @@ impl Grant {
         match (subject, catalog) {
             (Subject::Tool(name), Some(catalog)) => self.tool(name, catalog),
             (Subject::Tool(name), None) => self.policy.tool(name, Hints::default()),
-            (Subject::Resource(uri), _) => self.policy.resource(uri),
+            (Subject::Resource(uri), Some(catalog)) => self.page(uri, catalog),
+            (Subject::Resource(uri), None) => self.policy.resource(uri),
             (Subject::Prompt(name), _) => self.policy.prompt(name),
             (Subject::Method(_), _) => self.policy.other_method(),
             (Subject::Named(name, hints), _) => self.policy.tool(name, *hints),
@@ -129,6 +130,20 @@ impl Grant {
         }
     }
 
+    /// A client cannot show a tool's app without its page, so the page goes with the tool.
+    fn page(&self, uri: &str, catalog: &Catalog) -> Verdict {
+        let verdict = self.policy.resource(uri);
+        let is_granted = |entry: &Entry| self.tool(&entry.name, catalog).decision != Decision::Deny;
+        if self.policy.holds_back(uri) || !catalog.with_page(uri).any(is_granted) {
+            return verdict;
+        }
+        Verdict {
+            decision: Decision::Allow,
+            rule: "it is the page of a granted tool".into(),
+            ..verdict
+        }
+    }
+
     fn against_pins(&self, name: &str, entry: Option<&Entry>) -> Option<&'static str> {
         let Pins { digests, scrubber } = self.pins.as_deref()?;
         let pin = entry.map(|entry| entry.pin(scrubber));
@@ -141,8 +156,12 @@ impl Grant {
 
     /// Whether the verdict is a denial that nothing the server says could change.
     pub(super) fn denies_outright(&self, subject: &Subject<'_>) -> bool {
-        let hints_matter = matches!(subject, Subject::Tool(_)) && self.policy.uses_hints();
-        !(hints_matter && self.policy.usable())
+        let catalog_matters = match subject {
+            Subject::Tool(_) => self.policy.uses_hints(),
+            Subject::Resource(uri) => apps::is_page(uri) && !self.policy.holds_back(uri),
+            _ => false,
+        };
+        !(catalog_matters && self.policy.usable())
             && self.verdict(subject, None).decision == Decision::Deny
     }
 

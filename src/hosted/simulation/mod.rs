@@ -232,7 +232,11 @@ async fn run(events: Vec<Event>) {
                 let newest = seen.lock().processes.last().cloned();
                 newest.inspect(|inbox| inbox.closed(Cause::NoResponse));
             }
-            Event::Rotate => proxy.gate.replace(Arc::new(world.clone())).await.unwrap(),
+            Event::Rotate => proxy
+                .gate
+                .replace(Arc::new(world.clone()), Default::default())
+                .await
+                .unwrap(),
         }
         // With a paused clock this returns once every other task is idle.
         sleep(Duration::from_millis(1)).await;

@@ -10,7 +10,7 @@ use crate::plan::Hints;
 use crate::scrub::Scrubber;
 use crate::text::sha256;
 use crate::wire::mcp_headers::{self, Mirrored};
-use crate::wire::{Era, Json, folded};
+use crate::wire::{Era, Json, apps, folded};
 
 pub(crate) struct Entry {
     pub name: String,
@@ -18,6 +18,8 @@ pub(crate) struct Entry {
     pub mirrored: Vec<Mirrored>,
     /// Its `x-mcp-header` annotations break the rules of the modern era.
     pub is_invalid: bool,
+    /// The `ui://` resource of its MCP App.
+    pub page: Option<String>,
     pub raw: Vec<u8>,
     pin: OnceLock<(String, String)>,
 }
@@ -60,6 +62,7 @@ impl Catalog {
             hints: Hints::of(tool.get("annotations")),
             is_invalid: mirrored.is_none() && era == Era::Modern,
             mirrored: mirrored.unwrap_or_default(),
+            page: apps::page(tool),
             raw: tool.raw().to_vec(),
             pin: OnceLock::new(),
         });
@@ -67,6 +70,12 @@ impl Catalog {
 
     pub(crate) fn get(&self, name: &str) -> Option<&Entry> {
         self.entries.get(*self.by_name.get(name)?)
+    }
+
+    pub(crate) fn with_page(&self, uri: &str) -> impl Iterator<Item = &Entry> {
+        self.entries
+            .iter()
+            .filter(move |entry| entry.page.as_deref() == Some(uri))
     }
 
     /// Whether a forgiving server would run some tool for this name.

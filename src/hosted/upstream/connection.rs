@@ -11,6 +11,7 @@ use tokio::sync::{Notify, SetOnce, oneshot};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::audience::Audience;
 use super::catalog::Cache;
 use super::handshake::Handshake;
 use super::link::{Link, Outgoing, Withdrawn};
@@ -20,7 +21,7 @@ use crate::hosted::failure::{Cause, Failure, Fate};
 use crate::hosted::gate::{Own, Permit};
 use crate::hosted::origin::Origin;
 use crate::wire::mcp_headers::{self, Mirrored};
-use crate::wire::{Era, Field, Message, era, rpc};
+use crate::wire::{Era, Field, Message, Method, era, rpc};
 
 pub(crate) struct Connection {
     pub(super) settings: Arc<Settings>,
@@ -31,6 +32,7 @@ pub(crate) struct Connection {
     /// The end of the server's stderr, once nothing of the link is left.
     pub(super) gone: SetOnce<String>,
     pub(super) itself: Weak<Self>,
+    audience: Mutex<Audience>,
     handshake: OnceLock<Handshake>,
     table: Mutex<Table>,
     changed: Notify,
@@ -66,7 +68,7 @@ struct Waiter {
 }
 
 impl Connection {
-    pub(super) fn new(settings: &Arc<Settings>) -> Arc<Self> {
+    pub(super) fn new(settings: &Arc<Settings>, audience: &Audience) -> Arc<Self> {
         Arc::new_cyclic(|itself| Self {
             settings: settings.clone(),
             link: OnceLock::new(),
@@ -74,10 +76,36 @@ impl Connection {
             strays: AtomicU64::new(0),
             gone: SetOnce::new(),
             itself: itself.clone(),
+            audience: Mutex::new(audience.clone()),
             handshake: OnceLock::new(),
             table: Mutex::default(),
             changed: Notify::new(),
         })
+    }
+
+    pub(super) fn attach(&self, link: Box<dyn Link>) {
+        let audience = self.audience.lock();
+        link.set_identity(&audience.identity);
+        let _ = self.link.set(link);
+    }
+
+    pub(super) fn audience(&self) -> Audience {
+        self.audience.lock().clone()
+    }
+
+    /// The catalog was the old audience's, so it is dropped.
+    pub(super) fn change_audience(&self, change: impl FnOnce(&mut Audience)) {
+        let mut audience = self.audience.lock();
+        change(&mut audience);
+        self.catalog.invalidate();
+        if let Some(link) = self.link.get() {
+            link.set_identity(&audience.identity);
+        }
+    }
+
+    /// What we tell the server that its client can do.
+    pub(super) fn capabilities(&self) -> Value {
+        (self.audience.lock().extensions).added_to(self.settings.features.clone())
     }
 
     pub(super) fn opened(&self, handshake: Handshake) {
@@ -115,7 +143,7 @@ impl Connection {
             void: None,
         };
         let (reply, mut answer) = oneshot::channel();
-        let is_subscription = request.is("subscriptions/listen");
+        let is_subscription = request.known() == Method::Listen;
         let (origin, void) = (origin.cloned(), permit.void().cloned());
         self.enter(
             id,
@@ -124,9 +152,9 @@ impl Connection {
                 reply,
                 void,
                 is_subscription,
-                may_start_task: request.is("tools/call")
+                may_start_task: request.known() == Method::CallTool
                     && (self.era() == Era::Modern || request.params().get("task").exists()),
-                is_about_task: request.method().starts_with("tasks/"),
+                is_about_task: request.known().is_about_tasks(),
             },
             outgoing,
         )?;
@@ -134,13 +162,13 @@ impl Connection {
         let in_flight = InFlight {
             connection: self,
             id,
-            may_cancel: !request.is("initialize"),
+            may_cancel: request.known() != Method::Initialize,
         };
         let timed = !is_subscription && self.handshake().is_some();
         let answer = tokio::select! {
             biased;
             answer = &mut answer => answer,
-            cause = self.overdue(origin.as_deref(), request.is("tasks/result")), if timed => match in_flight.give_up("it timed out") {
+            cause = self.overdue(origin.as_deref(), request.known() == Method::TaskResult), if timed => match in_flight.give_up("it timed out") {
                 Some(Withdrawn::Unsent) => return Err(Cause::NotReading(cause.into()).with(Fate::NotRun)),
                 Some(_) => return Err(cause.with(Fate::MayHaveRun)),
                 None => answer.await,
@@ -157,7 +185,7 @@ impl Connection {
         mut params: Value,
     ) -> Result<Message, Failure> {
         if era == Era::Modern {
-            params["_meta"] = era::meta(self.settings.capabilities.clone());
+            params["_meta"] = era::meta(self.capabilities());
         }
         self.request(Permit::own(own, &params)?, &[], None).await
     }

@@ -10,7 +10,7 @@ use super::connection::Connection;
 use super::link::Inbox;
 use crate::hosted::failure::{Cause, Failure, Fate};
 use crate::wire::era::SUBSCRIPTION_KEY;
-use crate::wire::{Era, Field, Kind, Message, rpc, skim};
+use crate::wire::{Era, Field, Kind, Message, Method, rpc, skim};
 
 /// Weak, since the connection owns the link that delivers here.
 pub(super) struct Deliveries(pub Weak<Connection>);
@@ -75,19 +75,19 @@ fn unasked(connection: &Connection, message: Message, parent: Option<u64>) {
     let named = |id: Option<u64>, subscription| {
         id.map_or(Vec::new(), |id| connection.origins(Some(id), subscription))
     };
-    if message.is("notifications/tools/list_changed") {
+    if message.known() == Method::ToolsChanged {
         connection.catalog.invalidate();
     }
     let subscription = message.field(Field::Meta).get(SUBSCRIPTION_KEY);
-    let origins = match &*message.method() {
+    let origins = match message.known() {
         _ if message.kind() == Kind::Request => connection.origins(parent, false),
-        "notifications/progress" => {
+        Method::Progress => {
             let origins = named(message.params().get("progressToken").integer(), false);
             origins.iter().for_each(|origin| origin.note_progress());
             origins
         }
         // A modern server ends a subscription so, where a response would also do.
-        "notifications/cancelled" if connection.era() == Era::Modern => {
+        Method::Cancelled if connection.era() == Era::Modern => {
             let id = message.params().get("requestId").integer();
             if let Some(id) = id.filter(|_| !named(id, true).is_empty()) {
                 let result = json!({"resultType": "complete", "_meta": {SUBSCRIPTION_KEY: id}});
@@ -96,7 +96,7 @@ fn unasked(connection: &Connection, message: Message, parent: Option<u64>) {
             }
             return;
         }
-        "notifications/subscriptions/acknowledged" => {
+        Method::Acknowledged => {
             let origins = named(subscription.integer(), true);
             origins
                 .iter()

@@ -11,6 +11,8 @@ use tokio_util::sync::CancellationToken;
 use crate::hosted::context::Context;
 use crate::hosted::failure::{Cause, Failure};
 use crate::hosted::owner::BoxFuture;
+use crate::vault::Identity;
+use crate::vault::oauth::Authorizer;
 use crate::wire::{Era, Message};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,6 +32,11 @@ pub(crate) trait Connector: Send + Sync {
     ) -> BoxFuture<'a, Result<Box<dyn Link>, Cause>>;
 
     fn transport(&self) -> Transport;
+
+    /// For a server with `oauth`.
+    fn authorizer(&self) -> Option<Arc<Authorizer>> {
+        None
+    }
 
     /// Advice for an operator whose server would not start, given the end of its stderr.
     fn hint(&self, _stderr: &str) -> Option<&'static str> {
@@ -55,6 +62,9 @@ pub(crate) trait Link: Send + Sync {
 
     /// Drops the unsent notifications that have become `void`.
     fn purge(&self) {}
+
+    /// Who the later messages are from. It is called before the first, and after each rotation.
+    fn set_identity(&self, _identity: &Identity) {}
 
     /// The server has agreed on a version. `notifications/initialized`, if any, comes next.
     fn opened(&self, _era: Era, _version: &str) {}

@@ -25,7 +25,7 @@ pub(crate) struct Listing {
     pub catalog: Catalog,
 }
 
-/// The tools as they are now. `call` is the name that is about to be called: if the cached catalog
+/// The tools as they are now. `call` is the tool that is about to be called, or the page to be read: if the cached catalog
 /// has it, that one will do.
 pub(crate) async fn catalog(
     connection: &Connection,
@@ -33,9 +33,14 @@ pub(crate) async fn catalog(
 ) -> Result<Arc<Catalog>, Failure> {
     let cache = &connection.catalog;
     let cached = || {
-        cache
-            .get()
-            .filter(|catalog| call.is_some_and(|name| catalog.get(name).is_some()))
+        cache.get().filter(|catalog| {
+            call.is_some_and(|name| {
+                catalog
+                    .get(name)
+                    .or_else(|| catalog.with_page(name).next())
+                    .is_some()
+            })
+        })
     };
     if let Some(catalog) = cached() {
         return Ok(catalog);

@@ -5,13 +5,14 @@
 //! that wait. The link delivers to an `Inbox`, which settles those requests and hands everything
 //! else, unscrubbed, to an `Observer`.
 
+mod audience;
 mod catalog;
 mod connection;
 mod handshake;
 mod ids;
 mod in_process;
 mod inbox;
-mod kept;
+mod lazy_cache;
 pub(super) mod link;
 mod listing;
 mod observer;
@@ -21,16 +22,19 @@ mod remote;
 mod retry;
 mod server_error;
 mod settings;
+mod shared;
 mod source;
 mod starts;
 mod stderr;
 mod stdio;
 mod supervisor;
 
+pub(crate) use audience::Extensions;
 pub(crate) use catalog::{Catalog, Entry};
 pub(crate) use connection::Connection;
 pub(crate) use handshake::Handshake;
 pub(crate) use in_process::Responder;
+pub(crate) use lazy_cache::LazyFiles;
 pub(crate) use link::Connector;
 pub(crate) use listing::{Listing, catalog, list_for_client};
 pub(crate) use observer::{Observer, Sender};

@@ -56,7 +56,7 @@ async fn initialize(connection: &Connection) -> Result<Handshake, Failure> {
     let [.., newest] = LEGACY_VERSIONS;
     let mut params = json!({
         "protocolVersion": newest,
-        "capabilities": connection.settings.capabilities,
+        "capabilities": connection.capabilities(),
         "clientInfo": identity(),
     });
     let mut response = connection

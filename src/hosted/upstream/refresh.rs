@@ -6,7 +6,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::connection::Connection;
-use super::kept::Kept;
+use super::lazy_cache::LazyCache;
 use super::listing;
 use crate::hosted::gate::Own;
 use crate::wire::rpc::{self, code};
@@ -19,25 +19,31 @@ const OTHER_LISTS: [(Own, &str); 3] = [
 ];
 
 /// `before` is what was said in a lazy server's place.
-pub(super) async fn refresh(connection: Arc<Connection>, before: Option<Arc<Kept>>) -> Option<()> {
+pub(super) async fn refresh(
+    connection: Arc<Connection>,
+    before: Option<Arc<LazyCache>>,
+) -> Option<()> {
     let settings = &connection.settings;
+    let audience = connection.audience();
     let shown = settings.shown_tools.lock().clone();
-    if shown.is_none() && settings.keep_at.lock().is_none() {
+    if shown.is_none() && settings.lazy.is_none() {
         return None;
     }
     let catalog = listing::catalog(&connection, None).await.ok()?;
     if shown.is_some_and(|shown| shown != catalog.digest()) {
         settings.observer.list_changed("tools");
     }
-    let (path, handshake) = (settings.keep_at.lock().clone()?, connection.handshake()?);
-    let mut kept = Kept::new(handshake)?;
+    let path = settings.lazy.as_ref()?.path(&audience);
+    let handshake = connection.handshake()?;
+    let mut cache = LazyCache::new(handshake)?;
     let tools = Json::array(catalog.entries.iter().map(|entry| Json::new(&entry.raw)));
     let empty = match handshake.era {
         Era::Legacy => "{}",
         Era::Modern => r#"{"resultType":"complete","ttlMs":0}"#,
     };
     let tools = Json::new(empty.as_bytes()).with(&["tools"], &tools);
-    kept.lists
+    cache
+        .lists
         .insert("tools/list".into(), serde_json::from_slice(&tools).ok()?);
     for (list, capability) in OTHER_LISTS {
         let result = match handshake.capabilities().get(capability).exists() {
@@ -50,12 +56,17 @@ pub(super) async fn refresh(connection: Arc<Connection>, before: Option<Arc<Kept
         if old.is_some_and(|old| Some(old.get()) != result.as_ref().map(|new| new.get())) {
             settings.observer.list_changed(capability);
         }
-        kept.lists
+        cache
+            .lists
             .extend(result.map(|result| (list.method().into(), result)));
+    }
+    // After a rotation in between, the lists may be partly another identity's.
+    if connection.audience() != audience {
+        return None;
     }
     let context = settings.context.clone();
     let save = move || {
-        if let Err(error) = kept.save(&path, &context.scrubber) {
+        if let Err(error) = cache.save(&path, &context.scrubber) {
             context.notice(format!(
                 "will start early next time too: cannot write {}: {error}",
                 path.display()

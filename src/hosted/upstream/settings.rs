@@ -1,21 +1,25 @@
 //! What all the connections to one server share.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::audience::Extensions;
 use super::ids::Ids;
+use super::lazy_cache::LazyFiles;
 use super::observer::Observer;
 use crate::config::{ClientFeatures, Server};
 use crate::hosted::context::Context;
+use crate::vault::Identity;
 
 #[derive(Default)]
 pub(crate) struct StartOptions {
-    /// For a lazy server, the file that keeps what it says.
-    pub keep_at: Option<PathBuf>,
+    pub identity: Identity,
+    pub lazy: Option<LazyFiles>,
+    /// What the server is told of. With `None`, the first client that declares any decides.
+    pub extensions: Option<Extensions>,
     /// What the agent's CLI can do, if that is known.
     pub client: Option<ClientFeatures>,
 }
@@ -27,10 +31,9 @@ pub(super) struct Settings {
     pub call_timeout: Duration,
     /// Declared before any client is there, so it is all that `client_features` permits and the
     /// agent's CLI is not known to lack.
-    pub capabilities: Value,
+    pub features: Value,
     pub ids: Ids,
-    /// Its name stands for the first keys, so a rotation takes it away.
-    pub keep_at: Mutex<Option<PathBuf>>,
+    pub lazy: Option<LazyFiles>,
     /// The digest of the tools in the latest listing for a client.
     pub shown_tools: Mutex<Option<String>>,
     pub invalid_tool_notice: Once,
@@ -43,10 +46,8 @@ impl Settings {
         observer: Arc<dyn Observer>,
         options: StartOptions,
     ) -> Self {
-        let (on, able) = (
-            server.client_features,
-            options.client.unwrap_or(server.client_features),
-        );
+        let on = server.client_features;
+        let able = options.client.unwrap_or(on);
         let features = [
             (on.elicitation && able.elicitation)
                 .then(|| ("elicitation", json!({"form": {}, "url": {}}))),
@@ -58,9 +59,9 @@ impl Settings {
             observer,
             startup_timeout: server.startup_timeout,
             call_timeout: server.call_timeout,
-            capabilities: features.into_iter().flatten().collect(),
+            features: features.into_iter().flatten().collect(),
             ids: Ids::default(),
-            keep_at: options.keep_at.into(),
+            lazy: options.lazy,
             shown_tools: Mutex::default(),
             invalid_tool_notice: Once::new(),
         }

@@ -1,23 +1,22 @@
 //! The supervisor's task, which does one server's starts in turn, so that two never race.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::connection::{Connection, Status};
 use super::inbox::Deliveries;
-use super::kept::Kept;
 use super::link::{Connector, Transport};
 use super::opening;
 use super::refresh::refresh;
 use super::server_error::ServerError;
-use super::settings::Settings;
+use super::shared::Shared;
 use crate::hosted::context::Context;
 use crate::hosted::failure::Cause;
-use crate::wire::Era;
+use crate::vault::Identity;
+use crate::wire::{Era, Method};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
@@ -25,28 +24,16 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
 /// tried again by a call that comes this much later.
 const CALM: Duration = Duration::from_secs(60);
 
-pub(super) struct Shared {
-    pub settings: Arc<Settings>,
-    pub state: Mutex<State>,
-    /// Fixed by the first start, since clients remember it.
-    pub era: OnceLock<Era>,
-}
-
-#[derive(Default)]
-pub(super) struct State {
-    /// Why nothing may be started.
-    pub halted: Option<Cause>,
-    /// Until a lazy server's first start: what it said last time, and a connection that repeats it.
-    pub asleep: Option<(Arc<Kept>, Arc<Connection>)>,
-    pub current: Option<Arc<Connection>>,
-    /// Every connection that may still have a process or a session.
-    pub alive: Vec<Arc<Connection>>,
-}
-
 pub(super) enum Command {
     Start(oneshot::Sender<Result<(), ServerError>>),
     Ready(Instant, oneshot::Sender<Result<Arc<Connection>, Cause>>),
-    Replace(Arc<dyn Connector>, oneshot::Sender<Result<(), ServerError>>),
+    Replace(
+        Arc<dyn Connector>,
+        Identity,
+        oneshot::Sender<Result<(), ServerError>>,
+    ),
+    /// A client has declared extensions that the server may not know of yet.
+    Extend(oneshot::Sender<()>),
 }
 
 pub(super) struct Task {
@@ -101,31 +88,74 @@ impl Task {
                 let _ = reply.send(match (current, &self.down) {
                     (Some(current), _) => Ok(current),
                     (None, Some((cause, until))) if asked < *until => Err(cause.clone()),
-                    (None, _) => self.start_aloud().await,
+                    (None, _) => self.start_and_report().await,
                 });
             }
-            Command::Replace(connector, reply) => {
-                let _ = reply.send(self.replace(connector, current).await);
+            Command::Replace(connector, identity, reply) => {
+                let _ = reply.send(self.replace(connector, &identity, current).await);
+            }
+            Command::Extend(reply) => {
+                if let Some(current) = current {
+                    self.extend(&current).await;
+                }
+                let _ = reply.send(());
             }
         }
     }
 
+    /// Only a start shows whether the new secrets work, so a server that sleeps is woken for it.
     async fn replace(
         &mut self,
         connector: Arc<dyn Connector>,
+        identity: &Identity,
         current: Option<Arc<Connection>>,
     ) -> Result<(), ServerError> {
-        let previous = std::mem::replace(&mut self.connector, connector);
-        let Some(current) = current else {
-            // The old secret may be why it is down, so the next call starts afresh.
-            (self.down, self.crashes) = (None, 0);
-            return Ok(());
+        let shared = self.shared.clone();
+        let old_connector = std::mem::replace(&mut self.connector, connector);
+        let old_identity = shared.state.lock().audience.identity.clone();
+        shared.state.lock().audience.identity.set_secrets(identity);
+        let is_asleep = shared.state.lock().asleep.is_some();
+        let started = match &current {
+            Some(current) => self.start().await.map(|_| current.retire()),
+            // A failure is the new value's, and says nothing of the server's health.
+            None if is_asleep => self.open().await.map(|_| self.record_health(true)),
+            None => {
+                // The old secret may be why it is down, so the next call starts afresh.
+                self.down = None;
+                self.crashes = 0;
+                Ok(())
+            }
         };
-        let started = self.start().await.map(|_| current.retire());
-        started.or_else(unless_revoked).inspect_err(|_| {
-            self.connector = previous;
-            self.record_health(current.is_open());
-        })
+        if let Err(error) = started.or_else(unless_revoked) {
+            self.connector = old_connector;
+            self.down = None;
+            shared
+                .state
+                .lock()
+                .audience
+                .identity
+                .set_secrets(&old_identity);
+            current.inspect(|current| self.record_health(current.is_open()));
+            return Err(error);
+        }
+        // A revoked server was not started, and must not sleep on with the old lists.
+        shared.change_audience(|_| {});
+        Ok(())
+    }
+
+    /// A modern server hears of extensions in each request, and a legacy one only when it is opened.
+    async fn extend(&mut self, current: &Connection) {
+        let extensions = self.shared.state.lock().audience.extensions.clone();
+        if current.audience().extensions == extensions {
+            return;
+        }
+        if current.era() == Era::Modern {
+            return current.change_audience(|audience| audience.extensions = extensions);
+        }
+        // A server that has served another client may hold that client's work.
+        if !current.has_served() && self.open().await.is_ok() {
+            current.retire();
+        }
     }
 
     async fn recover(&mut self, ended: Arc<Connection>) {
@@ -139,10 +169,10 @@ impl Task {
                 let restored = self.shared.settings.observer.to_restore();
                 if restored
                     .iter()
-                    .any(|permit| permit.message().is("resources/subscribe"))
+                    .any(|permit| permit.message().known() == Method::Subscribe)
                 {
                     sleep_until(self.up_since + Duration::from_secs(1)).await;
-                    let _ = self.start_aloud().await;
+                    let _ = self.start_and_report().await;
                 }
                 return;
             }
@@ -161,7 +191,7 @@ impl Task {
         while self.crashes < self.context.limits.restarts {
             sleep((FIRST_BACK_OFF * (1 << self.crashes.min(10))).min(LONGEST_BACK_OFF)).await;
             self.crashes += 1;
-            last = match self.start_aloud().await {
+            last = match self.start_and_report().await {
                 Ok(_) => return self.context.notice("was restarted"),
                 Err(Cause::Revoked) => return,
                 Err(cause) => cause,
@@ -180,7 +210,7 @@ impl Task {
     }
 
     /// A start whose failure nobody else would tell the operator.
-    async fn start_aloud(&mut self) -> Result<Arc<Connection>, Cause> {
+    async fn start_and_report(&mut self) -> Result<Arc<Connection>, Cause> {
         self.start().await.map_err(|error| {
             if !error.is_revocation() {
                 self.context.notice(&error);
@@ -190,6 +220,16 @@ impl Task {
     }
 
     async fn start(&mut self) -> Result<Arc<Connection>, ServerError> {
+        let opened = self.open().await;
+        let is_halted = |error: &ServerError| matches!(error.cause, Cause::Revoked | Cause::Ended);
+        if !opened.as_ref().is_err_and(is_halted) {
+            self.record_health(opened.is_ok());
+        }
+        opened
+    }
+
+    /// Makes a new connection the current one.
+    async fn open(&mut self) -> Result<Arc<Connection>, ServerError> {
         let halted = |cause| ServerError::new(&self.context, cause, "", None);
         let (connection, linked) = self.connect().map_err(halted)?;
         let opening = async {
@@ -204,7 +244,6 @@ impl Task {
         if let Status::Closed(cause @ (Cause::Revoked | Cause::Ended)) = connection.status() {
             return Err(halted(cause));
         }
-        self.record_health(cause.is_none());
         if let Some(cause) = cause {
             connection.close(&cause);
             let stderr = connection.gone.wait().await;
@@ -220,9 +259,11 @@ impl Task {
         (self.down, self.up_since) = (None, Instant::now());
         let mut state = self.shared.state.lock();
         state.current = Some(connection.clone());
-        let (kept, replay) = state.asleep.take().unzip();
-        replay.inspect(|replay| replay.retire());
-        tokio::spawn(refresh(connection.clone(), kept));
+        let asleep = state.asleep.take().inspect(|asleep| asleep.replay.retire());
+        tokio::spawn(refresh(
+            connection.clone(),
+            asleep.map(|asleep| asleep.cache),
+        ));
         Ok(connection)
     }
 
@@ -230,11 +271,11 @@ impl Task {
     fn connect(&self) -> Result<(Arc<Connection>, oneshot::Receiver<()>), Cause> {
         let mut state = self.shared.state.lock();
         state.halted.clone().map_or(Ok(()), Err)?;
-        let connection = Connection::new(&self.shared.settings);
+        let connection = Connection::new(&self.shared.settings, &state.audience);
         state.alive.retain(|other| !other.gone.initialized());
         state.alive.push(connection.clone());
         let (linked, word) = oneshot::channel();
-        tokio::spawn(keep(connection.clone(), self.connector.clone(), linked));
+        tokio::spawn(run_link(connection.clone(), self.connector.clone(), linked));
         Ok((connection, word))
     }
 
@@ -252,7 +293,7 @@ fn unless_revoked(error: ServerError) -> Result<(), ServerError> {
 }
 
 /// A link's whole life. This task is never aborted, so `gone` is true of the process.
-async fn keep(
+async fn run_link(
     connection: Arc<Connection>,
     connector: Arc<dyn Connector>,
     linked: oneshot::Sender<()>,
@@ -263,7 +304,7 @@ async fn keep(
         let limit = settings.startup_timeout;
         let link = timeout(limit, connector.connect(&settings.context, Arc::new(inbox))).await;
         match link.unwrap_or(Err(Cause::SlowStart(limit))) {
-            Ok(link) => drop(connection.link.set(link)),
+            Ok(link) => connection.attach(link),
             Err(cause) => connection.close(&cause),
         }
     }

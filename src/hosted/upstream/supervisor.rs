@@ -3,6 +3,7 @@
 //! A revocation does not wait for the task that does the starts: it closes every connection at
 //! once, and no new one can be made.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -11,23 +12,30 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use super::audience::{Audience, Extensions};
 use super::connection::{Connection, Status};
-use super::inbox::Deliveries;
-use super::kept::{Kept, Replay};
+use super::lazy_cache::LazyCache;
 use super::link::{Connector, Transport};
 use super::observer::Observer;
 use super::refresh::refresh;
 use super::server_error::ServerError;
 use super::settings::{Settings, StartOptions};
-use super::starts::{Command, Shared, State, Task};
+use super::shared::{Asleep, Shared, State};
+use super::starts::{Command, Task};
 use crate::config::{Protocol, Server};
 use crate::hosted::context::Context;
 use crate::hosted::failure::{Cause, Failure, Fate};
+use crate::vault::Identity;
 use crate::wire::{Era, Message};
+
+/// How soon clients hear that a `login` or a `logout` has changed their lists.
+const LOGIN_PERIOD: Duration = Duration::from_secs(1);
 
 pub(crate) struct Supervisor {
     shared: Arc<Shared>,
     is_built_in: bool,
+    /// Whether it is decided which extensions the server is told of.
+    has_extensions: AtomicBool,
     commands: mpsc::UnboundedSender<Command>,
     task: JoinHandle<()>,
 }
@@ -40,13 +48,24 @@ impl Supervisor {
         observer: Arc<dyn Observer>,
         options: StartOptions,
     ) -> Self {
+        let has_extensions = options.extensions.is_some().into();
+        let oauth = connector.authorizer();
+        let mut audience = Audience {
+            identity: options.identity.clone(),
+            extensions: options.extensions.clone().unwrap_or_default(),
+        };
+        audience
+            .identity
+            .set_login(oauth.as_ref().and_then(|oauth| oauth.login().ok()?));
         let settings = Arc::new(Settings::new(context, server, observer, options));
         let shared = Arc::new(Shared {
             state: Mutex::new(State {
-                asleep: replay(&settings),
+                asleep: Asleep::load(&settings, &audience),
+                audience,
                 ..State::default()
             }),
             settings,
+            oauth: oauth.map(Into::into),
             era: match server.protocol {
                 Protocol::Auto => OnceLock::new(),
                 Protocol::Legacy => Era::Legacy.into(),
@@ -56,11 +75,15 @@ impl Supervisor {
         let is_built_in = connector.transport() == Transport::BuiltIn;
         let (commands, queue) = mpsc::unbounded_channel();
         let task = Task::new(shared.clone(), connector);
+        let logins = watch_login(shared.clone());
         Self {
             shared,
             is_built_in,
+            has_extensions,
             commands,
-            task: tokio::spawn(task.run(queue)),
+            task: tokio::spawn(async move {
+                tokio::join!(task.run(queue), logins);
+            }),
         }
     }
 
@@ -77,11 +100,11 @@ impl Supervisor {
             .or_else(|| Some(self.asleep(|_| true)?.era()))
     }
 
-    /// The connection that speaks for a lazy server that has not started, if what is kept will do.
-    fn asleep(&self, will_do: impl FnOnce(&Kept) -> bool) -> Option<Arc<Connection>> {
+    /// The connection that speaks for a lazy server that has not started, if its cache will do.
+    fn asleep(&self, will_do: impl FnOnce(&LazyCache) -> bool) -> Option<Arc<Connection>> {
         let state = self.shared.state.lock();
-        let (kept, replay) = state.asleep.as_ref().filter(|_| state.halted.is_none())?;
-        will_do(kept).then(|| replay.clone())
+        let Asleep { cache, replay } = state.asleep.as_ref().filter(|_| state.halted.is_none())?;
+        will_do(cache).then(|| replay.clone())
     }
 
     /// The connection whose handshake clients know.
@@ -91,7 +114,16 @@ impl Supervisor {
 
     /// Like [`Self::ready`], but a lazy server sleeps on if it need not see this request.
     pub(crate) async fn ready_for(&self, request: &Message) -> Result<Arc<Connection>, Failure> {
-        match self.asleep(|kept| kept.answers(request)) {
+        self.shared.follow_login().await;
+        if !self.has_extensions.load(Relaxed)
+            && let Some(extensions) = Extensions::declared_in(request)
+            && !self.has_extensions.swap(true, Relaxed)
+        {
+            self.shared
+                .change_audience(|audience| audience.extensions = extensions);
+            self.command(Command::Extend).await;
+        }
+        match self.asleep(|cache| cache.answers(request)) {
             Some(replay) => Ok(replay),
             None => self.ready().await,
         }
@@ -105,10 +137,11 @@ impl Supervisor {
     }
 
     /// With another key the server may offer other tools, or class them otherwise.
-    pub(crate) fn list_again(&self) {
-        self.shared.settings.keep_at.lock().take();
+    pub(crate) fn rekey(&self, rotated: &Identity) {
+        let change = |audience: &mut Audience| audience.identity.set_secrets(rotated);
+        self.shared.change_audience(change);
         for connection in &self.shared.state.lock().alive {
-            connection.catalog.invalidate();
+            connection.change_audience(change);
         }
         if let Some(current) = self.current() {
             tokio::spawn(refresh(current, None));
@@ -145,9 +178,12 @@ impl Supervisor {
             .unwrap_or_else(|| self.ended())
     }
 
-    pub(crate) async fn replace(&self, connector: Arc<dyn Connector>) -> Result<(), ServerError> {
-        self.shared.settings.keep_at.lock().take();
-        let replaced = self.command(|reply| Command::Replace(connector, reply));
+    pub(crate) async fn replace(
+        &self,
+        connector: Arc<dyn Connector>,
+        rotated: Identity,
+    ) -> Result<(), ServerError> {
+        let replaced = self.command(|reply| Command::Replace(connector, rotated, reply));
         replaced.await.unwrap_or_else(|| self.ended())
     }
 
@@ -217,12 +253,9 @@ impl Drop for Supervisor {
     }
 }
 
-/// What a lazy server said last time, behind a connection of its own.
-fn replay(settings: &Arc<Settings>) -> Option<(Arc<Kept>, Arc<Connection>)> {
-    let kept = Arc::new(Kept::load(settings.keep_at.lock().as_ref()?)?);
-    let connection = Connection::new(settings);
-    let inbox = Arc::new(Deliveries(Arc::downgrade(&connection)));
-    let _ = connection.link.set(Box::new(Replay(kept.clone(), inbox)));
-    connection.opened(kept.handshake()?);
-    Some((kept, connection))
+async fn watch_login(shared: Arc<Shared>) {
+    while shared.oauth.is_some() {
+        tokio::time::sleep(LOGIN_PERIOD).await;
+        shared.follow_login().await;
+    }
 }

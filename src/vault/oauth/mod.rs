@@ -18,7 +18,7 @@ mod target;
 mod token;
 mod urls;
 
-pub(crate) use authorizer::Authorizer;
+pub(crate) use authorizer::{Authorizer, Token};
 pub(crate) use challenge::Challenge;
 pub(crate) use error::Error;
 pub(crate) use login::{Login, logout};

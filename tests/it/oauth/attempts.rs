@@ -193,3 +193,56 @@ fn a_call_that_is_revoked_while_it_waits_for_a_token_is_never_sent() {
         account.assert_works();
     }
 }
+
+#[test]
+fn a_lazy_servers_lists_are_one_logins_also_in_a_running_attempt() {
+    let account = Account::new("true\nlazy = true");
+    account.login().expect_code(0);
+    account.scratch.run(&["check"]).expect_code(0);
+    let mut attempts = [(); 2].map(|()| account.scratch.serve());
+    let [mut first, mut second] = attempts.each_mut().map(|serve| serve.client("s"));
+    assert_eq!(first.tools(), ["echo", "of_0001"]);
+    let mut stream = first.listen();
+
+    account.login().expect_code(0);
+    assert_eq!(second.tools(), ["echo", "of_0002"]);
+    stream.expect("notifications/tools/list_changed");
+    account.scratch.run(&["check"]).expect_code(0);
+    let mut third = account.scratch.serve();
+    let mut asleep = third.client("s");
+    assert_eq!(asleep.tools(), ["echo", "of_0002"]);
+
+    account.scratch.run(&["logout", "s"]).expect_code(0);
+    let mut later = account.scratch.serve();
+    for mut client in [first, second, asleep, later.bare_client("s")] {
+        let answer = client.request("tools/list", json!({}));
+        assert_contains(crate::support::text_of(&answer), "mcp-valet login s");
+    }
+}
+
+#[test]
+fn another_login_gets_neither_the_session_nor_the_cookies_nor_the_catalog_of_the_last() {
+    let account = Account::signed_in();
+    let upstream = &account.provider.upstream;
+    let mut serve = account.scratch.serve();
+    let mut client = serve.client("s");
+    let mut sent_with = || {
+        client.text("echo", say("hi"));
+        let call = upstream.named("echo").pop().unwrap();
+        ["mcp-session-id", "cookie"].map(|name| call.header(name).to_owned())
+    };
+    assert_eq!(sent_with(), ["s1", "of_0001=1"]);
+    account.age(-1);
+    assert_eq!(
+        sent_with(),
+        ["s1", "of_0001=1"],
+        "a refresh is the same login"
+    );
+    account.login().expect_code(0);
+    assert_eq!(sent_with(), ["s2", "of_0003=1"]);
+    let mut requests = upstream.requests().into_iter();
+    assert!(
+        !requests.any(|it| it.header("authorization").ends_with("0003")
+            && it.header("mcp-session-id") == "s1")
+    );
+}

@@ -90,3 +90,27 @@ fn a_token_that_was_on_its_way_during_a_rotation_is_never_used() {
         assert_eq!(call.header("authorization"), "Bearer LEAK-access-0003");
     }
 }
+
+#[test]
+fn a_rotation_drops_the_cookies_and_a_sleeping_servers_lists() {
+    let account = account();
+    let file = std::fs::read_to_string(account.scratch.path("valet.toml")).unwrap();
+    account
+        .scratch
+        .attempt(&file.replace("[secrets]", "lazy = true\n[secrets]"));
+    account.scratch.run(&["check"]).expect_code(0);
+    let mut serve = account.scratch.serve();
+    let mut client = serve.client("s");
+    assert_eq!(client.tools(), ["echo", "of_0001"]);
+    for (secret, own) in [
+        ("LEAK-second-secret", "of_0002"),
+        ("LEAK-third-secret", "of_0003"),
+    ] {
+        account.provider.state().client_secret = Some(secret.into());
+        serve.op(json!({"op": "secret", "name": "k", "value": secret}));
+        assert_eq!(client.tools(), ["echo", own]);
+        client.text("echo", say("hi"));
+        let call = account.provider.upstream.named("echo").pop().unwrap();
+        assert_eq!(call.header("cookie"), format!("{own}=1"));
+    }
+}

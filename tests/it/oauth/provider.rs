@@ -180,6 +180,16 @@ fn answer(shared: &Mutex<State>, upstream: &Upstream, request: &Request, peer: &
                         &request.text(format!("{token} {refresh} {secret}").trim()),
                     );
                 }
+                _ if request.name() == "tools/list" => {
+                    // Each account has a tool of its own, and gets a cookie.
+                    let own = token.replace("LEAK-access-", "of_");
+                    let tool =
+                        |name: &str| json!({"name": name, "inputSchema": {"type": "object"}});
+                    let list = request.result(json!({"tools": [tool("echo"), tool(&own)]}));
+                    let headers =
+                        format!("content-type: application/json\r\nset-cookie: {own}=1\r\n");
+                    peer.reply(200, &headers, &list.to_string());
+                }
                 _ => upstream.usual(request, peer),
             }
         }

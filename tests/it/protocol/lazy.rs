@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
 use super::assert_works;
-use crate::support::{Scratch, assert_contains, wait_until};
+use crate::support::{Ran, Scratch, assert_contains, wait_until};
 
 /// It notes each start and its token in `starts`, and has as many numbered tools as `count` says.
 fn lazy(era: &str, more: &str) -> Scratch {
@@ -14,7 +15,7 @@ fn lazy(era: &str, more: &str) -> Scratch {
     scratch.write("count", "1");
     scratch.write("go", "");
     let script = format!(
-        "echo $T >> $WORK/starts; exec $FIXTURE --era {era} --hold-start $WORK/go --tools $(cat $WORK/count)"
+        "echo $T >> $WORK/starts; [ \"$T\" != bad-made-up-token ] && exec $FIXTURE --era {era} --hold-start $WORK/go --tools $(cat $WORK/count)"
     );
     scratch.attempt(&format!(
         "[secrets]\nt = {{ value = 'first-made-up-token' }}\n[servers.s]\ncommand = 'sh'\nargs = ['-c', '{script}']\n\
@@ -60,10 +61,9 @@ fn the_handshake_and_lists_need_no_process_and_the_first_call_starts_it() {
             modern.request("server/discover", json!({}))["result"].is_object(),
             era == "modern"
         );
-        serve.op(json!({"op": "secret", "name": "t", "value": "second-made-up-token"}));
         assert_eq!(starts(&scratch).len(), 1, "only `check` has started it");
         assert_works(&mut client);
-        assert_eq!(starts(&scratch)[1..], ["second-made-up-token"]);
+        assert_eq!(starts(&scratch)[1..], ["first-made-up-token"]);
     }
 }
 
@@ -176,4 +176,118 @@ fn a_file_of_format_1_is_read() {
     )
     .unwrap();
     assert_eq!(scratch.serve().client("s").tools(), ["from_the_file"]);
+}
+
+#[test]
+fn a_list_without_tools_or_from_days_ago_is_not_trusted() {
+    let empty = include_str!("../../../fixtures/lazy-v1.json").replace(
+        r#"{"name":"from_the_file","inputSchema":{"type":"object"}}"#,
+        "",
+    );
+    for is_old in [false, true] {
+        let scratch = lazy("legacy", "");
+        scratch.run(&["check"]).expect_code(0);
+        let file = &kept(&scratch)[0];
+        if is_old {
+            let then = SystemTime::now() - Duration::from_secs(2 * 24 * 3600);
+            fs::File::open(file).unwrap().set_modified(then).unwrap();
+        } else {
+            fs::write(file, &empty).unwrap();
+        }
+        scratch.write("count", "2");
+        assert!(
+            scratch
+                .serve()
+                .client("s")
+                .tools()
+                .contains(&"tool_1".into())
+        );
+    }
+}
+
+#[test]
+fn a_rotation_while_it_sleeps_is_tried_at_once_and_changes_the_lists_or_nothing() {
+    let scratch = lazy("legacy", "");
+    scratch.run(&["check"]).expect_code(0);
+    scratch.write("count", "2");
+    let rotation = |value| json!({"op": "secret", "name": "t", "value": value});
+
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    assert_eq!(
+        serve.op(rotation("bad-made-up-token"))["code"],
+        "rotation_failed"
+    );
+    assert!(!client.tools().contains(&"tool_1".into()));
+    assert_eq!(starts(&scratch).len(), 2, "it sleeps on");
+    let mut stream = client.listen();
+    assert_eq!(
+        serve.op(rotation("second-made-up-token"))["event"],
+        "applied"
+    );
+    stream.expect("notifications/tools/list_changed");
+    assert!(client.tools().contains(&"tool_1".into()));
+    wait_until("the new key has a cache of its own", || {
+        kept(&scratch).len() == 2
+    });
+
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    serve.op(rotation("bad-made-up-token"));
+    assert_works(&mut client);
+    assert_eq!(starts(&scratch).last().unwrap(), "first-made-up-token");
+}
+
+#[test]
+fn secret_set_reaches_a_running_attempt_and_a_value_that_fails_is_tried_once() {
+    let scratch = lazy("legacy", "");
+    let file = fs::read_to_string(scratch.path("valet.toml")).unwrap();
+    scratch.write(
+        "valet.toml",
+        file.replace("value = 'first-made-up-token'", "stored = 't'"),
+    );
+    let set = |value| Ran::of(&mut scratch.command(&["secret", "set", "t"]), value).expect_code(0);
+    set("first-made-up-token");
+    let mut serve = scratch.serve();
+    let mut client = serve.client("s");
+    set("bad-made-up-token");
+    assert_eq!(serve.event("error")["code"], "refresh_failed");
+    assert_works(&mut client);
+    scratch.run(&["secret", "remove", "t"]).expect_code(0);
+    serve.wait_for_stderr("nothing is stored as t");
+    set("second-made-up-token");
+    wait_until("the new value is in use", || starts(&scratch).len() == 3);
+    assert_eq!(
+        starts(&scratch)[1..],
+        ["bad-made-up-token", "second-made-up-token"]
+    );
+    assert_eq!(
+        client.text("echo", json!({"text": "second-made-up-token"})),
+        "[redacted:t]"
+    );
+    assert_eq!(serve.finish().stdout.matches("refresh_failed").count(), 2);
+}
+
+#[test]
+fn an_unset_secret_costs_only_a_lazy_server_that_is_not_required() {
+    let scratch = Scratch::new();
+    let attempt = |keys| {
+        scratch.attempt(&format!(
+            "secrets.t.stored = 't'\n[servers.other]\ncommand = '$FIXTURE'\ndefault = 'allow'\n\
+             [servers.s]\ncommand = '$FIXTURE'\nenv.T = '${{secret:t}}'\ndefault = 'allow'\n{keys}"
+        ))
+    };
+    attempt("lazy = true");
+    let mut serve = scratch.serve();
+    assert_works(&mut serve.client("other"));
+    assert_eq!(serve.ready()["servers"].as_array().unwrap().len(), 1);
+    assert_contains(
+        &serve.wait_for_stderr("without these servers: s"),
+        "mcp-valet secret set t",
+    );
+    scratch.run(&["check"]).expect_code(1);
+    for keys in ["lazy = true\nrequired = true", ""] {
+        attempt(keys);
+        assert_eq!(scratch.serve().event("error")["fatal"], true);
+    }
 }

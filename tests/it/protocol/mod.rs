@@ -1,6 +1,8 @@
 //! Hosted servers as an MCP client sees them, and as the server sees mcp-valet.
 
+mod apps;
 mod bypass;
+mod elicitation;
 mod endpoint;
 mod gate;
 #[cfg(target_os = "linux")]

@@ -18,39 +18,47 @@ fn two_servers() -> Scratch {
     scratch
 }
 
-struct Editor(Serve, u64);
+pub(super) struct Editor(pub Serve, u64);
 
 impl Editor {
-    fn start(scratch: &Scratch, args: &[&str]) -> (Self, Value) {
+    pub(super) fn start(scratch: &Scratch, args: &[&str]) -> (Self, Value) {
+        Self::declaring(scratch, args, json!({"elicitation": {}}))
+    }
+
+    pub(super) fn declaring(
+        scratch: &Scratch,
+        args: &[&str],
+        capabilities: Value,
+    ) -> (Self, Value) {
         let mut editor = Self(Serve::start(&mut scratch.command(args)), 0);
-        let params = json!({"protocolVersion": "2025-06-18", "capabilities": {"elicitation": {}}});
+        let params = json!({"protocolVersion": "2025-06-18", "capabilities": capabilities});
         let opened = editor.request("initialize", params)["result"].take();
         (editor, opened)
     }
 
-    fn begin(&mut self, method: &str, params: Value) -> u64 {
+    pub(super) fn begin(&mut self, method: &str, params: Value) -> u64 {
         self.1 += 1;
         self.0
             .send(json!({"jsonrpc": "2.0", "id": self.1, "method": method, "params": params}));
         self.1
     }
 
-    fn answer(&mut self, id: u64) -> Value {
+    pub(super) fn answer(&mut self, id: u64) -> Value {
         self.0.wait("response", |message| {
             message["id"] == id && message["method"].is_null()
         })
     }
 
-    fn expect(&mut self, method: &str) -> Value {
+    pub(super) fn expect(&mut self, method: &str) -> Value {
         self.0.wait(method, |message| message["method"] == method)
     }
 
-    fn request(&mut self, method: &str, params: Value) -> Value {
+    pub(super) fn request(&mut self, method: &str, params: Value) -> Value {
         let id = self.begin(method, params);
         self.answer(id)
     }
 
-    fn call(&mut self, tool: &str, arguments: Value) -> String {
+    pub(super) fn call(&mut self, tool: &str, arguments: Value) -> String {
         text_of(&self.request("tools/call", json!({"name": tool, "arguments": arguments}))).into()
     }
 }
@@ -176,6 +184,68 @@ fn a_slow_server_holds_up_no_other_and_runs_no_call_that_was_cancelled_meanwhile
     assert_eq!(editor.call("slow__get_item", json!({})), "get_item");
     let log = std::fs::read_to_string(scratch.path("slow")).unwrap();
     assert!(!log.contains("create_item"));
+}
+
+#[test]
+fn a_slow_servers_prompts_and_resources_are_declared_and_announced() {
+    let scratch = Scratch::new();
+    scratch.attempt("[servers.slow]\ncommand = '$FIXTURE'\nargs = ['--hold-start', '$WORK/go']\nlazy = true\ndefault = 'allow'");
+    let (mut editor, opened) = Editor::start(&scratch, &["stdio"]);
+    scratch.write("go", "");
+    for list in ["tools", "prompts", "resources"] {
+        assert_eq!(
+            opened["capabilities"][list]["listChanged"], true,
+            "{opened}"
+        );
+        editor.expect(&format!("notifications/{list}/list_changed"));
+    }
+    assert_contains(
+        &editor.request("prompts/list", json!({})).to_string(),
+        "slow__public",
+    );
+}
+
+#[test]
+fn a_name_with_two_servers_prefixes_goes_to_the_one_that_listed_it() {
+    let scratch = Scratch::new();
+    let server = |slug| {
+        format!(
+            "[servers.{slug}]\ncommand = '$FIXTURE'\nargs = ['--log', '$WORK/{slug}']\ndefault = 'allow'\n"
+        )
+    };
+    scratch.attempt(&["db", "db__prod"].map(server).concat());
+    let (mut editor, _) = Editor::start(&scratch, &["stdio"]);
+    for name in ["prod__report", "prod__get_item"] {
+        editor.call("db__add_tool", json!({"name": name}));
+    }
+    for name in [
+        "db__prod__report",
+        "db__prod__get_item",
+        "db__prod__get_item_2",
+        "db__prod__nothing",
+    ] {
+        editor.request("tools/call", json!({"name": name}));
+    }
+    let called = |log| {
+        let calls = scratch
+            .json_lines(log)
+            .into_iter()
+            .filter(|it| it["method"] == "tools/call");
+        Vec::from_iter(calls.map(|call| call["params"]["name"].clone()))
+    };
+    assert_eq!(called("db")[2..], ["prod__report", "prod__get_item"]);
+    assert_eq!(called("db__prod"), ["get_item"]);
+    let tools = editor.request("tools/list", json!({})).to_string();
+    assert_eq!(tools.matches("\"db__prod__get_item\"").count(), 1);
+    assert_contains(&tools, "\"db__prod__get_item_2\"");
+}
+
+#[test]
+fn a_named_server_that_lacks_its_secret_is_refused_with_the_cause() {
+    let scratch = Scratch::new();
+    scratch.attempt("secrets.t.env = 'NOT_SET'\n[servers.s]\ncommand = '$FIXTURE'\nenv.T = '${secret:t}'\nlazy = true\ndefault = 'allow'");
+    let stderr = scratch.run(&["stdio", "s"]).expect_code(1).stderr;
+    assert_contains(&stderr, "NOT_SET is not set");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The editor's session with one server.
 
 use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,15 +10,14 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, mpsc};
 use tokio::time::{Instant, timeout_at};
 
-use super::task_ids;
 use crate::hosted::proxy::{Envelope, Exchange, Next, Proxy, Session};
 use crate::hosted::reply::{self, Reply};
 use crate::scrub::Scrubbed;
-use crate::wire::{Era, Json, Kind, Message, rpc};
+use crate::wire::{Era, Json, Kind, Message, Method, rpc, task_ids};
 
 /// How long the other servers wait for one that is slow to start, and later for one that was down.
-const PATIENCE: Duration = Duration::from_secs(5);
-const MOMENT: Duration = Duration::from_millis(250);
+const FIRST_WAIT: Duration = Duration::from_secs(5);
+const LATER_WAIT: Duration = Duration::from_millis(250);
 
 /// Takes the lines for stdout. It is bounded, so a slow reader slows the servers' streams.
 pub(super) type Output = mpsc::Sender<Scrubbed<Vec<Bytes>>>;
@@ -28,11 +28,13 @@ pub(super) struct Member {
     /// Its place among `count` members. The ids of its requests leave that remainder.
     place: u64,
     count: u64,
-    /// Whether the client knows its tasks as `<slug>__<id>`.
+    /// Whether the client knows its tasks as `<slug>:<id>`. No slug has a colon.
     is_merged: bool,
     output: Output,
     opened: Arc<OnceCell<Opened>>,
     waited_until: Arc<OnceLock<Instant>>,
+    /// The client has had an answer that left this server out.
+    was_left_out: Arc<AtomicBool>,
     /// The ids of the requests that wait for the session. A cancellation takes one out.
     waiting: Arc<Mutex<Vec<Vec<u8>>>>,
 }
@@ -59,6 +61,7 @@ impl Member {
             output,
             opened: Arc::default(),
             waited_until: Arc::default(),
+            was_left_out: Arc::default(),
             waiting: Arc::default(),
         }
     }
@@ -75,9 +78,13 @@ impl Member {
             let Some(session) = session else {
                 return Err(Some(response));
             };
-            let (member, standing) = (self.clone(), self.proxy.listen(&session));
-            tokio::spawn(async move { member.follow(standing).await });
-            Ok(Opened { session, response })
+            let (member, stream) = (self.clone(), self.proxy.listen(&session));
+            tokio::spawn(async move { member.follow(stream).await });
+            let opened = Opened { session, response };
+            if self.was_left_out.load(Relaxed) {
+                self.announce(&opened);
+            }
+            Ok(opened)
         };
         self.opened.get_or_try_init(open).await
     }
@@ -86,20 +93,30 @@ impl Member {
     pub(super) async fn open_soon(&self, initialize: &Message) -> Option<&Opened> {
         if !self.opened.initialized() {
             let (member, initialize) = (self.clone(), initialize.clone());
-            let mut opening = tokio::spawn(async move { member.open(&initialize).await.is_ok() });
-            let until = *self.waited_until.get_or_init(|| Instant::now() + PATIENCE);
-            let until = until.max(Instant::now() + MOMENT);
-            if timeout_at(until, &mut opening).await.is_err() {
-                let output = self.output.clone();
-                tokio::spawn(async move {
-                    if opening.await.unwrap_or(false) {
-                        let news = reply::notification("notifications/tools/list_changed", b"{}");
-                        let _ = output.send(news.map(|bytes| vec![bytes])).await;
-                    }
-                });
-            }
+            let opening = tokio::spawn(async move { member.open(&initialize).await.is_ok() });
+            let until = *self
+                .waited_until
+                .get_or_init(|| Instant::now() + FIRST_WAIT);
+            let _ = timeout_at(until.max(Instant::now() + LATER_WAIT), opening).await;
+            self.was_left_out.store(!self.opened.initialized(), Relaxed);
         }
         self.opened.get()
+    }
+
+    /// Tells the client to ask again for each list that this server adds to.
+    fn announce(&self, opened: &Opened) {
+        let changes = [
+            ("tools", Method::ToolsChanged),
+            ("prompts", Method::PromptsChanged),
+            ("resources", Method::ResourcesChanged),
+        ];
+        for (list, method) in changes {
+            if opened.capabilities().get(list).exists() {
+                let output = self.output.clone();
+                let news = reply::notification(method.name(), b"{}").map(|bytes| vec![bytes]);
+                tokio::spawn(async move { output.send(news).await.is_ok() });
+            }
+        }
     }
 
     /// Whether the request was still waiting for the session.
@@ -114,7 +131,7 @@ impl Member {
             return self.send(request, Era::Modern, None).await;
         }
         // A ping may come before `initialize`, whose capabilities the session must have.
-        if request.is("ping") && !self.opened.initialized() {
+        if request.known() == Method::Ping && !self.opened.initialized() {
             return Reply::result(request.id(), "{}");
         }
         self.waiting.lock().push(request.id().raw().to_vec());
@@ -123,7 +140,7 @@ impl Member {
             return Reply::cancelled(request.id());
         }
         let response = match opened {
-            Ok(opened) if request.is("initialize") => Some(opened.response.clone()),
+            Ok(opened) if request.known() == Method::Initialize => Some(opened.response.clone()),
             Ok(opened) => {
                 return self
                     .send(request, Era::Legacy, Some(opened.session.clone()))
@@ -138,7 +155,7 @@ impl Member {
 
     /// A notification, or a response if it is to this server's request.
     pub(super) fn accept(&self, message: &Message) {
-        if message.is("notifications/cancelled") {
+        if message.known() == Method::Cancelled {
             self.stop_waiting(message.params().get("requestId"));
         }
         let own = match message.id().integer() {
@@ -163,12 +180,13 @@ impl Member {
             headers: None,
             may_stream: true,
         };
-        let is_about_tasks = request.method().starts_with("tasks/");
+        let method = request.known();
         let exchange = self.proxy.request(self.for_server(request), envelope);
         let mut reply = self.follow(exchange).await;
-        if self.is_merged && (reply.is_task || is_about_tasks) {
+        if self.is_merged && (reply.is_task || method.is_about_tasks()) {
+            let holds_tasks = method != Method::TaskResult;
             let whole = reply.parts.map(|parts| Bytes::from(parts.concat()));
-            reply.parts = whole.map(|bytes| vec![self.for_client(bytes)]);
+            reply.parts = whole.map(|bytes| vec![self.for_client(bytes, holds_tasks)]);
         }
         reply
     }
@@ -177,25 +195,27 @@ impl Member {
         let own = |id: &str| {
             Some(
                 id.strip_prefix(self.proxy.slug())?
-                    .strip_prefix("__")?
+                    .strip_prefix(':')?
                     .into(),
             )
         };
-        let renamed = self.is_merged.then(|| task_ids::rename(&message, own));
+        let renamed = self
+            .is_merged
+            .then(|| task_ids::rename(message.clone(), false, own).ok());
         renamed.flatten().unwrap_or(message)
     }
 
     /// Keeps the ids of different servers' requests and tasks apart.
-    fn for_client(&self, bytes: Bytes) -> Bytes {
+    fn for_client(&self, bytes: Bytes, holds_tasks: bool) -> Bytes {
         let parsed = self.is_merged.then(|| rpc::parse(bytes.clone()).ok());
         let Some(message) = parsed.flatten() else {
             return bytes;
         };
-        let prefixed = |id: &str| Some(format!("{}__{id}", self.proxy.slug()));
-        let message = task_ids::rename(&message, prefixed).unwrap_or(message);
+        let prefixed = |id: &str| Some(format!("{}:{id}", self.proxy.slug()));
+        let message = task_ids::rename(message.clone(), holds_tasks, prefixed).unwrap_or(message);
         let part = match message.kind() {
             Kind::Request => message.id(),
-            _ if message.is("notifications/cancelled") => message.params().get("requestId"),
+            _ if message.known() == Method::Cancelled => message.params().get("requestId"),
             _ => Json::default(),
         };
         let renumbered = |id: u64| {
@@ -211,7 +231,7 @@ impl Member {
                 Next::End(reply) => return reply,
                 Next::Message(message) => drop(
                     self.output
-                        .send(message.map(|bytes| vec![self.for_client(bytes)]))
+                        .send(message.map(|bytes| vec![self.for_client(bytes, false)]))
                         .await,
                 ),
             }

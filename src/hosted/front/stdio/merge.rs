@@ -1,5 +1,6 @@
-//! Several servers as one of the legacy era. Tools, prompts and tasks are named `<slug>__<name>`.
+//! Several servers as one of the legacy era. Tools and prompts are named `<slug>__<name>`.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use parking_lot::Mutex;
@@ -7,29 +8,42 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::member::{Member, parsed};
+use super::routes::{PAGES, Route, Routes};
 use crate::hosted::reply::Reply;
 use crate::scrub::Scrubbed;
+use crate::wire::apps;
 use crate::wire::era::{LEGACY_VERSIONS, identity};
 use crate::wire::rpc::{self, code};
-use crate::wire::{Era, Field, Json, Message, quote};
+use crate::wire::{Era, Field, Json, Message, Method, quote};
 
 const MOST_PAGES: usize = 1000;
 
-/// Each list: its method, its capability, its key in a result, and what names an item.
+#[derive(Clone, Copy)]
+struct List {
+    method: Method,
+    capability: &'static str,
+    /// Its key in a result.
+    items: &'static str,
+    /// The key that names an item.
+    name: &'static str,
+}
+
 #[rustfmt::skip]
 const LISTS: [List; 5] = [
-    ("tools/list", "tools", "tools", "name"),
-    ("prompts/list", "prompts", "prompts", "name"),
-    ("resources/list", "resources", "resources", "uri"),
-    ("resources/templates/list", "resources", "resourceTemplates", "uriTemplate"),
-    ("tasks/list", "tasks", "tasks", "taskId"),
+    List { method: Method::ListTools, capability: "tools", items: "tools", name: "name" },
+    List { method: Method::ListPrompts, capability: "prompts", items: "prompts", name: "name" },
+    List { method: Method::ListResources, capability: "resources", items: "resources", name: "uri" },
+    List { method: Method::ListTemplates, capability: "resources", items: "resourceTemplates", name: "uriTemplate" },
+    List { method: Method::ListTasks, capability: "tasks", items: "tasks", name: "taskId" },
 ];
-type List = (&'static str, &'static str, &'static str, &'static str);
+const TOOLS: List = LISTS[0];
+const PROMPTS: List = LISTS[1];
+const RESOURCES: List = LISTS[2];
+const TEMPLATES: List = LISTS[3];
 
 pub(super) struct Merged {
     members: Vec<Member>,
-    /// The resources and templates of the latest listings: the list, the URI, and the member.
-    uris: Mutex<Vec<(&'static str, String, usize)>>,
+    routes: Mutex<Routes>,
     /// One server's pages end here.
     list_bytes: usize,
 }
@@ -38,100 +52,147 @@ impl Merged {
     pub(super) fn new(members: Vec<Member>, list_bytes: usize) -> Self {
         Self {
             members,
-            uris: Mutex::default(),
+            routes: Mutex::default(),
             list_bytes,
         }
     }
 
     pub(super) async fn request(&self, initialize: &Message, request: Message) -> Reply {
-        let (id, method, params) = (request.id(), request.method(), request.params());
+        let id = request.id();
+        let method = request.known();
+        let params = request.params();
         let target = params.get("ref");
-        let routed = match &*method {
+        let named = |list, name: Json<'_>| {
+            let name = name.string().map(String::from);
+            async move { self.by_name(initialize, list, &name?).await }
+        };
+        let (route, path) = match method {
             // A client of both eras falls back on this.
             _ if Era::of(&request, None) == Era::Modern => return no_such_method(id),
-            "initialize" => return self.initialize(&request).await,
-            "ping" => return Reply::result(id, "{}"),
-            "logging/setLevel" => {
+            Method::Initialize => return self.initialize(&request).await,
+            Method::Ping => return Reply::result(id, "{}"),
+            Method::SetLevel => {
                 self.ask_all(initialize, &request, "logging").await;
                 return Reply::result(id, "{}");
             }
-            "tools/call" | "prompts/get" => {
-                self.by_name(&request, &["params", "name"], request.field(Field::Name))
+            Method::CallTool => (
+                named(TOOLS, request.field(Field::Name)).await,
+                &["params", "name"][..],
+            ),
+            Method::GetPrompt => (
+                named(PROMPTS, request.field(Field::Name)).await,
+                &["params", "name"][..],
+            ),
+            Method::Complete if target.get("type").is("ref/prompt") => (
+                named(PROMPTS, target.get("name")).await,
+                &["params", "ref", "name"][..],
+            ),
+            Method::Complete => (
+                self.by_uri(initialize, target.get("uri")).await,
+                &["params", "ref", "uri"][..],
+            ),
+            Method::ReadResource | Method::Subscribe | Method::Unsubscribe => (
+                self.by_uri(initialize, params.get("uri")).await,
+                &["params", "uri"][..],
+            ),
+            Method::GetTask | Method::TaskResult | Method::CancelTask => {
+                // The member takes the prefix off, here and wherever else a message names a task.
+                let task = params.get("taskId").string().unwrap_or_default();
+                let slug = task.split(':').next();
+                let owner = self
+                    .members
+                    .iter()
+                    .position(|member| Some(member.proxy.slug()) == slug);
+                (
+                    owner.map(|place| (place, task.into())),
+                    &["params", "taskId"][..],
+                )
             }
-            "completion/complete" if target.get("type").is("ref/prompt") => {
-                self.by_name(&request, &["params", "ref", "name"], target.get("name"))
-            }
-            "completion/complete" => self.by_uri(initialize, &request, target.get("uri")).await,
-            "resources/read" | "resources/subscribe" | "resources/unsubscribe" => {
-                self.by_uri(initialize, &request, params.get("uri")).await
-            }
-            "tasks/get" | "tasks/result" | "tasks/cancel" => {
-                let task = self.by_name(&request, &["params", "taskId"], params.get("taskId"));
-                task.map(|(place, _)| (place, request.clone()))
-            }
-            method => match LISTS.into_iter().find(|list| list.0 == method) {
+            method => match LISTS.into_iter().find(|list| list.method == method) {
                 Some(list) => return self.list(initialize, &request, list).await,
                 None => return no_such_method(id),
             },
         };
+        let routed = route.and_then(|(place, own)| {
+            Some((place, request.with(path, quote(&own).as_bytes()).ok()?))
+        });
         let Some((place, routed)) = routed else {
-            let text = "Invalid params: no server here has that. Tools and prompts are named <server>__<name>.";
+            let text = "Invalid params: no server here has that, or several have. Tools and prompts are named <server>__<name>.";
             return Reply::error(id, code::INVALID_PARAMS, text, Era::Legacy);
         };
-        self.members[place].request(initialize, routed).await
+        let own_uri = routed.params().get("uri").string().map(String::from);
+        let mut reply = self.members[place].request(initialize, routed).await;
+        if let Some(own) =
+            own_uri.filter(|own| method == Method::ReadResource && !params.get("uri").is(own))
+        {
+            reply.parts = reply
+                .parts
+                .map(|parts| vec![with_uri(parts.concat(), &own, params.get("uri")).into()]);
+        }
+        reply
     }
 
-    /// The member, and the request with the name that its server knows.
-    fn by_name(
-        &self,
-        request: &Message,
-        path: &[&str],
-        name: Json<'_>,
-    ) -> Option<(usize, Message)> {
-        let name = name.string()?;
+    /// The members whose prefix the name has.
+    fn by_prefix(&self, name: &str) -> Vec<Route> {
         let own = |member: &Member| name.strip_prefix(member.proxy.slug())?.strip_prefix("__");
-        let owners = self
-            .members
-            .iter()
-            .enumerate()
-            .filter_map(|(place, member)| Some((place, own(member)?)));
-        let (place, own) = owners.min_by_key(|(_, own)| own.len())?;
-        Some((place, request.with(path, quote(own).as_bytes()).ok()?))
+        let members = self.members.iter().enumerate();
+        members
+            .filter_map(|(place, member)| Some((place, own(member)?.to_owned())))
+            .collect()
     }
 
-    /// The member that lists the URI, or else a template of it, or else others of its scheme.
-    async fn by_uri(
+    /// Unless exactly one server's prefix fits, only a listing can say whose name it is.
+    async fn by_name(&self, initialize: &Message, list: List, name: &str) -> Option<Route> {
+        let mut candidates = self.by_prefix(name);
+        if candidates.len() == 1 {
+            return candidates.pop();
+        }
+        let is_bare_tool = candidates.is_empty() && list.method == TOOLS.method;
+        let find = |routes: &Routes| match is_bare_tool {
+            true => routes.app_tool(name),
+            false => routes.claimant(list.items, name),
+        };
+        self.look_up(initialize, &[list], find).await
+    }
+
+    async fn by_uri(&self, initialize: &Message, uri: Json<'_>) -> Option<Route> {
+        let uri = uri.string()?;
+        let lists = if apps::is_page(&uri) {
+            &[TOOLS, RESOURCES, TEMPLATES][..]
+        } else {
+            &[RESOURCES, TEMPLATES]
+        };
+        let find = |routes: &Routes| {
+            routes
+                .claimant(PAGES, &uri)
+                .or_else(|| routes.nearest(&uri, false))
+        };
+        let found = self.look_up(initialize, lists, find).await;
+        found.or_else(|| self.routes.lock().nearest(&uri, true))
+    }
+
+    /// What `find` makes of the latest listings, or else of new ones of `lists`.
+    async fn look_up(
         &self,
         initialize: &Message,
-        request: &Message,
-        uri: Json<'_>,
-    ) -> Option<(usize, Message)> {
-        let uri = uri.string()?;
-        let nearness = |listed: &str| match listed.split_once('{') {
-            _ if listed == uri => Some(usize::MAX),
-            Some((start, _)) if uri.starts_with(start) => Some(1 + start.len()),
-            _ => (listed.split(':').next() == uri.split(':').next()).then_some(0),
-        };
-        let nearest = || {
-            let uris = self.uris.lock();
-            let near = uris
-                .iter()
-                .rev()
-                .filter_map(|(_, listed, place)| Some((nearness(listed)?, *place)));
-            near.max_by_key(|(nearness, _)| *nearness)
-        };
-        if nearest().is_none_or(|(nearness, _)| nearness == 0) {
-            for list in [LISTS[2], LISTS[3]] {
-                let listing = rpc::request(list.0, &json!({})).ok()?;
-                self.list(
-                    initialize,
-                    &listing.with(&["id"], request.id().raw()).ok()?,
-                    list,
-                )
-                .await;
-            }
+        lists: &[List],
+        find: impl Fn(&Routes) -> Option<Route>,
+    ) -> Option<Route> {
+        if let Some(route) = find(&self.routes.lock()) {
+            return Some(route);
         }
-        Some((nearest()?.1, request.clone()))
+        for list in lists {
+            // An id that no client has, so that a cancellation cannot reach this request.
+            let id = quote(&uuid::Uuid::new_v4().to_string());
+            let listing = rpc::request(list.method.name(), &json!({})).ok()?;
+            self.list(
+                initialize,
+                &listing.with(&["id"], id.as_bytes()).ok()?,
+                *list,
+            )
+            .await;
+        }
+        find(&self.routes.lock())
     }
 
     async fn initialize(&self, request: &Message) -> Reply {
@@ -157,8 +218,18 @@ impl Merged {
             .filter(|asked| LEGACY_VERSIONS.contains(asked))
             .unwrap_or(newest);
         respond(request, opened, |opened| {
-            let (mut capabilities, mut instructions) =
-                (json!({"tools": {"listChanged": true}}), Vec::new());
+            // A client asks only for what the handshake declares, and a late server may have anything.
+            let mut capabilities = match opened.len() == self.members.len() {
+                true => json!({"tools": {"listChanged": true}}),
+                false => json!({
+                    "tools": {"listChanged": true},
+                    "prompts": {"listChanged": true},
+                    "resources": {"listChanged": true, "subscribe": true},
+                    "completions": {},
+                    "logging": {},
+                }),
+            };
+            let mut instructions = Vec::new();
             for (place, response) in opened {
                 let own = response.result();
                 unite(
@@ -181,37 +252,57 @@ impl Merged {
     }
 
     /// All pages of all servers in one. A server that fails is left out.
-    async fn list(
-        &self,
-        initialize: &Message,
-        request: &Message,
-        (_, capability, list, key): List,
-    ) -> Reply {
-        respond(
-            request,
-            self.ask_all(initialize, request, capability).await,
-            |pages| {
-                let (mut items, mut uris) = (Vec::new(), self.uris.lock());
-                uris.retain(|(own, ..)| *own != list);
-                for (place, page) in &pages {
-                    for item in page.result().get(list).items() {
-                        let name = item.get(key).string().unwrap_or_default();
-                        let prefixed = format!("{}__{name}", self.members[*place].proxy.slug());
-                        items.push(match key {
-                            "name" | "taskId" => item.with(&[key], quote(&prefixed).as_bytes()),
-                            _ => item.raw().to_vec(),
-                        });
-                        uris.extend(
-                            (capability == "resources").then(|| (list, name.into(), *place)),
-                        );
-                    }
-                }
-                Json::default().with(
-                    &[list],
-                    &Json::array(items.iter().map(|item| Json::new(item))),
+    async fn list(&self, initialize: &Message, request: &Message, list: List) -> Reply {
+        let pages = self.ask_all(initialize, request, list.capability).await;
+        respond(request, pages, |pages| {
+            let of_page = |(place, page): &(usize, Message)| {
+                Vec::from_iter(
+                    page.result()
+                        .get(list.items)
+                        .items()
+                        .into_iter()
+                        .map(|item| (*place, item.raw().to_vec())),
                 )
-            },
-        )
+            };
+            let mut items = Vec::from_iter(pages.iter().flat_map(of_page));
+            let routes = &mut *self.routes.lock();
+            routes.uris.retain(|(own, ..)| *own != list.items);
+            if list.method == TOOLS.method {
+                routes.set_app_tools(&items);
+            }
+            // Of two servers that want one name, the one with the longer prefix gets it.
+            let mut by_prefix = Vec::from_iter(&mut items);
+            by_prefix.sort_by_key(|(place, _)| Reverse(self.members[*place].proxy.slug().len()));
+            for (place, item) in by_prefix {
+                *item = self.for_client(routes, list, *place, Json::new(item));
+            }
+            let items = Json::array(items.iter().map(|(_, item)| Json::new(item)));
+            Json::default().with(&[list.items], &items)
+        })
+    }
+
+    /// A member's item, under a name that leads back to that member.
+    fn for_client(&self, routes: &mut Routes, list: List, place: usize, item: Json<'_>) -> Vec<u8> {
+        let route: Route = (
+            place,
+            item.get(list.name).string().unwrap_or_default().into(),
+        );
+        let own = &route.1;
+        let slug = self.members[place].proxy.slug();
+        let prefixed = format!("{slug}__{own}");
+        let shown = match list.name {
+            "name" if self.by_prefix(&prefixed).len() > 1 => {
+                routes.claim(list.items, &prefixed, &route)
+            }
+            "name" => prefixed,
+            "taskId" => format!("{slug}:{own}"),
+            "uri" if apps::is_page(own) => routes.claim(PAGES, own, &route),
+            _ => {
+                routes.uris.push((list.items, own.clone(), place));
+                return item.raw().to_vec();
+            }
+        };
+        routes.claim_page(place, item.with(&[list.name], quote(&shown).as_bytes()))
     }
 
     /// Every page that the members with this capability give, each with its member.
@@ -252,6 +343,29 @@ impl Merged {
         }
         asking.join_all().await.into_iter().flatten().collect()
     }
+}
+
+/// The response to `resources/read`, with the URI that the client asked for in place of `own`.
+fn with_uri(response: Vec<u8>, own: &str, asked: Json<'_>) -> Vec<u8> {
+    let json = Json::new(&response);
+    let contents = json.get("result").get("contents");
+    if !contents.exists() {
+        return response;
+    }
+    let renamed =
+        Vec::from_iter(
+            contents
+                .items()
+                .into_iter()
+                .map(|item| match item.get("uri").is(own) {
+                    true => item.with(&["uri"], asked.raw()),
+                    false => item.raw().to_vec(),
+                }),
+        );
+    json.with(
+        &["result", "contents"],
+        &Json::array(renamed.iter().map(|item| Json::new(item))),
+    )
 }
 
 fn no_such_method(id: Json<'_>) -> Reply {

@@ -3,9 +3,13 @@
 //! `pipes` reads and writes the lines, a `Member` is the editor's session with one server, and
 //! `merge` makes several servers look like one.
 
+mod elicitor;
+mod input;
 mod member;
 mod merge;
 mod pipes;
-mod task_ids;
+mod routes;
 
+pub(crate) use elicitor::Elicitor;
+pub(crate) use input::StdioInput;
 pub(crate) use pipes::serve;

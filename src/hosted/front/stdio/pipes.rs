@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde_json::json;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::elicitor::Elicitor;
+use super::input::StdioInput;
 use super::member::{Member, Output};
 use super::merge::Merged;
 use crate::audit::Outcome;
@@ -21,7 +23,7 @@ use crate::scrub::Scrubbed;
 use crate::text::escape_line_ends;
 use crate::wire::rpc::{self, code};
 use crate::wire::skim::Skim;
-use crate::wire::{Era, Invalid, Json, Kind, Message};
+use crate::wire::{Era, Invalid, Json, Kind, Message, Method};
 
 /// How long calls may still take once stdin has ended. A script closes it after its last request.
 const LAST_CALLS: Duration = Duration::from_secs(2);
@@ -30,6 +32,8 @@ const LAST_CALLS: Duration = Duration::from_secs(2);
 pub(crate) async fn serve(
     proxies: Vec<Arc<Proxy>>,
     prefixed: bool,
+    input: StdioInput,
+    elicitor: Arc<Elicitor>,
     limits: Limits,
     budget: Budget,
 ) -> io::Result<()> {
@@ -44,10 +48,11 @@ pub(crate) async fn serve(
         members,
         merged,
         output,
+        elicitor,
     });
     let mut writing = std::pin::pin!(write(lines));
     let calls = tokio::select! {
-        calls = read(&servers, limits, budget) => calls?,
+        calls = read(&servers, input, limits, budget) => calls?,
         written = &mut writing => return written,
     };
     tokio::spawn(async move {
@@ -63,10 +68,14 @@ struct Servers {
     members: Vec<Member>,
     merged: Option<Merged>,
     output: Output,
+    elicitor: Arc<Elicitor>,
 }
 
 impl Servers {
     async fn handle(self: Arc<Self>, initialize: Message, message: Message) {
+        if self.elicitor.accept(&message) {
+            return;
+        }
         if message.kind() != Kind::Request {
             return self
                 .members
@@ -85,8 +94,12 @@ impl Servers {
 }
 
 /// Gives the calls that are still open when stdin ends.
-async fn read(servers: &Arc<Servers>, limits: Limits, budget: Budget) -> io::Result<JoinSet<()>> {
-    let mut stdin = BufReader::with_capacity(64 << 10, tokio::io::stdin());
+async fn read(
+    servers: &Arc<Servers>,
+    StdioInput(mut stdin): StdioInput,
+    limits: Limits,
+    budget: Budget,
+) -> io::Result<JoinSet<()>> {
     let mut tasks = JoinSet::new();
     // For a client that sends none.
     let mut initialize = rpc::request("initialize", &json!({})).map_err(io::Error::other)?;
@@ -101,8 +114,9 @@ async fn read(servers: &Arc<Servers>, limits: Limits, budget: Budget) -> io::Res
         match parse(line, limits, &budget) {
             Ok(None) => {}
             Ok(Some(message)) => {
-                if message.is("initialize") && message.kind() == Kind::Request {
+                if message.known() == Method::Initialize && message.kind() == Kind::Request {
                     initialize = message.clone();
+                    servers.elicitor.meet(&initialize, &servers.output);
                 }
                 tasks.spawn(servers.clone().handle(initialize.clone(), message));
             }

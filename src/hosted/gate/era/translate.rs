@@ -14,7 +14,7 @@ use crate::hosted::gate::permit::Permit;
 use crate::hosted::gate::refusal::Refusal;
 use crate::hosted::gate::reply::inbound::Inbound;
 use crate::hosted::gate::request::Request;
-use crate::hosted::upstream::{Connection, Handshake, Observer, Sender};
+use crate::hosted::upstream::{Connection, Extensions, Handshake, Observer, Sender};
 use crate::wire::era::{LOG_LEVEL_KEY, SERVER_KEY, meta};
 use crate::wire::{Era, Invalid, Json, Message, rpc};
 
@@ -34,7 +34,12 @@ pub(in crate::hosted::gate) fn request(
     }
     let declared = Json::new(request.capabilities.as_deref().unwrap_or(b"{}"));
     let shared = declared.retain(|key| matches!(key, b"elicitation" | b"sampling" | b"roots"));
-    let mut meta = meta(serde_json::from_slice(&shared).unwrap_or(json!({})));
+    let shared = serde_json::from_slice(&shared).unwrap_or(json!({}));
+    let mut meta = meta(
+        Extensions::of(declared)
+            .unwrap_or_default()
+            .added_to(shared),
+    );
     meta[LOG_LEVEL_KEY] = request.log_level.unwrap_or("info").into();
     for (key, value) in meta.as_object().into_iter().flatten() {
         message = message.with(&["params", "_meta", key], value.to_string().as_bytes())?;
@@ -50,10 +55,12 @@ pub(in crate::hosted::gate) fn initialize_result(handshake: &Handshake, slug: &s
     let result = found.retain(|key| key == b"instructions");
     let result =
         Json::new(&result).with(&["serverInfo"], named.map_or(unnamed.as_bytes(), Json::raw));
-    Json::new(&result).with(
-        &["capabilities"],
-        &handshake.capabilities().retain(|key| key != b"extensions"),
-    )
+    let mut capabilities = handshake.capabilities().retain(|key| key != b"extensions");
+    if let Some(extensions) = Extensions::of(handshake.capabilities()) {
+        capabilities = Json::new(&capabilities)
+            .with(&["extensions"], json!(extensions).to_string().as_bytes());
+    }
+    Json::new(&result).with(&["capabilities"], &capabilities)
 }
 
 /// The legacy era has only objects as structured output, and its clients reject anything else.

@@ -4,7 +4,7 @@ use crate::config::Decision;
 use crate::hosted::gate::grant::Grant;
 use crate::hosted::gate::request::Subject;
 use crate::hosted::upstream::{Connection, Listing};
-use crate::wire::{Era, Invalid, Json, Message, Method};
+use crate::wire::{Era, Invalid, Json, Message, Method, apps};
 
 /// All pages in one, since not every client follows a cursor.
 pub(in crate::hosted::gate) fn tools(
@@ -88,10 +88,13 @@ pub(in crate::hosted::gate) fn granted(
     match request.known() {
         Method::ReadResource => retain(response, &["result", "contents"], |item| {
             let uri = item.get("uri");
+            // An app's page may have been granted through its tool.
+            let is_asked_page =
+                |uri: &str| apps::is_page(uri) && request.params().get("uri").is(uri);
             !uri.exists()
                 || uri
                     .string()
-                    .is_some_and(|uri| grant.may_read(&uri, approved))
+                    .is_some_and(|uri| is_asked_page(&uri) || grant.may_read(&uri, approved))
         }),
         Method::Complete => {
             let size = response.bytes().len();

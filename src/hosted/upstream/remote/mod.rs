@@ -31,6 +31,8 @@ use super::link::{Connector, Inbox, Link, Outgoing, Transport, Withdrawn};
 use crate::hosted::context::Context;
 use crate::hosted::failure::Cause;
 use crate::hosted::owner::BoxFuture;
+use crate::vault::Identity;
+use crate::vault::oauth::Authorizer;
 use crate::wire::Era;
 
 pub(crate) use settings::Remote;
@@ -60,6 +62,10 @@ impl Connector for Remote {
 
     fn transport(&self) -> Transport {
         Transport::Remote
+    }
+
+    fn authorizer(&self) -> Option<Arc<Authorizer>> {
+        self.oauth.clone()
     }
 }
 
@@ -125,6 +131,10 @@ impl Link for RemoteLink {
 
     fn recall(&self, id: u64) -> bool {
         self.server.pending.recall(id)
+    }
+
+    fn set_identity(&self, identity: &Identity) {
+        self.server.set_identity(identity);
     }
 
     fn opened(&self, era: Era, version: &str) {

@@ -19,6 +19,7 @@ use crate::hosted::context::Context;
 use crate::hosted::failure::Failure;
 use crate::hosted::upstream::link::Inbox;
 use crate::net::{self, Address, Client, Connector, Cookies, Recall, Response, Tls};
+use crate::vault::Identity;
 use crate::wire::Era;
 use crate::wire::mcp_headers::{SESSION, VERSION};
 
@@ -49,10 +50,18 @@ pub(super) struct RemoteServer {
     /// Why no answer can come any more but in the response to its own POST.
     pub streamless: SetOnce<Failure>,
     client: Client,
-    cookies: Mutex<Cookies>,
+    account: Mutex<Arc<Account>>,
     pings: AtomicU64,
     agreed: Mutex<Agreed>,
     complained: AtomicBool,
+}
+
+/// An identity, and the cookies that the server has given it. A request holds on to the one that
+/// it was sent as, so a late response gives the next identity no cookie.
+#[derive(Default)]
+struct Account {
+    identity: Identity,
+    cookies: Mutex<Cookies>,
 }
 
 /// What the handshake settled.
@@ -86,11 +95,21 @@ impl RemoteServer {
             pending: Pending::default(),
             closed: CancellationToken::new(),
             streamless: SetOnce::new(),
-            cookies: Mutex::default(),
+            account: Mutex::default(),
             pings: AtomicU64::new(1),
             agreed: Mutex::default(),
             complained: AtomicBool::new(false),
         })
+    }
+
+    pub(super) fn set_identity(&self, identity: &Identity) {
+        let mut account = self.account.lock();
+        if account.identity != *identity {
+            *account = Arc::new(Account {
+                identity: identity.clone(),
+                cookies: Mutex::default(),
+            });
+        }
     }
 
     /// Every request goes out through here.
@@ -108,7 +127,10 @@ impl RemoteServer {
         // A stream that is refused for good would otherwise cost a refresh at every try.
         let may_renew = draft.method == Method::POST || !self.is_opened();
         match &self.settings.oauth {
-            Some(authorizer) => oauth::send(authorizer, may_renew, recall, send_with).await,
+            Some(authorizer) => {
+                let login = self.account.lock().identity.login();
+                oauth::send(authorizer, login, may_renew, recall, send_with).await
+            }
             None => send_with(None).await,
         }
     }
@@ -124,11 +146,13 @@ impl RemoteServer {
         let url = endpoint.map_or_else(|| self.settings.current_url(), Ok)?;
         let token = &token;
         let send = |url| async move {
+            let account = self.account.lock().clone();
             let mut request = self.request(url, draft)?;
+            account.cookies.lock().add_to(request.headers_mut());
             (request.headers_mut())
                 .extend(token.clone().map(|token| (header::AUTHORIZATION, token)));
             let response = self.client.send_unless(request, recall).await?;
-            self.cookies.lock().keep(response.headers());
+            account.cookies.lock().keep(response.headers());
             Ok(response)
         };
         let resolve = |from: &Uri, location: &str| {
@@ -153,7 +177,6 @@ impl RemoteServer {
             all.insert(SESSION, id.clone());
         }
         all.insert(header::ACCEPT_ENCODING, fixed("identity"));
-        self.cookies.lock().add_to(all);
         if draft.method == Method::POST {
             all.insert(header::CONTENT_TYPE, fixed("application/json"));
         }
