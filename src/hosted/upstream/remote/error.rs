@@ -146,14 +146,14 @@ impl fmt::Display for Error {
             }
             Self::Redirect { status, location } => write!(
                 f,
-                "redirects to {} (HTTP {status}). Only a 307 or 308 within the origin is followed, since \
-                 the secret goes along: if that address is right, make it the `url`",
+                "redirects to {} (HTTP {status}). Only a 307 or 308 within the origin and the secret's \
+                 `hosts` is followed, since the secret goes along: if that address is right, make it the `url`",
                 location.as_deref().unwrap_or("another address")
             ),
             Self::ForeignEndpoint(endpoint) => write!(
                 f,
-                "wants its messages at {}, which is not the origin of `url` and so gets no \
-                 secret. Correct the address that the server is set to announce",
+                "wants its messages at {}, which is not the origin of `url` or not in the secret's \
+                 `hosts`, and so gets no secret. Correct the address that the server is set to announce",
                 endpoint.as_deref().unwrap_or("an address")
             ),
             Self::EndpointEvent => {

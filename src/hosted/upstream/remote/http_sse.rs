@@ -14,7 +14,7 @@ use super::error::Error;
 use super::server::{Draft, RemoteServer};
 use super::status::Refusal;
 use super::stream;
-use crate::net::{self, Body, Recall};
+use crate::net::{Body, Recall};
 use crate::wire::sse::{Event, Parser};
 
 /// A Streamable HTTP server may open a stream too, and then say nothing.
@@ -51,7 +51,7 @@ pub(super) async fn open(server: &Arc<RemoteServer>) -> Result<bool, Error> {
         return Ok(false);
     };
     let endpoint = String::from_utf8_lossy(&endpoint);
-    match net::within_origin(&url, &endpoint) {
+    match server.settings.next_url(&url, &endpoint) {
         Some(endpoint) => server.post_to(endpoint),
         None => {
             return Err(Error::ForeignEndpoint(super::words::quote(

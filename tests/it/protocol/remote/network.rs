@@ -132,6 +132,39 @@ fn a_certificate_that_does_not_hold_gets_no_secret() {
     }
 }
 
+#[test]
+fn a_bound_secret_follows_no_redirect_or_endpoint_out_of_its_hosts() {
+    let ca = Authority::new("private");
+    let upstream = ca.scripted("127.0.0.1", 4000, |upstream, request, peer| {
+        let path = request.head.line.split(' ').nth(1).unwrap();
+        match (path, request.name()) {
+            ("/mcp/old", _) if request.head.line.starts_with("GET") => {
+                peer.begin_events();
+                peer.chunk("event: endpoint\ndata: /other\n\n");
+            }
+            ("/mcp/old", _) => peer.reply(405, "", ""),
+            (_, "out") => peer.reply(307, "location: /other\r\n", ""),
+            ("/mcp", _) => peer.reply(307, "location: /mcp/v2\r\n", ""),
+            _ => upstream.usual(request, peer),
+        }
+    });
+    let hosting = |url: &str| {
+        let scratch = attempt(url, &format!("required = true\n{CA_FILE}"));
+        let text = std::fs::read_to_string(scratch.path("valet.toml")).unwrap();
+        let bound = format!("{{ hosts = ['127.0.0.1:{}/mcp'], value", upstream.port);
+        scratch.write("valet.toml", text.replace("{ value", &bound));
+        scratch.write("ca.pem", ca.0.pem());
+        let serve = scratch.serve();
+        Hosting { serve, scratch }
+    };
+    let mut direct = hosting(&https(&upstream));
+    assert_works(&mut direct.client());
+    assert_contains(&direct.client().error("out", json!({})), "`hosts`");
+    assert_contains(&failure(hosting(&(https(&upstream) + "/old"))), "`hosts`");
+    let mut lines = upstream.requests().into_iter().map(|it| it.head.line);
+    assert!(!lines.any(|line| line.contains("/other")));
+}
+
 /// A server with a certificate like that of `openssl req -x509`, and that certificate.
 fn self_signed(common_name: &str, names: &[&str], last_year: i32) -> (Upstream, String) {
     let key = KeyPair::generate().unwrap();
