@@ -6,3 +6,4 @@ pub(crate) mod launcher;
 pub(crate) mod providers;
 pub(crate) mod sensitive;
 pub(crate) mod servers;
+pub(crate) mod tokens;

@@ -1,6 +1,10 @@
 //! Tells what may be a secret. A wrong yes costs the user an edit and a wrong no copies a secret,
 //! so a named value counts as one unless something shows that it is not.
 
+use std::path::Path;
+
+use super::tokens;
+
 /// Parts of a name that mark a secret wherever they stand.
 const SECRET_PARTS: &str = "token secret password passwd passphrase credential apikey accesskey \
     privatekey authorization cookie signature webhook bearer";
@@ -14,11 +18,10 @@ const SETTING_WORDS: &str = "account agent browser bucket channel cluster comman
     projects provider proxy region repo repository role root schema scope scopes size team tenant \
     theme timeout timezone tools toolsets transport type tz uri url user username version warehouse \
     workspace zone pythonpath display partition sslmode use stage style kubeconfig edition currency \
-    country unit units engine backend driver dialect charset table index collection branch";
+    country unit units engine backend driver dialect charset table index collection branch \
+    bundle certs site";
 /// Settings that also stand at the end of a longer word, as in `PGDATABASE`.
 const SETTING_ENDS: &str = "database host port user name mode timeout encoding region";
-const TOKEN_PREFIXES: &str = "ghp_ gho_ ghs_ ghu_ github_pat_ glpat- sk- sk_ rk_ xoxb- xoxp- xoxc- \
-    xoxd- xapp- AKIA ASIA AIza eyJ ntn_ secret_ lin_api_ sbp_ hf_ npm_ pypi- tvly- figd_ pplx- fc-";
 
 fn listed(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|known| known == word)
@@ -52,6 +55,27 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
     })
 }
 
+pub(crate) fn last_word(name: &str) -> String {
+    words(name).pop().unwrap_or_default()
+}
+
+/// Whether it names what an API takes in a header, and not what a program signs or logs in with.
+pub(crate) fn is_api_key_name(name: &str) -> bool {
+    let used_inside = "aws secret private signing encryption refresh session license ssh master";
+    listed("token key apikey pat authorization", &last_word(name))
+        && !words(name).iter().any(|word| listed(used_inside, word))
+}
+
+pub(crate) fn is_address_name(name: &str) -> bool {
+    let ends = "url uri host hostname endpoint subdomain dsn";
+    listed(ends, &last_word(name)) || words(name).iter().any(|word| word == "connection")
+}
+
+/// Such as `AWS_ACCESS_KEY_ID`, which may look random but opens nothing.
+pub(crate) fn is_identifier_name(name: &str) -> bool {
+    last_word(name) == "id" && !words(name).iter().any(|word| word == "session")
+}
+
 pub(crate) fn is_setting_name(name: &str) -> bool {
     !is_secret_name(name)
         && words(name).last().is_some_and(|word| {
@@ -61,7 +85,11 @@ pub(crate) fn is_setting_name(name: &str) -> bool {
 
 /// Whether a server may inherit this variable, which leaves it in the agent's environment too.
 pub(crate) fn may_inherit(name: &str) -> bool {
-    let last = words(name).pop().unwrap_or_default();
+    let last = last_word(name);
+    let now = std::env::var(name).unwrap_or_default();
+    if is_path(&now) && !is_secret_value(name, &now) {
+        return true;
+    }
     let is_harmless = match std::env::var(name) {
         // The agent's CLI needs it as well, whatever is in it.
         _ if last == "proxy" || name == "PATH" => true,
@@ -79,10 +107,16 @@ pub(crate) fn is_secret_value(name: &str, value: &str) -> bool {
         return false;
     }
     if is_secret_name(name) {
-        let last = words(name).pop().unwrap_or_default();
-        let names_a_file = listed("credentials file path dir", &last) && is_path(value);
+        let last = last_word(name);
+        let names_a_file = is_path(value)
+            && (listed("credentials file path dir sock", &last) || Path::new(value).is_file());
         let is_a_setting = listed("mode type method tokens", &last) && value.len() < 16;
         return !(names_a_file || is_a_setting) || holds_secret(value);
+    }
+    if matches!(&words(name)[..], [.., kind, id] if id == "id" && listed("tenant client subscription", kind))
+        && uuid::Uuid::parse_str(value).is_ok()
+    {
+        return false;
     }
     let is_number = value.len() <= 5 && value.parse::<f64>().is_ok();
     let is_address = value.contains("://") && !value.contains(' ');
@@ -94,7 +128,7 @@ pub(crate) fn is_secret_value(name: &str, value: &str) -> bool {
 pub(crate) fn holds_secret(text: &str) -> bool {
     // Store paths and temporary folders look random too, alone or in a search path.
     let mut paths = text.split(':').filter(|path| !path.is_empty());
-    let exists = |path: &str| is_path(path) && std::path::Path::new(path).exists();
+    let exists = |path: &str| is_path(path) && Path::new(path).exists();
     if exists(text) || paths.clone().all(is_path) && paths.any(exists) {
         return false;
     }
@@ -117,11 +151,20 @@ fn is_word(value: &str) -> bool {
     value.len() <= 12 && parts.all(|part| is_short(part) || is_code(part))
 }
 
-/// Text such as `<YOUR_TOKEN>` that a README left where the secret belongs.
+/// Whether all that stands where a secret belongs is text that a README left there, such as
+/// `<token>`, `YOUR_API_KEY` or `xoxb-your-bot-token`.
 pub(crate) fn is_placeholder(value: &str) -> bool {
-    let lower = value.to_ascii_lowercase();
-    value.starts_with('<') && value.ends_with('>')
-        || lower.starts_with("your") && is_secret_name(value)
+    let is_left = |run: &str| {
+        let run = &run[tokens::prefix(run).map_or(0, str::len)..];
+        let words = words(run);
+        let invites = |word: &String| word.starts_with("your") || listed("here replace", word);
+        let is_written = !run.contains(|c: char| c.is_ascii_digit()) && !is_token(run);
+        is_written && words.iter().any(invites) && is_secret_name(run)
+    };
+    let left = Vec::from_iter(runs(value).filter(|run| is_left(run)));
+    let rest = (left.iter()).fold(value.to_owned(), |rest, run| rest.replace(run, "0"));
+    let rest = rest.replace(":0@", "@").replace("Bearer 0", "0");
+    value.starts_with('<') && value.ends_with('>') || !left.is_empty() && !holds_secret(&rest)
 }
 
 fn is_switch(value: &str) -> bool {
@@ -186,9 +229,7 @@ fn has_secret_pair(text: &str) -> bool {
 
 /// A run of letters and digits that looks issued rather than written.
 pub(crate) fn is_token(run: &str) -> bool {
-    let has_prefix = TOKEN_PREFIXES
-        .split_whitespace()
-        .any(|prefix| run.starts_with(prefix));
+    let has_prefix = tokens::prefix(run).is_some();
     let is_mixed = run.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase());
     let kind = |c: &u8| (c.is_ascii_digit(), c.is_ascii_uppercase());
     let changes = |part: &str| {

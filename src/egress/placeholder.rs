@@ -3,36 +3,10 @@
 use ring::error::Unspecified;
 use ring::rand::{self, SystemRandom};
 
-/// Starts that say which kind of token follows, and that [`prefix`] could not tell by their form.
-const PREFIXES: [&str; 27] = [
-    "Basic ",
-    "Bearer ",
-    "Token ",
-    "AIza",
-    "ATATT3x",
-    "ATATT",
-    "SG.",
-    "dapi",
-    "dop_v1_",
-    "eyJ",
-    "github_pat_",
-    "glpat-",
-    "lin_api_",
-    "pypi-",
-    "rk_live_",
-    "rk_test_",
-    "sk-ant-api03-",
-    "sk-ant-oat01-",
-    "sk-ant-",
-    "sk-proj-",
-    "sk_live_",
-    "sk_test_",
-    "xapp-",
-    "xoxb-",
-    "xoxc-",
-    "xoxp-",
-    "ya29.",
-];
+use crate::catalog::tokens;
+
+/// A secret may be a whole `Authorization` header.
+const SCHEMES: [&str; 3] = ["Basic ", "Bearer ", "Token "];
 /// With fewer random characters, a placeholder could turn up in a header by chance.
 const FEWEST_RANDOM: usize = 8;
 
@@ -91,7 +65,8 @@ fn suffix(token: &str) -> usize {
 /// The length of a known prefix, or of a first word such as `ghp_` before a long random run. A
 /// passphrase has no such run, and a word of hexadecimal digits may itself be random.
 fn prefix(token: &str) -> usize {
-    if let Some(known) = PREFIXES.iter().find(|known| token.starts_with(*known)) {
+    let scheme = SCHEMES.into_iter().find(|it| token.starts_with(it));
+    if let Some(known) = scheme.or(tokens::prefix(token)) {
         return known.len();
     }
     let Some((word, rest)) = token.split_once(['_', '-']) else {

@@ -104,11 +104,12 @@ impl Converter<'_> {
     }
 
     fn remote(&mut self, url: &str) {
-        let url = self.without_secrets(url, "its URL");
+        let url = self.url(url);
         if self.text(&["type", "transport"]) == Some("ws") {
             self.refuse("it uses a WebSocket; add its HTTP URL, often /mcp, by hand");
         }
-        let uri = url.parse::<hyper::Uri>().unwrap_or_default();
+        let before_keys = url.split("${").next().unwrap_or_default();
+        let uri = before_keys.parse::<hyper::Uri>().unwrap_or_default();
         let is_local = uri.host().is_some_and(is_loopback);
         self.set("url", url.as_str());
         if uri.scheme_str() == Some("http") && !is_local {
@@ -131,7 +132,9 @@ impl Converter<'_> {
         for (name, value) in given.iter().filter(|(name, _)| !is_own_header(name)) {
             headers.insert(name.clone(), self.header(name, value).into());
         }
-        self.oauth(&headers);
+        if before_keys == url || self.get(&["oauth", "auth"]).is_some() {
+            self.oauth(&headers);
+        }
         if !headers.is_empty() {
             self.set("headers", headers);
         }

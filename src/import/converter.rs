@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::choices::Tools;
 use super::find::ClientFile;
 use super::secrets::Secrets;
+use crate::catalog::launcher::PORTABLE;
 use crate::secret::Secret;
 
 pub(crate) struct Converter<'a> {
@@ -89,6 +90,35 @@ impl<'a> Converter<'a> {
         }
     }
 
+    /// Its program and arguments, and whether a `cmd /c` was taken off. A config that was written
+    /// on Windows often wraps a command that runs anywhere.
+    pub(crate) fn words(&self) -> (Vec<String>, bool) {
+        let args = self.list(&["args"]);
+        let mut words = match self.text(&["command"]) {
+            Some(line) if args.is_empty() && !self.file.workspace.join(line).exists() => {
+                split(line)
+            }
+            Some(program) => vec![program.to_owned()],
+            None => self.list(&["command"]),
+        };
+        words.extend(args);
+        let is_wrapped = matches!(&words[..], [shell, flag, _, ..]
+            if matches!(&*windows_name(shell), "cmd" | "cmd.exe") && flag.eq_ignore_ascii_case("/c"));
+        if is_wrapped {
+            words.drain(..2);
+            if let [line] = &words[..] {
+                words = split(line);
+            }
+        }
+        if let Some(program) = words.first_mut()
+            && let Some((bare, "cmd" | "exe")) = program.split_once('.')
+            && PORTABLE.contains(&bare)
+        {
+            program.truncate(bare.len());
+        }
+        (words, is_wrapped)
+    }
+
     pub(crate) fn pairs(&self, names: &[&str]) -> Vec<(String, String)> {
         let pairs = self
             .get(names)
@@ -101,6 +131,11 @@ impl<'a> Converter<'a> {
     }
 }
 
+pub(crate) fn windows_name(program: &str) -> String {
+    let name = program.rsplit(['/', '\\']).next();
+    name.unwrap_or(program).to_ascii_lowercase()
+}
+
 fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::Null => None,
@@ -110,7 +145,7 @@ fn scalar(value: &Value) -> Option<String> {
 }
 
 /// Splits a command line at spaces outside quotes, as Cursor does for a `command` with no `args`.
-pub(crate) fn split(line: &str) -> Vec<String> {
+fn split(line: &str) -> Vec<String> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     for c in line.chars() {
         match (quote, c) {

@@ -1,17 +1,16 @@
 //! The attempt file that `init` is putting together.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use toml::Value;
 
+use super::bindings::Bindings;
 use super::choices::{Choices, Tools, is_needed};
 use super::converter::{Converter, Found};
 use super::find::{ClientFile, Entry};
 use super::secrets::{Secrets, Source, Wanted, unique};
 use super::value::tidy;
 use crate::agents::suits_every_client;
-use crate::catalog::servers;
 use crate::config::{Config, is_slug};
 use crate::text::{harmless, is_invisible};
 
@@ -32,11 +31,9 @@ protect = [\"credentials\", \"sockets\", \"startup\"]
 
 const BOUND: &str = "\
 # A server gets a placeholder for a secret with `hosts`, and the value goes only to those hosts.
-# That server reaches no other private address; give it a `network` to allow more or less.
+# With \"ask\", you are asked about each host the first time. `network` is all else that the server may
+# reach: [] is nothing, and without the key it is any public web address.
 ";
-
-/// The `hosts` of the bound secrets, by their names.
-type Hosts = BTreeMap<String, Vec<String>>;
 
 /// The secrets and markers in all of a file's servers, whether or not they are carried over.
 pub(crate) fn survey(file: &ClientFile) -> Found {
@@ -66,6 +63,9 @@ pub(crate) struct Draft {
     pub left_out: Vec<String>,
     pub holders: Vec<Holder>,
     hide: Vec<String>,
+    /// Where stored secrets are. A database's URL says which host it is for.
+    pub state_dir: Option<PathBuf>,
+    is_isolated: bool,
 }
 
 /// A client's config with literal secrets.
@@ -93,6 +93,8 @@ impl Draft {
             servers: Vec::new(),
             left_out: Vec::new(),
             holders: Vec::new(),
+            state_dir: None,
+            is_isolated: true,
         }
     }
 
@@ -215,12 +217,20 @@ impl Draft {
         literals
     }
 
-    /// None where a placeholder cannot be given, since the attempt would not start.
-    fn hosts(&self) -> Hosts {
-        let servers = Vec::from_iter(self.servers.iter().map(|server| &server.found.keys));
-        Some(servers::hosts(&servers))
-            .filter(|hosts| !hosts.is_empty() && crate::egress::lack().is_none())
-            .unwrap_or_default()
+    /// Nothing is bound where no placeholder can be given, since the attempt would not start.
+    fn bindings(&self) -> Bindings {
+        let servers = self.servers.iter();
+        let servers = servers.map(|server| (server.slug.as_str(), &server.found.keys));
+        let peek = |name: &str| self.secrets.peek(name, self.state_dir.as_deref());
+        Bindings::new(servers, &self.secrets, &peek, || match self.is_isolated {
+            true => crate::egress::lack(),
+            false => Some("agent.isolation is \"none\"".into()),
+        })
+    }
+
+    /// A sentence for each secret whose value a server gets, which says why.
+    pub(crate) fn unbound(&self) -> Vec<String> {
+        self.bindings().unbound()
     }
 
     pub(crate) fn text(&self) -> String {
@@ -231,11 +241,12 @@ impl Draft {
         if !reveal.is_empty() {
             hide += &format!("\nreveal = {}", inline(&Value::from(reveal)));
         }
+        let bindings = self.bindings();
         let mut text = format!(
             "{HEAD}{AGENT}hide = {hide}\n{}",
-            secrets_text(&self.secrets, &self.hosts())
+            secrets_text(&self.secrets, &bindings)
         );
-        text.extend(self.servers.iter().map(Server::text));
+        text.extend(self.servers.iter().map(|server| server.text(&bindings)));
         if !self.left_out.is_empty() {
             text.push('\n');
             text.extend(
@@ -248,23 +259,20 @@ impl Draft {
     }
 
     /// The same for the end of a file, which may have a `[secrets]` already.
-    pub(crate) fn additions(&self, may_bind: bool) -> String {
-        let hosts = if may_bind { self.hosts() } else { Hosts::new() };
+    pub(crate) fn additions(&mut self, is_isolated: bool) -> String {
+        self.is_isolated = is_isolated;
+        let bindings = self.bindings();
         let secrets = self.secrets.0.iter().filter_map(|wanted| {
+            let name = &wanted.name;
             Some(format!(
-                "\n{}[secrets.{}]\n{}\n",
-                if hosts.contains_key(&wanted.name) {
-                    BOUND
-                } else {
-                    ""
-                },
-                wanted.name,
-                secret_keys(wanted, &hosts)?.join("\n")
+                "\n{}{}[secrets.{name}]\n{}\n",
+                bindings.route(name).map_or("", |_| BOUND),
+                why_unbound(name, &bindings),
+                secret_keys(wanted, &bindings)?.join("\n")
             ))
         });
-        secrets
-            .chain(self.servers.iter().map(Server::text))
-            .collect()
+        let servers = self.servers.iter().map(|server| server.text(&bindings));
+        secrets.chain(servers).collect()
     }
 }
 
@@ -273,7 +281,8 @@ impl Server {
         serde_json::to_value(&self.found.keys).unwrap_or_default()
     }
 
-    fn text(&self) -> String {
+    fn text(&self, bindings: &Bindings) -> String {
+        let keys = bindings.server_keys(&self.slug, &self.found.keys);
         let renamed = if self.name == self.slug {
             String::new()
         } else {
@@ -281,8 +290,12 @@ impl Server {
         };
         let mut text = format!("\n{}", comment(&format!("From {}{renamed}.", self.from)));
         text.extend(self.found.notes.iter().map(|note| comment(note)));
+        if keys.contains_key("secret_args") {
+            text +=
+                "# `ps` shows a secret in `args`. Move it to `env` if the server reads it there.\n";
+        }
         text += &format!("[servers.{}]\n", self.slug);
-        for (key, value) in &self.found.keys {
+        for (key, value) in &keys {
             match value.as_table().filter(|table| table.len() > 1) {
                 Some(table) => {
                     text.extend(table.iter().map(|entry| format!("{key}.{}\n", pair(entry))))
@@ -294,29 +307,37 @@ impl Server {
     }
 }
 
-fn secrets_text(secrets: &Secrets, hosts: &Hosts) -> String {
+fn secrets_text(secrets: &Secrets, bindings: &Bindings) -> String {
     if secrets.0.is_empty() {
         return String::new();
     }
     let mut text = "\n# A source can be { stored = \"NAME\" }, { env = \"NAME\" }, { file = \"PATH\" } or { command = [\"gh\", \"auth\", \"token\"] }.\n".to_owned();
-    if !hosts.is_empty() {
+    if (secrets.0.iter()).any(|wanted| bindings.route(&wanted.name).is_some()) {
         text += BOUND;
     }
     text += "[secrets]\n";
     for wanted in &secrets.0 {
-        if let Some(keys) = secret_keys(wanted, hosts) {
+        if let Some(keys) = secret_keys(wanted, bindings) {
             let name = if is_slug(&wanted.name) {
                 wanted.name.clone()
             } else {
                 quoted(&wanted.name)
             };
+            text += &why_unbound(&wanted.name, bindings);
             text += &format!("{name} = {{ {} }}\n", keys.join(", "));
         }
     }
     text
 }
 
-fn secret_keys(wanted: &Wanted, hosts: &Hosts) -> Option<Vec<String>> {
+fn why_unbound(name: &str, bindings: &Bindings) -> String {
+    let why = bindings.why_not(name);
+    why.map_or_else(String::new, |why| {
+        comment(&format!("Not bound, since {why}."))
+    })
+}
+
+fn secret_keys(wanted: &Wanted, bindings: &Bindings) -> Option<Vec<String>> {
     let keys = match &wanted.source {
         Source::Variable(variable) | Source::Picked { variable, .. } => vec![("env", variable)],
         Source::File(path) => vec![("file", path)],
@@ -324,18 +345,18 @@ fn secret_keys(wanted: &Wanted, hosts: &Hosts) -> Option<Vec<String>> {
         Source::Dotenv { path, key } => vec![("dotenv", path), ("key", key)],
         Source::Other => return None,
     };
-    let hosts = hosts.get(&wanted.name).cloned().map(Value::from);
     Some(
         keys.iter()
             .map(|(key, value)| format!("{key} = {}", quoted(value)))
-            .chain(hosts.map(|hosts| format!("hosts = {}", inline(&hosts))))
+            .chain(bindings.secret_keys(&wanted.name).iter().map(pair))
             .collect(),
     )
 }
 
 /// What the attempt file's own checks say of a server, so that `init` never writes a file that fails them.
 fn fault(secrets: &Secrets, server: &Server) -> Option<String> {
-    let text = secrets_text(secrets, &Hosts::new()) + &server.text();
+    let unbound = Bindings::default();
+    let text = secrets_text(secrets, &unbound) + &server.text(&unbound);
     let error = Config::parse("", text.as_bytes(), None).err()?.to_string();
     Some(
         error

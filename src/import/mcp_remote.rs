@@ -5,12 +5,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::converter::{Converter, split};
-
-/// What may come before the bridge's name on its command line.
-const LAUNCHERS: [&str; 12] = [
-    "npx", "npx.cmd", "bunx", "pnpx", "pnpm", "yarn", "dlx", "cmd", "cmd.exe", "c", "-y", "--yes",
-];
+use super::converter::Converter;
+use crate::catalog::launcher::{Invocation, name_of};
 
 pub(crate) enum Unwrapped {
     NoBridge,
@@ -22,31 +18,19 @@ pub(crate) enum Unwrapped {
 
 impl Converter<'_> {
     pub(crate) fn unwrap_bridge(&self) -> Unwrapped {
-        let args = self.list(&["args"]);
-        let mut words = match self.text(&["command"]) {
-            Some(line) if args.is_empty() => split(line),
-            Some(program) => vec![program.to_owned()],
-            None => self.list(&["command"]),
+        let (words, _) = self.words();
+        let line = Vec::from_iter(words.iter().map(String::as_str));
+        let (name, args) = match Invocation::parse(&line) {
+            Some(invocation) => (invocation.package().map(|(name, _)| name), invocation.args),
+            None => (
+                line.first().map(|it| name_of(it)),
+                line.get(1..).unwrap_or_default(),
+            ),
         };
-        words.extend(args);
-        let name = |word: &String| {
-            word.rsplit(['/', '\\'])
-                .next()
-                .unwrap_or_default()
-                .to_owned()
-        };
-        // A scoped package of this name is somebody's fork.
-        let is_bridge = |word: &String| {
-            !word.starts_with('@') && name(word).split('@').next() == Some("mcp-remote")
-        };
-        let start = words
-            .iter()
-            .position(|word| !LAUNCHERS.contains(&&*name(word)));
-        match start.filter(|&start| is_bridge(&words[start])) {
-            Some(start) => self
-                .behind_bridge(&words[start + 1..])
+        match name {
+            Some("mcp-remote") => (self.behind_bridge(&words[words.len() - args.len()..]))
                 .map_or(Unwrapped::Kept, Unwrapped::Remote),
-            None => Unwrapped::NoBridge,
+            _ => Unwrapped::NoBridge,
         }
     }
 

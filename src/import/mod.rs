@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bindings;
 mod choices;
 mod convert;
 mod converter;
@@ -16,9 +17,13 @@ pub(crate) mod moved;
 pub(crate) mod moving;
 mod needs;
 mod oauth;
+mod paths;
 pub(crate) mod redirect;
 mod reference;
+mod routes;
 mod secrets;
+mod settings;
 mod stdio;
 pub(crate) mod undo;
+mod url;
 mod value;

@@ -4,7 +4,9 @@
 use std::env;
 use std::path::Path;
 
-use super::converter::Converter;
+use super::converter::{Converter, windows_name};
+use super::paths::KEY_FILES;
+use super::settings::Launch;
 use super::value::tidy;
 use crate::catalog::launcher;
 
@@ -29,113 +31,13 @@ const DOCKER: [&str; 5] = [
     "DOCKER_TLS_VERIFY",
 ];
 const PODMAN: [&str; 2] = ["CONTAINER_HOST", "XDG_RUNTIME_DIR"];
-/// Variables and flags that name a file of credentials.
-const KEY_FILES: [&str; 6] = [
-    "KUBECONFIG",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "AWS_CONFIG_FILE",
-    "--kubeconfig",
-    "--env-file",
-];
-
-/// A stdio server, with references in place of its secrets.
-pub(crate) struct Launch {
-    pub program: String,
-    pub args: Vec<String>,
-    pub env: toml::Table,
-    pub pass_env: Vec<String>,
-    pub cwd: Option<String>,
-}
-
-impl Launch {
-    fn line(&self) -> Vec<&str> {
-        std::iter::once(&self.program)
-            .chain(&self.args)
-            .map(String::as_str)
-            .collect()
-    }
-
-    fn runs(&self, program: &str) -> bool {
-        Path::new(&self.program).ends_with(program)
-    }
-
-    /// What the server gets for a variable or a flag.
-    fn values(&self, name: &str) -> Vec<String> {
-        let own = self
-            .env
-            .get(name)
-            .and_then(toml::Value::as_str)
-            .map(str::to_owned);
-        let inherited = || {
-            env::var(name)
-                .ok()
-                .filter(|_| self.pass_env.iter().any(|passed| passed == name))
-        };
-        let apart = self
-            .args
-            .windows(2)
-            .filter(|pair| pair[0] == name)
-            .map(|pair| &*pair[1]);
-        let joined = self
-            .args
-            .iter()
-            .filter_map(|arg| arg.strip_prefix(name)?.strip_prefix('='));
-        let flags = apart
-            .chain(joined)
-            .filter(|_| name.starts_with('-'))
-            .map(str::to_owned);
-        let values = own.or_else(inherited).into_iter().chain(flags);
-        values
-            .filter(|value| !value.is_empty() && !value.contains("${"))
-            .collect()
-    }
-
-    fn has(&self, variable: &str) -> bool {
-        self.env.contains_key(variable) || self.pass_env.iter().any(|passed| passed == variable)
-    }
-
-    fn has_secret(&self) -> bool {
-        let values = self.env.values().filter_map(toml::Value::as_str);
-        values
-            .chain(self.line())
-            .any(|value| value.contains("${secret:"))
-    }
-}
-
 impl Converter<'_> {
-    /// A config that was written on Windows often wraps a command that runs anywhere.
-    pub(crate) fn without_windows(&mut self, words: &mut Vec<String>) {
-        let name = |word: &str| {
-            word.rsplit(['/', '\\'])
-                .next()
-                .unwrap_or(word)
-                .to_ascii_lowercase()
-        };
-        if let [shell, flag, _, ..] = &words[..]
-            && matches!(&*name(shell), "cmd" | "cmd.exe")
-            && flag.eq_ignore_ascii_case("/c")
-        {
-            words.drain(..2);
-            if let [line] = &words[..] {
-                *words = super::converter::split(line);
-            }
-            self.note("Its `cmd /c`, which only Windows has, was taken off.");
-        }
-        let Some(program) = words.first_mut() else {
-            return;
-        };
-        if let Some(bare @ ("npx" | "npm" | "node" | "uv" | "uvx" | "docker")) = program
-            .strip_suffix(".cmd")
-            .or(program.strip_suffix(".exe"))
-        {
-            *program = bare.to_owned();
-        }
+    pub(crate) fn refuse_windows(&mut self, program: &str) {
         // WSL runs a Windows program that it can reach.
         let path = env::var_os("PATH").unwrap_or_default();
-        let exists = env::split_paths(&path).any(|folder| folder.join(&*program).is_file());
+        let exists = env::split_paths(&path).any(|folder| folder.join(program).is_file());
         let has_drive = matches!(program.as_bytes(), [_, b':', b'/' | b'\\', ..]);
-        let name = name(program);
+        let name = windows_name(program);
         let is_windows = [".exe", ".bat", ".cmd", ".ps1"]
             .iter()
             .any(|end| name.ends_with(end))
@@ -151,11 +53,7 @@ impl Converter<'_> {
             .workspace
             .join(launch.cwd.as_deref().unwrap_or_default());
         inherit(launch);
-        let reveal = self.reveal(launch, &start);
-        let is_trusted = launch.has_secret() || !reveal.is_empty();
-        if !reveal.is_empty() {
-            self.set("reveal", reveal);
-        }
+        let is_trusted = self.show_paths(launch, &start) || launch.has_secret();
         let package = launcher::local_package(&launch.line(), &start);
         if package.is_some() && (launch.runs("npx") || launch.runs("bunx")) {
             // Even when it is not installed, a stranger's package of that name must not run.
@@ -198,39 +96,6 @@ impl Converter<'_> {
                 *arg += &value;
             }
         }
-    }
-
-    /// The hidden paths that its settings name. A file of credentials is hidden from the agent too.
-    fn reveal(&mut self, launch: &Launch, start: &Path) -> Vec<String> {
-        let files = KEY_FILES.iter().flat_map(|name| launch.values(name));
-        let files = files.flat_map(|list| list.split(':').map(str::to_owned).collect::<Vec<_>>());
-        let mut paths: Vec<_> = files
-            .filter(|file| !file.is_empty())
-            .map(|file| self.path(start, &file))
-            .collect();
-        self.found.hide.extend(paths.clone());
-        if launch.has("AWS_PROFILE") {
-            paths.push("~/.aws".into());
-        }
-        let hosts = ["DOCKER_HOST", "CONTAINER_HOST"]
-            .iter()
-            .flat_map(|name| launch.values(name));
-        paths.extend(hosts.filter_map(|host| Some(host.strip_prefix("unix://")?.to_owned())));
-        if launch.runs("docker") {
-            paths.extend(["/var/run/docker.sock", "~/.docker"].map(Into::into));
-        }
-        let runtime = env::var("XDG_RUNTIME_DIR").into_iter();
-        let sockets = runtime.flat_map(|dir| {
-            [
-                format!("{dir}/docker.sock"),
-                format!("{dir}/podman/podman.sock"),
-            ]
-        });
-        let is_container = launch.runs("docker") || launch.runs("podman");
-        paths.extend(sockets.filter(|socket| is_container && Path::new(socket).exists()));
-        let mut seen = std::collections::HashSet::new();
-        paths.retain(|path| seen.insert(path.clone()));
-        paths
     }
 }
 

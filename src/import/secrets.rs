@@ -1,6 +1,9 @@
 //! The `[secrets]` of the file being written: one name for each source.
 
+use std::path::Path;
+
 use crate::secret::Secret;
+use crate::vault::Store;
 
 /// The agent's CLI logs in with these, and a secret's source is taken out of its environment.
 const LOGINS: [&str; 4] = [
@@ -25,6 +28,8 @@ pub(crate) enum Source {
         variable: String,
         /// Kept only to tell whether two places stand for one value.
         identity: Secret,
+        /// What the client's config had there, if that was the value itself.
+        value: Option<Secret>,
     },
     File(String),
     Stored(String),
@@ -51,6 +56,16 @@ impl Source {
 pub(crate) struct Secrets(pub Vec<Wanted>);
 
 impl Secrets {
+    /// The value of a secret, if it is at hand without running or asking anything.
+    pub(crate) fn peek(&self, name: &str, state_dir: Option<&Path>) -> Option<Secret> {
+        match &self.0.iter().find(|wanted| wanted.name == name)?.source {
+            Source::Variable(variable) => std::env::var(variable).ok().map(Secret::new),
+            Source::Picked { value, .. } => value.clone(),
+            Source::Stored(name) => Store::new(state_dir?).get(name).ok()?,
+            Source::File(_) | Source::Dotenv { .. } | Source::Other => None,
+        }
+    }
+
     pub(crate) fn variable(&mut self, name: &str) -> String {
         let spare = unique(name, '_', |name| self.is_taken(name, None));
         for wanted in &mut self.0 {
@@ -84,6 +99,17 @@ impl Secrets {
     /// Picks a variable: `hint`, unless it means something else. `identity` is the value, or where
     /// that is not known, a text that only the places which share it have.
     pub(crate) fn pick(&mut self, slug: &str, hint: &str, identity: &str) -> String {
+        self.pick_for(slug, hint, identity, None)
+    }
+
+    /// The same for a literal secret.
+    pub(crate) fn pick_for(
+        &mut self,
+        slug: &str,
+        hint: &str,
+        identity: &str,
+        value: Option<Secret>,
+    ) -> String {
         let same = |source: &Source| matches!(source, Source::Picked { identity: known, .. } if known.matches(identity.as_bytes()));
         if let Some(reference) = self.find(same) {
             return reference;
@@ -96,6 +122,7 @@ impl Secrets {
         let source = Source::Picked {
             variable: variable.clone(),
             identity: Secret::new(identity.to_owned()),
+            value,
         };
         self.add(&variable, source)
     }

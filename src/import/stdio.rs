@@ -1,29 +1,23 @@
 //! A client's stdio server: its command line and environment.
 
-use std::path::Path;
-
-use super::converter::{Converter, split};
-use super::needs::Launch;
+use super::converter::Converter;
 use super::reference::{Piece, pieces};
+use super::settings::Launch;
 use super::value::Place;
+use crate::catalog::launcher::{Invocation, is_container};
 use crate::catalog::sensitive::{holds_secret, is_secret_name, is_secret_value, may_inherit};
+use crate::catalog::servers::{KnownServer, recognise};
 use crate::config::{is_slug, is_variable};
 use crate::text::decode_lossy;
 use crate::vault::dotenv;
 
 impl Converter<'_> {
     pub(crate) fn stdio(&mut self) {
-        let mut words = match self.text(&["command"]) {
-            Some(line)
-                if self.list(&["args"]).is_empty() && !self.file.workspace.join(line).exists() =>
-            {
-                split(line)
-            }
-            Some(program) => vec![program.to_owned()],
-            None => self.list(&["command"]),
-        };
-        words.extend(self.list(&["args"]));
-        self.without_windows(&mut words);
+        let (mut words, was_wrapped) = self.words();
+        if was_wrapped {
+            self.note("Its `cmd /c`, which only Windows has, was taken off.");
+        }
+        self.refuse_windows(words.first().map_or("", String::as_str));
         let mut given = self.pairs(&["env", "environment"]);
         // Codex takes a name, or a table that also says where the variable is.
         let inherited = self
@@ -36,6 +30,12 @@ impl Converter<'_> {
                 }
                 _ => self.refuse("its env_vars has a variable that is not on this machine"),
             }
+        }
+        let line = Vec::from_iter(words.iter().map(String::as_str));
+        let (known, own_args) = recognise(&line);
+        if let Some(known) = known {
+            let own_args = words.split_off(words.len() - own_args.len());
+            words.extend(flags_to_variables(known, own_args, &mut given));
         }
         let (program, args) = words
             .split_first()
@@ -94,9 +94,6 @@ impl Converter<'_> {
             self.set("args", args);
         }
         if secret_args {
-            self.note(
-                "`ps` shows a secret in `args`. Move it to `env` if the server reads it there.",
-            );
             self.set("secret_args", true);
         }
         if !env.is_empty() {
@@ -107,6 +104,9 @@ impl Converter<'_> {
         }
         if let Some(cwd) = cwd {
             self.set("cwd", self.path(&self.file.workspace, &cwd));
+        }
+        if let Some(known) = known.filter(|known| !known.risk.is_empty()) {
+            self.set("risk", known.risk.clone());
         }
     }
 
@@ -149,11 +149,9 @@ impl Converter<'_> {
         args: &[String],
         env: &mut Vec<(String, String)>,
     ) -> Vec<String> {
-        let is_container = ["docker", "podman"]
-            .iter()
-            .any(|name| Path::new(program).ends_with(name));
+        let is_container = is_container(program);
         // To these, -p and -t are a package, a port or a terminal.
-        let is_launcher = is_container || ["npx", "uvx"].iter().any(|name| program.ends_with(name));
+        let is_launcher = is_container || Invocation::parse(&[program]).is_some();
         let mut converted: Vec<String> = Vec::new();
         for arg in args {
             let flag = converted.last().map_or("", String::as_str);
@@ -226,4 +224,31 @@ impl Converter<'_> {
         };
         format!("{kept}{}", self.value(value, place))
     }
+}
+
+/// Moves each secret that the server also takes from a variable there, where `ps` does not show it.
+fn flags_to_variables(
+    known: &KnownServer,
+    args: Vec<String>,
+    env: &mut Vec<(String, String)>,
+) -> Vec<String> {
+    let mut kept = Vec::new();
+    let mut args = args.into_iter();
+    while let Some(arg) = args.next() {
+        let joined = arg.split_once('=');
+        let flag = joined.map_or(&*arg, |(flag, _)| flag);
+        let secret = known.secret(flag).filter(|_| flag.starts_with('-'));
+        let variable = secret.and_then(|secret| secret.variable.clone());
+        let variable = variable.filter(|name| env.iter().all(|(known, _)| known != name));
+        let mut value = || {
+            joined
+                .map(|(_, value)| value.into())
+                .or_else(|| args.next())
+        };
+        match variable.clone().zip(variable.and_then(|_| value())) {
+            Some(setting) => env.push(setting),
+            None => kept.push(arg),
+        }
+    }
+    kept
 }

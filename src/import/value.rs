@@ -130,7 +130,9 @@ impl Converter<'_> {
             return self.secrets.pick(self.slug, place.variable, &identity);
         }
         self.found_literal(place.label, place.variable, text);
-        self.secrets.pick(self.slug, place.variable, text)
+        let value = filled(text, self.file).map(Secret::new);
+        self.secrets
+            .pick_for(self.slug, place.variable, text, value)
     }
 
     /// A secret in a place that the attempt file has no key for.

@@ -2,8 +2,7 @@
 
 use crate::config::flags::quoted;
 use crate::config::{
-    Config, HostPattern, Isolation, OAuthResource, Part, SecretHost, SecretSource, Server,
-    Template, Transport,
+    Config, Isolation, OAuthResource, Part, SecretHost, SecretSource, Server, Template, Transport,
 };
 use crate::text::{harmless, sha256};
 
@@ -115,7 +114,7 @@ fn server(server: &Server) -> Option<Action> {
             headers,
             ..
         } => {
-            let query = query.iter().map(|query| written(&query.0));
+            let query = query.iter().map(|query| written(&query.template));
             let words = std::iter::once(url.clone())
                 .chain(query)
                 .chain(headers.iter().map(pair));
@@ -161,11 +160,7 @@ fn authority(server: &Server) -> Option<Action> {
 }
 
 fn place(entry: &SecretHost) -> String {
-    let host = match &entry.host {
-        HostPattern::Exact(host) => host.to_string(),
-        HostPattern::Under(domain) => format!("*{domain}"),
-        HostPattern::Any => "*".to_owned(),
-    };
+    let host = &entry.host;
     let method = entry.method.as_ref().map(|method| format!("{method} "));
     format!(
         "{}{host}:{}{}",

@@ -47,6 +47,8 @@ pub(crate) struct Report {
 pub(crate) struct SecretReport {
     pub name: String,
     pub ok: bool,
+    /// Its `hosts`, with `ask` last. `None` if it is not bound.
+    pub hosts: Option<Vec<String>>,
 }
 
 #[derive(Serialize)]
@@ -152,7 +154,12 @@ impl Inspection {
         let missing = problems.iter().filter_map(|error| error.reference.as_ref());
         for name in missing.chain(started.values.keys()) {
             let (ok, name) = (started.values.contains_key(name), name.clone());
-            report.secrets.push(SecretReport { name, ok });
+            let bound = config.secrets.get(&name).filter(|spec| spec.is_bound());
+            let hosts = bound.map(|spec| {
+                let hosts = spec.hosts.iter().map(ToString::to_string);
+                hosts.chain(spec.ask.then(|| "ask".into())).collect()
+            });
+            report.secrets.push(SecretReport { name, ok, hosts });
         }
         let messages = problems.into_iter().map(|error| error.message);
         report.problems.extend(messages);

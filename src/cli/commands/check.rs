@@ -147,7 +147,19 @@ fn print(report: &Scrubbed<Report>, in_full: bool) -> Result<(), Failure> {
 fn print_secret(secret: &SecretReport) -> Result<(), Failure> {
     let found = if secret.ok { "found" } else { "NOT FOUND" };
     let label = format!("Secret {}:", harmless(&secret.name));
-    labelled(Style::Bold, &label, found)
+    let hosts = secret
+        .hosts
+        .iter()
+        .flatten()
+        .map(|host| match host.as_str() {
+            "ask" => "the hosts that you allow when asked",
+            host => host,
+        });
+    let state = match Vec::from_iter(hosts).join(", ").as_str() {
+        "" => format!("{found}, not bound"),
+        hosts => format!("{found}, bound to {hosts}"),
+    };
+    labelled(Style::Bold, &label, &state)
 }
 
 fn print_server(server: &ServerReport, in_full: bool) -> Result<(), Failure> {

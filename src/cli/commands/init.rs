@@ -116,6 +116,7 @@ fn write(args: &Args, here: &Path) -> Result<(), Failure> {
             .components()
             .collect();
         let mut draft = Draft::new(base, existing.map(Existing::secrets).unwrap_or_default());
+        draft.state_dir = args.state.dir().ok();
         files.iter().for_each(|file| draft.add(file));
         draft
     };
@@ -286,6 +287,7 @@ fn warn(draft: &Draft, flags: &str) {
     });
     left_out
         .chain(exposed)
+        .chain(draft.unbound())
         .chain(holders)
         .for_each(|text| output::warn(&harmless(&text)));
 }

@@ -137,6 +137,28 @@ impl HostPattern {
     }
 }
 
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(host) => host.fmt(f),
+            Self::Under(domain) => write!(f, "*{domain}"),
+            Self::Any => f.write_str("*"),
+        }
+    }
+}
+
+impl fmt::Display for SecretHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(method) = &self.method {
+            write!(f, "{method} ")?;
+        }
+        match self.port {
+            443 => write!(f, "{}{}", self.host, self.path),
+            port => write!(f, "{}:{port}{}", self.host, self.path),
+        }
+    }
+}
+
 impl FromStr for HostPattern {
     type Err = HostError;
 

@@ -134,7 +134,7 @@ impl Server {
             Transport::Remote { query, headers, .. } => (
                 query
                     .as_ref()
-                    .map_or(&[][..], |query| std::slice::from_ref(&query.0)),
+                    .map_or(&[][..], |query| std::slice::from_ref(&query.template)),
                 headers,
             ),
             Transport::Messages(_) | Transport::Memory(_) => (&[], &[]),

@@ -1,4 +1,5 @@
-//! The query of a remote server's URL, when it holds secrets.
+//! The end of a remote server's URL, when it holds secrets: its query, or its path from the first
+//! segment that has one.
 
 use std::collections::BTreeMap;
 
@@ -15,15 +16,21 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
 
 /// It is kept apart from the rest of the URL, which can then be shown.
 #[derive(Debug, Clone)]
-pub(crate) struct Query(pub Template);
+pub(crate) struct Query {
+    /// The `?` or `/` that it follows.
+    pub start: char,
+    pub template: Template,
+}
 
 impl Query {
-    /// With its secrets percent-encoded, so that none can end its parameter or add another.
+    /// What to append to the URL. Its secrets are percent-encoded, so that none can end its
+    /// segment or parameter, or add another.
     pub(crate) fn render(&self, secrets: &BTreeMap<String, Secret>) -> Option<Secret> {
         let encoded = secrets.iter().map(|(name, value)| {
             let value = utf8_percent_encode(value.expose(), RESERVED).to_string();
             (name.clone(), Secret::new(value))
         });
-        self.0.render(&encoded.collect(), &BTreeMap::new())
+        let rest = self.template.render(&encoded.collect(), &BTreeMap::new())?;
+        Some(Secret::new(format!("{}{}", self.start, rest.expose())))
     }
 }

@@ -200,21 +200,26 @@ impl Scope {
         allow_http: bool,
         key: &Key,
     ) -> Result<(String, Option<Query>), Problem> {
-        let split = text.trim().split_once('?');
-        let Some((base, query)) = split.filter(|(_, query)| query.contains("${")) else {
+        let text = text.trim();
+        let before = text.split_once("${").map_or("", |(before, _)| before);
+        // The first two slashes are the scheme's, and a host takes no secret.
+        let segment = before.match_indices('/').skip(2).last().map(|(at, _)| at);
+        let Some(at) = before.find('?').or(segment) else {
             return Ok((values::url(text, allow_http, key)?, None));
         };
-        let template = self.template(query, false, key)?;
+        let base = &text[..at];
+        let start = char::from(text.as_bytes()[at]);
+        let template = self.template(&text[at + 1..], false, key)?;
         let sample = template.0.iter().map(|part| match part {
             Part::Text(text) => text,
             Part::Secret(_) => "0",
             _ => "${",
         });
-        let sample = format!("{base}?{}", String::from_iter(sample));
+        let sample = format!("{base}{start}{}", String::from_iter(sample));
         if values::url(&sample, allow_http, key)?.contains('#') {
             return key.refuse("what follows a # is never sent; remove it, or write %23");
         }
-        Ok((base.to_owned(), Some(Query(template))))
+        Ok((base.to_owned(), Some(Query { start, template })))
     }
 
     /// Adds what all servers have, however they are reached.

@@ -106,7 +106,7 @@ pub(super) fn path(text: &str, base: &Path, key: &Key) -> Result<PathBuf, Proble
 pub(super) fn url(text: &str, allow_http: bool, key: &Key) -> Result<String, Problem> {
     if text.contains("${") {
         return key.refuse(
-            "a URL takes no reference but ${secret:NAME} in a server's query; put it in `headers`",
+            "a URL takes no reference but ${secret:NAME} in a server's path or query; put it in `headers`",
         );
     }
     let text = text.trim();

@@ -55,7 +55,7 @@ impl Target {
             Some((name.clone(), Exposed(value.render(values, caller)?)))
         };
         let query_text = match query {
-            Some(query) => String::from_iter(query.0.0.iter().map(|part| match part {
+            Some(query) => String::from_iter(query.template.0.iter().map(|part| match part {
                 Part::Text(text) => text.clone(),
                 Part::Secret(name) | Part::SecretFile(name) | Part::Caller(name) => {
                     format!("${{{name}}}")
@@ -71,7 +71,7 @@ impl Target {
             ca_file: ca_file.clone(),
             url: Exposed(Secret::new(
                 match query.as_ref().and_then(|query| query.render(values)) {
-                    Some(query) => [url, "?", query.expose()].concat(),
+                    Some(query) => [url, query.expose()].concat(),
                     None => url.clone(),
                 },
             )),

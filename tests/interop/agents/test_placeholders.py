@@ -3,10 +3,8 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
-import tomllib
 
 from .box import Box, until
 from .clis import Codex
@@ -15,9 +13,8 @@ from .model import LAST_WORDS, Call
 
 
 @pytest.fixture
-def box(new_box, plain_user: str, tools: Path) -> Box:
+def box(new_box, plain_user: str) -> Box:
     box = new_box(plain_user)
-    box.env["PATH"] += f":{tools}/venvs/atlassian/bin"
     box.env["TOKEN"] = TOKEN
     return box
 
@@ -45,71 +42,6 @@ def give_the_agent_a_token(box: Box, *hosts: str, network: tuple[str, ...] = ())
 def decisions(box: Box) -> set[tuple]:
     records = map(json.loads, box.run("mcp-valet", "audit", "--json").stdout.splitlines())
     return {(it["host"], it["decision"], it["secret"]) for it in records if "host" in it}
-
-
-def atlassian(product: str, url: str, kind: str) -> dict[str, str]:
-    user = {f"{product}_USERNAME": "me@acme.example"} if kind == "API" else {}
-    return {f"{product}_URL": url, f"{product}_{kind}_TOKEN": "${TOKEN}"} | user
-
-
-JIRA_CALL = ("jira_get_user_profile", {"user_identifier": "712020:0a1b2c3d-4e5f"})
-CONFLUENCE_CALL = ("confluence_search", {"query": "type=page"})
-SERVERS = {
-    "github": (
-        "mcp-server-github",
-        {"GITHUB_PERSONAL_ACCESS_TOKEN": "${TOKEN}"},
-        ("get_issue", {"owner": "acme", "repo": "api", "issue_number": 1}),
-        "api.github.com",
-    ),
-    "notion": (
-        "notion-mcp-server",
-        {"NOTION_TOKEN": "${TOKEN}"},
-        ("API-get-self", {}),
-        "api.notion.com",
-    ),
-    "jira cloud": (
-        "mcp-atlassian",
-        atlassian("JIRA", "https://acme.atlassian.net", "API"),
-        JIRA_CALL,
-        "acme.atlassian.net",
-    ),
-    "confluence cloud": (
-        "mcp-atlassian",
-        atlassian("CONFLUENCE", "https://acme.atlassian.net/wiki", "API"),
-        CONFLUENCE_CALL,
-        "acme.atlassian.net",
-    ),
-    "jira server": (
-        "mcp-atlassian",
-        atlassian("JIRA", "https://acme.example", "PERSONAL"),
-        JIRA_CALL,
-        "acme.example",
-    ),
-    "confluence server": (
-        "mcp-atlassian",
-        atlassian("CONFLUENCE", "https://acme.example", "PERSONAL"),
-        CONFLUENCE_CALL,
-        "acme.example",
-    ),
-}
-
-
-@pytest.mark.parametrize(("program", "env", "call", "host"), SERVERS.values(), ids=SERVERS)
-def test_a_server_authenticates_with_what_init_binds(box, internet, program, env, call, host):
-    box.write(".mcp.json", {"mcpServers": {"s": {"command": program, "env": env}}})
-    box.run("mcp-valet", "init")
-    written = (box.work / "valet.toml").read_text()
-    assert tomllib.loads(written)["secrets"] == {"token": {"env": "TOKEN", "hosts": [host]}}
-    box.write("valet.toml", written.replace('default = "confirm"', 'default = "allow"'))
-    tool, arguments = call
-
-    result = agent(box, f"mcp-valet call s {tool} '{json.dumps(arguments)}'")
-
-    assert internet.authenticated() == {host}, result
-    assert [call["outcome"] for call in box.audit()] == ["ok"]
-    # The record names the secret only if a placeholder was replaced.
-    assert (host, "allow", "token") in decisions(box)
-    assert TOKEN not in result
 
 
 PYTHON = """

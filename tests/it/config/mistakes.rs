@@ -199,7 +199,7 @@ fn a_server_that_would_expose_a_secret_or_misread_a_rule_is_refused() {
         ),
         ("url = 'https://a.example/?k=${caller:x}'", "no reference"),
         (
-            "url = 'https://a.example/${secret:github}?k=${secret:github}'",
+            "url = 'https://${secret:github}.example/?k=${secret:github}'",
             "put it in `headers`",
         ),
         (

@@ -72,15 +72,18 @@ fn claude_desktop() {
 #[test]
 fn cursor() {
     let (file, ran, scratch) = init_from(".cursor/mcp.json", sample("cursor.json"));
-    assert_eq!(slugs(&file), ["stripe", "notes"]);
+    assert_eq!(slugs(&file), ["stripe", "zaps", "search", "notes"]);
     assert_eq!(
         file["servers"]["stripe"]["args"],
-        json!([
-            "-y",
-            "@stripe/mcp",
-            "--tools=all",
-            "--api-key=${secret:stripe_api_key}"
-        ])
+        json!(["-y", "@stripe/mcp", "--tools=all"])
+    );
+    assert_eq!(
+        file["servers"]["stripe"]["env"]["STRIPE_SECRET_KEY"],
+        "${secret:stripe_secret_key}"
+    );
+    assert_eq!(
+        file["servers"]["zaps"]["url"],
+        "https://zaps.example/api/mcp/s/${secret:zaps_key}/mcp"
     );
     assert_eq!(
         file["servers"]["notes"]["command"],
@@ -90,20 +93,15 @@ fn cursor() {
         file["servers"]["notes"]["args"],
         json!([scratch.path("notes")])
     );
-    assert_contains(
-        &ran.stderr,
-        "zaps: its URL, search: its URL, retired: TOKEN",
-    );
+    assert_contains(&ran.stderr, "zaps: its URL, search: apiKey, retired: TOKEN");
 }
 
 #[test]
 fn vs_code() {
     let (file, ran, _) = init_from(".vscode/mcp.json", sample("vscode.jsonc"));
     assert_eq!(slugs(&file), ["Perplexity-Ask", "workspace-mcp"]);
-    assert_eq!(
-        file["secrets"],
-        json!({"perplexity_key": {"env": "PERPLEXITY_KEY"}})
-    );
+    assert_eq!(file["secrets"]["perplexity_key"]["env"], "PERPLEXITY_KEY");
+    assert_eq!(file["secrets"].as_object().unwrap().len(), 1);
     assert_eq!(file["servers"]["workspace-mcp"]["allow_http"], true);
     assert_contains(&ran.stderr, "only its own client can fill in");
     assert!(!ran.stderr.contains("still holds"), "{}", ran.stderr);
@@ -111,13 +109,16 @@ fn vs_code() {
 
 #[test]
 fn codex() {
-    let (file, _, _) = init_from("../home/.codex/config.toml", sample("codex.toml"));
+    let (mut file, _, _) = init_from("../home/.codex/config.toml", sample("codex.toml"));
+    // Whether it can be limited depends on the host.
+    let context7 = file["servers"]["context7"].as_object_mut().unwrap();
+    context7.remove("network");
     assert_eq!(
         file["servers"],
         json!({
             "context7": {
-                "command": "npx", "args": ["-y", "@upstash/context7-mcp", "--api-key", "${secret:context7_api_key}"],
-                "secret_args": true, "env": {"DEFAULT_MINIMUM_TOKENS": "6000"}, "pass_env": ["HTTPS_PROXY"],
+                "command": "npx", "args": ["-y", "@upstash/context7-mcp"],
+                "env": {"DEFAULT_MINIMUM_TOKENS": "6000", "CONTEXT7_API_KEY": "${secret:context7_api_key}"}, "pass_env": ["HTTPS_PROXY"],
                 "startup_timeout_seconds": 20, "lazy": true, "allow": ["risk:read"], "deny": ["purge"], "default": "confirm",
             },
             "figma-design": {

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 
 use super::{read, written};
+use crate::support::upstream::Upstream;
 use crate::support::{Ran, Scratch, assert_contains};
 
 /// The servers that `init` writes for these, and its warnings.
@@ -170,10 +171,8 @@ fn a_server_is_given_the_files_and_variables_that_it_names() {
         json!({"API_KEY": "${secret:api_key}", "LOG_LEVEL": "debug"})
     );
     let file = written(&scratch);
-    assert_eq!(
-        file["secrets"]["api_key"],
-        json!({"dotenv": "./vars", "key": "API_KEY"})
-    );
+    let source = &file["secrets"]["api_key"];
+    assert_eq!([&source["dotenv"], &source["key"]], ["./vars", "API_KEY"]);
     assert_contains(&file["agent"]["hide"].to_string(), "./key.json");
 }
 
@@ -284,4 +283,112 @@ fn nothing_is_dropped_or_broken_in_silence() {
         2
     );
     assert_contains(&warnings, "\"far\" in .mcp.json: its env_vars");
+}
+
+#[test]
+fn a_script_that_only_the_project_has_starts_there() {
+    let scratch = Scratch::new();
+    for file in ["artisan", "bin/serve.sh"] {
+        scratch.write(file, "");
+    }
+    let lines = [
+        ("php artisan mcp:start", true),
+        ("sh -c 'php artisan mcp:start'", true),
+        ("bash -lc 'exec ./bin/serve.sh'", true),
+        ("sh -c 'cd /srv/app && php artisan mcp:start'", false),
+        ("sh -c 'exec /usr/bin/env server'", false),
+        ("php missing", false),
+    ];
+    let entries = lines.iter().enumerate();
+    let entries = entries.map(|(n, (line, _))| (format!("s{n}"), with_secret(line)));
+    let (servers, _) = init(&scratch, entries.collect());
+    for (n, (line, is_local)) in lines.into_iter().enumerate() {
+        let cwd = &servers[format!("s{n}")]["cwd"];
+        assert_eq!(*cwd, json!(is_local.then_some(".")), "{line}");
+    }
+}
+
+#[test]
+fn an_inherited_path_and_a_templates_text_are_no_secrets() {
+    let scratch = Scratch::new();
+    let paths = [
+        "REQUESTS_CA_BUNDLE",
+        "NODE_EXTRA_CA_CERTS",
+        "ACME_STUFF",
+        "SSH_AUTH_SOCK",
+    ];
+    let left = [
+        "YOUR_API_KEY",
+        "xoxb-your-bot-token",
+        "API_KEY_HERE",
+        "Bearer YOUR_TOKEN",
+        "postgres://me:your_password@db/shop",
+    ];
+    let env = (left.iter().enumerate()).map(|(n, text)| (format!("TOKEN_{n}"), *text));
+    let entry = json!({"command": "x", "env_vars": paths, "env": Value::from_iter(env)});
+    let remote = json!({"url": "https://a.example/mcp?apiKey=YOUR_API_KEY"});
+    let config = json!({"s": entry, "r": remote}).to_string();
+    scratch.write(".mcp.json", &config);
+    let mut command = scratch.command(&["init", "--move-secrets"]);
+    command.envs(paths[1..].iter().map(|name| (name, "/etc/acme/file")));
+    let ran = Ran::of(&mut command, "").expect_code(0);
+    assert_eq!(written(&scratch)["servers"]["s"]["pass_env"], json!(paths));
+    assert_eq!(read(&scratch, ".mcp.json"), config);
+    assert_eq!(ran.stdout.matches("export ").count(), left.len() + 1);
+    assert!(!ran.stderr.contains("still holds"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_server_is_shown_the_paths_that_its_settings_name() {
+    let scratch = Scratch::new();
+    let home = scratch.root().join("home");
+    for file in [
+        "notes/a",
+        "shop.db",
+        "acme.yml",
+        "srv/package.json",
+        "srv/dist/main.js",
+    ] {
+        scratch.write(&format!("../home/{file}"), "");
+    }
+    let args = json!([
+        home.join("srv/dist/main.js"),
+        "~/notes",
+        "--db=~/shop.db",
+        "/usr/share",
+        "."
+    ]);
+    let env = json!({"CONFIG": "${HOME}/acme.yml", "CACHE": "~/missing"});
+    let (servers, _) = init(
+        &scratch,
+        json!({"s": {"command": "node", "args": args, "env": env}, "all": {"command": "x ~"}}),
+    );
+    assert_eq!(servers["s"]["reveal"], json!(["~/notes", "~/shop.db"]));
+    assert_eq!(servers["s"]["read"], json!(["~/acme.yml", "~/srv"]));
+    assert_eq!(servers["all"]["reveal"], Value::Null);
+    assert_contains(&read(&scratch, "valet.toml"), "holds all your credentials");
+}
+
+#[test]
+fn a_key_in_a_url_is_moved_and_sent_where_it_stood() {
+    let upstream = Upstream::start(Upstream::usual);
+    let origin = format!("http://127.0.0.1:{}", upstream.port);
+    let target = "/s/LEAK9fQ2xZ7bK4mW8pR3vN6t/mcp?team=a&apiKey=LEAK-query";
+    let scratch = Scratch::new();
+    let config = json!({"s": {"url": format!("{origin}{target}")}});
+    scratch.write(".mcp.json", config.to_string());
+    scratch.run(&["init", "--move-secrets"]).expect_code(0);
+    assert_eq!(
+        written(&scratch)["servers"]["s"]["url"],
+        format!("{origin}/s/${{secret:s_key}}/mcp?team=a&apiKey=${{secret:s_apikey}}")
+    );
+    let checked = scratch.run(&["check", "--json"]).expect_code(0).stdout;
+    assert!(!(checked + &read(&scratch, ".mcp.json")).contains("LEAK"));
+    assert_contains(&upstream.wait_for("tools/list").head.line, target);
+
+    // A value cannot leave its segment.
+    super::store(&scratch, "s_key", "../made-up?key");
+    scratch.run(&["check"]).expect_code(0);
+    let last = upstream.named("tools/list").pop().unwrap();
+    assert_contains(&last.head.line, "/s/..%2Fmade-up%3Fkey/mcp?team=a");
 }

@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod binding;
 mod carrying;
+mod catalog;
 mod finding;
 mod moving;
 mod redirecting;

@@ -26,7 +26,7 @@ pub(super) fn current(headers: &[(String, Live)]) -> Result<HeaderMap, Error> {
 impl Remote {
     pub(super) fn current_url(&self) -> Result<Uri, Error> {
         let parsed = match &self.query {
-            Some(query) => format!("{}?{}", self.url, query.get().expose()).parse(),
+            Some(query) => format!("{}{}", self.url, query.get().expose()).parse(),
             None => self.url.parse(),
         };
         Ok(parsed.map_err(|_| net::Error::Url)?)

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::package::{Invocation, Registry, name_of};
 use crate::config::{Part, Server, Transport};
 use crate::process::Cwd;
 
@@ -57,7 +58,12 @@ pub(crate) fn refuse_namesake(server: &Server, cwd: &Cwd) -> Result<(), String> 
 /// The project's own package that this command line has `npx` or its like run.
 pub(crate) fn local_package(line: &[&str], project: &Path) -> Option<String> {
     let words = words(line);
-    let specs = (0..words.len()).flat_map(|at| packages(&words[at..]));
+    let invocations = (0..words.len()).filter_map(|at| Invocation::parse(&words[at..]));
+    // `pnpm dlx` and `yarn dlx` always ask the registry.
+    let looks_here = |it: &Invocation| {
+        it.registry == Registry::Npm && !matches!(it.launcher, ["pnpx"] | [_, "dlx"])
+    };
+    let specs = invocations.filter(looks_here).flat_map(|it| it.specs());
     // A version or a tag asks for the registry's.
     let mut names = specs.filter(|spec| !spec.trim_start_matches('@').contains(['@', ':']));
     names
@@ -69,10 +75,33 @@ pub(crate) fn local_package(line: &[&str], project: &Path) -> Option<String> {
 pub(crate) fn needs_project(line: &[&str], project: &Path) -> bool {
     let words = words(line);
     local_package(line, project).is_some()
+        || names_script(line, project)
         || (0..words.len()).any(|at| runs_project(&words[at..], project))
         || words
             .first()
             .is_some_and(|program| is_picked_by(program, project))
+}
+
+/// A relative path that `init` cannot make absolute: one that does not look like a path, as in
+/// `php artisan`, or one inside a shell's command.
+fn names_script(line: &[&str], project: &Path) -> bool {
+    let is_here = |word: &str| !word.starts_with('/') && project.join(word).exists();
+    let [program, args @ ..] = line else {
+        return false;
+    };
+    let program = name_of(program).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let is_shell = listed("sh bash dash zsh", program);
+    match args.iter().position(|arg| !arg.starts_with('-')) {
+        Some(at @ 1..) if is_shell && args[at - 1].ends_with('c') => {
+            let words = words(&args[at..=at]);
+            let leaves = matches!(words[..], ["cd", to, ..] if to.starts_with(['/', '~', '$']));
+            !leaves && words.into_iter().any(is_here)
+        }
+        Some(at) if is_shell || listed("php ruby perl python node deno bun", program) => {
+            is_here(args[at]) && !args[at].contains(['/', '.'])
+        }
+        _ => false,
+    }
 }
 
 /// Split further, so that what stands in `sh -c "…"` counts too.
@@ -86,30 +115,6 @@ fn words<'a>(line: &[&'a str]) -> Vec<&'a str> {
 
 fn listed(list: &str, word: &str) -> bool {
     list.split(' ').any(|known| known == word)
-}
-
-fn name_of(program: &str) -> &str {
-    program.rsplit('/').next().unwrap_or(program)
-}
-
-/// The packages that `words` asks for, if it starts with `npx` or its like.
-fn packages<'a>(words: &[&'a str]) -> Vec<&'a str> {
-    let rest = match (name_of(words[0]), &words[1..]) {
-        ("npx" | "bunx", rest) | ("npm" | "bun", ["exec" | "x", rest @ ..]) => rest,
-        _ => return Vec::new(),
-    };
-    let (mut rest, mut named) = (rest.iter().copied(), Vec::new());
-    while let Some(word) = rest.next() {
-        match word {
-            "-p" | "--package" => named.extend(rest.next()),
-            "--registry" | "--cache" | "--userconfig" | "--loglevel" | "--prefix" | "-w"
-            | "--workspace" | "--node-options" => _ = rest.next(),
-            _ if word.starts_with('-') => named.extend(word.strip_prefix("--package=")),
-            _ if named.is_empty() => return vec![word],
-            _ => break,
-        }
-    }
-    named
 }
 
 /// Installed or still to be, here or in a folder above, where `npx` looks too.
@@ -131,7 +136,7 @@ fn has_package(name: &str, project: &Path) -> bool {
             || folder.join("node_modules/.bin").join(name).exists()
             || folder.join("node_modules").join(name).is_dir()
     };
-    !name.starts_with(['/', '.']) && project.ancestors().any(has)
+    !name.is_empty() && !name.starts_with(['/', '.']) && project.ancestors().any(has)
 }
 
 fn runs_project(words: &[&str], project: &Path) -> bool {
