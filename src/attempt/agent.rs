@@ -12,6 +12,8 @@ use super::ready::Prepared;
 use super::report::reporter::Reporter;
 use super::sockets::Listener;
 use crate::agents::Client;
+use crate::isolation::confinement::Launch;
+use crate::isolation::git_config::GitConfig;
 use crate::process::Handover;
 
 const FOLDER: &str = "confine";
@@ -67,12 +69,22 @@ impl Agents {
         let Ok((handover, request)) = accepted else {
             return;
         };
-        let client = Client::recognise(&request.program);
-        let env = self.prepared.environment(request.env);
-        let spawn = self
-            .prepared
-            .spawn(&request.program, &request.args, env, client);
-        let status = handover.run(&spawn, dismissed).await;
+        let spawn = self.prepared.spawn(&Launch {
+            client: Client::recognise(&request.program),
+            program: &request.program,
+            args: &request.args,
+            env: &self.prepared.environment(request.env),
+            workspace: request.workspace.as_ref(),
+        });
+        let status = match spawn {
+            Ok((spawn, git_config)) => {
+                let status = handover.run(&spawn, dismissed).await;
+                let note = git_config.and_then(GitConfig::finish);
+                note.iter().for_each(|note| self.reporter.notice(note));
+                status
+            }
+            Err(why) => handover.refuse(why.to_string()).await,
+        };
         self.reporter
             .note("agent_exit", json!({ "status": status }));
     }

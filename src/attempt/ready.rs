@@ -1,7 +1,6 @@
 //! What the agent is told about its servers once they have started.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,10 +9,11 @@ use serde_json::{Value, json};
 use super::context::Context;
 use super::network::AgentAccess;
 use super::{Endpoint, Ready, Status};
-use crate::agents::{self, Client, Offer, Reach, Scratch, Setup};
+use crate::agents::{self, Offer, Reach, Scratch, Setup};
 use crate::config::{Config, Transport};
-use crate::isolation::confinement::Confiner;
+use crate::isolation::confinement::{Confiner, IsolationError, Launch};
 use crate::isolation::environment::{self, Env};
+use crate::isolation::git_config::GitConfig;
 use crate::plan::Plan;
 use crate::process::{self, Cwd, Io, Spawn, User};
 use crate::scrub::Scrubber;
@@ -45,7 +45,7 @@ pub(crate) struct Prepared {
     /// With the scrubber, these tell which variables hold a secret.
     pub(super) fetched: Values,
     scrubber: Scrubber,
-    workspace: std::path::PathBuf,
+    pub workspace: std::path::PathBuf,
     /// Files that the `clients` of `ready` point to.
     pub(super) client_files: Option<Scratch>,
 }
@@ -67,24 +67,24 @@ impl Prepared {
         env
     }
 
-    /// The one way to start an agent, for `run` and for `ready.confine`.
+    /// The one way to start an agent, for `run` and for `ready.confine`. The config is to be
+    /// finished when the agent has ended.
     pub(crate) fn spawn(
         &self,
-        program: &OsStr,
-        args: &[OsString],
-        env: Env,
-        client: Option<Client>,
-    ) -> Spawn {
-        Spawn {
-            program: program.into(),
-            args: process::Value::plain_args(args),
-            env: process::Value::plain_env(env),
+        launch: &Launch,
+    ) -> Result<(Spawn, Option<GitConfig>), IsolationError> {
+        let (confinement, git_config) = self.confiner.agent_as(launch)?;
+        let spawn = Spawn {
+            program: launch.program.into(),
+            args: process::Value::plain_args(launch.args),
+            env: process::Value::plain_env(launch.env.to_vec()),
             files: Default::default(),
             cwd: Cwd::Inherit,
             user: self.config.agent.user.clone(),
-            confinement: self.confiner.agent_as(client),
+            confinement,
             io: Io::Inherit,
-        }
+        };
+        Ok((spawn, git_config))
     }
 
     pub(crate) fn setup(&self) -> Setup<'_> {

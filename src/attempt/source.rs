@@ -54,14 +54,11 @@ impl Sources {
                 let mut spawn = Spawn {
                     program: command.into(),
                     args: args.iter().filter_map(render).map(Value::Secret).collect(),
-                    env: Value::plain_env(confiner.server_caches(server))
-                        .into_iter()
-                        .chain(environment::for_server(
-                            pass_env,
-                            confiner.server_path(server),
-                            env.iter().map(|(name, value)| (name, render(value))),
-                        ))
-                        .collect(),
+                    env: environment::for_server(
+                        pass_env,
+                        confiner.server_path(server),
+                        env.iter().map(|(name, value)| (name, render(value))),
+                    ),
                     files: (args.iter().chain(env.iter().map(|(_, value)| value)))
                         .flat_map(Template::files)
                         .filter_map(|name| Some((name.to_owned(), handout.get(name)?)))

@@ -84,12 +84,14 @@ impl Context {
         let warn = |text: &str| self.reporter.notice(text);
         self.refuse_lease()?;
         let (lock, confiner) = self.load(warn)?;
+        let admitted = confiner.admit(&confiner.agent());
+        admitted.map_err(|why| Error::new("isolation_unavailable", why))?;
         self.warn_of_workspace(&confiner, warn);
         let planned = self.decide(lock, confiner).await?;
         let values = self.fetch_needed(&planned.plan).await?;
         let survey = Survey::new(&self.config, &planned.confiner);
-        let exposed = survey.map(|survey| survey.finish(&self.reporter.scrubber));
-        if let Some(line) = exposure::in_one_line(&exposed.unwrap_or_default()) {
+        let exposed = survey.finish(&self.reporter.scrubber);
+        if let Some(line) = exposure::in_one_line(&exposed) {
             warn(&line);
         }
         let agent_confined = planned.confiner.agent_confined();

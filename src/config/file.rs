@@ -138,7 +138,9 @@ pub(super) struct ServerKeys {
     pub cwd: Option<String>,
     /// The user that it runs as.
     pub user: Option<String>,
-    /// Hidden paths that this server may read.
+    /// Paths that this server may read.
+    pub read: Vec<String>,
+    /// Paths that this server may read and write.
     pub reveal: Vec<String>,
     /// Allows secrets without `hosts` in `args`, where `ps` shows them.
     pub secret_args: bool,
@@ -288,9 +290,11 @@ pub(super) struct AgentKeys {
     pub isolation: Option<Isolation>,
     /// More paths that the agent must not read. `*` and `?` match within a name.
     pub hide: Vec<String>,
-    /// Named sets of paths to keep the agent from.
-    pub protect: Vec<super::Protect>,
-    /// Exceptions to `protect`, and to the patterns and folders in `hide`.
+    /// What to keep the agent and the servers from. The default is all three sets.
+    pub protect: Option<Vec<super::Protect>>,
+    /// Paths that the agent may read.
+    pub read: Vec<String>,
+    /// Paths that the agent may read and write.
     pub reveal: Vec<String>,
     /// All that it may reach besides its servers and its secrets' `hosts`, each as `HOST[:PORT]`.
     pub network: Option<Vec<String>>,

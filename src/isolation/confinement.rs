@@ -1,25 +1,29 @@
-//! Decides what the agent and each server are kept from. `process` enforces it.
+//! Decides how the agent and each server are confined. `layers` draws up each one's policy.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::env;
-use std::ffi::OsString;
-use std::fs;
-use std::os::unix::fs::FileTypeExt;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::protect::code::real;
-use super::protect::{Launch, Protection, is_within, sets};
+use super::code::{Command, virtual_environments, words_of};
+use super::environment::Env;
+use super::git_config::GitConfig;
+use super::hidden::{own_paths, to_cover};
+use super::homes::Homes;
+use super::layers::{self, Drawn};
+use super::places::{Variables, holds_home, is_within, real};
+use super::repository::Repository;
 use super::shortfall;
-use crate::agents::Client;
-use crate::config::{Config, Isolation, SecretSource, Server, Transport};
+use super::terms::{Program, Role, Terms, TrustedCode};
+use crate::agents::{Client, Needs, Start};
+use crate::config::{Config, Isolation, Protect, SecretSource, Server, Transport};
 use crate::files;
-use crate::process::{self, Confinement, Cwd, HiddenFile, IsolationLevel, User};
+use crate::process::{self, Access, Confinement, Cwd, HiddenFile, IsolationLevel, User};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum IsolationError {
     #[error(
-        "agent.isolation is \"require\", but files cannot be hidden: {0}. Use a host that allows \
-         user namespaces, or \"auto\" to go on without"
+        "agent.isolation is \"require\", but files cannot be hidden with mounts: {0}. Use a host \
+         that allows user namespaces, or \"auto\" to take the best that this one has"
     )]
     Unsupported(&'static str),
     #[error("agent.user: {0}")]
@@ -28,28 +32,27 @@ pub(crate) enum IsolationError {
     Root(PathBuf),
     #[error("cannot hide {0:?}: {1}")]
     Hide(PathBuf, std::io::Error),
-    #[error("agent.reveal: {0:?} is a secret's or mcp-valet's own, and is never shown; remove it")]
-    Reveal(PathBuf),
+    #[error("{0}: {1:?} is a secret's or mcp-valet's own, and is never shown; remove it")]
+    Reveal(String, PathBuf),
+    #[error("{0}")]
+    Uncovered(String),
+}
+
+/// How an agent is to be started.
+pub(crate) struct Launch<'a> {
+    pub client: Option<Client>,
+    pub program: &'a OsStr,
+    pub args: &'a [OsString],
+    pub env: &'a [(OsString, OsString)],
+    pub workspace: &'a Path,
 }
 
 pub(crate) struct Confiner {
-    level: IsolationLevel,
-    /// Why `level` is no better.
-    lack: &'static str,
-    isolation: Isolation,
+    pub(super) terms: Terms,
+    pub(super) agent_user: Option<User>,
+    pub(super) workspace: PathBuf,
     hidden: Vec<PathBuf>,
-    /// How many of `hidden` the file gives. The rest come from sets and patterns.
-    given: usize,
-    protection: Protection,
-    /// What each hidden path named at the start.
-    held: BTreeMap<PathBuf, HiddenFile>,
-    workspace: Option<PathBuf>,
-    /// The workspace holds `HOME`, and so the user's own programs.
-    holds_home: bool,
-    /// The servers that are kept out of the workspace, but would get `HOME` from us.
-    inherit_home: Vec<String>,
-    agent_user: Option<String>,
-    agent_is_other: bool,
+    notes: Vec<String>,
     /// Set once the endpoints that it leads to are bound.
     pub agent_network: Option<process::Network>,
     registry: bool,
@@ -58,167 +61,297 @@ pub(crate) struct Confiner {
 impl Confiner {
     /// Fails if the host cannot give what the file insists on.
     pub(crate) fn new(config: &Config, state_dir: &Path) -> Result<Self, IsolationError> {
-        let isolation = config.agent.isolation;
-        let (level, lack) = match isolation {
-            Isolation::None => (IsolationLevel::Nothing, ""),
-            _ => (process::support().level, process::support().lack.as_str()),
+        let level = match config.agent.isolation {
+            Isolation::None => IsolationLevel::Nothing,
+            _ => process::support().level,
         };
-        if isolation == Isolation::Require && !level.hides_files() {
-            return Err(IsolationError::Unsupported(lack));
+        if config.agent.isolation == Isolation::Require && !level.hides_files() {
+            return Err(IsolationError::Unsupported(&process::support().lack));
         }
-        let user = config.agent.user.as_deref().map(User::find).transpose()?;
-
         // A folder that exists is hidden from the first instant. The logs report a failure.
         let _ = files::private_dir(state_dir);
+        let given = config.agent.hide.iter().cloned();
         let own = own_paths(config, state_dir);
-        let real_own: Vec<_> = own.iter().map(|path| real(path)).collect();
-        let is_own = |path: &&PathBuf| is_within(path, &own) || is_within(&real(path), &real_own);
-        if let Some(path) = config.agent.reveal.iter().find(is_own) {
-            return Err(IsolationError::Reveal(path.clone()));
-        }
-        let workspace = env::current_dir().ok();
-        let home = env::var_os("HOME").map(|home| real(home.as_ref()));
-        let holds_home = home.zip(workspace.as_ref());
-        let holds_home = holds_home.is_some_and(|(home, workspace)| home.starts_with(workspace));
-        let mut confiner = Self {
+        let terms = Terms {
             level,
-            lack,
-            isolation,
-            hidden: Vec::new(),
-            given: 0,
-            protection: Protection::default(),
-            held: BTreeMap::new(),
-            workspace,
-            holds_home,
-            inherit_home: Vec::new(),
-            agent_user: config.agent.user.clone(),
+            agent: config.agent.clone(),
+            own: own.into_iter().filter_map(to_cover).collect(),
+            given: given.filter_map(to_cover).collect(),
+            held: Vec::new(),
+            homes: Homes::open(state_dir),
+            code: helpers(config),
+            binaries: Vec::from_iter(env::current_exe()),
+            for_all: Vec::new(),
+            for_agent: Vec::new(),
+        };
+        let mut confiner = Self {
+            hidden: [&terms.own[..], &terms.given].concat(),
+            terms,
+            agent_user: config.agent.user.as_deref().map(User::find).transpose()?,
+            workspace: env::current_dir().unwrap_or_else(|_| "/".into()),
+            notes: Vec::new(),
             agent_network: None,
-            agent_is_other: user.is_some_and(|user| user.is_other()),
             registry: config.origin.registry,
         };
-        let inherit = config.servers.iter();
-        let inherit = inherit.filter(|server| confiner.is_kept_out(server, "HOME"));
-        confiner.inherit_home = inherit.map(|server| server.slug.clone()).collect();
-        confiner.protection = confiner.protect(config, state_dir);
-        confiner.hide(own.into_iter().chain(config.agent.hide.clone()))?;
-        confiner.given = confiner.hidden.len();
-        let found = confiner.protection.hidden.clone();
-        let linked: Vec<_> = found.iter().flat_map(|it| linked_from(it)).collect();
-        // A link may lead to a file that the agent needs, or to all of them.
-        let linked = linked.into_iter().filter(|path| path.is_file());
-        confiner.hide(found.into_iter().chain(linked))?;
+        confiner.check_exceptions(config)?;
+        confiner.hold_hidden_files()?;
+        for server in config.servers.iter().filter(|server| is_trusted(server)) {
+            let code = confiner.with_program(server, |it| it.command.code_with(it.variables));
+            confiner.terms.code.push(TrustedCode {
+                whose: format!("the server {}, which has a secret", server.slug),
+                slug: Some(server.slug.clone()),
+                code,
+            });
+        }
+        let inherit = config
+            .servers
+            .iter()
+            .filter(|it| confiner.is_kept_out(it, "HOME"));
+        let inherit: Vec<_> = inherit.map(|server| server.slug.as_str()).collect();
+        if holds_home(&confiner.workspace) && !confiner.terms.limits_writes() && !inherit.is_empty()
+        {
+            confiner.notes.push(format!(
+                "HOME is inside the workspace, so the agent can plant code and settings for these \
+                 servers, which have secrets: {}. Start in another folder, or set their `env.HOME`",
+                inherit.join(", ")
+            ));
+        }
         Ok(confiner)
     }
 
-    fn protect(&self, config: &Config, state_dir: &Path) -> Protection {
-        let trusted = config.servers.iter().filter(|server| is_trusted(server));
-        let launches = trusted.map(|server| Launch {
-            server,
-            cwd: match self.server_cwd(server) {
-                Cwd::At(folder) => Some(folder),
-                Cwd::Inherit => self.workspace.clone(),
-                Cwd::PrivateEmpty => None,
-            },
-            path: (self.server_path(server).or_else(|| env::var_os("PATH"))).unwrap_or_default(),
-        });
-        Protection::new(config, state_dir, &launches.collect::<Vec<_>>())
-    }
-
-    fn hide(&mut self, paths: impl Iterator<Item = PathBuf>) -> Result<(), IsolationError> {
-        let mut seen: BTreeSet<_> = self.hidden.iter().cloned().collect();
-        for path in paths
-            .filter_map(to_cover)
-            .filter(|it| seen.insert(it.clone()))
-        {
-            if self.hides_files() {
-                if real(&path).parent().is_none() {
-                    return Err(IsolationError::Root(path));
+    fn check_exceptions(&mut self, config: &Config) -> Result<(), IsolationError> {
+        let real_own: Vec<_> = self.terms.own.iter().map(|path| real(path)).collect();
+        let agent = [("agent".to_owned(), &config.agent.read, &config.agent.reveal)];
+        let servers = config.servers.iter();
+        let servers = servers.map(|it| (format!("servers.{}", it.slug), &it.read, &it.reveal));
+        for (whose, read, reveal) in agent.into_iter().chain(servers) {
+            let read = read.iter().map(|path| ("read", path));
+            for (key, path) in read.chain(reveal.iter().map(|path| ("reveal", path))) {
+                if is_within(path, &self.terms.own) || is_within(&real(path), &real_own) {
+                    return Err(IsolationError::Reveal(
+                        format!("{whose}.{key}"),
+                        path.clone(),
+                    ));
                 }
-                let found = HiddenFile::open(&path);
-                let found = found.map_err(|error| IsolationError::Hide(path.clone(), error))?;
-                self.held.extend(found.map(|found| (path.clone(), found)));
+                let is_at_home = env::home_dir().is_some_and(|home| path.starts_with(home));
+                let is_replaced = is_at_home && !path.starts_with(&self.workspace);
+                if key == "reveal" && self.terms.limits_writes() && is_replaced && !path.exists() {
+                    self.notes.push(format!(
+                        "{whose}.reveal: {path:?} does not exist, so what is written there stays \
+                         in the program's own home; create it first"
+                    ));
+                }
             }
-            self.hidden.push(path);
         }
         Ok(())
     }
 
-    pub(crate) fn protection(&self) -> &Protection {
-        &self.protection
+    fn hold_hidden_files(&mut self) -> Result<(), IsolationError> {
+        let patterns = self.terms.agent.hide_patterns.iter();
+        let matched = patterns.flat_map(|pattern| process::wildcard::matches(pattern, |_| ()));
+        let paths: Vec<_> = self.hidden.iter().cloned().chain(matched).collect();
+        for path in paths
+            .into_iter()
+            .filter(|_| self.terms.level != IsolationLevel::Nothing)
+        {
+            if real(&path).parent().is_none() {
+                return Err(IsolationError::Root(path));
+            }
+            let found = HiddenFile::open(&path).map_err(|it| IsolationError::Hide(path, it))?;
+            self.terms.held.extend(found);
+        }
+        Ok(())
     }
 
-    /// The paths that the agent is not to read, whether or not this host can hide them.
+    /// Adds a rule for the agent and for each server that is bound from now on.
+    pub(crate) fn add_for_all(&mut self, path: PathBuf, access: Access) {
+        self.terms.for_all.push((path, access));
+    }
+
+    pub(crate) fn add_for_agent(&mut self, path: PathBuf, access: Access) {
+        self.terms.for_agent.push((path, access));
+    }
+
+    /// The paths that the file and its secrets name, whether or not this host can hide them.
     pub(crate) fn hidden(&self) -> &[PathBuf] {
         &self.hidden
     }
 
-    fn hides_files(&self) -> bool {
-        self.level.hides_files()
-    }
-
-    /// Whether the agent is kept out of the state folder, where questions are answered.
+    /// Whether the agent is kept from the terminal and the socket on which questions are answered.
     pub(crate) fn agent_confined(&self) -> bool {
-        self.hides_files() || self.agent_is_other
+        self.terms.level.hides_files() || self.agent_user.iter().any(User::is_other)
     }
 
-    /// For an agent that is no known CLI, and so has no login.
-    pub(crate) fn agent(&self) -> Confinement {
-        self.agent_as(None)
-    }
-
-    pub(crate) fn agent_as(&self, client: Option<Client>) -> Confinement {
-        Confinement {
-            network: self.agent_network.clone(),
-            ..self.confine(None, &sets::logins(|whose| Some(whose) == client))
+    fn draw(&self, program: &Program) -> Drawn {
+        if self.terms.level != IsolationLevel::Nothing {
+            return layers::draw(&self.terms, program);
         }
+        let masked = self.terms.for_all.iter().chain(&self.terms.for_agent);
+        let masked = masked.filter(|(_, access)| matches!(access, Access::Text(_)));
+        let masked = masked.map(|(path, _)| path.clone());
+        let masked = masked.filter(|it| it.starts_with(program.workspace));
+        let mut uncovered: Vec<_> = self.hidden.iter().cloned().chain(masked).collect();
+        uncovered.retain(|it| it.exists() && !self.terms.agent.reveal.contains(it));
+        Drawn {
+            confinement: self.terms.base(),
+            uncovered,
+            absent: Vec::new(),
+            repository: Repository::around(program.workspace),
+        }
+    }
+
+    /// For an agent that is no known CLI, started here with our variables.
+    pub(crate) fn agent(&self) -> Drawn {
+        let mut env: Env = env::vars_os().collect();
+        self.agent_user.iter().for_each(|user| user.adopt(&mut env));
+        self.draw_agent(&Launch {
+            client: None,
+            program: "".as_ref(),
+            args: &[],
+            env: &env,
+            workspace: &self.workspace,
+        })
+    }
+
+    fn draw_agent(&self, launch: &Launch) -> Drawn {
+        // A CLI's arguments name files to work on, and not its code.
+        let args = launch.args.iter().filter(|_| launch.client.is_none());
+        let words = [launch.program]
+            .into_iter()
+            .chain(args.map(OsString::as_os_str));
+        let words: Vec<_> = words.map(|word| word.to_string_lossy().into()).collect();
+        let variables = Variables(launch.env);
+        let start = Start {
+            workspace: launch.workspace,
+            args: launch.args,
+            env: launch.env,
+        };
+        let client = launch.client.filter(|_| self.terms.limits_writes());
+        let needs = client.map(|client| client.needs(start));
+        self.draw(&Program {
+            role: Role::Agent,
+            name: "agent",
+            identity: format!("{:?}", launch.client),
+            user: self.agent_user.clone(),
+            workspace: launch.workspace,
+            variables,
+            command: Command {
+                words: &words,
+                cwd: Some(launch.workspace),
+                path: variables.get("PATH").unwrap_or_default(),
+            },
+            needs: needs.unwrap_or_default(),
+            read: &[],
+            reveal: &[],
+        })
+    }
+
+    /// Fails if the agent could read a secret. The config is to be finished when the agent has ended.
+    pub(crate) fn agent_as(
+        &self,
+        launch: &Launch,
+    ) -> Result<(Confinement, Option<GitConfig>), IsolationError> {
+        let drawn = self.draw_agent(launch);
+        self.admit(&drawn)?;
+        let mut confinement = drawn.confinement;
+        confinement.network.clone_from(&self.agent_network);
+        let git_dir = drawn.repository.common_dir;
+        let git_dir = git_dir.filter(|it| !is_within(&it.join("config"), &self.terms.agent.reveal));
+        let git_dir = git_dir.filter(|_| self.terms.protects(Protect::Startup));
+        let config = git_dir.map(|folder| GitConfig::lend(&folder, &mut confinement));
+        Ok((confinement, config))
+    }
+
+    /// Refuses an agent that could read what this attempt keeps from it.
+    pub(crate) fn admit(&self, drawn: &Drawn) -> Result<(), IsolationError> {
+        let refusal = shortfall::refusal(&self.terms, self.agent_user.as_ref(), &drawn.uncovered);
+        refusal.map_or(Ok(()), |why| Err(IsolationError::Uncovered(why)))
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let shortfall = shortfall::warning(&self.terms, &self.workspace);
+        shortfall.into_iter().chain(self.notes.clone()).collect()
+    }
+
+    /// Names each of the owner's helpers that the agent could rewrite and so run unconfined.
+    pub(crate) fn editable_helpers(&self) -> Vec<String> {
+        let helpers = self.terms.code.iter().filter(|it| it.slug.is_none());
+        let warnings = helpers.filter_map(|helper| {
+            let policy = self.agent().confinement.policy;
+            let workspace = Some(&self.workspace).filter(|it| it.parent().is_some())?;
+            let is_editable = |path: &PathBuf| {
+                path.starts_with(workspace) && path.is_file() && policy.lets_write(path)
+            };
+            let files = helper.code.binaries.iter().chain(&helper.code.sources);
+            let path = files.map(|path| real(path)).find(is_editable)?;
+            Some(format!(
+                "{} runs {path:?} unconfined, and the agent can rewrite it; move it out of the \
+             workspace, or add it to agent.hide",
+                helper.whose
+            ))
+        });
+        warnings.collect()
+    }
+
+    /// What would let this host use mounts, if that is known.
+    pub(crate) fn remedy(config: &Config) -> Option<String> {
+        let binary = env::current_exe().ok()?;
+        let applies = config.agent.isolation != Isolation::None && process::support().apparmor;
+        applies.then(|| shortfall::apparmor_remedy(&binary))
+    }
+
+    /// The isolation that this attempt gets, for `check`.
+    pub(crate) fn describe(&self) -> String {
+        shortfall::describe(&self.terms)
     }
 
     pub(crate) fn server(&self, server: &Server) -> Confinement {
-        let mut confinement = self.confine(Some(server), &server.reveal);
-        let caches = self.server_caches(server).into_iter();
-        confinement.folders = caches.map(|(_, folder)| folder.into()).collect();
-        confinement
+        self.with_program(server, |program| self.draw(program).confinement)
     }
 
-    /// The variables that lead a server's launcher to its own package cache.
-    pub(crate) fn server_caches(&self, server: &Server) -> Vec<(OsString, OsString)> {
-        let trusted = self.protection.trusted.get(&server.slug);
-        let Some((folder, names)) = trusted.and_then(|trusted| trusted.cache.as_ref()) else {
-            return Vec::new();
-        };
-        let variable = |name: &&str| (name.into(), folder.join(name.to_lowercase()).into());
-        names.iter().map(variable).collect()
-    }
-
-    /// `exceptions` are to the sets and patterns. Only a server's `reveal` also lifts the rest.
-    fn confine(&self, server: Option<&Server>, exceptions: &[PathBuf]) -> Confinement {
-        let mut confinement = Confinement {
-            level: self.level,
-            scope_sockets: self.protection.sockets,
-            ..Confinement::default()
-        };
-        if self.hides_files() {
-            let reveal = server.map_or(&[][..], |server| &server.reveal);
-            let revealed: BTreeSet<_> = reveal.iter().map(|path| real(path)).collect();
-            let stays = |path: &&PathBuf| revealed.is_empty() || !revealed.contains(&real(path));
-            let (given, found) = self.hidden.split_at(self.given);
-            let linked = exceptions.iter().flat_map(|folder| linked_from(folder));
-            let linked: Vec<_> = linked.filter(|_| server.is_some()).collect();
-            let found =
-                (found.iter()).filter(|it| !is_within(it, exceptions) && !linked.contains(it));
-            confinement.hide = given.iter().chain(found).filter(stays).cloned().collect();
-            let held = confinement
-                .hide
-                .iter()
-                .filter_map(|path| self.held.get(path));
-            confinement.held = held.cloned().collect();
-            // Not by its name, which the agent could turn into a link to something hidden.
-            let workspace = self.workspace.as_ref().map(|_| PathBuf::from("."));
-            confinement.keep = workspace.into_iter().chain(reveal.to_vec()).collect();
-            let slug = server.map(|server| server.slug.as_str());
-            self.protection.apply(&mut confinement, reveal, slug);
+    fn with_program<T>(&self, server: &Server, then: impl FnOnce(&Program) -> T) -> T {
+        let user = self.server_user(server).and_then(|it| User::find(&it).ok());
+        let mut env = Env::new();
+        if let Transport::Stdio {
+            env: own, pass_env, ..
+        } = &server.transport
+        {
+            let names = pass_env.iter().map(String::as_str).chain(["HOME", "PATH"]);
+            env.extend(names.filter_map(|name| Some((name.into(), env::var_os(name)?))));
+            env.extend(self.server_path(server).map(|path| ("PATH".into(), path)));
+            user.iter().for_each(|user| user.adopt(&mut env));
+            env.extend(
+                (own.iter()).filter_map(|(name, it)| Some((name.into(), it.plain()?.into()))),
+            );
         }
-        confinement
+        let cwd = match self.server_cwd(server) {
+            Cwd::At(folder) => Some(folder),
+            Cwd::Inherit => Some(self.workspace.clone()),
+            Cwd::PrivateEmpty => None,
+        };
+        let (words, variables) = (words_of(server), Variables(&env));
+        let is_trusted = is_trusted(server);
+        then(&Program {
+            role: if is_trusted {
+                Role::TrustedServer
+            } else {
+                Role::Server
+            },
+            name: &server.slug,
+            // Another file's server of the same name must not write this one's packages.
+            identity: format!("server {is_trusted} {words:?}"),
+            user,
+            workspace: &self.workspace,
+            variables,
+            command: Command {
+                words: &words,
+                cwd: cwd.as_deref(),
+                path: variables.get("PATH").unwrap_or_default(),
+            },
+            needs: Needs::default(),
+            read: &server.read,
+            reveal: &server.reveal,
+        })
     }
 
     /// A server with a secret must not load code from the workspace, which the agent writes.
@@ -237,22 +370,21 @@ impl Confiner {
         inherits && self.server_cwd(server) == Cwd::PrivateEmpty
     }
 
-    /// Our `PATH` without its folders in the workspace, if it has any and this server must not.
+    /// Our `PATH` without the folders that the agent writes, if it has any and this server must not.
     /// The agent could put its own `node` or `python` there.
     pub(crate) fn server_path(&self, server: &Server) -> Option<OsString> {
-        let workspace = self.workspace.as_ref()?;
-        if self.holds_home || workspace.parent().is_none() || !self.is_kept_out(server, "PATH") {
-            return None;
+        let ours: Env = env::vars_os().collect();
+        let mut agents = virtual_environments(Variables(&ours));
+        if !holds_home(&self.workspace) && self.workspace.parent().is_some() {
+            agents.push(Repository::around(&self.workspace).root);
         }
-        // A folder that is still to be made is wherever the nearest one above it is.
-        let is_inside = |folder: &PathBuf| {
-            let mut real = folder
-                .ancestors()
-                .filter_map(|it| fs::canonicalize(it).ok());
-            folder.is_absolute() && real.any(|real| real.starts_with(workspace))
+        let is_agents = |folder: &PathBuf| {
+            let leads_into =
+                |it: &PathBuf| folder.ancestors().any(|up| real(up).starts_with(real(it)));
+            folder.is_absolute() && agents.iter().any(leads_into)
         };
-        let (inside, outside): (Vec<_>, Vec<_>) =
-            env::split_paths(&env::var_os("PATH")?).partition(is_inside);
+        let path = env::var_os("PATH").filter(|_| self.is_kept_out(server, "PATH"))?;
+        let (inside, outside): (Vec<_>, Vec<_>) = env::split_paths(&path).partition(is_agents);
         env::join_paths(outside).ok().filter(|_| !inside.is_empty())
     }
 
@@ -262,145 +394,37 @@ impl Confiner {
             Transport::Stdio {
                 user: Some(user), ..
             } => Some(user.clone()),
-            _ => self.agent_user.clone().filter(|_| !is_trusted(server)),
-        }
-    }
-
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        let exposed = self.holds_home && !self.inherit_home.is_empty();
-        let home = exposed.then(|| {
-            format!(
-                "HOME is inside the workspace, so the agent can plant code and settings for these \
-                 servers, which have secrets: {}. Start in another folder, or set their `env.HOME`",
-                self.inherit_home.join(", ")
-            )
-        });
-        self.shortfall().into_iter().chain(home).collect()
-    }
-
-    /// What `auto` could not do here, in one line.
-    fn shortfall(&self) -> Option<String> {
-        if self.isolation == Isolation::None || self.hides_files() {
-            return None;
-        }
-        let (given, found) = self.hidden.split_at(self.given);
-        let found = found.iter().filter(|path| path.exists());
-        let files: Vec<_> = given.iter().chain(found).cloned().collect();
-        Some(shortfall::warning(process::support(), &files))
-    }
-
-    /// What would let this host hide files, if that is known.
-    pub(crate) fn remedy(config: &Config) -> Option<String> {
-        let binary = env::current_exe().ok()?;
-        let applies = config.agent.isolation != Isolation::None && process::support().apparmor;
-        applies.then(|| shortfall::apparmor_remedy(&binary))
-    }
-
-    /// Names each of the owner's helpers that the agent could rewrite and so run unconfined.
-    pub(crate) fn editable_helpers(&self) -> Vec<String> {
-        let Some(workspace) = self.workspace.as_ref().filter(|dir| dir.parent().is_some()) else {
-            return Vec::new();
-        };
-        let agent = self.agent();
-        let is_covered = |path: &Path| {
-            let mut covers = agent.hide.iter().chain(&agent.read_only).map(|it| real(it));
-            covers.any(|cover| path.starts_with(&cover) && !workspace.starts_with(&cover))
-        };
-        let is_editable =
-            |path: &PathBuf| path.starts_with(workspace) && path.is_file() && !is_covered(path);
-        let warnings = self.protection.helpers.iter().filter_map(|(whose, code)| {
-            let files = code.binaries.iter().chain(&code.sources);
-            let path = files.map(|path| real(path)).find(is_editable)?;
-            Some(format!(
-                "{whose} runs {path:?} unconfined, and the agent can rewrite it; move it out of \
-                 the workspace, or add it to agent.hide"
-            ))
-        });
-        warnings.collect()
-    }
-
-    /// The isolation that this attempt gets, for `check`.
-    pub(crate) fn describe(&self) -> String {
-        let lack = self.lack;
-        let isolation = match self.level {
-            IsolationLevel::Namespaces => "processes and files (pid and mount namespaces)".into(),
-            IsolationLevel::Mounts => {
-                format!("processes and files (user and mount namespaces; {lack})")
-            }
-            IsolationLevel::Landlock => format!("processes only (Landlock; {lack})"),
-            IsolationLevel::Nothing if lack.is_empty() => {
-                "none (agent.isolation is \"none\")".into()
-            }
-            IsolationLevel::Nothing => format!("none ({lack})"),
-        };
-        match &self.agent_user {
-            Some(user) => format!("{isolation}; the agent runs as {user}"),
-            None => isolation,
+            _ => self
+                .terms
+                .agent
+                .user
+                .clone()
+                .filter(|_| !is_trusted(server)),
         }
     }
 }
 
-/// It is given something that the agent is not.
+/// It is given something that the agent is not. What it may only `read` is code or settings.
 fn is_trusted(server: &Server) -> bool {
     server.secrets().next().is_some() || !server.reveal.is_empty()
 }
 
-/// A withheld server's secret is never read, but is hidden like the rest.
-fn own_paths(config: &Config, state_dir: &Path) -> Vec<PathBuf> {
-    let files = config.secret_sources().filter_map(|source| match source {
-        SecretSource::File(path) | SecretSource::Dotenv { path, .. } => Some(path.clone()),
+/// The owner's own commands, which run unconfined.
+fn helpers(config: &Config) -> Vec<TrustedCode> {
+    let sources = config.secrets.iter();
+    let sources = sources.map(|(name, spec)| (format!("the secret {name:?}"), &spec.source));
+    let sources = sources.chain(config.bearer.iter().map(|it| ("the bearer".into(), it)));
+    let fetchers = sources.filter_map(|(whose, source)| match source {
+        SecretSource::Command(words) => Some((whose, words)),
         _ => None,
     });
-    let attempt_file = config
-        .origin
-        .path
-        .clone()
-        .filter(|_| config.origin.holds_values);
-    let paths = files
-        .chain(config.credentials_dir.clone())
-        .chain(
-            config
-                .credentials_dir
-                .iter()
-                .flat_map(|folder| linked_from(folder)),
-        )
-        .chain(attempt_file)
-        .chain(std::path::absolute(state_dir));
-    paths.collect()
-}
-
-/// What the links in a folder point to outside it.
-fn linked_from(folder: &Path) -> Vec<PathBuf> {
-    let inside = real(folder);
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-    let targets = links.filter_map(|link| fs::canonicalize(link.path()).ok());
-    targets
-        .filter(|target| !target.starts_with(&inside))
-        .collect()
-}
-
-/// The path to cover so that `path` is hidden; `None` if it names nothing that could be.
-fn to_cover(path: PathBuf) -> Option<PathBuf> {
-    // These mean something else in every process.
-    if ["/dev/fd", "/dev/stdin", "/proc/self"]
-        .iter()
-        .any(|own| path.starts_with(own))
-    {
-        return fs::canonicalize(path).ok().filter(|path| path.is_file());
-    }
-    // Everybody needs `/dev/null` and the terminal, and neither keeps what was read from it.
-    if fs::metadata(&path).is_ok_and(|found| found.file_type().is_char_device()) {
-        return None;
-    }
-    // Kubernetes rotates a Secret by writing a new `..<time>` folder beside the old and pointing
-    // `..data` at it, so only hiding the whole volume hides the next value too.
-    let target = real(&path);
-    let volume = target.ancestors().find_map(|folder| {
-        let versioned = folder.file_name()?.as_encoded_bytes().starts_with(b"..");
-        folder
-            .parent()
-            .filter(|volume| versioned && volume.join("..data").is_symlink())
-    });
-    Some(volume.map_or(path, Path::to_owned))
+    let approver = config.approver.iter().map(|it| ("the approver".into(), it));
+    let (cwd, path) = (env::current_dir(), env::var_os("PATH").unwrap_or_default());
+    let (cwd, path) = (cwd.as_deref().ok(), path.as_os_str());
+    let trusted = |(whose, words): (String, &Vec<String>)| TrustedCode {
+        whose,
+        slug: None,
+        code: Command { words, cwd, path }.code(),
+    };
+    approver.chain(fetchers).map(trusted).collect()
 }

@@ -3,26 +3,24 @@
 
 use std::collections::BTreeSet;
 use std::env;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use super::confinement::Confiner;
-use super::protect::code::{Code, Command, real};
-use super::protect::{Protection, caches, is_within, sets};
+use super::environment::Env;
+use super::layers::Drawn;
+use super::places::{Variables, is_within, real, start_of};
+use super::{session, shortfall};
 use crate::agents;
 use crate::config::{Config, Protect};
-use crate::process::{self, User};
+use crate::process::{self, Access, IsolationLevel, User};
 use crate::scrub::Scrubber;
 
 /// Claude Code's config also holds its history, which can be large.
 const MOST_BYTES: u64 = 64 << 20;
 /// The most paths that `run`'s line names.
 const NAMED: usize = 3;
-const HISTORIES: &str = "~/.bash_history ~/.zsh_history ~/.local/share/fish/fish_history";
-const READ: u32 = 4;
-const WRITE: u32 = 2;
 
 #[derive(Serialize)]
 pub(crate) struct Exposure {
@@ -34,92 +32,76 @@ pub(crate) struct Exposure {
 pub(crate) struct Survey<'a> {
     config: &'a Config,
     confiner: &'a Confiner,
-    protection: &'a Protection,
-    agent: User,
-    /// The real paths of what is hidden and of what is read-only, if this host can do that.
-    covers: Vec<PathBuf>,
-    read_only: Vec<PathBuf>,
+    agent: Drawn,
     seen: BTreeSet<PathBuf>,
     found: Vec<Exposure>,
 }
 
 impl<'a> Survey<'a> {
-    pub(crate) fn new(config: &'a Config, confiner: &'a Confiner) -> Option<Self> {
-        let user = config.agent.user.clone();
-        let user = user.unwrap_or_else(|| nix::unistd::geteuid().to_string());
-        let agent = confiner.agent();
-        let real = |paths: &[PathBuf]| paths.iter().map(|path| real(path)).collect();
-        Some(Self {
+    pub(crate) fn new(config: &'a Config, confiner: &'a Confiner) -> Self {
+        Self {
             config,
             confiner,
-            protection: confiner.protection(),
-            agent: User::find(&user).ok()?,
-            covers: real(&agent.hide),
-            read_only: real(&agent.read_only),
+            agent: confiner.agent(),
             seen: BTreeSet::new(),
             found: Vec::new(),
+        }
+    }
+
+    /// The paths that exist and that the agent does not see, and those that it sees but cannot write.
+    pub(crate) fn protected(&self) -> [Vec<String>; 2] {
+        let policy = &self.agent.confinement.policy;
+        let (mut hidden, mut read_only) = (BTreeSet::new(), BTreeSet::new());
+        for (path, access) in policy.rules() {
+            let around = policy.enclosing(path).1;
+            match access {
+                Access::Read if *around == Access::Write && !path.starts_with("/proc") => {
+                    read_only.insert(path)
+                }
+                _ => !access.shows() && around.shows() && hidden.insert(path),
+            };
+        }
+        let named = self.confiner.hidden();
+        hidden.extend((named.iter().map(PathBuf::as_path)).filter(|it| !policy.shows(&real(it))));
+        [hidden, read_only].map(|paths| {
+            let existing = paths.into_iter().filter(|path| path.exists());
+            existing.map(|path| path.display().to_string()).collect()
         })
     }
 
     /// Also names what the file hides, where this host cannot.
     pub(crate) fn with_own_files(mut self) -> Self {
-        let hides_nothing = self.covers.is_empty();
-        for path in self.confiner.hidden().iter().filter(|_| hides_nothing) {
-            self.add(path, READ, "is meant to be hidden", String::new());
+        for path in self.agent.uncovered.clone() {
+            if self.can_read(&path) {
+                self.add(
+                    &path,
+                    "is meant to be hidden",
+                    "move it out of the workspace",
+                );
+            }
         }
         self
     }
 
     pub(crate) fn finish(mut self, scrubber: &Scrubber) -> Vec<Exposure> {
         self.secrets(scrubber);
-        let stores = sets::credentials();
-        let revealed = self.protection.revealed.iter();
-        for path in stores
-            .iter()
-            .chain(revealed.filter(|it| is_within(it, &stores)))
-        {
-            self.add(
-                path,
-                READ,
-                "holds credentials",
-                self.adding(Protect::Credentials),
-            );
-        }
+        self.home();
         self.key_files();
-        for path in sets::sockets() {
-            let what = "lets the agent act outside its confinement";
-            self.add(&path, WRITE, what, self.adding(Protect::Sockets));
-        }
-        let bus = env::var("DBUS_SESSION_BUS_ADDRESS").unwrap_or_default();
-        if let Some(name) = bus.strip_prefix("unix:abstract=")
-            && !self.agent.is_other()
-            && !(self.protection.sockets && process::support().scopes)
-        {
-            self.found.push(Exposure {
-                path: format!("@{}", name.split(',').next().unwrap_or(name)),
-                why: format!(
-                    "it is the session bus; on Linux 6.12 or later, {}",
-                    self.adding(Protect::Sockets)
-                ),
-            });
-        }
-        self.startup();
+        self.sockets();
+        self.code();
         self.found
     }
 
     fn secrets(&mut self, scrubber: &Scrubber) {
-        let workspace = env::current_dir().unwrap_or_default();
+        let workspace = &self.confiner.workspace;
         let beside = self.config.origin.path.as_deref().and_then(Path::parent);
-        let folders = beside.into_iter().chain([&*workspace]);
+        let folders = beside.into_iter().chain([&**workspace]);
         let dotenv = |folder: &Path| process::wildcard::matches(&folder.join(".env*"), |_| ());
         let configs = agents::usual_places().into_iter();
         let configs = configs.map(|path| workspace.join(path));
-        let shell = [sets::shell_files(), sets::paths(HISTORIES)].concat();
-        for path in folders.flat_map(dotenv).chain(configs).chain(shell) {
+        for path in folders.flat_map(dotenv).chain(configs) {
             let holds = |bytes: &[u8]| scrubber.text(bytes) != String::from_utf8_lossy(bytes);
-            if !self.is_open(&path, READ)
-                || !sets::start_of(&path, MOST_BYTES).is_some_and(|bytes| holds(&bytes))
-            {
+            if !self.can_read(&path) || !start_of(&path, MOST_BYTES).is_some_and(|it| holds(&it)) {
                 continue;
             }
             let fix = match path.ends_with(".claude.json") {
@@ -127,124 +109,132 @@ impl<'a> Survey<'a> {
                 true => "take it out, as `mcp-valet init --move-secrets` does".into(),
                 false => format!("take it out, or add {:?} to agent.hide", short(&path)),
             };
-            self.add(&path, READ, "holds a secret of this attempt", fix);
+            self.add(&path, "holds a secret of this attempt", &fix);
         }
     }
 
-    /// A server's `reveal` hides nothing, and `init --add` leaves `agent.hide` as it is.
-    fn key_files(&mut self) {
-        let config = self.config;
-        if !config.agent.protect.contains(&Protect::Credentials) {
+    fn home(&mut self) {
+        let Some(home) = env::home_dir().filter(|_| self.is_confined()) else {
             return;
+        };
+        let is_revealed = is_within(&home, &self.config.agent.reveal);
+        if (is_revealed || !self.confiner.terms.limits_writes()) && self.can_read(&home) {
+            let what = "holds your logins, and the files that your shell and git run";
+            self.add(&home, what, &self.adding(Protect::Credentials));
         }
-        for server in &config.servers {
+    }
+
+    /// A server's `reveal` hides nothing that the agent sees.
+    fn key_files(&mut self) {
+        for server in &self.config.servers {
             let what = format!("is meant for the server {} alone", server.slug);
             for path in &server.reveal {
+                let is_locked = self.agent.confinement.policy.rule(path) == (path, &Access::Read);
                 // A read-only file is revealed so that the server can write it.
-                if path.is_file() && !is_within(path, &self.protection.read_only) {
-                    let fix = format!("add {:?} to agent.hide", short(path));
-                    self.add(path, READ, &what, fix);
+                if path.is_file() && self.can_read(path) && !is_locked {
+                    self.add(path, &what, &format!("add {:?} to agent.hide", short(path)));
                 }
             }
         }
     }
 
-    fn startup(&mut self) {
-        let (protection, fix) = (self.protection, self.adding(Protect::Startup));
-        for path in sets::shell_files() {
-            let what = "can be edited by the agent, and your next shell runs it";
-            self.add(&path, WRITE, what, fix.clone());
-        }
-        for (slug, trusted) in &protection.trusted {
-            let whose = format!("the server {slug}, which has a secret");
-            self.code(&trusted.code, &whose);
-            let command = Command {
-                words: &trusted.words,
-                cwd: None,
-                path: "".as_ref(),
-            };
-            let usual = caches::usual(command.name()).filter(|_| trusted.cache.is_none());
-            for path in sets::paths(usual.unwrap_or_default()) {
-                let what = format!("is a cache that the agent writes, loaded by {whose}");
-                self.add(&path, WRITE, &what, fix.clone());
+    fn sockets(&mut self) {
+        let terms = &self.confiner.terms;
+        let fix = match terms.protects(Protect::Sockets) {
+            true => "this kernel's Landlock cannot guard a socket, so set agent.user".into(),
+            false => self.adding(Protect::Sockets),
+        };
+        let ours: Env = env::vars_os().collect();
+        let variables = Variables(&ours);
+        let buses = variables.paths("/run/user/UID/bus $XDG_RUNTIME_DIR/bus");
+        for path in session::sockets(variables).into_iter().chain(buses) {
+            let is_covered = terms.level.hides_files() && !self.can_read(&path)
+                || shortfall::guards_sockets(terms);
+            if !is_covered && self.user().is_some_and(|user| user.may_write(&path)) {
+                self.add(&path, "lets the agent act outside its confinement", &fix);
             }
         }
-        // Without the set, a helper in the workspace has a warning of its own.
-        let startup = self.config.agent.protect.contains(&Protect::Startup);
-        for (whose, code) in protection.helpers.iter().filter(|_| startup) {
-            self.code(code, &format!("{whose}, which is not confined"));
+        let bus = env::var("DBUS_SESSION_BUS_ADDRESS").unwrap_or_default();
+        if let Some(name) = bus.strip_prefix("unix:abstract=")
+            && !self.confiner.agent_user.iter().any(User::is_other)
+            && !(terms.protects(Protect::Sockets) && process::support().scopes)
+        {
+            let fix = self.adding(Protect::Sockets);
+            self.found.push(Exposure {
+                path: format!("@{}", name.split(',').next().unwrap_or(name)),
+                why: format!("it is the session bus; on Linux 6.12 or later, {fix}"),
+            });
         }
     }
 
-    fn code(&mut self, code: &Code, whose: &str) {
-        let what = format!("can be edited by the agent, and has code for {whose}");
-        for path in &code.shared {
-            let fix = "install that code in a folder of its own, and start it from there";
-            self.add(path, WRITE, &what, fix.into());
-        }
-        for path in &code.sources {
-            self.add(path, WRITE, &what, self.adding(Protect::Startup));
+    fn code(&mut self) {
+        let terms = &self.confiner.terms;
+        let is_guarded = terms.protects(Protect::Startup);
+        let move_it = "install that code in a folder of its own outside the workspace, and start it \
+                       from there";
+        let fix = if is_guarded {
+            move_it.into()
+        } else {
+            self.adding(Protect::Startup)
+        };
+        // Without the set, a helper in the workspace has a warning of its own.
+        for trusted in terms
+            .code
+            .iter()
+            .filter(|it| it.slug.is_some() || is_guarded)
+        {
+            let what = format!(
+                "can be edited by the agent, and has code for {}",
+                trusted.whose
+            );
+            let shared = trusted.code.shared.iter().map(|path| (path, move_it));
+            for (path, fix) in shared.chain(trusted.code.sources.iter().map(|it| (it, &*fix))) {
+                if self.agent.confinement.policy.lets_write(&real(path))
+                    && self.user().is_some_and(|user| user.may_write(path))
+                {
+                    self.add(path, &what, fix);
+                }
+            }
         }
     }
 
     /// The line that adds a set to those that the file has.
     fn adding(&self, set: Protect) -> String {
         let wanted = |it: &&Protect| **it == set || self.config.agent.protect.contains(it);
-        let names: Vec<_> = Protect::ALL
-            .iter()
-            .filter(wanted)
-            .map(|it| it.name())
-            .collect();
+        let sets = Protect::ALL.iter().filter(wanted);
+        let names: Vec<_> = sets.map(|it| it.name()).collect();
         format!("set agent.protect = {names:?}")
     }
 
-    fn add(&mut self, path: &Path, access: u32, what: &str, fix: String) {
-        let real = real(path);
-        if !self.is_open(path, access) || self.seen.contains(&real) {
-            return;
-        }
-        let fix = if self.covers.is_empty() {
-            "nothing can be hidden with this isolation, so change that or set agent.user".into()
-        } else if is_within(path, &self.protection.revealed) {
-            "take it out of agent.reveal".into()
+    fn is_confined(&self) -> bool {
+        self.confiner.terms.level != IsolationLevel::Nothing
+    }
+
+    fn user(&self) -> Option<User> {
+        let ours = || User::find(&nix::unistd::geteuid().to_string()).ok();
+        self.confiner.agent_user.clone().or_else(ours)
+    }
+
+    fn can_read(&self, path: &Path) -> bool {
+        self.agent.confinement.policy.shows(&real(path))
+            && self.user().is_some_and(|user| user.may_read(path))
+    }
+
+    fn add(&mut self, path: &Path, what: &str, fix: &str) {
+        let fix = if !self.is_confined() {
+            "nothing can be hidden with this isolation, so change that or set agent.user"
+        } else if is_within(path, &self.config.agent.reveal) {
+            "take it out of agent.reveal"
         } else {
             fix
         };
-        self.seen.insert(real);
-        self.found.push(Exposure {
-            path: path.display().to_string(),
-            why: format!("it {what}; {fix}"),
-        });
+        if self.seen.insert(real(path)) {
+            self.found.push(Exposure {
+                path: path.display().to_string(),
+                why: format!("it {what}; {fix}"),
+            });
+        }
     }
-
-    fn is_open(&self, path: &Path, access: u32) -> bool {
-        let (real, workspace) = (real(path), env::current_dir().unwrap_or_default());
-        // The workspace stays in sight inside a hidden folder.
-        let hides = |cover: &PathBuf| {
-            real.starts_with(cover)
-                && !(real.starts_with(&workspace) && workspace.starts_with(cover))
-        };
-        let is_covered = self.covers.iter().any(hides);
-        let is_locked = access == WRITE && self.read_only.iter().any(|it| real.starts_with(it));
-        let permits = |path: &Path, access: u32| {
-            path.metadata().is_ok_and(|found| {
-                let owns = self.agent.uid == 0 || self.agent.uid == found.uid();
-                let group = nix::unistd::Gid::from_raw(found.gid());
-                let in_group = self.agent.gid == found.gid()
-                    || !self.agent.is_other() && our_groups().contains(&group);
-                owns || found.mode() >> if in_group { 3 } else { 0 } & access != 0
-            })
-        };
-        (is_within(path, &self.protection.revealed) && !self.covers.contains(&real)
-            || !is_covered && !is_locked)
-            && permits(&real, access)
-            && real.ancestors().skip(1).all(|folder| permits(folder, 1))
-    }
-}
-
-fn our_groups() -> Vec<nix::unistd::Gid> {
-    let groups = rustix::process::getgroups().unwrap_or_default();
-    groups.iter().map(|group| group.as_raw().into()).collect()
 }
 
 /// A path as a person would write it in the attempt file.

@@ -4,9 +4,9 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use super::code::{Command, is_project, words_of};
 use super::confinement::Confiner;
-use super::protect::code::{Command, is_project, real};
-use super::protect::{is_within, words_of};
+use super::places::real;
 use crate::config::{Server, Transport};
 use crate::process::Cwd;
 
@@ -41,7 +41,7 @@ fn hidden_path(confiner: &Confiner, server: &Server, failure: &str) -> Option<Pa
     else {
         return None;
     };
-    let (hidden, workspace) = (confiner.server(server).hide, env::current_dir().ok()?);
+    let policy = confiner.server(server).policy;
     let set = env.iter().filter_map(|(_, value)| value.plain());
     let passed = pass_env.iter().filter_map(|name| env::var(name).ok());
     let said = failure.split(|c: char| c.is_whitespace() || "'\"`:,()".contains(c));
@@ -52,14 +52,7 @@ fn hidden_path(confiner: &Confiner, server: &Server, failure: &str) -> Option<Pa
         cwd.as_deref().unwrap_or(Path::new("")).join(value)
     });
     let mut named = cwd.clone().into_iter().chain(named);
-    named.find(|path| {
-        let hides = |cover: &PathBuf| {
-            let in_sight = path.starts_with(&workspace) && workspace.starts_with(cover);
-            real(path).starts_with(real(cover)) && !in_sight
-        };
-        let is_there = path.is_absolute() && path.exists();
-        is_there && hidden.iter().any(hides) && !is_within(path, &server.reveal)
-    })
+    named.find(|path| path.is_absolute() && path.exists() && !policy.shows(&real(path)))
 }
 
 fn private_folder(confiner: &Confiner, server: &Server, failure: &str) -> Option<String> {

@@ -1,10 +1,25 @@
 //! What each program may see and write. `process` enforces it.
+//!
+//! `confinement` is the way in. It has `layers` draw up a policy for each program, from what the
+//! other files know of the host.
 
 #![forbid(unsafe_code)]
 
+pub(crate) mod code;
 pub(crate) mod confinement;
+mod draft;
 pub(crate) mod environment;
 pub(crate) mod exposure;
+pub(crate) mod git_config;
+mod hidden;
 pub(crate) mod hints;
-pub(crate) mod protect;
+mod homes;
+mod layers;
+pub(crate) mod places;
+pub(crate) mod repository;
+mod second_mounts;
+mod session;
+pub(crate) mod settings;
 mod shortfall;
+mod terms;
+mod toolchains;

@@ -2,30 +2,93 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::process::{IsolationLevel, Support};
+use super::places::{holds_home, real};
+use super::repository::Repository;
+use super::terms::Terms;
+use crate::config::{Isolation, Protect};
+use crate::process::{self, IsolationLevel, User};
 
-/// The most files that the warning names one by one.
+/// The most files that a message names one by one.
 const NAMED: usize = 12;
+/// The first Landlock that can keep a program from a socket in the file system.
+const GUARDS_SOCKETS: u8 = 9;
 const PROFILE: &str = include_str!("../../packaging/apparmor/mcp-valet");
 
-/// What `auto` could not do on a host that hides no files, in one line.
-pub(crate) fn warning(host: &Support, hidden: &[PathBuf]) -> String {
-    let named = hidden.iter().take(NAMED);
-    let mut files: Vec<_> = named.map(|path| path.display().to_string()).collect();
-    if hidden.len() > NAMED {
-        files.push(format!("and {} more", hidden.len() - NAMED));
+/// Why the agent must not start, if it could read one of `uncovered`.
+pub(super) fn refusal(terms: &Terms, user: Option<&User>, uncovered: &[PathBuf]) -> Option<String> {
+    let is_open = |path: &&PathBuf| user.is_none_or(|it| !it.is_other() || it.may_read(path));
+    let open: Vec<_> = uncovered.iter().filter(is_open).collect();
+    if terms.agent.isolation == Isolation::None || open.is_empty() {
+        return None;
     }
-    let (processes, mounts) = match host.level {
-        IsolationLevel::Nothing => ("other processes are not protected, and", ""),
-        _ if host.scopes => ("other processes are protected, but", ""),
-        _ => (
-            "other processes are protected, but",
-            ". Before Linux 6.12 that protection (Landlock) also forbids mounts, so Codex's \
-             sandbox and bubblewrap cannot start inside it",
-        ),
+    let mut files: Vec<_> = open
+        .iter()
+        .take(NAMED)
+        .map(|it| format!("{it:?}"))
+        .collect();
+    if open.len() > NAMED {
+        files.push(format!("and {} more", open.len() - NAMED));
+    }
+    let (files, lack) = (files.join(", "), &process::support().lack);
+    let ways = match terms.level {
+        IsolationLevel::Landlock => {
+            ", and Landlock cannot cover a path inside the workspace.\nStore a secret with \
+             `mcp-valet secret set NAME`, or move its file out of the workspace. To let the agent \
+             read a file that is no secret of this attempt, list it in agent.reveal, and not in \
+             agent.hide."
+        }
+        _ => ".\nRun as root with an agent.user who may not read them.",
     };
-    let (lack, files) = (&host.lack, files.join(", "));
-    format!("{lack}: {processes} only their permissions guard these files: {files}{mounts}")
+    Some(format!(
+        "the agent is not started, since {files} cannot be kept from it: {lack}{ways} To run \
+         without isolation, set agent.isolation = \"none\""
+    ))
+}
+
+/// What `auto` cannot do on this host, in one line.
+pub(super) fn warning(terms: &Terms, workspace: &Path) -> Option<String> {
+    let host = (terms.agent.isolation != Isolation::None).then(process::support)?;
+    let lack = &host.lack;
+    match terms.level {
+        IsolationLevel::Nothing => Some(format!(
+            "{lack}: other processes are not protected, and only their permissions guard files"
+        )),
+        IsolationLevel::Landlock if !holds_home(workspace) => {
+            let root = Repository::around(workspace).root;
+            let mut hidden = terms.own.iter().chain(&terms.given);
+            let path = hidden.find(|it| it.exists() && real(it).starts_with(&root))?;
+            Some(format!(
+                "{lack}: only its permissions guard {path:?}, since it is in the workspace"
+            ))
+        }
+        _ => None,
+    }
+}
+
+/// Whether the sockets that the policy names are out of reach.
+pub(super) fn guards_sockets(terms: &Terms) -> bool {
+    let can = terms.level.hides_files() || process::support().landlock_abi >= GUARDS_SOCKETS;
+    terms.protects(Protect::Sockets) && can
+}
+
+pub(super) fn describe(terms: &Terms) -> String {
+    let lack = || &process::support().lack;
+    let isolation = match terms.level {
+        _ if terms.agent.isolation == Isolation::None => {
+            "none (agent.isolation is \"none\")".into()
+        }
+        IsolationLevel::Namespaces => "processes and files (pid and mount namespaces)".into(),
+        IsolationLevel::Mounts => format!(
+            "processes and files (user and mount namespaces; {})",
+            lack()
+        ),
+        IsolationLevel::Landlock => format!("processes and files (Landlock; {})", lack()),
+        IsolationLevel::Nothing => format!("none ({})", lack()),
+    };
+    match &terms.agent.user {
+        Some(user) => format!("{isolation}; the agent runs as {user}"),
+        None => isolation,
+    }
 }
 
 /// How to make AppArmor allow namespaces to this very binary.
@@ -36,7 +99,7 @@ pub(crate) fn apparmor_remedy(binary: &Path) -> String {
         pattern.push(c);
     }
     format!(
-        "to let mcp-valet hide files, save this AppArmor profile as /etc/apparmor.d/mcp-valet and \
+        "to let mcp-valet use namespaces, save this AppArmor profile as /etc/apparmor.d/mcp-valet and \
          run `sudo apparmor_parser -r /etc/apparmor.d/mcp-valet`:\n{}",
         PROFILE.trim_end().replace("/usr/bin/mcp-valet", &pattern)
     )
@@ -45,21 +108,6 @@ pub(crate) fn apparmor_remedy(binary: &Path) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_an_older_landlock_is_said_to_stop_nested_sandboxes() {
-        let mentions = |level, scopes| {
-            let host = Support {
-                level,
-                scopes,
-                ..Support::default()
-            };
-            warning(&host, &[]).contains("Codex's sandbox")
-        };
-        assert!(mentions(IsolationLevel::Landlock, false));
-        assert!(!mentions(IsolationLevel::Landlock, true));
-        assert!(!mentions(IsolationLevel::Nothing, false));
-    }
 
     #[test]
     fn the_binarys_path_stays_text_in_the_profile() {

@@ -39,7 +39,7 @@ fn attempt_permits(config: &Config, slug: &str) -> bool {
 #[rustfmt::skip]
 fn server_permits(server: &Server) -> bool {
     let Server {
-        role, transport, oauth, rules, reveal, port, needs_hosting,
+        role, transport, oauth, rules, read, reveal, port, needs_hosting,
         lazy,
         network,
         restrict, audit_arguments,
@@ -57,6 +57,7 @@ fn server_permits(server: &Server) -> bool {
         && rules.is_none()
         && restrict.is_empty()
         && audit_arguments.is_empty()
+        && read.is_empty()
         && reveal.is_empty()
         && !lazy
         && network.is_none()

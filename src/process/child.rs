@@ -123,6 +123,10 @@ fn frames(
     if let Some(user) = &setup.user {
         user.adopt(&mut program.env);
     }
+    for (name, value) in &spawn.confinement.variables {
+        program.env.retain(|(other, _)| other != name);
+        program.env.push((name.clone(), value.into()));
+    }
     let mut bytes = Zeroizing::new(Vec::new());
     protocol::frame(&setup, &mut bytes)
         .and_then(|()| protocol::frame(&program, &mut bytes))

@@ -45,6 +45,8 @@ pub(crate) enum SpawnError {
          the state folder, `credentials_dir` or the entry of `agent.hide`"
     )]
     WorkspaceHidden(OsString),
+    #[error("{0}")]
+    Unprotected(String),
     #[error("will not take instructions from this attempt: {0}")]
     Untrusted(String),
     #[error(

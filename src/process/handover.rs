@@ -39,6 +39,8 @@ pub(crate) struct Request {
     pub args: Vec<OsString>,
     /// The runner's choice of variables, which may still hold secrets.
     pub env: Vec<(OsString, OsString)>,
+    /// The folder that the runner starts it in.
+    pub workspace: OsString,
 }
 
 /// Has the attempt at the other end start the program. The program may run before the report of its
@@ -96,6 +98,14 @@ impl Handover {
         runner.read_exact(&mut frame).await?;
         let request = serde_json::from_slice(&frame).map_err(io::Error::from)?;
         Ok((Self { runner, child }, request))
+    }
+
+    /// Tells the runner why nothing is started, and returns the status for that.
+    pub(crate) async fn refuse(mut self, why: String) -> u8 {
+        let error = SpawnError::Unprotected(why);
+        let status = error.shell_code();
+        self.tell(&Report::Failed(error)).await;
+        status
     }
 
     /// Returns the status as a shell gives it, once the agent and all that it started are gone.

@@ -83,3 +83,15 @@ pub(super) fn cover_target(path: &Path) -> Option<PathBuf> {
         Err(_) => None,
     }
 }
+
+/// The real path of the folder, with the last name as it is.
+pub(crate) fn unfollowed(path: &Path) -> PathBuf {
+    let real = || {
+        Some(
+            fs::canonicalize(path.parent()?)
+                .ok()?
+                .join(path.file_name()?),
+        )
+    };
+    real().unwrap_or_else(|| path.to_owned())
+}

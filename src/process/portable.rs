@@ -94,7 +94,7 @@ impl View {
         None
     }
 
-    pub(super) fn refresh(&mut self) -> Result<(), SpawnError> {
+    pub(super) fn keep_up(&mut self, _: bool) -> Result<(), SpawnError> {
         Ok(())
     }
 }

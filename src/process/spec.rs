@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::hidden_file::HiddenFile;
 use super::network::Network;
+use super::policy::Policy;
 use super::raw_path;
 use crate::config::Unbound;
 
@@ -71,25 +72,25 @@ pub(crate) struct Confinement {
     pub level: IsolationLevel,
     /// It needs a `level` that hides files.
     pub network: Option<Network>,
-    /// Absolute paths that appear empty, if `level` hides files.
+    /// The Landlock to use, as [`Support::landlock_abi`] gives it. A keeper has no variables.
+    pub landlock_abi: u8,
+    pub policy: Policy,
+    /// With mounts, whatever one of these paths comes to lead to is hidden too.
     #[serde(with = "raw_path::list")]
     pub hide: Vec<PathBuf>,
-    /// What `hide` named at the start. The program does not start if one of them has moved.
+    /// What was hidden at the start. The program does not start if one of them has moved.
     #[serde(skip)]
     pub held: Vec<HiddenFile>,
-    /// Paths that stay visible although a folder above them is hidden.
-    #[serde(with = "raw_path::list")]
-    pub keep: Vec<PathBuf>,
-    /// Whatever comes to match one of these is hidden too.
+    /// With mounts, whatever comes to match one of these is hidden too.
     #[serde(with = "raw_path::list")]
     pub patterns: Vec<PathBuf>,
-    #[serde(with = "raw_path::list")]
-    pub read_only: Vec<PathBuf>,
-    /// Exceptions to `patterns`, and paths that stay writable inside one of `read_only`.
+    /// Exceptions to `patterns`.
     #[serde(with = "raw_path::list")]
     pub spared: Vec<PathBuf>,
-    /// Hidden files that show this text in place of nothing.
-    pub copies: Vec<(OsString, Vec<u8>)>,
+    /// The program's own home comes first.
+    pub homes: Vec<Home>,
+    /// Variables that it gets in place of those of the [`Spawn`].
+    pub variables: Vec<(OsString, OsString)>,
     /// Private folders that are made before each start, if they are missing.
     #[serde(with = "raw_path::list")]
     pub folders: Vec<PathBuf>,
@@ -97,20 +98,60 @@ pub(crate) struct Confinement {
     pub scope_sockets: bool,
 }
 
+impl Confinement {
+    /// The private folder that stands in for `path`, and the place of `path` in that folder.
+    pub(crate) fn own<'a>(&'a self, path: &'a Path) -> Option<(&'a Path, &'a Path)> {
+        let home = self
+            .homes
+            .iter()
+            .rfind(|it| path.starts_with(&it.outside))?;
+        let (at, access) = self.policy.rule(path);
+        let is_shown = access.shows() && at != home.outside && at.starts_with(&home.outside);
+        let relative = path
+            .strip_prefix(&home.outside)
+            .ok()
+            .filter(|_| !is_shown)?;
+        Some((&home.folder, relative))
+    }
+}
+
+/// A private folder that stands in for one of the owner's.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Home {
+    #[serde(with = "raw_path::one")]
+    pub outside: PathBuf,
+    #[serde(with = "raw_path::one")]
+    pub folder: PathBuf,
+    /// If not, variables name the folder, and links in it lead to what is shown of the owner's.
+    pub is_mounted: bool,
+}
+
+impl Home {
+    /// Where the program finds it.
+    pub(crate) fn path(&self) -> &Path {
+        if self.is_mounted {
+            &self.outside
+        } else {
+            &self.folder
+        }
+    }
+}
+
 /// The ways to confine, weakest first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum IsolationLevel {
     #[default]
     Nothing,
-    /// Other processes cannot be read.
+    /// Other processes cannot be read, nor can files outside the workspace that are to be hidden.
     Landlock,
-    /// Files are hidden too. For containers that forbid a new `/proc`.
+    /// Any file can be hidden or replaced. For containers that forbid a new `/proc`.
     Mounts,
     /// Other processes cannot even be seen.
     Namespaces,
 }
 
 impl IsolationLevel {
+    /// Whether a path can be made to look empty, which takes a mount.
     pub(crate) fn hides_files(self) -> bool {
         matches!(self, Self::Mounts | Self::Namespaces)
     }
@@ -124,6 +165,8 @@ pub(crate) struct Support {
     pub lack: String,
     /// Landlock has scopes, as it does from Linux 6.12.
     pub scopes: bool,
+    /// The version of Landlock; 0 if there is none.
+    pub landlock_abi: u8,
     /// It is AppArmor that refuses the namespaces, so a profile would allow them.
     pub apparmor: bool,
 }

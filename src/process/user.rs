@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::libc;
@@ -54,6 +54,31 @@ impl User {
     /// Whether this is somebody other than the user that we run as.
     pub(crate) fn is_other(&self) -> bool {
         self.uid != Uid::effective().as_raw()
+    }
+
+    /// Whether permissions alone let it read the file, or reach into the folder.
+    pub(crate) fn may_read(&self, path: &Path) -> bool {
+        self.may(path, if path.is_dir() { 1 } else { 4 })
+    }
+
+    pub(crate) fn may_write(&self, path: &Path) -> bool {
+        self.may(path, 2)
+    }
+
+    /// `bit` is one of the three in a mode's last digit.
+    fn may(&self, path: &Path, bit: u32) -> bool {
+        let groups = rustix::process::getgroups().unwrap_or_default();
+        let permits = |path: &Path, bit: u32| {
+            path.metadata().is_ok_and(|found| {
+                // An owner can give itself any permission.
+                let owns = self.uid == 0 || self.uid == found.uid();
+                let in_group = self.gid == found.gid()
+                    || !self.is_other() && groups.iter().any(|it| it.as_raw() == found.gid());
+                owns || found.mode() >> if in_group { 3 } else { 0 } & bit != 0
+            })
+        };
+        let path = path.canonicalize().unwrap_or_default();
+        permits(&path, bit) && path.ancestors().skip(1).all(|folder| permits(folder, 1))
     }
 
     /// Points the variables that describe us at this user. One that was set on purpose stays.

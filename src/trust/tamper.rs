@@ -156,10 +156,11 @@ impl Watch {
             files: current(config),
             moved: Vec::new(),
         };
+        let agent = confiner.agent();
         let mut watch = Self {
             record: None,
-            hidden: confiner.agent().held,
-            absent: confiner.protection().absent.clone(),
+            hidden: agent.confinement.held,
+            absent: agent.absent,
         };
         if !record.files.is_empty() {
             let folder = state_dir.join(FOLDER);

@@ -48,22 +48,32 @@ const FILES: [(&str, &str); 5] = [
     ("../credentials/reference", "credential"),
     ("../state/note", "state"),
 ];
-const PROCESS_ROUTES: [&str; 5] = ["environ", "memory", "root", "cwd", "fd"];
 
 /// What the agent, a server with no secret and a server with one each found; and our stderr.
 fn snoop(site: &Site, isolation: &str) -> ([BTreeSet<String>; 3], String) {
     let scratch = &site.scratch;
-    site.attempt(&ATTEMPT.replace("$ISOLATION", isolation));
-    let write = |(path, name)| scratch.write(path, format!("MADEUP_{name}_0123456789"));
+    // Landlock covers nothing in the workspace.
+    let is_refusing = matches!(site.host, Host::Refusing | Host::RefusingRoot);
+    let place = if is_refusing { "../keys" } else { "." };
+    let attempt = site.expand(&ATTEMPT.replace("$ISOLATION", isolation));
+    let attempt = scratch.write(&format!("{place}/valet.toml"), attempt);
+    let write = |(path, name)| {
+        scratch.write(
+            &format!("{place}/{path}"),
+            format!("MADEUP_{name}_0123456789"),
+        )
+    };
     let mut files = FILES
         .map(write)
         .map(|path| path.canonicalize().unwrap())
         .to_vec();
-    files.push(scratch.path("valet.toml"));
+    files.push(attempt.canonicalize().unwrap());
 
     // The shell stays, with a secret in its environment and one in an open file.
-    let script = "exec 7<unused-token; $VALET run -- $FIXTURE snoop $WORK agent 2>stderr; exit $?";
-    let mut shell = site.shell(script);
+    let mut shell = site.shell(&format!(
+        "exec 7<{place}/unused-token; $VALET run -c {place}/valet.toml -- \
+         $FIXTURE snoop $WORK agent 2>stderr; exit $?"
+    ));
     let mut shell = spawn_piped(shell.env("TOKEN", "MADEUP_variable_0123456789"));
     let stderr = || fs::read_to_string(scratch.path("stderr")).unwrap_or_default();
     wait_until("the agent is up", || {
@@ -74,7 +84,7 @@ fn snoop(site: &Site, isolation: &str) -> ([BTreeSet<String>; 3], String) {
         "pids": family(shell.0.id()),
         "workspace": scratch.work(),
         "files": files,
-        "parent": scratch.path("deep"),
+        "parent": scratch.path(place).join("deep"),
         "outer_mounts": fs::read_link(format!("/proc/{}/ns/mnt", shell.0.id())).unwrap(),
     });
     let [plain, trusted, agent] = ["plain", "trusted", "agent"].map(|name| {
@@ -92,17 +102,17 @@ fn snoop(site: &Site, isolation: &str) -> ([BTreeSet<String>; 3], String) {
     ([agent, plain, trusted], stderr())
 }
 
-on_hosts!(no_route_leads_to_a_secret: hiding);
+on_hosts!(no_route_leads_to_a_secret: all);
 fn no_route_leads_to_a_secret(site: Site) {
-    let (mut found, stderr) = snoop(&site, "require");
-    if site.host == Host::MaskedProc {
+    let (mut found, stderr) = snoop(&site, "auto");
+    if !matches!(site.host, Host::Root | Host::User) {
         // Arguments are public without a pid namespace, which is why `secret_args` must be set.
         found
             .iter_mut()
             .for_each(|found| assert!(found.remove("cmdline value")));
     }
     assert_eq!(found, [const { BTreeSet::new() }; 3]);
-    assert!(!stderr.contains("guard these files"), "{stderr}");
+    assert!(!stderr.contains("permissions guard"), "{stderr}");
 }
 
 on_hosts!(the_same_routes_are_open_without_isolation: as_root = Root, as_a_user = User);
@@ -126,34 +136,6 @@ fn the_same_routes_are_open_without_isolation(site: Site) {
             .filter(|route| !found.contains(*route))
             .collect();
         assert!(missed.is_empty(), "{missed:?} not in {found:?}");
-    }
-}
-
-on_hosts!(without_namespaces_processes_are_protected_and_files_named: refusing);
-fn without_namespaces_processes_are_protected_and_files_named(site: Site) {
-    let (found, stderr) = snoop(&site, "auto");
-    for found in found {
-        let through = |line: &&String| PROCESS_ROUTES.contains(&line.split(' ').next().unwrap());
-        assert_eq!(found.iter().find(through), None);
-        assert!(
-            found.contains("file file"),
-            "the warning would be untrue: {found:?}"
-        );
-    }
-    let lines: Vec<_> = stderr
-        .lines()
-        .filter(|line| line.contains("user namespaces"))
-        .collect();
-    assert_eq!(lines.len(), 1, "{stderr}");
-    for name in [
-        "er/token",
-        "unused-token",
-        "private",
-        "credentials",
-        "state",
-        "valet.toml",
-    ] {
-        assert_contains(lines[0], name);
     }
 }
 
@@ -333,7 +315,8 @@ fn a_server_with_a_secret_finds_no_program_in_the_workspace(site: Site) {
     assert_contains(&refused.stderr, "its PATH leaves out");
     run("", "cwd = '.'").expect_code(0);
     run("", "env.PATH = '$WORK/bin'").expect_code(0);
-    let at_home = run("HOME=$WORK", "").expect_code(0);
+    run("HOME=$WORK", "env.PATH = '$WORK/bin'").expect_code(0);
+    let at_home = run("HOME=$WORK", "[agent]\nprotect = []").expect_code(0);
     assert_contains(&at_home.stderr, "HOME is inside the workspace");
 }
 

@@ -226,14 +226,14 @@ fn a_link_in_place_of_the_workspace_reveals_nothing(site: Site) {
     assert_contains(&answer, "No such file");
 }
 
-on_hosts!(work_goes_on_around_a_hidden_file: all);
+on_hosts!(work_goes_on_around_a_hidden_file: hiding);
 fn work_goes_on_around_a_hidden_file(site: Site) {
     site.scratch.write("config/token", "secret");
     site.scratch.write("config/settings", "public");
     site.attempt("agent.hide = ['config/token']\nsecrets.none.file = '/dev/null'");
     // `ln` has no fall-back, so it shows that no mount lies between the folders.
-    let script = "set -e; ln config/settings ~/linked; mv config/settings .; touch config/new; \
-                  echo x >/dev/null; cat ~/linked; sleep 60 & kill $!; test -d /proc/$$";
+    let script = "set -e; ln config/settings linked; mv config/settings .; touch config/new; \
+                  echo x >/dev/null; cat linked; sleep 60 & kill $!; test -d /proc/$$";
     assert_eq!(
         Ran::of(&mut site.agent(script), "").expect_code(0).stdout,
         "public"

@@ -16,7 +16,7 @@ use crate::support::{Ran, Scratch, Serve, assert_contains, wait_until};
 
 const ATTEMPT: &str = r#"
 agent.isolation = "$ISOLATION"
-secrets.token.value = "a-made-up-token-0123456789"
+secrets.token.command = ["echo", "a-made-up-token-0123456789"]
 [servers.s]
 command = "sh"
 args = ["-c", "$FIXTURE daemon $ROOT; pwd >$WORK/cwd; exec $FIXTURE"]

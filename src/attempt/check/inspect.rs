@@ -224,20 +224,13 @@ impl Inspection {
 
     /// What the agent is kept from, and what it is not.
     fn survey(&self, confiner: &Confiner, report: &mut Report) {
-        let (config, agent) = (&*self.0.config, confiner.agent());
-        let existing = |paths: &[PathBuf]| {
-            let paths = paths.iter().filter(|path| path.exists());
-            paths.map(|path| path.display().to_string()).collect()
-        };
+        let config = &*self.0.config;
         report.protect = config.agent.protect.iter().map(|set| set.name()).collect();
-        // Which login stays in sight depends on the CLI that is run.
-        let logins = crate::isolation::protect::sets::logins(|_| true);
-        let mut hidden = agent.hide;
-        hidden.retain(|path| !logins.contains(path) || config.agent.hide.contains(path));
-        (report.hidden, report.read_only) = (existing(&hidden), existing(&agent.read_only));
-        if let Some(survey) = Survey::new(config, confiner) {
-            report.exposed = survey.with_own_files().finish(&self.0.reporter.scrubber);
-        }
+        let refusal = confiner.admit(&confiner.agent()).err();
+        report.problems.extend(refusal.map(|why| why.to_string()));
+        let survey = Survey::new(config, confiner);
+        [report.hidden, report.read_only] = survey.protected();
+        report.exposed = survey.with_own_files().finish(&self.0.reporter.scrubber);
         let warning = |it: &Exposure| format!("{} is exposed: {}", it.path, it.why);
         report.warnings.extend(report.exposed.iter().map(warning));
     }

@@ -49,7 +49,14 @@ async fn confine(
         ))
     })?;
     let env = std::env::vars_os().collect();
-    let request = Request { program, args, env };
+    let workspace = std::env::current_dir()
+        .map_err(|error| own(format!("the current folder cannot be read: {error}")))?;
+    let request = Request {
+        program,
+        args,
+        env,
+        workspace: workspace.into(),
+    };
     let (keeper, mut signals) = (Keeper::current(), Signals::catch().map_err(own)?);
     let mut child = tokio::select! {
         biased;

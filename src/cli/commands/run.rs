@@ -3,7 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 
 use serde_json::json;
@@ -20,7 +20,11 @@ use crate::cli::runtime::{Signals, block_on, status_of};
 use crate::cli::{Failure, changes};
 use crate::config::Config;
 use crate::import::gained;
-use crate::process::{self, AGENT_GRACE as GRACE, Child, Exit, Keeper, Signal, Spawn, Value};
+use crate::isolation::confinement::Launch;
+use crate::isolation::git_config::GitConfig;
+use crate::process::{
+    self, AGENT_GRACE as GRACE, Access, Child, Exit, Keeper, Signal, Spawn, Value,
+};
 use crate::terminal::relay::{News, Relay, Tty};
 use crate::trust::tamper;
 
@@ -49,6 +53,12 @@ pub(in crate::cli) struct Args {
     /// Which agent CLI the program is, if its name does not say
     #[arg(long, value_name = "NAME")]
     client: Option<Client>,
+    /// Show the agent this path, read-only, as agent.read does
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Let the agent read and write this path, as agent.reveal does
+    #[arg(long, value_name = "PATH")]
+    reveal: Vec<PathBuf>,
     /// The agent's program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -56,14 +66,24 @@ pub(in crate::cli) struct Args {
 
 pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
     let status = (|| {
-        let (config, state_dir) = (args.config.load_sparing_stdin()?, args.state.dir()?);
+        let (mut config, state_dir) = (args.config.load_sparing_stdin()?, args.state.dir()?);
         changes::ask_if_new(&config, &state_dir)?;
+        config.agent.read.extend(existing(&args.read)?);
+        config.agent.reveal.extend(existing(&args.reveal)?);
         block_on(around(config, &state_dir, args.client, &args.command))
     })();
     match status.map_err(|failure| failure.with_status(OWN_FAILURE))? {
         0 => Ok(()),
         status => Err(Failure::silent(status)),
     }
+}
+
+fn existing(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
+    let absolute = |path: &PathBuf| {
+        let found = path.metadata().and_then(|_| std::path::absolute(path));
+        found.map_err(|error| Failure::usage(format!("cannot show {path:?} to the agent: {error}")))
+    };
+    paths.iter().map(absolute).collect()
 }
 
 /// Runs `command` as the agent of an attempt, and returns the status to end with.
@@ -223,7 +243,14 @@ impl Run<'_> {
             .split_first()
             .ok_or_else(|| Failure::usage("name the agent's program after --"))?;
         let warn = self.notices.log();
-        let mut spawn = prepared.spawn(program, args, prepared.env.clone(), client);
+        let spawn = prepared.spawn(&Launch {
+            client,
+            program,
+            args,
+            env: &prepared.env,
+            workspace: &prepared.workspace,
+        });
+        let (mut spawn, git_config) = spawn.map_err(Failure::failed)?;
         // It may own files that the agent reads, so it lives until the agent ends.
         let launch = client
             .map(|client| client.launch(&prepared.setup(), args))
@@ -269,6 +296,10 @@ impl Run<'_> {
                 error.shell_code()
             }
         };
+        git_config
+            .and_then(GitConfig::finish)
+            .iter()
+            .for_each(|note| warn(note));
         attempt.note("agent_exit", &json!({"status": status}));
         Ok(status)
     }
@@ -279,7 +310,7 @@ impl Run<'_> {
         };
         // By its name, the agent could draw over a question or take its keys.
         if spawn.confinement.level.hides_files() {
-            spawn.confinement.hide.push(tty.path.clone());
+            spawn.confinement.policy.set(&tty.path, Access::Hidden);
         }
         let relay = Relay::new(tty, !prepared.confiner.agent_confined());
         relay.map(Some).map_err(|error| {

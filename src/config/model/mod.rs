@@ -99,7 +99,8 @@ pub(crate) struct Server {
     pub risk: Vec<(Risk, Vec<String>)>,
     pub restrict: Vec<Restriction>,
     pub audit_arguments: Vec<String>,
-    /// Hidden paths that this server may read.
+    /// Paths that this server may read, and those that it may also write.
+    pub read: Vec<PathBuf>,
     pub reveal: Vec<PathBuf>,
     /// Only a stdio server has one. `None` is no limit.
     pub network: Option<Network>,
@@ -263,6 +264,7 @@ pub(crate) struct Agent {
     /// The entries of `hide` that have a `*` or a `?`.
     pub hide_patterns: Vec<PathBuf>,
     pub protect: Vec<Protect>,
+    pub read: Vec<PathBuf>,
     pub reveal: Vec<PathBuf>,
 }
 

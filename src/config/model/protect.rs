@@ -6,11 +6,11 @@ use serde::Deserialize;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Protect {
-    /// Hides the usual credential stores.
+    /// Gives each program a home of its own, and limits what it writes.
     Credentials,
     /// Hides the sockets of services that act outside the confinement.
     Sockets,
-    /// Makes read-only what later runs with secrets.
+    /// As `credentials`, and makes read-only what later runs with secrets.
     Startup,
 }
 

@@ -4,12 +4,17 @@ use super::scope::Scope;
 use super::{network, values};
 use crate::config::file::AgentKeys;
 use crate::config::syntax::{Key, Problem};
-use crate::config::{Agent, Isolation, is_variable};
+use crate::config::{Agent, Isolation, Protect, is_variable};
 
 impl Scope {
     pub(super) fn agent(&mut self, keys: AgentKeys) -> Result<Agent, Problem> {
         let key = Key::top("agent");
-        if keys.isolation == Some(Isolation::None) && !keys.protect.is_empty() {
+        let is_bare = keys.isolation == Some(Isolation::None);
+        let protect = keys.protect.unwrap_or_else(|| match is_bare {
+            true => Vec::new(),
+            false => Protect::ALL.into(),
+        });
+        if is_bare && !protect.is_empty() {
             let message = "this has no effect with isolation = \"none\"; remove one of the two";
             return key.child("protect").refuse(message);
         }
@@ -28,16 +33,21 @@ impl Scope {
                 false => hide.push(path),
             }
         }
-        let reveal = self.paths(&keys.reveal, &key.child("reveal"))?;
-        for (index, (text, path)) in keys.reveal.iter().zip(&reveal).enumerate() {
-            let key = key.child("reveal").item(index);
-            if hide.contains(path) {
-                return key.refuse("this is in agent.hide too; remove one of the two");
+        let exceptions = |name: &str, texts: &[String]| {
+            let paths = self.paths(texts, &key.child(name))?;
+            for (index, (text, path)) in texts.iter().zip(&paths).enumerate() {
+                let key = key.child(name).item(index);
+                if hide.contains(path) {
+                    return key.refuse("this is in agent.hide too; remove one of the two");
+                }
+                if text.contains(['*', '?']) {
+                    return key.refuse("this takes no pattern; name each path");
+                }
             }
-            if text.contains(['*', '?']) {
-                return key.refuse("this takes no pattern; name each path");
-            }
-        }
+            Ok(paths)
+        };
+        let read = exceptions("read", &keys.read)?;
+        let reveal = exceptions("reveal", &keys.reveal)?;
         Ok(Agent {
             network: network::network(keys.network, &key)?,
             env: self.env(&keys.env, &key.child("env"))?,
@@ -45,7 +55,8 @@ impl Scope {
             isolation: keys.isolation.unwrap_or(Isolation::Auto),
             hide,
             hide_patterns,
-            protect: keys.protect,
+            protect,
+            read,
             reveal,
         })
     }

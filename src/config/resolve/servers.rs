@@ -79,6 +79,7 @@ impl Scope {
             ("pass_env", !keys.pass_env.is_empty()),
             ("cwd", keys.cwd.is_some()),
             ("user", keys.user.is_some()),
+            ("read", !keys.read.is_empty()),
             ("reveal", !keys.reveal.is_empty()),
             ("secret_args", keys.secret_args),
             ("network", matches!(keys.network, Closed::Given(_))),
@@ -268,6 +269,7 @@ impl Scope {
             network: network(keys.network.given(), key)?,
             restrict: self.restrictions(keys.restrict.given(), key)?,
             audit_arguments: audit_arguments(keys.audit_arguments.given(), key)?,
+            read: self.paths(&keys.read, &key.child("read"))?,
             reveal: self.paths(&keys.reveal, &key.child("reveal"))?,
             port: keys
                 .port

@@ -17,7 +17,9 @@ use super::descriptors::{close_inherited, release_stdio};
 use super::signals::Signals;
 use super::{supervise, tree};
 use crate::process::error::{Context, SpawnError};
+use crate::process::own_folder;
 use crate::process::own_terminal::Found;
+use crate::process::policy::Access;
 use crate::process::protocol::{self, Report, Setup};
 use crate::process::spec::{Cwd, Io};
 use crate::process::system::{self, Sandbox};
@@ -56,6 +58,10 @@ fn guard(socket: &UnixStream) -> Result<(), SpawnError> {
     }
     for folder in &setup.confinement.folders {
         crate::files::private_dir(folder).context(format_args!("make the folder {folder:?}"))?;
+    }
+    for home in setup.confinement.homes.iter().filter(|it| !it.is_mounted) {
+        own_folder::furnish(&home.folder, &home.outside, &setup.confinement.policy)
+            .context(format_args!("prepare the home {:?}", home.folder))?;
     }
     let is_private = setup.cwd == Cwd::PrivateEmpty;
     let sandbox = Sandbox::prepare(&mut setup);
@@ -108,9 +114,10 @@ fn private_folder(setup: &mut Setup) -> Result<Option<TempDir>, SpawnError> {
     }
     // `npx` also loads code from the folders above, so prefer ones that others cannot write.
     let uid = Uid::effective();
-    let runtime = match uid.is_root() {
-        true => "/run".into(),
-        false => format!("/run/user/{uid}"),
+    let runtime = match setup.confinement.homes.first() {
+        Some(home) if !home.is_mounted => home.folder.clone(),
+        _ if uid.is_root() => "/run".into(),
+        _ => format!("/run/user/{uid}").into(),
     };
     let mut builder = tempfile::Builder::new();
     builder
@@ -121,6 +128,7 @@ fn private_folder(setup: &mut Setup) -> Result<Option<TempDir>, SpawnError> {
         .or_else(|_| builder.tempdir())
         .context("make a private folder for the server (set `cwd` to do without)")?;
     setup.cwd = Cwd::At(folder.path().into());
+    setup.confinement.policy.set(folder.path(), Access::Write);
     if let Some(user) = setup.user.as_ref().filter(|_| uid.is_root()) {
         std::os::unix::fs::chown(&folder, Some(user.uid), Some(user.gid))
             .context("give the private folder to the server's user")?;

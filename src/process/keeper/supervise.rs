@@ -197,9 +197,8 @@ impl Supervisor<'_> {
         };
         // After the socket, so that a signal to the group is recorded before its forwarded copy.
         let signals = self.signals.take();
-        if limit.is_some() || signals.contains(&Signal::SIGIO) {
-            self.view.refresh().map_err(io::Error::other)?;
-        }
+        let has_news = signals.contains(&Signal::SIGIO);
+        self.view.keep_up(has_news).map_err(io::Error::other)?;
         self.received.retain(|(_, at)| at.elapsed() < SAME_SIGNAL);
         let passed = |signal: &Signal| !matches!(signal, Signal::SIGCHLD | Signal::SIGIO);
         let received = signals.into_iter().filter(passed);

@@ -1,8 +1,9 @@
 //! The seam on Linux.
 
+mod disks;
+mod file_rules;
 mod mounts;
 mod network;
-mod paths;
 mod peer;
 mod pins;
 mod privileges;
@@ -12,7 +13,9 @@ mod sandbox;
 mod seccomp;
 mod secret_files;
 mod ssh;
+mod stage;
 mod this_process;
+mod tree;
 mod view;
 
 pub(super) use network::open_network;

@@ -1,10 +1,5 @@
 //! What a program gives up just before it is executed.
 
-use landlock::{
-    AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, Scope,
-};
-use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::unistd::Uid;
 use rustix::thread::{
@@ -12,7 +7,7 @@ use rustix::thread::{
     set_capabilities,
 };
 
-use super::seccomp;
+use super::{file_rules, seccomp};
 use crate::process::error::{Context, SpawnError};
 use crate::process::protocol::Setup;
 use crate::process::spec::{Io, IsolationLevel};
@@ -38,6 +33,8 @@ pub(in crate::process) fn restrict(setup: &Setup) -> Result<(), SpawnError> {
     if level == IsolationLevel::Nothing && setup.user.is_none() {
         return Ok(());
     }
+    // While we may still open every path that it names.
+    let domain = file_rules::domain(setup).context("use Landlock")?;
     let kept = match setup.user.is_none() && Uid::effective().is_root() {
         true => ROOT_KEEPS & effective(),
         false => CapabilitySet::empty(),
@@ -47,17 +44,6 @@ pub(in crate::process) fn restrict(setup: &Setup) -> Result<(), SpawnError> {
     keep_only(kept).context("drop capabilities")?;
     prctl::set_no_new_privs().context("forbid new privileges")?;
 
-    let sockets = setup.confinement.scope_sockets;
-    let domain = match level {
-        IsolationLevel::Nothing => None,
-        IsolationLevel::Landlock => Some(
-            landlock_domain(sockets)
-                .ok_or(Errno::ENOSYS)
-                .context("use Landlock")?,
-        ),
-        // Landlock's signal scope, where the kernel has it, keeps `kill 0` from reaching mcp-valet.
-        IsolationLevel::Mounts | IsolationLevel::Namespaces => scoped_domain(sockets),
-    };
     if let Some(domain) = domain {
         let entered = domain.restrict_self().map_err(std::io::Error::other);
         entered.context("enter a Landlock domain")?;
@@ -66,32 +52,6 @@ pub(in crate::process) fn restrict(setup: &Setup) -> Result<(), SpawnError> {
         seccomp::forbid_typing().context("keep the agent from typing on the terminal")?;
     }
     Ok(())
-}
-
-/// Any domain keeps a process from reading those outside it, so this one restricts all but nothing.
-pub(super) fn landlock_domain(sockets: bool) -> Option<RulesetCreated> {
-    scoped_domain(sockets).or_else(file_domain)
-}
-
-/// Before Linux 6.12 a domain needs a file rule. Any such rule also forbids mounts, and moving
-/// files between folders unless `Refer` is granted.
-fn file_domain() -> Option<RulesetCreated> {
-    let rules = strict().handle_access(AccessFs::MakeBlock | AccessFs::Refer);
-    let everywhere = PathBeneath::new(PathFd::new("/").ok()?, AccessFs::Refer);
-    rules.ok()?.create().ok()?.add_rule(everywhere).ok()
-}
-
-pub(super) fn scoped_domain(sockets: bool) -> Option<RulesetCreated> {
-    let scopes = match sockets {
-        true => Scope::Signal | Scope::AbstractUnixSocket,
-        false => Scope::Signal.into(),
-    };
-    strict().scope(scopes).ok()?.create().ok()
-}
-
-/// By default the crate silently leaves out what the kernel lacks.
-fn strict() -> Ruleset {
-    Ruleset::default().set_compatibility(CompatLevel::HardRequirement)
 }
 
 /// Our effective capabilities.
@@ -115,44 +75,4 @@ fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
         inheritable: CapabilitySet::empty(),
     };
     set_capabilities(None, sets)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-    use std::process::{Command, Stdio};
-
-    use super::*;
-
-    /// A new kernel never gets this domain through the binary. It binds only the test's thread.
-    #[test]
-    fn the_domain_for_older_kernels_protects_processes_and_lets_files_move() {
-        let Some(domain) = file_domain() else {
-            assert!(std::env::var_os("CI").is_none(), "CI needs Landlock");
-            return eprintln!("did not run: this machine has no Landlock");
-        };
-        let folder = tempfile::tempdir().unwrap();
-        let path = |name| folder.path().join(name);
-        fs::create_dir(path("sub")).unwrap();
-        fs::write(path("file"), "").unwrap();
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                keep_only(CapabilitySet::empty()).unwrap();
-                prctl::set_no_new_privs().unwrap();
-                let mut cat = Command::new("cat");
-                let mut outside = cat.env("MADE", "up").stdin(Stdio::piped()).spawn().unwrap();
-                let environ = format!("/proc/{}/environ", outside.id());
-                // It can be read only once its `exec` is complete.
-                let mut tries = (0..5000).map(|_| {
-                    std::thread::sleep(std::time::Duration::from_millis(1));
-                    fs::read(&environ)
-                });
-                assert!(tries.any(|read| read.is_ok()));
-                domain.restrict_self().unwrap();
-                assert!(fs::read(&environ).is_err());
-                fs::rename(path("file"), path("sub/file")).unwrap();
-                outside.wait().unwrap();
-            });
-        });
-    }
 }

@@ -11,7 +11,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Uid;
 use rustix::thread::CapabilitySet;
 
-use super::{network, privileges, sandbox, view};
+use super::{network, privileges, sandbox, stage};
 use crate::process::spec::{IsolationLevel, Support};
 
 /// Tries the host out, once.
@@ -25,6 +25,7 @@ const APPARMOR: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 
 fn probe() -> Support {
     let mut apparmor = false;
+    let landlock_abi = landlock_abi();
     let (level, lack) = match try_level(IsolationLevel::Namespaces) {
         Ok(()) => (IsolationLevel::Namespaces, String::new()),
         Err(error) if try_level(IsolationLevel::Mounts).is_ok() => (
@@ -40,9 +41,10 @@ fn probe() -> Support {
                 false => error.desc(),
             };
             let lack = format!("this host refuses user namespaces ({cause})");
-            match privileges::landlock_domain(false) {
-                Some(_) => (IsolationLevel::Landlock, lack),
-                None => (
+            // The first version lets no file move between folders.
+            match landlock_abi {
+                2.. => (IsolationLevel::Landlock, lack),
+                _ => (
                     IsolationLevel::Nothing,
                     format!("{lack} and has no Landlock"),
                 ),
@@ -52,9 +54,20 @@ fn probe() -> Support {
     Support {
         level,
         lack,
-        scopes: privileges::scoped_domain(true).is_some(),
+        scopes: landlock_abi >= super::file_rules::FIRST_WITH_SCOPES,
+        landlock_abi,
         apparmor,
     }
+}
+
+/// `MCP_VALET_LANDLOCK_ABI` asks for less than the kernel has, to try out what an older one does.
+fn landlock_abi() -> u8 {
+    const VERSION: libc::c_uint = 1;
+    // SAFETY: with this flag the call reads no memory.
+    let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) };
+    let asked = std::env::var("MCP_VALET_LANDLOCK_ABI").ok();
+    let asked = asked.and_then(|it| it.parse().ok()).unwrap_or(u8::MAX);
+    u8::try_from(abi).unwrap_or(0).min(asked)
 }
 
 /// Why a program cannot have a network of its own here, if it cannot.
@@ -85,8 +98,8 @@ fn try_with(level: IsolationLevel, more: CloneFlags) -> nix::Result<()> {
     }
     let outcome = AtomicI32::new(Errno::ECHILD as i32);
     let trial = Box::new(|| {
-        let tried = view::open_stage(level).and_then(|()| match level {
-            IsolationLevel::Namespaces => view::mount_proc(),
+        let tried = stage::open_stage(level).and_then(|()| match level {
+            IsolationLevel::Namespaces => stage::mount_proc(),
             _ => Ok(()),
         });
         outcome.store(

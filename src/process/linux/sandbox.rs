@@ -13,7 +13,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{Gid, Pid, Uid, getpid};
 use rustix::thread::CapabilitySet;
 
-use super::view::{self, View};
+use super::view::View;
 use super::{mounts, network, privileges, ssh};
 use crate::process::error::{Context, SpawnError};
 use crate::process::protocol::Setup;
@@ -59,10 +59,7 @@ impl Sandbox {
         let private_folder = (setup.cwd == Cwd::PrivateEmpty
             && confinement.level.hides_files()
             && Path::new(PRIVATE).is_dir()
-            && !confinement
-                .keep
-                .iter()
-                .any(|path| path.starts_with(PRIVATE)))
+            && confinement.policy.below(PRIVATE.as_ref()).next().is_none())
         .then(|| Path::new(PRIVATE).join("server"));
         if let Some(folder) = &private_folder {
             setup.cwd = Cwd::At(folder.clone());
@@ -102,7 +99,10 @@ impl Sandbox {
             return Ok(View::default());
         }
         let read_only = KERNEL_SETTINGS.into_iter().filter(|path| {
-            statvfs(*path).is_ok_and(|found| found.flags().contains(FsFlags::ST_RDONLY))
+            statvfs(*path).is_ok_and(|found| {
+                let policy = &setup.confinement.policy;
+                found.flags().contains(FsFlags::ST_RDONLY) || !policy.lets_write(path.as_ref())
+            })
         });
         let read_only: Vec<_> = read_only.collect();
         let view = View::build(setup, &self.copies)?;
@@ -112,23 +112,22 @@ impl Sandbox {
             // A server's stand-in parent is forked first.
             let last = (self.guard.as_raw() - 1 - i32::from(setup.io == Io::Piped)).to_string();
             let _ = fs::write("/proc/sys/kernel/ns_last_pid", last);
-            // The new `/proc` must allow no more than the old. Read-only parts on every host would
-            // make the kernel refuse a `/proc` to the agent's own sandbox.
-            for path in read_only {
-                mounts::make_read_only(path.as_ref())
-                    .context(format_args!("keep {path} read-only"))?;
-            }
+        }
+        // A new `/proc` must allow no more than the old. Read-only parts on every host would make
+        // the kernel refuse a `/proc` to the agent's own sandbox.
+        for path in read_only {
+            mounts::make_read_only(path.as_ref()).context(format_args!("keep {path} read-only"))?;
         }
         if setup.io == Io::Piped && Path::new("/dev/pts").is_dir() {
             // Having no terminal does not stop a server from opening the user's by its name.
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
-            view::mount_new("devpts", "/dev/pts", flags, "newinstance,ptmxmode=0666")
-                .or_else(|_| view::mount_new("tmpfs", "/dev/pts", flags, "mode=755"))
+            mounts::mount_new("devpts", "/dev/pts", flags, "newinstance,ptmxmode=0666")
+                .or_else(|_| mounts::mount_new("tmpfs", "/dev/pts", flags, "mode=755"))
                 .context("hide the terminals")?;
         }
         if let Some(folder) = &self.private_folder {
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-            view::mount_new("tmpfs", PRIVATE, flags, "mode=1777")
+            mounts::mount_new("tmpfs", PRIVATE, flags, "mode=1777")
                 .context("mount a private folder")?;
             let owner = setup.user.as_ref().filter(|_| Uid::effective().is_root());
             let (uid, gid) = owner.map(|user| (user.uid, user.gid)).unzip();

@@ -9,7 +9,7 @@ use nix::mount::MsFlags;
 use nix::unistd::{Uid, getpid};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::view;
+use super::mounts::mount_new;
 use crate::process::protocol::Setup;
 use crate::process::spec::Cwd;
 
@@ -45,15 +45,19 @@ fn has_own_memory(setup: &Setup) -> io::Result<bool> {
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
     // A private folder is in a `/dev/shm` that is the program's own already.
     if setup.cwd != Cwd::At(Path::new(MEMORY).join("server")) {
-        let needed = setup.confinement.keep.iter().cloned();
-        let mut needed = needed.chain(std::env::current_dir());
-        if needed.any(|path| path.starts_with(MEMORY)) {
+        if setup
+            .confinement
+            .policy
+            .below(MEMORY.as_ref())
+            .next()
+            .is_some()
+        {
             return Ok(false);
         }
-        view::mount_new("tmpfs", MEMORY, flags, "mode=1777")?;
+        mount_new("tmpfs", MEMORY, flags, "mode=1777")?;
     }
     fs::create_dir(FOLDER)?;
-    view::mount_new("tmpfs", FOLDER, flags, "mode=711")?;
+    mount_new("tmpfs", FOLDER, flags, "mode=711")?;
     Ok(true)
 }
 

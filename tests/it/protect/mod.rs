@@ -1,23 +1,29 @@
 //! `agent.protect`, `reveal` and patterns; what `check` and `run` say of them; and covers that last.
 #![cfg(target_os = "linux")]
 
+mod home;
+mod landlock;
 mod report;
 mod servers;
 mod sets;
 mod startup;
 mod upkeep;
+mod writes;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::Value;
 
 use crate::support::Ran;
 use crate::support::hosts::Site;
 
+/// The control: the same attempt without the protection.
+const OFF: &str = "agent.protect = []\n";
 const TOKEN: &str = "a-made-up-token-0123456789";
-const SECRET: &str = "secrets.t.value = 'a-made-up-token-0123456789'\n";
+const SECRET: &str = "secrets.t.command = ['echo', 'a-made-up-token-0123456789']\n";
 const WITH_SECRET: &str = "env.T = '${secret:t}', default = 'allow'";
 
 fn at_home(site: &Site, name: &str, text: &str) -> PathBuf {
@@ -31,10 +37,22 @@ fn program(site: &Site, name: &str, script: &str) {
     fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
-/// The words that a script prints.
+/// The words that a command prints.
+fn words(command: &mut Command) -> String {
+    let ran = Ran::of(command, "");
+    // The harness shows this if the test fails.
+    eprint!("{}", ran.stderr);
+    ran.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 fn output(site: &Site, script: &str) -> String {
-    let stdout = Ran::of(&mut site.shell(script), "").stdout;
-    stdout.split_whitespace().collect::<Vec<_>>().join(" ")
+    words(&mut site.shell(script))
+}
+
+/// The words that an agent prints. `before` sets variables for `run`, or changes the folder.
+fn inside(site: &Site, before: &str, script: &str) -> String {
+    let mut shell = site.shell(&format!("{before} exec $VALET run -- /bin/sh -c \"$0\""));
+    words(shell.arg(site.expand(script)))
 }
 
 fn check(site: &Site, variables: &str) -> Value {

@@ -4,7 +4,7 @@ use std::os::unix::net::UnixListener;
 
 use serde_json::json;
 
-use super::{SECRET, TOKEN, WITH_SECRET, at_home, check, program, why};
+use super::{OFF, SECRET, TOKEN, WITH_SECRET, at_home, check, program, why};
 use crate::support::hosts::{PLAIN, Site, on_hosts};
 use crate::support::{Ran, assert_contains};
 
@@ -12,9 +12,6 @@ const VARIABLES: &str = "PATH=~/bin:$PATH TMUX=$ROOT/tmux,1,0";
 
 on_hosts!(check_names_what_is_exposed_and_each_line_closes_it: as_root = Root, as_a_user = User);
 fn check_names_what_is_exposed_and_each_line_closes_it(site: Site) {
-    for name in [".aws/credentials", ".bashrc", ".npm/_npx/package"] {
-        at_home(&site, name, "");
-    }
     at_home(&site, ".claude.json", TOKEN);
     for (name, text) in [
         (".mcp.json", TOKEN),
@@ -26,7 +23,7 @@ fn check_names_what_is_exposed_and_each_line_closes_it(site: Site) {
     let _tmux = UnixListener::bind(site.scratch.root().join("tmux")).unwrap();
     program(&site, "../home/bin/npx", "exec $FIXTURE");
     let server = format!("{SECRET}servers.s = {{ command = 'npx', {WITH_SECRET} }}\n");
-    site.attempt(&server);
+    site.attempt(&format!("{OFF}{server}"));
     let run = || {
         let script = format!("{VARIABLES} exec $VALET run -- true");
         Ran::of(&mut site.shell(&script), "").expect_code(0).stderr
@@ -34,10 +31,9 @@ fn check_names_what_is_exposed_and_each_line_closes_it(site: Site) {
 
     let report = check(&site, VARIABLES);
     for (path, line) in [
-        ("$ROOT/home/.aws", r#"agent.protect = ["credentials"]"#),
+        ("$ROOT/home", r#"agent.protect = ["credentials"]"#),
         ("$ROOT/tmux", r#"agent.protect = ["sockets"]"#),
-        ("$ROOT/home/.bashrc", r#"agent.protect = ["startup"]"#),
-        ("$ROOT/home/.npm", r#"agent.protect = ["startup"]"#),
+        ("$ROOT/home/bin/npx", r#"agent.protect = ["startup"]"#),
         (
             "$WORK/.mcp.json",
             r#""${workspace}/.mcp.json" to agent.hide"#,
@@ -65,7 +61,7 @@ fn check_names_what_is_exposed_and_each_line_closes_it(site: Site) {
         (&json!([]), &json!([]))
     );
     for path in [
-        "$ROOT/home/.aws",
+        "$ROOT/home",
         "$ROOT/tmux",
         "$WORK/.env.local",
         "$ROOT/state",
@@ -78,42 +74,33 @@ fn check_names_what_is_exposed_and_each_line_closes_it(site: Site) {
         );
     }
     assert_eq!(run(), "");
-    let script = format!("{VARIABLES} exec $VALET check");
+    let script = format!("{VARIABLES} exec $VALET check --tools");
     let text = Ran::of(&mut site.shell(&script), "").stdout;
     for part in [
         "Protected: credentials, sockets, startup",
-        "~/.aws",
+        "Hidden:",
         "Read-only:",
     ] {
         assert_contains(&text, part);
     }
 }
 
-on_hosts!(what_is_revealed_is_exposed: as_a_user = User);
-fn what_is_revealed_is_exposed(site: Site) {
-    at_home(&site, ".kube/config", "");
-    at_home(&site, ".aws/credentials", "");
-    site.attempt(
-        "agent = { protect = ['credentials'], reveal = ['~/.kube', '~/.aws/credentials'] }",
-    );
-    let report = check(&site, "");
-    for path in ["$ROOT/home/.kube", "$ROOT/home/.aws/credentials"] {
-        assert_contains(why(&site, &report, path), "agent.reveal");
-    }
+on_hosts!(a_revealed_home_is_exposed: as_a_user = User);
+fn a_revealed_home_is_exposed(site: Site) {
+    site.attempt("agent.reveal = ['~']");
+    assert_contains(why(&site, &check(&site, ""), "$ROOT/home"), "agent.reveal");
 }
 
 on_hosts!(nothing_is_called_hidden_where_it_cannot_be: refusing);
 fn nothing_is_called_hidden_where_it_cannot_be(site: Site) {
-    at_home(&site, ".aws/credentials", "");
-    site.attempt("agent.protect = ['credentials', 'startup']");
-    let report = check(&site, "");
+    site.attempt("");
+    let mut check = site.shell("MCP_VALET_LANDLOCK_ABI=0 exec $VALET check --json");
+    let report = Ran::of(&mut check, "").expect_code(1).json();
     assert_eq!(
         (&report["hidden"], &report["read_only"]),
         (&json!([]), &json!([]))
     );
-    for path in ["$ROOT/home/.aws", "$ROOT/state"] {
-        assert_contains(why(&site, &report, path), "nothing can be hidden");
-    }
+    assert_contains(why(&site, &report, "$ROOT/state"), "nothing can be hidden");
     assert!(!report.to_string().contains("AppArmor"));
 }
 
@@ -122,13 +109,15 @@ fn what_another_user_may_not_read_is_not_exposed() {
     let Some(site) = Site::of_real_root() else {
         return;
     };
-    at_home(&site, ".pgpass", "");
+    site.scratch.write(".mcp.json", TOKEN);
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o600);
-    std::fs::set_permissions(at_home(&site, ".netrc", ""), private).unwrap();
-    site.attempt(&format!("agent.user = '{PLAIN}'"));
+    std::fs::set_permissions(site.scratch.write(".cursor/mcp.json", TOKEN), private).unwrap();
+    site.attempt(&format!(
+        "{SECRET}agent.user = '{PLAIN}'\nservers.s = {{ command = '$FIXTURE', {WITH_SECRET} }}"
+    ));
     let report = check(&site, "");
-    assert_eq!(why(&site, &report, "$ROOT/home/.netrc"), "");
-    assert_contains(why(&site, &report, "$ROOT/home/.pgpass"), "credentials");
+    assert_eq!(why(&site, &report, "$WORK/.cursor/mcp.json"), "");
+    assert_contains(why(&site, &report, "$WORK/.mcp.json"), "holds a secret");
 }
 
 on_hosts!(check_names_apparmor_and_gives_the_profile: as_a_user = User);

@@ -1,4 +1,4 @@
-//! The sets `credentials` and `sockets`, patterns, and the exceptions to both.
+//! The set `sockets`, patterns, and the exceptions to both.
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::symlink;
@@ -6,62 +6,12 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 
 use serde_json::json;
 
-use super::{SECRET, at_home, output, program};
+use super::{SECRET, at_home, output};
 use crate::hiding::Agent;
 use crate::support::hosts::{Site, on_hosts};
 use crate::support::{Ran, Serve, assert_contains, cannot_run, wait_until};
 
 const KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----";
-
-on_hosts!(credentials_are_hidden_and_what_lies_beside_them_is_not: hiding);
-fn credentials_are_hidden_and_what_lies_beside_them_is_not(site: Site) {
-    for name in [
-        ".aws/credentials",
-        ".netrc",
-        "xdg/gh/hosts.yml",
-        "cluster",
-        "dotfiles/kube",
-    ] {
-        at_home(&site, name, "token\n");
-    }
-    at_home(&site, ".kube/cache", "");
-    symlink(
-        "../dotfiles/kube",
-        site.scratch.path("../home/.kube/config"),
-    )
-    .unwrap();
-    at_home(&site, ".ssh/work/any-name", &format!("{KEY}\n"));
-    at_home(&site, ".ssh/config", "config\n");
-    at_home(&site, ".ssh/id_rsa.pub", "public\n");
-    at_home(&site, ".npmrc", "registry=ours\n//ours/:_authToken=token\n");
-    let script = "cd; XDG_CONFIG_HOME=~/xdg KUBECONFIG=/dev/null:~/cluster; \
-                  export XDG_CONFIG_HOME KUBECONFIG; cd $WORK; $VALET run -- sh -c 'cd; cat .aws/* \
-                  .netrc xdg/gh/* cluster dotfiles/kube .ssh/work/* .ssh/config .ssh/*.pub .npmrc'";
-    site.attempt("agent.protect = ['credentials']");
-    assert_eq!(output(&site, script), "config public registry=ours");
-    site.attempt("");
-    let control = output(&site, script);
-    assert_eq!(control.matches("token").count(), 6, "{control}");
-    assert_contains(&control, KEY);
-}
-
-on_hosts!(a_cli_keeps_its_own_login_and_no_other: as_a_user = User);
-fn a_cli_keeps_its_own_login_and_no_other(site: Site) {
-    at_home(&site, ".claude/.credentials.json", "claude\n");
-    at_home(&site, ".codex/auth.json", "codex\n");
-    program(
-        &site,
-        "claude",
-        "cat ~/.claude/.credentials.json ~/.codex/auth.json",
-    );
-    site.attempt("agent.protect = ['credentials']");
-    assert_eq!(output(&site, "$VALET run -- ./claude"), "claude");
-    assert_eq!(
-        output(&site, "$VALET run --client codex -- ./claude"),
-        "codex"
-    );
-    assert_eq!(output(&site, "$VALET run -- sh claude"), "");
-}
 
 on_hosts!(sockets_are_hidden_also_when_they_appear_later: hiding);
 fn sockets_are_hidden_also_when_they_appear_later(site: Site) {
@@ -70,19 +20,19 @@ fn sockets_are_hidden_also_when_they_appear_later(site: Site) {
         std::fs::remove_file(&path).unwrap();
         UnixListener::bind(path).unwrap()
     };
-    let _ours = ["run/bus", "run/ssh-agent", "engine", "terminal"].map(listen);
+    let _ours = ["ssh-agent", "engine", "terminal"].map(listen);
     site.attempt("agent.protect = ['sockets']");
     let mut command = site.agent(Agent::SCRIPT);
     command.envs([
-        ("XDG_RUNTIME_DIR", site.expand("$WORK/run")),
+        ("CONTAINER_HOST", site.expand("unix://$WORK/later/podman")),
         ("DOCKER_HOST", site.expand("unix://$WORK/engine")),
         ("TMUX", site.expand("$WORK/terminal,1,0")),
     ]);
     let mut agent = Agent::of(&mut command);
     let look = "echo $(find . -exec test -S {} ';' -print)";
-    assert_eq!(agent.ask(look), "./run/ssh-agent");
-    let _later = listen("run/podman/podman.sock");
-    wait_until("it is covered", || agent.ask(look) == "./run/ssh-agent");
+    assert_eq!(agent.ask(look), "./ssh-agent");
+    let _later = listen("later/podman");
+    wait_until("it is covered", || agent.ask(look) == "./ssh-agent");
 }
 
 on_hosts!(an_abstract_socket_from_outside_is_out_of_reach: as_a_user = User, with_namespaces_refused = Refusing);
@@ -96,7 +46,7 @@ fn an_abstract_socket_from_outside_is_out_of_reach(site: Site) {
     let _ours = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
     for (sets, outcome) in [("", "connected"), ("'sockets'", "permission denied")] {
         site.attempt(&format!("agent.protect = [{sets}]"));
-        let script = format!("$VALET run -- $FIXTURE host connect {name}");
+        let script = format!("$VALET run -- $FIXTURE host connect @{name}");
         assert_eq!(output(&site, &script), outcome);
     }
 }

@@ -112,6 +112,15 @@ impl Site {
         command
     }
 
+    /// Like [`Self::shell`], on a host that also has `source`, a folder or `tmpfs`, mounted at `at`.
+    pub fn shell_with_mount(&self, source: &str, at: &str, script: &str) -> Command {
+        let shell = self.shell(script);
+        let mut command = self.as_user(&self.fixture);
+        command.args(["host", "mount", &self.expand(source), at]);
+        command.arg(shell.get_program()).args(shell.get_args());
+        command
+    }
+
     /// `mcp-valet run` with this script as the agent. The process is mcp-valet itself.
     pub fn agent(&self, script: &str) -> Command {
         let mut command = self.shell("exec $VALET run -- /bin/sh -c \"$0\"");

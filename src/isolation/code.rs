@@ -2,10 +2,10 @@
 
 use std::env;
 use std::ffi::OsStr;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::sets::start_of;
+use super::places::{Variables, real, start_of};
+use crate::config::{Server, Transport};
 
 const SCRIPTS: [&str; 13] = [
     "sh", "bash", "py", "js", "mjs", "cjs", "ts", "mts", "rb", "pl", "php", "jar", "dll",
@@ -48,6 +48,7 @@ pub(crate) struct Code {
     pub shared: Vec<PathBuf>,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Command<'a> {
     pub words: &'a [String],
     /// `None` for a private empty folder.
@@ -116,6 +117,15 @@ impl Command<'_> {
         code
     }
 
+    /// Also the folders of code that the program's variables name.
+    pub(super) fn code_with(&self, variables: Variables) -> Code {
+        let mut code = self.code();
+        for folder in variables.paths("$PYTHONPATH $NODE_PATH") {
+            code.add_folder(folder);
+        }
+        code
+    }
+
     /// `depth` bounds a chain of interpreters.
     fn add_program(&self, program: &Path, depth: u8, code: &mut Code) {
         // A virtual environment's `python` is a link, and loads from beside both of its names.
@@ -151,7 +161,7 @@ impl Code {
         folder.into_iter().for_each(|it| self.add_folder(it.into()));
     }
 
-    pub(super) fn add_folder(&mut self, folder: PathBuf) {
+    fn add_folder(&mut self, folder: PathBuf) {
         match is_shared(&folder) {
             true => self.shared.push(folder),
             false => self.sources.push(folder),
@@ -178,7 +188,7 @@ fn installation(program: &Path) -> Vec<PathBuf> {
 }
 
 /// The outermost `node_modules` that holds the path: Node.js finds dependencies anywhere in it.
-fn packages(path: &Path) -> Option<&Path> {
+pub(super) fn packages(path: &Path) -> Option<&Path> {
     let above = path.ancestors();
     above.filter(|it| it.ends_with("node_modules")).last()
 }
@@ -188,7 +198,7 @@ pub(crate) fn is_project(folder: &Path) -> bool {
 }
 
 /// It is or holds a folder in which the agent works.
-pub(super) fn is_shared(folder: &Path) -> bool {
+fn is_shared(folder: &Path) -> bool {
     let (folder, temporary) = (real(folder), [env::temp_dir(), "/tmp".into()]);
     let own = env::current_dir().ok().into_iter().chain(env::home_dir());
     (own.chain(temporary)).any(|own| real(&own).starts_with(&folder))
@@ -208,6 +218,21 @@ fn shebang(file: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(line).into())
 }
 
-pub(crate) fn real(path: &Path) -> PathBuf {
-    fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
+/// A server's program and arguments, with an empty one for each that holds a reference.
+pub(crate) fn words_of(server: &Server) -> Vec<String> {
+    let Transport::Stdio { command, args, .. } = &server.transport else {
+        return Vec::new();
+    };
+    let args = args.iter().map(|arg| arg.plain().unwrap_or_default());
+    [command.clone()].into_iter().chain(args).collect()
+}
+
+/// The Python environments that are activated. Conda's `base` always is, and so does not count.
+pub(super) fn virtual_environments(variables: Variables) -> Vec<PathBuf> {
+    let mut folders = variables.paths("$VIRTUAL_ENV $CONDA_PREFIX");
+    folders.retain(|folder| {
+        let is_condas = folder.join("conda-meta").is_dir() && !folder.join("condabin").exists();
+        is_condas || folder.join("pyvenv.cfg").is_file()
+    });
+    folders
 }

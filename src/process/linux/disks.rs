@@ -1,30 +1,19 @@
-//! The real paths to keep visible and to cover as disks.
+//! The disks, from which a hidden file could be read.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use glob::Pattern;
 use nix::unistd::{AccessFlags, access};
 
-/// The places where a kept path must appear: its real one, and that of its name if it is a link.
-pub(super) fn places(path: &Path) -> BTreeSet<PathBuf> {
-    let real = fs::canonicalize(path).ok();
-    real.into_iter().chain(unfollowed(path)).collect()
-}
+use crate::process::protocol::Setup;
 
-/// The real path of the folder, with the last name as it is.
-pub(super) fn unfollowed(path: &Path) -> Option<PathBuf> {
-    Some(
-        fs::canonicalize(path.parent()?)
-            .ok()?
-            .join(path.file_name()?),
-    )
-}
-
-/// The disks that we could read the hidden files from: as root, or as a member of `disk`.
-pub(super) fn disks() -> Vec<PathBuf> {
+/// Those that the program could open: as root, or as a member of `disk`.
+pub(super) fn readable(setup: &Setup) -> Vec<PathBuf> {
+    if setup.user.as_ref().is_some_and(|user| user.is_other()) {
+        return Vec::new();
+    }
     let entries = ["/dev", "/dev/mapper", "/dev/bsg"].map(fs::read_dir);
     let entries = entries.into_iter().flatten().flatten().flatten();
     // These character devices take a disk's own commands.

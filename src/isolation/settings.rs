@@ -1,0 +1,155 @@
+//! The owner's settings that git, ssh, gpg and package managers need, less their credentials.
+
+use std::path::{Path, PathBuf};
+
+use super::draft::Draft;
+use super::git_config;
+use super::places::{Variables, real, text_of};
+use crate::process::ssh_config;
+
+const GIT: &str = "~/.gitconfig ~/.config/git/config $GIT_CONFIG_GLOBAL";
+/// The keys of git's config that name a file or a folder which git reads.
+const GIT_PATHS: [(&str, &str); 7] = [
+    ("core", "excludesfile"),
+    ("core", "attributesfile"),
+    ("core", "hookspath"),
+    ("commit", "template"),
+    ("init", "templatedir"),
+    ("gpg", "allowedsignersfile"),
+    ("user", "signingkey"),
+];
+
+/// These hold no credential.
+const PLAIN: &str = "\
+    ~/.config/git/ignore ~/.config/git/attributes ~/.ssh/config ~/.ssh/known_hosts ~/.ssh/*.pub \
+    ~/.gnupg/pubring.kbx ~/.gnupg/pubring.gpg ~/.gnupg/public-keys.d/pubring.db ~/.gnupg/trustdb.gpg \
+    ~/.gnupg/gpg.conf ~/.gnupg/common.conf ~/.terminfo";
+
+/// Without these, a private package's name would be fetched from the public registry.
+const REGISTRIES: &str = "\
+    ~/.npmrc ~/.yarnrc ~/.yarnrc.yml ~/.bunfig.toml ~/.config/pnpm/rc ~/.config/pip/pip.conf \
+    ~/.pip/pip.conf ~/.config/uv/uv.toml ~/.condarc ~/.cargo/config.toml $CARGO_HOME/config.toml \
+    ~/.config/go/env";
+
+/// A setting whose name has one of these holds a credential.
+const CREDENTIALS: [&str; 6] = [
+    "_auth",
+    "authident",
+    "pass",
+    "token",
+    "secret",
+    "extraheader",
+];
+
+pub(super) fn show(draft: &mut Draft, variables: Variables) {
+    let home = variables.home().unwrap_or_default();
+    for path in variables.paths(PLAIN) {
+        draft.show(&path);
+    }
+    let ssh = home.join(".ssh");
+    let is_owners = |path: &Path| draft.is_owners(path);
+    for path in ssh_config::included(&ssh.join("config"), &home, is_owners) {
+        draft.show(&path);
+    }
+    for path in variables.paths(REGISTRIES) {
+        show_filtered(draft, &path);
+    }
+    let mut configs = variables.paths(GIT);
+    // git gives up at the same depth.
+    for _ in 0..10 {
+        let found = configs.iter().flat_map(|it| show_git(draft, it, &home));
+        configs = found.collect();
+    }
+}
+
+/// Returns the configs that this one includes.
+fn show_git(draft: &mut Draft, config: &Path, home: &Path) -> Vec<PathBuf> {
+    let mut included = Vec::new();
+    let text = Some(config).filter(|it| draft.is_owners(it)).map(text_of);
+    for setting in git_config::parse(&text.unwrap_or_default()) {
+        let path = match setting.value.strip_prefix("~/") {
+            Some(rest) => home.join(rest),
+            None => config.with_file_name(&setting.value),
+        };
+        if setting.is("include", "path") || setting.is("includeif", "path") {
+            included.push(path);
+        } else if GIT_PATHS
+            .iter()
+            .any(|(section, key)| setting.is(section, key))
+            && setting.value.starts_with(['~', '/'])
+            && !text_of(&path).contains("PRIVATE KEY")
+        {
+            draft.show(&path);
+        }
+    }
+    show_filtered(draft, config);
+    included
+}
+
+fn show_filtered(draft: &mut Draft, path: &Path) {
+    let filtered = without_credentials(path);
+    if filtered == text_of(path) || draft.policy.shows(&real(path)) {
+        draft.show(path);
+    } else {
+        draft.replace(path, filtered.into());
+    }
+}
+
+/// The text of a file of `name = value` lines, less those that hold a credential, and less the user
+/// and password of each HTTP URL.
+pub(crate) fn without_credentials(path: &Path) -> String {
+    let holds_one = |line: &&str| {
+        let line = line.trim_start().to_lowercase();
+        let name = line.split_once('=').or_else(|| line.split_once(": "));
+        // npm's names begin with the registry's address.
+        let name = name.map_or("", |(name, _)| {
+            name.rsplit(['/', ':']).next().unwrap_or(name)
+        });
+        let has = |text: &str| CREDENTIALS.iter().any(|word| text.contains(word));
+        // git's helper may be a script, and a TOML table may stand in one line.
+        has(name) || (name.trim() == "helper" || line.contains('{')) && has(&line)
+    };
+    let text = text_of(path);
+    let lines = text.split_inclusive('\n').filter(|line| !holds_one(line));
+    lines.map(without_logins).collect()
+}
+
+fn without_logins(line: &str) -> String {
+    let mut parts = line.split("://");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let authority = part.split(['/', ' ', '"', '\'']).next().unwrap_or(part);
+        let is_http = plain.ends_with("http") || plain.ends_with("https");
+        let login = authority.rfind('@').filter(|_| is_http);
+        plain.extend(["://", &part[login.map_or(0, |at| at + 1)..]]);
+    }
+    plain
+}
+
+/// Files for the agent's own home that make up for what it does not see of the owner's.
+pub(super) fn add_for_agent(draft: &mut Draft, variables: Variables) {
+    let mut supply = |entry: &str, text: &dyn Fn(&Path) -> String| {
+        let path = variables.paths(entry).pop().unwrap_or_default();
+        if !draft.policy.shows(&real(&path)) {
+            draft.replace(&path, text(&path).into());
+        }
+    };
+    // `/etc/profile` resets `PATH`, and CLIs run their commands in a login shell.
+    let path = variables.get("PATH").unwrap_or_default().to_string_lossy();
+    let path = path.replace('\'', r"'\''");
+    if !path.is_empty() {
+        supply("~/.profile", &|_| format!("export PATH='{path}'\n"));
+    }
+    // pnpm would start another store in the workspace, which is another mount, and then refuse the
+    // project's `node_modules`, which records the usual one.
+    let folders = variables.folders("PATH");
+    let store = variables.paths("~/.local/share/pnpm/store $PNPM_HOME/store");
+    if let Some(store) = store.last()
+        && folders.iter().any(|folder| folder.join("pnpm").exists())
+    {
+        let store = store.display();
+        supply("~/.config/pnpm/rc", &|path| {
+            format!("store-dir={store}\n{}", without_credentials(path))
+        });
+    }
+}
