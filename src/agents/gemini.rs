@@ -146,10 +146,12 @@ fn furnish_home(
     // of the same name.
     draft.files.file(copy.join(ENABLEMENT_FILE), "{}\n".into());
     for name in entries(setup, &real) {
-        draft.files.link(copy.join(&name), real.join(&name));
+        draft
+            .files
+            .link(copy.join(&name), setup.seen_at(real.join(&name)));
     }
     for name in [".agents", ".env"] {
-        draft.files.link(name, home.join(name));
+        draft.files.link(name, setup.seen_at(home.join(name)));
     }
 
     draft.set("GEMINI_CLI_HOME", PathBuf::from(draft.files.root()));
@@ -157,7 +159,7 @@ fn furnish_home(
         // This file is replaced when it changes, which would cut a link.
         draft.set(
             "GEMINI_CLI_TRUSTED_FOLDERS_PATH",
-            real.join("trustedFolders.json"),
+            setup.seen_at(real.join("trustedFolders.json")),
         );
     }
     Ok(())

@@ -25,6 +25,8 @@ const OPENCODE_CONFIGS: [&str; 3] = ["config.json", "opencode.json", "opencode.j
 pub(crate) struct Needs {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    /// Those of `write` that its arguments add to the workspace.
+    pub projects: Vec<PathBuf>,
     /// The CLI's folders. The agent has its own, wherever they lie, with the other paths inside.
     pub private: Vec<PathBuf>,
     /// Read-only settings, as they are without their lists of servers, which may hold tokens.
@@ -96,6 +98,7 @@ impl Client {
             Self::Gemini => gemini(&folder, start),
             Self::Opencode => opencode(start),
         };
+        needs.write.extend(needs.projects.clone());
         needs.read.push(start.home().join(".agents"));
         needs.private.push(folder);
         needs
@@ -108,7 +111,7 @@ fn claude(folder: &Path, start: Start) -> Needs {
     let mut read = entries(folder, CLAUDE_SETTINGS);
     read.extend(start.paths(named));
     read.extend(start.paths(args.lists(&["--plugin-dir", "--mcp-config"])));
-    let mut write = start.paths(args.lists(&["--add-dir"]));
+    let mut write = Vec::new();
     // Sessions are kept by the current folder, and the project's memory by the repository's root.
     for project in start.projects() {
         let units = project.to_string_lossy();
@@ -120,6 +123,7 @@ fn claude(folder: &Path, start: Start) -> Needs {
     Needs {
         read,
         write,
+        projects: start.paths(args.lists(&["--add-dir"])),
         ..Needs::default()
     }
 }
@@ -137,7 +141,7 @@ fn codex(folder: &Path, start: Start) -> Needs {
         });
     Needs {
         read,
-        write: start.paths(args.values(&["--add-dir", "-C", "--cd"])),
+        projects: start.paths(args.values(&["--add-dir", "-C", "--cd"])),
         texts: texts.collect(),
         ..Needs::default()
     }
@@ -155,7 +159,8 @@ fn gemini(folder: &Path, start: Start) -> Needs {
     }
     let added = Args(start.args).lists(&["--include-directories"]);
     let added = added.into_iter().filter_map(OsStr::to_str);
-    let mut write = start.paths(
+    let mut write = Vec::new();
+    let projects = start.paths(
         added
             .flat_map(|list| list.split(','))
             .map(|it| it.trim().as_ref()),
@@ -168,6 +173,7 @@ fn gemini(folder: &Path, start: Start) -> Needs {
     Needs {
         read,
         write,
+        projects,
         ..Needs::default()
     }
 }
@@ -234,7 +240,7 @@ fn opencode(start: Start) -> Needs {
     }
     let folder = super::opencode::project_folder(start.workspace, args);
     needs
-        .write
+        .projects
         .extend((folder != start.workspace).then_some(folder));
     needs
 }

@@ -4,6 +4,7 @@
 //! user's files but changes none: the files that a draft asks for go into a [`Scratch`] folder.
 
 mod args;
+mod carried;
 mod claude;
 mod codex;
 mod configs;
@@ -15,6 +16,7 @@ mod names;
 mod opencode;
 mod prompt;
 mod scratch;
+mod sessions;
 mod settings;
 mod setup;
 
@@ -23,12 +25,13 @@ use std::ffi::OsString;
 use serde_json::{Map, Value, json};
 
 use self::args::Args;
+pub(crate) use self::carried::{Carrier, Own};
 pub(crate) use self::configs::usual_places;
 use self::draft::Draft;
 use self::error::{LONGEST_ARGUMENT, LaunchError};
 pub(crate) use self::home::{Needs, Start};
 pub(crate) use self::names::{dropped_names, suits_every_client};
-pub(crate) use self::prompt::prompt;
+pub(crate) use self::prompt::{prompt, with_confinement};
 pub(crate) use self::scratch::Scratch;
 pub(crate) use self::setup::{Client, Offer, Reach, Setup};
 use crate::secret::Secret;
@@ -41,6 +44,8 @@ pub(crate) struct Launch {
     /// To be set on top of the agent's environment.
     pub env: Vec<(OsString, OsString)>,
     pub warnings: Vec<String>,
+    /// The temporary folder, if the CLI needs one.
+    pub folder: std::path::PathBuf,
     _scratch: Option<Scratch>,
 }
 
@@ -70,6 +75,7 @@ impl Client {
             args,
             env,
             warnings,
+            folder: files.root().to_owned(),
             _scratch: files.create(setup.user)?,
         })
     }

@@ -1,6 +1,6 @@
 //! What the model is told about this attempt, beside its task.
 
-use crate::config::{Config, Role, Section, Server, Transport};
+use crate::config::{Agent, Config, Protect, Role, Section, Server, Transport};
 
 const MOST_ITEMS: usize = 30;
 
@@ -9,6 +9,20 @@ const MISSING: &str =
     "These MCP servers are not available. Go on without them, and say so if the task needs one.";
 const BACKGROUND: &str = "The sections below are background. Use them where they help. They do not override the \
                           task, and they are not to be recited.";
+
+const CONFINED: &str = "mcp-valet confines you and your commands. Where that stops you, do not log \
+    in again, change permissions, use sudo or start a service. Tell the owner which line to add \
+    under [agent] in valet.toml; it takes effect at the next start.";
+const FILES: &str = "Your home folder is your own: the owner's files and logins are not in it. \
+    Besides it, you can write the workspace and temporary folders. To show you a path: \
+    read = [\"PATH\"]. To let you write it too: reveal = [\"PATH\"]";
+const DOTENV: &str =
+    "An untracked .env file with secrets is read-only, and shows its settings but not its secrets.";
+const HOOKS: &str = "Git's hooks, and the hooks and settings of the CLIs and editors, are \
+    read-only. Most changes to git's config last only for this run.";
+const SOCKETS: &str = "The sockets of Docker, tmux and the desktop are closed. \
+    reveal = [\"/run/docker.sock\"] opens Docker, which gives you root on this machine.";
+const NETWORK: &str = "You can reach only some hosts. To add one: network = [\"HOST\"]";
 
 /// `up` are the servers that the agent has; `missing` the slug of each other one, and why.
 pub(crate) fn prompt(config: &Config, up: &[&Server], missing: &[(String, String)]) -> String {
@@ -48,6 +62,28 @@ pub(crate) fn prompt(config: &Config, up: &[&Server], missing: &[(String, String
         parts.extend(background.into_iter().flatten());
     }
     parts.join("\n\n")
+}
+
+/// Adds what the agent is kept from, so that the model asks the owner and does not try repairs.
+/// `removed` are the names of the variables that it does not get.
+pub(crate) fn with_confinement(prompt: &str, agent: &Agent, removed: &[String]) -> String {
+    let removed = &removed[..removed.len().min(MOST_ITEMS)];
+    let variables = format!(
+        "These variables were removed: {}. To keep one: pass_env = [\"NAME\"]",
+        removed.join(", ")
+    );
+    let lines = [
+        (true, FILES),
+        (agent.protect.contains(&Protect::Credentials), DOTENV),
+        (!removed.is_empty(), &variables),
+        (agent.protect.contains(&Protect::Startup), HOOKS),
+        (agent.protect.contains(&Protect::Sockets), SOCKETS),
+        (agent.network.is_some(), NETWORK),
+    ];
+    let lines = lines.iter().filter(|(holds, _)| *holds);
+    let lines = lines.map(|(_, line)| format!("- {line}")).collect();
+    let section = section("confinement", CONFINED, lines).unwrap_or_default();
+    super::draft::after(prompt, &section)
 }
 
 /// The evidence's words for why a server is withheld mean little to a model.

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::error::LaunchError;
 use super::setup::Setup;
-use crate::process::User;
+use crate::process::{Confinement, User, unfollowed};
 use crate::text::decode_lossy;
 
 const LARGEST_FILE: u64 = 16 << 20;
@@ -28,6 +28,7 @@ pub(super) fn read_for_agent(setup: &Setup, path: &Path) -> Result<String, Launc
         let named = fs::symlink_metadata(&real)?;
         if (named.dev(), named.ino()) == (opened.dev(), opened.ino())
             && agent_can_read(setup, &real)
+            && !is_led_out_of_sight(setup, path, &real)
         {
             Ok(())
         } else {
@@ -35,6 +36,14 @@ pub(super) fn read_for_agent(setup: &Setup, path: &Path) -> Result<String, Launc
                 "it is out of the agent's reach, so mcp-valet does not pass it on",
             ))
         }
+    })
+}
+
+/// Whether a link that the agent could have made leads to what its policy does not show.
+fn is_led_out_of_sight(setup: &Setup, path: &Path, real: &Path) -> bool {
+    setup.confinement.is_some_and(|Confinement { policy, .. }| {
+        let is_agents = |it: &Path| it.is_symlink() && policy.lets_write(&unfollowed(it));
+        !policy.shows(real) && path.ancestors().any(is_agents)
     })
 }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::config::ClientFeatures;
+use crate::process::Confinement;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Client {
@@ -46,6 +47,8 @@ pub(crate) struct Setup<'a> {
     pub user: Option<&'a str>,
     /// What the agent may not read.
     pub hidden: &'a [PathBuf],
+    /// The agent's, unless a runner starts it.
+    pub confinement: Option<&'a Confinement>,
 }
 
 impl Client {
@@ -110,6 +113,14 @@ impl Setup<'_> {
 
     pub(super) fn home(&self) -> Option<PathBuf> {
         self.path_var("HOME").or_else(std::env::home_dir)
+    }
+
+    /// Where the agent finds one of the owner's paths. Under Landlock its home lies elsewhere.
+    pub(super) fn seen_at(&self, path: PathBuf) -> PathBuf {
+        let homes = self.confinement.iter().flat_map(|it| &it.homes);
+        let moved =
+            homes.filter_map(|it| Some(it.path().join(path.strip_prefix(&it.outside).ok()?)));
+        moved.last().unwrap_or(path)
     }
 
     pub(super) fn on_path(&self, program: &str) -> bool {

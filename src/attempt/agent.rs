@@ -69,18 +69,21 @@ impl Agents {
         let Ok((handover, request)) = accepted else {
             return;
         };
-        let spawn = self.prepared.spawn(&Launch {
+        let launch = Launch {
             client: Client::recognise(&request.program),
             program: &request.program,
             args: &request.args,
             env: &self.prepared.environment(request.env),
             workspace: request.workspace.as_ref(),
-        });
-        let status = match spawn {
+        };
+        self.prepared.confiner.projects().forget();
+        let status = match self.prepared.spawn(&launch) {
             Ok((spawn, git_config)) => {
+                let carrier = self.prepared.carry(&launch, &spawn.confinement, None);
                 let status = handover.run(&spawn, dismissed).await;
-                let note = git_config.and_then(GitConfig::finish);
-                note.iter().for_each(|note| self.reporter.notice(note));
+                let notes = carrier.into_iter().flat_map(|mut it| it.finish());
+                let notes = notes.chain(git_config.and_then(GitConfig::finish));
+                notes.for_each(|note| self.reporter.notice(&note));
                 status
             }
             Err(why) => handover.refuse(why.to_string()).await,

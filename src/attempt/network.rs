@@ -223,6 +223,11 @@ impl AgentAccess {
         self.access.as_ref().map(|access| access.network.clone())
     }
 
+    pub(super) fn placeholders(&self) -> Values {
+        let access = self.access.as_ref();
+        access.map(|it| it.placeholders.clone()).unwrap_or_default()
+    }
+
     pub(super) fn environment(&self, mut env: Env) -> Env {
         env.retain(|(name, _)| !self.env.contains_key(name));
         let own = self.env.clone().into_iter();

@@ -1,6 +1,7 @@
 //! What the agent is told about its servers once they have started.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,14 +9,14 @@ use serde_json::{Value, json};
 
 use super::context::Context;
 use super::network::AgentAccess;
-use super::{Endpoint, Ready, Status};
-use crate::agents::{self, Offer, Reach, Scratch, Setup};
-use crate::config::{Config, Transport};
+use super::{Endpoint, Mode, Ready, Status};
+use crate::agents::{self, Carrier, Offer, Reach, Scratch, Setup};
+use crate::config::{Config, Isolation, Protect, Transport};
 use crate::isolation::confinement::{Confiner, IsolationError, Launch};
 use crate::isolation::environment::{self, Env};
 use crate::isolation::git_config::GitConfig;
 use crate::plan::Plan;
-use crate::process::{self, Cwd, Io, Spawn, User};
+use crate::process::{self, Confinement, Cwd, Io, Spawn, User};
 use crate::scrub::Scrubber;
 use crate::secret::Secret;
 use crate::vault::Values;
@@ -87,6 +88,18 @@ impl Prepared {
         Ok((spawn, git_config))
     }
 
+    /// Keeps the CLI's login in the agent's own home the same as the owner's.
+    pub(crate) fn carry(
+        &self,
+        launch: &Launch,
+        confinement: &Confinement,
+        scratch: Option<&Path>,
+    ) -> Option<Carrier> {
+        let own = |path: &Path| self.confiner.own_copy(confinement, path);
+        let client = launch.client.filter(|_| self.confiner.limits_writes())?;
+        Some(Carrier::start(client, launch.start(), own, scratch))
+    }
+
     pub(crate) fn setup(&self) -> Setup<'_> {
         Setup {
             offers: &self.offers,
@@ -97,6 +110,7 @@ impl Prepared {
             env: &self.env,
             user: self.config.agent.user.as_deref(),
             hidden: self.confiner.hidden(),
+            confinement: None,
         }
     }
 }
@@ -104,7 +118,20 @@ impl Prepared {
 pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) {
     let (config, plan, bearer) = (&*context.config, &started.plan, &started.bearer);
     let offers = offers(context, plan);
-    let prompt = prompt(config, plan, &offers, &started.down);
+    let mut prompt = prompt(config, plan, &offers, &started.down);
+    let mut inherited = context.env.vars.clone();
+    // A runner chooses its agent's variables itself, and need not confine it.
+    if matches!(context.options.mode, Mode::Run(_)) {
+        let agent = &config.agent;
+        let removed = match agent.protect.contains(&Protect::Credentials) {
+            _ if agent.isolation == Isolation::None => Vec::new(),
+            true => environment::remove_credentials(&mut inherited, &agent.pass_env),
+            false => Vec::new(),
+        };
+        if started.confiner.limits_writes() {
+            prompt = agents::with_confinement(&prompt, agent, &removed);
+        }
+    }
     let mut prepared = Prepared {
         env: Env::new(),
         access: started.agent_access,
@@ -118,7 +145,7 @@ pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) 
         workspace: context.env.workspace.clone(),
         client_files: None,
     };
-    prepared.env = prepared.environment(context.env.vars.clone());
+    prepared.env = prepared.environment(inherited);
     // A server that was revoked during start-up has not been started.
     let unstarted: BTreeSet<_> = (plan.granted().iter())
         .filter(|granted| context.authority.revokes(granted.policy()))

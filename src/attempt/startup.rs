@@ -49,8 +49,8 @@ impl Context {
 
     async fn start_for_runner(&self) -> Result<Running, Error> {
         let (lock, confiner) = self.load(|text| self.reporter.notice(text))?;
-        let planned = self.decide(lock, confiner).await?;
-        let values = self.fetch_needed(&planned.plan).await?;
+        let mut planned = self.decide(lock, confiner).await?;
+        let values = self.fetch_needed(&mut planned).await?;
         let (mut prepared, mut ready) = self.launch(planned, values, false).await?;
         (ready.clients, prepared.client_files) =
             agents::describe(&prepared.setup(), &prepared.bearer);
@@ -70,8 +70,8 @@ impl Context {
             let why = format!("agent.network cannot be enforced, {NO_AGENT}");
             return Err(Error::new("isolation_unavailable", why));
         }
-        let planned = self.decide(lock, confiner).await?;
-        let values = self.fetch_needed(&planned.plan).await?;
+        let mut planned = self.decide(lock, confiner).await?;
+        let values = self.fetch_needed(&mut planned).await?;
         let (prepared, ready) = self.launch(planned, values, false).await?;
         Ok(Running {
             prepared,
@@ -87,8 +87,8 @@ impl Context {
         let admitted = confiner.admit(&confiner.agent());
         admitted.map_err(|why| Error::new("isolation_unavailable", why))?;
         self.warn_of_workspace(&confiner, warn);
-        let planned = self.decide(lock, confiner).await?;
-        let values = self.fetch_needed(&planned.plan).await?;
+        let mut planned = self.decide(lock, confiner).await?;
+        let values = self.fetch_needed(&mut planned).await?;
         let survey = Survey::new(&self.config, &planned.confiner);
         let exposed = survey.finish(&self.reporter.scrubber);
         if let Some(line) = exposure::in_one_line(&exposed) {
@@ -112,9 +112,12 @@ impl Context {
         }
     }
 
-    async fn fetch_needed(&self, plan: &Plan) -> Result<Values, Error> {
-        self.fetch(plan, |missing| self.do_without(plan, missing))
-            .await
+    async fn fetch_needed(&self, planned: &mut Planned) -> Result<Values, Error> {
+        let plan = &planned.plan;
+        let values = self.fetch(plan, |it| self.do_without(plan, it)).await?;
+        let projects = planned.confiner.projects_mut();
+        projects.learn_secrets(&values, &self.reporter.scrubber);
+        Ok(values)
     }
 
     /// A secret that only attachments and optional lazy servers use costs only them, as any other

@@ -47,7 +47,7 @@ impl Context {
 
     /// For the modes in which our folder is the agent's.
     pub(super) fn warn_of_workspace(&self, confiner: &Confiner, mut warn: impl FnMut(&str)) {
-        for warning in confiner.editable_helpers() {
+        for warning in confiner.helper_warnings() {
             warn(&warning);
         }
         if let Some(warning) = self.servers.networks.unenforced() {
@@ -217,6 +217,7 @@ impl Context {
         let urls = members.iter().map(|member| member.hosted.url());
         let access = self.servers.networks.agent(values, urls)?;
         confiner.agent_network = access.network();
+        confiner.projects_mut().placeholders = access.placeholders();
         Ok(access)
     }
 }

@@ -292,6 +292,8 @@ pub(super) struct AgentKeys {
     pub hide: Vec<String>,
     /// What to keep the agent and the servers from. The default is all three sets.
     pub protect: Option<Vec<super::Protect>>,
+    /// Variables that `run` keeps although they look like credentials.
+    pub pass_env: Vec<String>,
     /// Paths that the agent may read.
     pub read: Vec<String>,
     /// Paths that the agent may read and write.

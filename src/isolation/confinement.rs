@@ -11,13 +11,16 @@ use super::hidden::{own_paths, to_cover};
 use super::homes::Homes;
 use super::layers::{self, Drawn};
 use super::places::{Variables, holds_home, is_within, real};
+use super::project::Projects;
 use super::repository::Repository;
 use super::shortfall;
 use super::terms::{Program, Role, Terms, TrustedCode};
-use crate::agents::{Client, Needs, Start};
+use crate::agents::{Client, Needs, Own, Start};
 use crate::config::{Config, Isolation, Protect, SecretSource, Server, Transport};
 use crate::files;
-use crate::process::{self, Access, Confinement, Cwd, HiddenFile, IsolationLevel, User};
+use crate::process::{
+    self, Access, Confinement, Cwd, HiddenFile, IsolationLevel, Policy, User, helper,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum IsolationError {
@@ -36,6 +39,11 @@ pub(crate) enum IsolationError {
     Reveal(String, PathBuf),
     #[error("{0}")]
     Uncovered(String),
+    #[error(
+        "{0} runs unconfined and loads code from {1:?}, which the agent can write. Move its script \
+         out of the workspace, or into a folder of its own"
+    )]
+    Helper(String, PathBuf),
 }
 
 /// How an agent is to be started.
@@ -45,6 +53,16 @@ pub(crate) struct Launch<'a> {
     pub args: &'a [OsString],
     pub env: &'a [(OsString, OsString)],
     pub workspace: &'a Path,
+}
+
+impl Launch<'_> {
+    pub(crate) fn start(&self) -> Start<'_> {
+        Start {
+            workspace: self.workspace,
+            args: self.args,
+            env: self.env,
+        }
+    }
 }
 
 pub(crate) struct Confiner {
@@ -79,6 +97,7 @@ impl Confiner {
             given: given.filter_map(to_cover).collect(),
             held: Vec::new(),
             homes: Homes::open(state_dir),
+            projects: Projects::new(config),
             code: helpers(config),
             binaries: Vec::from_iter(env::current_exe()),
             for_all: Vec::new(),
@@ -172,6 +191,29 @@ impl Confiner {
         self.terms.for_agent.push((path, access));
     }
 
+    pub(crate) fn projects(&self) -> &Projects {
+        &self.terms.projects
+    }
+
+    pub(crate) fn projects_mut(&mut self) -> &mut Projects {
+        &mut self.terms.projects
+    }
+
+    /// Whether each program has a home of its own, and writes little else.
+    pub(crate) fn limits_writes(&self) -> bool {
+        self.terms.limits_writes()
+    }
+
+    /// Where an agent keeps its own copy of one of the owner's files, unless the file hides that.
+    pub(crate) fn own_copy(&self, confinement: &Confinement, path: &Path) -> Option<Own> {
+        let path = process::unfollowed(path);
+        let patterns = self.terms.agent.hide_patterns.iter();
+        let matched = patterns.flat_map(|pattern| process::wildcard::matches(pattern, |_| ()));
+        let hidden: Vec<_> = self.hidden.iter().cloned().chain(matched).collect();
+        let (folder, place) = confinement.own(&path)?;
+        (!is_within(&path, &hidden)).then(|| (folder.into(), place.into()))
+    }
+
     /// The paths that the file and its secrets name, whether or not this host can hide them.
     pub(crate) fn hidden(&self) -> &[PathBuf] {
         &self.hidden
@@ -221,13 +263,8 @@ impl Confiner {
             .chain(args.map(OsString::as_os_str));
         let words: Vec<_> = words.map(|word| word.to_string_lossy().into()).collect();
         let variables = Variables(launch.env);
-        let start = Start {
-            workspace: launch.workspace,
-            args: launch.args,
-            env: launch.env,
-        };
         let client = launch.client.filter(|_| self.terms.limits_writes());
-        let needs = client.map(|client| client.needs(start));
+        let needs = client.map(|client| client.needs(launch.start()));
         self.draw(&Program {
             role: Role::Agent,
             name: "agent",
@@ -262,10 +299,15 @@ impl Confiner {
         Ok((confinement, config))
     }
 
-    /// Refuses an agent that could read what this attempt keeps from it.
+    /// Refuses an agent that could read what this attempt keeps from it, or have a helper run its code.
     pub(crate) fn admit(&self, drawn: &Drawn) -> Result<(), IsolationError> {
         let refusal = shortfall::refusal(&self.terms, self.agent_user.as_ref(), &drawn.uncovered);
-        refusal.map_or(Ok(()), |why| Err(IsolationError::Uncovered(why)))
+        let helper = self.editable_helpers(&drawn.confinement.policy).next();
+        let helper = helper.filter(|_| self.terms.protects(Protect::Startup));
+        refusal
+            .map(IsolationError::Uncovered)
+            .or(helper)
+            .map_or(Ok(()), Err)
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
@@ -273,24 +315,32 @@ impl Confiner {
         shortfall.into_iter().chain(self.notes.clone()).collect()
     }
 
-    /// Names each of the owner's helpers that the agent could rewrite and so run unconfined.
-    pub(crate) fn editable_helpers(&self) -> Vec<String> {
+    /// A fault for each of the owner's helpers that would run what the agent writes.
+    fn editable_helpers(&self, policy: &Policy) -> impl Iterator<Item = IsolationError> {
         let helpers = self.terms.code.iter().filter(|it| it.slug.is_none());
-        let warnings = helpers.filter_map(|helper| {
-            let policy = self.agent().confinement.policy;
-            let workspace = Some(&self.workspace).filter(|it| it.parent().is_some())?;
-            let is_editable = |path: &PathBuf| {
-                path.starts_with(workspace) && path.is_file() && policy.lets_write(path)
-            };
-            let files = helper.code.binaries.iter().chain(&helper.code.sources);
-            let path = files.map(|path| real(path)).find(is_editable)?;
-            Some(format!(
-                "{} runs {path:?} unconfined, and the agent can rewrite it; move it out of the \
-             workspace, or add it to agent.hide",
-                helper.whose
-            ))
-        });
-        warnings.collect()
+        helpers.filter_map(|TrustedCode { whose, code, .. }| {
+            let paths = code
+                .binaries
+                .iter()
+                .chain(&code.sources)
+                .chain(&code.shared);
+            // Without the limit on writes, every file of the owner's would count.
+            let counts = |it: &PathBuf| self.limits_writes() || it.starts_with(&self.workspace);
+            let mut paths = paths.map(|path| real(path)).filter(counts);
+            let path = paths.find(|path| policy.lets_write(path))?;
+            Some(IsolationError::Helper(whose.clone(), path))
+        })
+    }
+
+    /// Without the set `startup`, such a helper only gets a warning.
+    pub(crate) fn helper_warnings(&self) -> Vec<String> {
+        if self.terms.protects(Protect::Startup) {
+            return Vec::new();
+        }
+        let policy = self.agent().confinement.policy;
+        self.editable_helpers(&policy)
+            .map(|it| it.to_string())
+            .collect()
     }
 
     /// What would let this host use mounts, if that is known.
@@ -419,12 +469,16 @@ fn helpers(config: &Config) -> Vec<TrustedCode> {
         _ => None,
     });
     let approver = config.approver.iter().map(|it| ("the approver".into(), it));
-    let (cwd, path) = (env::current_dir(), env::var_os("PATH").unwrap_or_default());
-    let (cwd, path) = (cwd.as_deref().ok(), path.as_os_str());
+    let path = &helper::search_path();
     let trusted = |(whose, words): (String, &Vec<String>)| TrustedCode {
         whose,
         slug: None,
-        code: Command { words, cwd, path }.code(),
+        code: Command {
+            words,
+            cwd: None,
+            path,
+        }
+        .code(),
     };
     approver.chain(fetchers).map(trusted).collect()
 }

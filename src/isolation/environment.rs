@@ -5,6 +5,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use super::credentials;
 use crate::agents::{Offer, Reach};
 use crate::config::{Config, SecretSource, Unbound};
 use crate::process::Value;
@@ -18,6 +19,15 @@ pub(crate) const BEARER_VARIABLE: &str = "MCP_VALET_BEARER";
 pub(crate) const SERVERS_VARIABLE: &str = "MCP_VALET_SERVERS";
 
 const SERVERS_INHERIT: [&str; 4] = ["PATH", "HOME", "LANG", "TZ"];
+/// The CLIs' own variables, which include their models' keys.
+const OF_CLIS: &str = "ANTHROPIC_ CLAUDE_ CODEX_ GEMINI_ OPENAI_ OPENCODE_";
+const MODEL_KEYS: &str = "AI_GATEWAY_API_KEY AWS_BEARER_TOKEN_BEDROCK AZURE_API_KEY \
+    AZURE_OPENAI_API_KEY CEREBRAS_API_KEY DEEPSEEK_API_KEY FIREWORKS_API_KEY GOOGLE_API_KEY \
+    GOOGLE_GENERATIVE_AI_API_KEY GROQ_API_KEY MISTRAL_API_KEY MOONSHOT_API_KEY OPENROUTER_API_KEY \
+    TOGETHER_API_KEY XAI_API_KEY";
+/// These only look like credentials, by how their names begin or end. The CLI needs its proxy.
+const OF_SESSION: &str = "DBUS_ DESKTOP_SESSION ITERM_ LS_COLORS OLDPWD PWD TERM_ WT_ XDG_";
+const NEEDED_ENDINGS: [&str; 3] = ["PATH", "_PROXY", "_proxy"];
 const LOOPBACK: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 
 /// What a stdio server inherits, overridden by its own entries. One without a value is left out,
@@ -83,8 +93,33 @@ pub(crate) fn cleaned(
     inherited.into_iter().filter(clean).collect()
 }
 
+/// Removes what looks like a credential, but for the models' keys and `pass_env`. Returns the names.
+pub(crate) fn remove_credentials(env: &mut Env, pass_env: &[String]) -> Vec<String> {
+    let is_credential = |(name, value): &mut (OsString, OsString)| {
+        let name = name.to_string_lossy();
+        let begins = |starts: &str| starts.split_whitespace().any(|it| name.starts_with(it));
+        let stays = pass_env.iter().any(|own| *own == name)
+            || begins(OF_CLIS) && !name.contains("ADMIN")
+            || MODEL_KEYS.split_whitespace().any(|key| key == name)
+            || begins(OF_SESSION)
+            || NEEDED_ENDINGS.iter().any(|end| name.ends_with(end));
+        // This one names a setting of git's, so only its value can tell.
+        let name = if begins("GIT_CONFIG_KEY_") { "" } else { &name };
+        !stays && credentials::is_in_variable(name, &value.to_string_lossy())
+    };
+    let removed = env.extract_if(.., is_credential);
+    let removed: Vec<_> = removed
+        .map(|(name, _)| name.to_string_lossy().into_owned())
+        .collect();
+    if removed.iter().any(|name| name.starts_with("GIT_CONFIG_")) {
+        // git stops if one of the settings that this counts is missing.
+        env.retain(|(name, _)| name != "GIT_CONFIG_COUNT");
+    }
+    removed
+}
+
 /// A very short or common secret turns up by chance in `PATH` and the like, so it must be the whole value.
-fn holds(text: &str, secret: &str) -> bool {
+pub(super) fn holds(text: &str, secret: &str) -> bool {
     match secret.len() {
         0 => false,
         1..6 => text.trim() == secret,

@@ -4,8 +4,11 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use nix::unistd::{AccessFlags, access};
+
 use super::code::{Command, is_project, words_of};
 use super::confinement::Confiner;
+use super::exposure::short;
 use super::places::real;
 use crate::config::{Server, Transport};
 use crate::process::Cwd;
@@ -23,8 +26,8 @@ const NO_PROJECT: [&str; 7] = [
 
 /// `failure` has the end of the server's stderr.
 pub(crate) fn for_failure(confiner: &Confiner, server: &Server, failure: &str) -> Option<String> {
-    let hint = match hidden_path(confiner, server, failure) {
-        Some(path) => format!("{path:?} is hidden from it; list that in the server's `reveal`."),
+    let hint = match closed_path(confiner, server, failure) {
+        Some(hint) => hint,
         None if confiner.server_cwd(server) == Cwd::PrivateEmpty => {
             private_folder(confiner, server, failure)?
         }
@@ -33,8 +36,8 @@ pub(crate) fn for_failure(confiner: &Confiner, server: &Server, failure: &str) -
     Some(format!("\nHint: {hint}"))
 }
 
-/// A path that is hidden from the server, and that its settings or its last words name.
-fn hidden_path(confiner: &Confiner, server: &Server, failure: &str) -> Option<PathBuf> {
+/// About a path that is closed to the server, and that its settings or its last words name.
+fn closed_path(confiner: &Confiner, server: &Server, failure: &str) -> Option<String> {
     let Transport::Stdio {
         env, pass_env, cwd, ..
     } = &server.transport
@@ -45,14 +48,60 @@ fn hidden_path(confiner: &Confiner, server: &Server, failure: &str) -> Option<Pa
     let set = env.iter().filter_map(|(_, value)| value.plain());
     let passed = pass_env.iter().filter_map(|name| env::var(name).ok());
     let said = failure.split(|c: char| c.is_whitespace() || "'\"`:,()".contains(c));
-    let said = said.filter(|word| word.starts_with('/')).map(String::from);
+    let said = said.filter(|word| word.starts_with(['/', '~']));
+    let path_in = |word: &str| {
+        let value = word.split_once('=').map_or(word, |(_, value)| value);
+        let at_home = value.strip_prefix("~/").zip(env::home_dir());
+        let path = at_home.map_or(value.into(), |(rest, home)| home.join(rest));
+        let path: PathBuf = cwd.as_deref().unwrap_or(Path::new("")).join(path);
+        path.is_absolute().then_some(path)
+    };
+    let said: Vec<_> = said.filter_map(path_in).collect();
     let words = words_of(server).into_iter().chain(set).chain(passed);
-    let named = words.chain(said).map(|word| {
-        let value = word.split_once('=').map_or(&*word, |(_, value)| value);
-        cwd.as_deref().unwrap_or(Path::new("")).join(value)
-    });
-    let mut named = cwd.clone().into_iter().chain(named);
-    named.find(|path| path.is_absolute() && path.exists() && !policy.shows(&real(path)))
+    let named = cwd
+        .clone()
+        .into_iter()
+        .chain(words.filter_map(|it| path_in(&it)));
+    // A file that the server was to make is closed to it if its folder is.
+    let folders = said
+        .iter()
+        .filter(|it| !it.exists())
+        .filter_map(|it| it.parent());
+    let folders = folders.filter(|it| Some(*it) != env::home_dir().as_deref());
+    let said: Vec<_> = said
+        .iter()
+        .map(PathBuf::as_path)
+        .chain(folders)
+        .map(Path::to_owned)
+        .collect();
+    let mut all = named.chain(said.iter().cloned()).filter(|it| it.exists());
+    let slug = &server.slug;
+    if let Some(path) = all.find(|path| !policy.shows(&real(path))) {
+        let path = short(&path);
+        return Some(format!(
+            "mcp-valet hides {path:?} from it. Under [servers.{slug}], add read = [{path:?}], or \
+             reveal = [{path:?}] if it writes there."
+        ));
+    }
+    let refused = [
+        "read-only file system",
+        "erofs",
+        "permission denied",
+        "eacces",
+    ];
+    let is_read_only =
+        |it: &&PathBuf| access(*it, AccessFlags::W_OK).is_ok() && !policy.lets_write(&real(it));
+    // A stack trace names the server's code too, so only the line with the refusal counts.
+    let is_in_refusal = |path: &&PathBuf| {
+        let mut lines = failure
+            .lines()
+            .filter(|it| it.contains(&*path.to_string_lossy()));
+        lines.any(|line| refused.iter().any(|it| line.to_lowercase().contains(it)))
+    };
+    let path = short(said.iter().filter(is_in_refusal).find(is_read_only)?);
+    Some(format!(
+        "mcp-valet shows it {path:?} read-only. Under [servers.{slug}], add reveal = [{path:?}]."
+    ))
 }
 
 fn private_folder(confiner: &Confiner, server: &Server, failure: &str) -> Option<String> {

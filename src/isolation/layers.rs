@@ -9,6 +9,7 @@ use super::code::{Command, is_system};
 use super::draft::Draft;
 use super::homes;
 use super::places::{Variables, entries, is_dot_file, is_within, real};
+use super::project::Rules;
 use super::repository::Repository;
 use super::terms::{Program, Role, Terms};
 use super::{second_mounts, session, settings, toolchains};
@@ -83,18 +84,32 @@ pub(super) fn draw(terms: &Terms, program: &Program) -> Drawn {
     }
     layers.open_workspace();
     layers.hide_session();
-    layers.apply_file();
+    let folders = program.needs.projects.iter().map(PathBuf::as_path);
+    let rules = |it| {
+        terms
+            .projects
+            .rules(it, &terms.homes, program.role == Role::Agent)
+    };
+    let projects: Vec<_> = folders.chain([program.workspace]).map(rules).collect();
+    layers.apply_file(&projects);
     layers.show_needs();
     if terms.protects(Protect::Startup) {
         layers.lock_code();
     }
     layers.hide_secrets();
+    projects.into_iter().for_each(|it| layers.guard(it));
     layers.finish()
 }
 
 impl Layers<'_> {
     fn is_landlock(&self) -> bool {
         self.confinement.level == IsolationLevel::Landlock
+    }
+
+    fn is_at_home(&self) -> bool {
+        self.home
+            .iter()
+            .any(|home| home.starts_with(&self.draft.root))
     }
 
     fn is_other_user(&self) -> bool {
@@ -261,7 +276,7 @@ impl Layers<'_> {
     }
 
     /// `agent.hide`, `read` and `reveal`.
-    fn apply_file(&mut self) {
+    fn apply_file(&mut self, projects: &[Rules]) {
         let (agent, program) = (&self.terms.agent, self.program);
         let lent = |paths| {
             if program.role == Role::TrustedServer {
@@ -280,6 +295,7 @@ impl Layers<'_> {
         let matched = agent.hide_patterns.iter();
         let matched = matched.flat_map(|pattern| wildcard::matches(pattern, |_| ()));
         let matched = matched.filter(|path| path.exists() && !is_within(path, &spared));
+        let matched = matched.filter(|path| !projects.iter().any(|it| it.spared.contains(path)));
         let closed: Vec<_> = hide
             .iter()
             .cloned()
@@ -294,7 +310,14 @@ impl Layers<'_> {
         self.cover_all(&closed, |path| opened.iter().any(|it| path.starts_with(it)));
         self.draft.closed = closed;
         self.confinement.hide = hide;
-        self.confinement.patterns = agent.hide_patterns.clone();
+        // What comes to match in the workspace during a run is the agent's own work, or git's.
+        let is_watched = |it: &&PathBuf| self.is_at_home() || !it.starts_with(&self.draft.root);
+        self.confinement.patterns = agent
+            .hide_patterns
+            .iter()
+            .filter(is_watched)
+            .cloned()
+            .collect();
         self.confinement.spared = spared.iter().map(|it| unfollowed(it)).collect();
     }
 
@@ -427,6 +450,24 @@ impl Layers<'_> {
         self.confinement.hide.extend(self.terms.own.clone());
         let secret = [secret, self.draft.closed.clone()].concat();
         second_mounts::cover(&mut self.draft.policy, &secret);
+    }
+
+    /// Masks a project's `.env` files, a secret's own included, and locks its hooks.
+    fn guard(&mut self, project: Rules) {
+        // A folder above the project is shown for the sake of its other contents.
+        let spared = self.confinement.spared.iter().map(|it| real(it));
+        let spared: Vec<_> = spared.filter(|it| it.starts_with(&project.root)).collect();
+        for (path, access) in project.masks {
+            let is_source = self.terms.own.iter().any(|it| real(it) == path);
+            let is_in_sight = match is_source {
+                true => self.draft.policy.enclosing(&path).1.shows(),
+                false => self.draft.policy.shows(&path) && !is_within(&path, &spared),
+            };
+            if is_in_sight && !self.draft.is_closed(&path) {
+                self.draft.policy.set(path, access);
+            }
+        }
+        project.read_only.iter().for_each(|it| self.draft.lock(it));
     }
 
     /// Mounts each private folder in its place, or else leads the program's variables to it.

@@ -7,6 +7,7 @@
 
 pub(crate) mod code;
 pub(crate) mod confinement;
+mod credentials;
 mod draft;
 pub(crate) mod environment;
 pub(crate) mod exposure;
@@ -16,6 +17,7 @@ pub(crate) mod hints;
 mod homes;
 mod layers;
 pub(crate) mod places;
+pub(crate) mod project;
 pub(crate) mod repository;
 mod second_mounts;
 mod session;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::code::{Code, Command};
 use super::homes::Homes;
 use super::places::Variables;
+use super::project::Projects;
 use crate::agents::Needs;
 use crate::config::{Agent, Protect};
 use crate::process::{self, Access, Confinement, HiddenFile, IsolationLevel, User};
@@ -19,6 +20,7 @@ pub(super) struct Terms {
     /// What the hidden paths named at the start.
     pub held: Vec<HiddenFile>,
     pub homes: Homes,
+    pub projects: Projects,
     pub code: Vec<TrustedCode>,
     /// mcp-valet itself, which agents and servers run too.
     pub binaries: Vec<PathBuf>,

@@ -26,12 +26,24 @@ pub(crate) enum DotenvError {
 
 pub(crate) type Entries<'a> = BTreeMap<&'a str, Result<Secret, DotenvError>>;
 
+/// A line, or the lines of one quoted value.
+pub(crate) struct Statement<'a> {
+    /// With its line ending.
+    pub text: &'a str,
+    pub entry: Option<(&'a str, &'a Result<Secret, DotenvError>)>,
+}
+
 /// Each key with its last value. A line that sets nothing is skipped, and a bad value spoils only
 /// its own key.
 pub(crate) fn parse(text: &str) -> Entries<'_> {
+    each_statement(text, |_| ())
+}
+
+pub(crate) fn each_statement(text: &str, mut visit: impl FnMut(Statement)) -> Entries<'_> {
     let (mut entries, mut rest, mut room) = (Entries::new(), text, 8 * MOST_BYTES);
     while !rest.is_empty() {
         let (line, mut after) = first_line(rest);
+        let mut set = None;
         if let Some((name, _)) = line.split_once('=')
             && let [key] | ["export", key] = name.split_whitespace().collect::<Vec<_>>()[..]
             && !key.starts_with('#')
@@ -49,7 +61,12 @@ pub(crate) fn parse(text: &str) -> Entries<'_> {
                     Err(DotenvError::TooLarge)
                 },
             );
+            set = Some(key);
         }
+        visit(Statement {
+            text: &rest[..rest.len() - after.len()],
+            entry: set.and_then(|key| Some((key, entries.get(key)?))),
+        });
         rest = after;
     }
     entries

@@ -27,3 +27,5 @@ mod support;
 mod survivors;
 mod tamper;
 mod terminal;
+#[cfg(target_os = "linux")]
+mod workspace;

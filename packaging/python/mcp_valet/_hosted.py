@@ -6,7 +6,7 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -31,7 +31,10 @@ class Health(Protocol):
 
 
 class RunnerHostedServer:
-    """Hosts one stdio server, which the runner has already granted, at `url` behind `token`."""
+    """Hosts one stdio server, which the runner has already granted, at `url` behind `token`.
+
+    The server has a home of its own. It may read the paths of `read`, and write those of `reveal`.
+    """
 
     def __init__(
         self,
@@ -43,6 +46,8 @@ class RunnerHostedServer:
         host: str = "127.0.0.1",
         call_timeout_seconds: float = 300.0,
         health: Health | None = None,
+        read: Iterable[str | os.PathLike[str]] = (),
+        reveal: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
         if host not in ("127.0.0.1", "localhost"):
             raise ValueError(f"mcp-valet listens on 127.0.0.1 only, not on {host!r}")
@@ -55,6 +60,8 @@ class RunnerHostedServer:
             "command": self._command,
             "args": [_literal(str(arg)) for arg in spec.config.get("args") or ()],
             "env": {**credential_env, **{name: f"${{secret:{name}}}" for name in secrets}},
+            "read": _paths(read),
+            "reveal": _paths(reveal),
             "default": "allow",
             "call_timeout_seconds": call_timeout_seconds,
         }
@@ -110,6 +117,12 @@ class RunnerHostedServer:
             at = datetime.fromisoformat(entry["last_started_at"])
             self._health.record(self._slug, started=started, at=at)
         return started
+
+
+def _paths(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+    if isinstance(paths, str):
+        raise TypeError(f"expected a list of paths, as in [{paths!r}]")
+    return [os.path.abspath(os.path.expanduser(path)) for path in paths]
 
 
 def _literal(text: str) -> str:

@@ -228,6 +228,7 @@ impl Inspection {
         report.protect = config.agent.protect.iter().map(|set| set.name()).collect();
         let refusal = confiner.admit(&confiner.agent()).err();
         report.problems.extend(refusal.map(|why| why.to_string()));
+        report.warnings.extend(confiner.projects().unreviewed());
         let survey = Survey::new(config, confiner);
         [report.hidden, report.read_only] = survey.protected();
         report.exposed = survey.with_own_files().finish(&self.0.reporter.scrubber);

@@ -34,6 +34,8 @@ pub(super) async fn start(context: &Context, mut warn: impl FnMut(&str)) -> Resu
         Ok(())
     };
     let values = context.fetch(&plan, note).await?;
+    let projects = confiner.projects_mut();
+    projects.learn_secrets(&values, &context.reporter.scrubber);
     // The file's bearer is only read. Nobody learns the one in use, so these endpoints stay shut.
     problems.extend(context.vault.bearer().await.err().map(Error::from));
     let hosting = context.open_host(None, &values, false)?;

@@ -53,6 +53,7 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
     }
     if args.accept {
         changes::accept(&config, &state_dir)?;
+        crate::isolation::project::accept(&std::env::current_dir().unwrap_or_default(), &state_dir);
     }
     changes::ask_if_new(&config, &state_dir)?;
     // Starting the servers of a file that an agent wrote would hand it the secrets.

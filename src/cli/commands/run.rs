@@ -9,7 +9,7 @@ use std::pin::pin;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::agents::Client;
+use crate::agents::{Client, Setup};
 use crate::attempt::{Attempt, Confirm, Event, Mode, Options, Prepared, RunMode};
 use crate::audit::Ending;
 use crate::cli::args::{ConfigArg, StateArg};
@@ -22,6 +22,7 @@ use crate::config::Config;
 use crate::import::gained;
 use crate::isolation::confinement::Launch;
 use crate::isolation::git_config::GitConfig;
+use crate::isolation::project::{self, Visit};
 use crate::process::{
     self, AGENT_GRACE as GRACE, Access, Child, Exit, Keeper, Signal, Spawn, Value,
 };
@@ -103,6 +104,7 @@ pub(in crate::cli) async fn around(
             .flatten(),
         notices: Notices::default(),
         watch: None,
+        visits: Vec::new(),
     };
     if let Some(signal) = run.accept_changes().await? {
         return Ok(status_of(signal));
@@ -144,6 +146,8 @@ pub(in crate::cli) async fn around(
         })
         .await;
     // Only now, since a server may still have been writing on the agent's behalf.
+    let left: Vec<_> = run.visits.into_iter().flat_map(Visit::end).collect();
+    project::left_to_run(&left).inspect(|note| run.notices.log()(note));
     let changed = run.watch.map(tamper::Watch::end).unwrap_or_default();
     if !changed.is_empty() {
         let how = changes::how_to_accept(&config, state_dir);
@@ -162,6 +166,7 @@ struct Run<'a> {
     tty: Option<Tty>,
     notices: Notices,
     watch: Option<tamper::Watch>,
+    visits: Vec<Visit>,
 }
 
 impl Run<'_> {
@@ -243,25 +248,29 @@ impl Run<'_> {
             .split_first()
             .ok_or_else(|| Failure::usage("name the agent's program after --"))?;
         let warn = self.notices.log();
-        let spawn = prepared.spawn(&Launch {
+        let start = Launch {
             client,
             program,
             args,
             env: &prepared.env,
             workspace: &prepared.workspace,
-        });
-        let (mut spawn, git_config) = spawn.map_err(Failure::failed)?;
+        };
+        let (mut spawn, git_config) = prepared.spawn(&start).map_err(Failure::failed)?;
+        let setup = Setup {
+            confinement: Some(&spawn.confinement),
+            ..prepared.setup()
+        };
         // It may own files that the agent reads, so it lives until the agent ends.
         let launch = client
-            .map(|client| client.launch(&prepared.setup(), args))
+            .map(|client| client.launch(&setup, args))
             .transpose()
             .map_err(Failure::failed)?;
         if let Some(launch) = &launch {
             launch.warnings.iter().for_each(|warning| warn(warning));
             spawn.args = Value::plain_args(&launch.args);
-            spawn
-                .env
-                .retain(|(name, _)| launch.env.iter().all(|(set, _)| set != name));
+            let stays = |name: &OsString| launch.env.iter().all(|(set, _)| set != name);
+            spawn.env.retain(|(name, _)| stays(name));
+            spawn.confinement.variables.retain(|(name, _)| stays(name));
             spawn.env.extend(Value::plain_env(launch.env.clone()));
         }
         self.watch = match tamper::Watch::begin(self.config, self.state_dir, &prepared.confiner) {
@@ -272,6 +281,12 @@ impl Run<'_> {
             }
         };
 
+        let scratch = launch.as_ref().map(|launch| &*launch.folder);
+        let carrier = prepared.carry(&start, &spawn.confinement, scratch);
+        self.visits = prepared
+            .confiner
+            .projects()
+            .visits(&spawn.confinement.policy);
         let mut relay = self.relay(&prepared, &mut spawn)?;
 
         // An agent with the terminal on both sides may draw on all of it. Notices then wait for
@@ -296,10 +311,9 @@ impl Run<'_> {
                 error.shell_code()
             }
         };
-        git_config
-            .and_then(GitConfig::finish)
-            .iter()
-            .for_each(|note| warn(note));
+        let notes = carrier.into_iter().flat_map(|mut it| it.finish());
+        let notes = notes.chain(git_config.and_then(GitConfig::finish));
+        notes.for_each(|note| warn(&note));
         attempt.note("agent_exit", &json!({"status": status}));
         Ok(status)
     }

@@ -264,6 +264,8 @@ pub(crate) struct Agent {
     /// The entries of `hide` that have a `*` or a `?`.
     pub hide_patterns: Vec<PathBuf>,
     pub protect: Vec<Protect>,
+    /// Variables that `run` keeps although they look like credentials.
+    pub pass_env: Vec<String>,
     pub read: Vec<PathBuf>,
     pub reveal: Vec<PathBuf>,
 }

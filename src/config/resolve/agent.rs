@@ -55,6 +55,7 @@ impl Scope {
             isolation: keys.isolation.unwrap_or(Isolation::Auto),
             hide,
             hide_patterns,
+            pass_env: super::servers::pass_env(keys.pass_env, &key.child("pass_env"))?,
             protect,
             read,
             reveal,

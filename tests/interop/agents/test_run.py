@@ -76,7 +76,9 @@ def test_a_cli_uses_the_granted_servers_and_no_others(new_box, kind, who, reques
     assert box.run("git", "rev-parse", "HEAD").stdout.strip() in commit
     # Each CLI shortens so large a result for its model, or saves it and names the file.
     if saved_to := re.search(r"saved to:? (/\S*[^.\s])", big):
-        assert "x" * 1_000_000 in Path(saved_to[1]).read_text()
+        # It may lie in the agent's own home.
+        [kept] = box.root.rglob(Path(saved_to[1]).name)
+        assert "x" * 1_000_000 in kept.read_text()
     else:
         assert "x" * 1000 in big
     assert [call["outcome"] for call in box.audit()] == ["ok"] * 5

@@ -291,16 +291,17 @@ fn a_groups_member_that_matches_no_tool_gets_a_warning() {
 }
 
 #[test]
-fn a_helper_that_the_agent_could_rewrite_gets_a_warning() {
-    const WARNING: &str = "the agent can rewrite it";
+fn without_the_set_a_helper_that_the_agent_could_rewrite_gets_a_warning() {
+    const WARNING: &str = "which the agent can write";
     for (top, expected) in [
         ("approver = ['./ask']", true),
-        ("approver = ['sh', '-e', 'ask.sh']", true),
-        ("secrets.other.command = ['sh', 'ask.sh']", true),
+        ("approver = ['sh', '-e', '${workspace}/ask.sh']", true),
+        ("secrets.other.command = ['sh', '$WORK/ask.sh']", true),
         ("approver = ['$FIXTURE', 'ask']", false),
     ] {
         let scratch = Scratch::new();
-        scratch.attempt(top);
+        let top = format!("{top}\nagent.protect = []");
+        scratch.attempt(&top);
         scratch.write("ask", "");
         scratch.write("ask.sh", "");
         let (checked, ran) = (scratch.run(&["check"]), scratch.run(&["run", "--", "true"]));

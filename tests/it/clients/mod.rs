@@ -1,5 +1,7 @@
 //! What each CLI is started with, as seen by a stand-in. `tests/interop/agents` has the real ones.
 
+#[cfg(target_os = "linux")]
+mod home;
 mod own_files;
 
 use std::collections::BTreeMap;

@@ -143,7 +143,7 @@ impl Site {
 }
 
 fn give(path: &Path, but: &[&str]) {
-    if !but.contains(&path.to_str().unwrap()) {
+    if !but.iter().any(|it| path == Path::new(it)) {
         // A running attempt may remove a file meanwhile.
         let _ = std::os::unix::fs::lchown(path, Some(PLAIN), Some(PLAIN));
         let inside = fs::read_dir(path)
