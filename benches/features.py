@@ -123,7 +123,7 @@ class Route:
         times = []
         for _ in range(50):
             began = time.perf_counter()
-            assert "hello" in self.run(f"{valet} call s echo '{{\"message\":\"hello\"}}'")
+            assert "hello" in self.run(f'{valet} call s echo \'{{"message":"hello"}}\'')
             times.append((time.perf_counter() - began) * 1e3)
         return median(times)
 

@@ -12,6 +12,7 @@ mod draft;
 mod error;
 mod gemini;
 mod home;
+mod hosts;
 mod names;
 mod opencode;
 mod prompt;

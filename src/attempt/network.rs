@@ -10,9 +10,12 @@ use serde_json::json;
 use super::approvals::Approvals;
 use super::report::reporter::Reporter;
 use super::{Error, Event};
+use crate::agents::Client;
 use crate::authority::Authority;
 use crate::config::{Config, Isolation, Server, Template, Transport};
-use crate::egress::{Access, BoxFuture, Egress, HostQuestion, NetworkUse, Observer, SetupError};
+use crate::egress::{
+    Access, BoxFuture, Egress, HostQuestion, Mechanism, NetworkUse, Observer, Reach, SetupError,
+};
 use crate::hosted::Answer;
 use crate::isolation::environment::Env;
 use crate::plan::Plan;
@@ -83,24 +86,72 @@ impl Networks {
         })
     }
 
-    /// Fails if a program that will run has a network which this host cannot limit.
+    /// `None` if the server's connections are not captured.
+    fn reach_of<'a>(&self, server: &'a Server) -> Option<Reach<'a>> {
+        let is_bound = |name| {
+            self.config
+                .secrets
+                .get(name)
+                .is_some_and(|it| it.is_bound())
+        };
+        match (&server.transport, &server.network) {
+            (Transport::Stdio { .. }, Some(network)) => Some(Reach::Listed(network)),
+            (Transport::Stdio { .. }, None) => {
+                server.secrets().any(is_bound).then_some(Reach::PublicWeb)
+            }
+            _ => None,
+        }
+    }
+
+    fn reach_of_agent(&self) -> Option<Reach<'_>> {
+        let agent = &self.config.agent;
+        let has_placeholder = agent.secrets().next().is_some();
+        let listed = agent.network.as_ref().map(Reach::Listed);
+        listed.or(has_placeholder.then_some(Reach::Anywhere))
+    }
+
+    /// Fails if a program that will run has a `network` or a placeholder, and this host cannot give
+    /// it that. Says so where a program without the key gets another network than usual.
     pub(super) fn enforceable(&self, plan: &Plan) -> Result<(), Error> {
-        let mut servers = plan.granted().iter().map(|granted| granted.server());
-        let whose = match servers.find(|server| server.network.is_some()) {
-            Some(server) => format!("the server {}", server.slug),
-            None if self.config.agent.network.is_some() => "the agent".into(),
-            None => return Ok(()),
-        };
-        let lack = match self.config.agent.isolation {
-            Isolation::None => Some("agent.isolation is \"none\"".into()),
-            _ => process::network_lack(),
-        };
-        let Some(lack) = lack else { return Ok(()) };
-        let message = format!(
-            "the network of {whose} cannot be limited: {lack}. Allow namespaces, or remove \
-             `network` and its secrets' `hosts` to go on without"
-        );
-        Err(Error::new("isolation_unavailable", message))
+        let servers = plan.granted().iter().map(|granted| granted.server());
+        let servers = servers.map(|it| (format!("the server {}", it.slug), self.reach_of(it)));
+        for (whose, reach) in servers.chain([("the agent".into(), self.reach_of_agent())]) {
+            let Some(reach) = reach else { continue };
+            let mechanism = match self.config.agent.isolation {
+                Isolation::None => Err("agent.isolation is \"none\"".into()),
+                _ => reach.mechanism(),
+            };
+            let notice = match (reach, mechanism) {
+                (Reach::Listed(_), Err(lack)) => {
+                    let message = format!(
+                        "the network of {whose} cannot be limited: {lack}. Remove `network` to go \
+                         on without"
+                    );
+                    return Err(Error::new("isolation_unavailable", message));
+                }
+                (_, Err(lack)) => {
+                    let message = format!(
+                        "{whose} cannot be given a placeholder: {lack}. Remove its secrets' \
+                         `hosts` to go on without"
+                    );
+                    return Err(Error::new("isolation_unavailable", message));
+                }
+                (Reach::PublicWeb, Ok(Mechanism::Listener)) => format!(
+                    "{whose} gets its placeholders, but can also reach private addresses: {}",
+                    Reach::Listed(&Vec::new())
+                        .mechanism()
+                        .err()
+                        .unwrap_or_default()
+                ),
+                (Reach::Anywhere, Ok(Mechanism::Namespace)) => format!(
+                    "{whose} gets its placeholders, but can reach only public web sites: {}",
+                    process::listener_lack().unwrap_or_default()
+                ),
+                _ => continue,
+            };
+            self.records.reporter.notice(&notice);
+        }
+        Ok(())
     }
 
     /// For a file that has `egress_allow_list` and so looks as if it limited more than it does.
@@ -112,7 +163,7 @@ impl Networks {
             ..
         } = &*self.config;
         let is_open = |server: &Server| {
-            server.network.is_none() && matches!(server.transport, Transport::Stdio { .. })
+            self.reach_of(server).is_none() && matches!(server.transport, Transport::Stdio { .. })
         };
         let any_open = agent.network.is_none() || servers.iter().any(is_open);
         (any_open && !egress_allow_list.is_empty()).then_some(
@@ -124,14 +175,14 @@ impl Networks {
     /// The server's network, with a placeholder for each bound secret in `values`.
     pub(super) fn server(&self, server: &Server, values: &Values) -> Result<Option<Access>, Error> {
         let (
-            Some(network),
+            Some(reach),
             Transport::Stdio {
                 env,
                 pass_env,
                 ca_file,
                 ..
             },
-        ) = (&server.network, &server.transport)
+        ) = (self.reach_of(server), &server.transport)
         else {
             return Ok(None);
         };
@@ -145,7 +196,7 @@ impl Networks {
         let slug = &server.slug;
         let access = self.egress.admit(
             Some(slug),
-            network,
+            reach,
             ca_file.as_deref(),
             values,
             Vec::new(),
@@ -170,11 +221,11 @@ impl Networks {
             self.plain(&agent.env, name)
                 .or_else(|| std::env::var_os(name))
         };
-        let admit = |network| {
+        let admit = |reach| {
             self.egress
-                .admit(None, network, None, &values, ports.collect(), variable)
+                .admit(None, reach, None, &values, ports.collect(), variable)
         };
-        let access = agent.network.as_ref().map(admit).transpose();
+        let access = self.reach_of_agent().map(admit).transpose();
         let access = access.map_err(|why| unavailable("the agent", why))?;
         // Only placeholders are at hand here, so no value can reach the agent.
         let placeholders = access.as_ref().map(|access| access.placeholders.clone());
@@ -219,8 +270,15 @@ pub(super) struct AgentAccess {
 }
 
 impl AgentAccess {
-    pub(super) fn network(&self) -> Option<process::Network> {
-        self.access.as_ref().map(|access| access.network.clone())
+    /// For one start, with these variables.
+    pub(super) fn network(
+        &self,
+        client: Option<Client>,
+        env: &[(OsString, OsString)],
+    ) -> Option<process::Network> {
+        let own_hosts = client.map(|client| client.own_hosts(env));
+        let access = self.access.as_ref()?;
+        Some(access.network(&own_hosts.unwrap_or_default()))
     }
 
     pub(super) fn placeholders(&self) -> Values {
@@ -244,7 +302,7 @@ pub(super) fn confine(spawn: &mut Spawn, server: &Server, access: &Access) {
     if let Transport::Stdio { env, .. } = &server.transport {
         access.adapt(&mut spawn.env, |name| sets(env, name), Value::Plain);
     }
-    spawn.confinement.network = Some(access.network.clone());
+    spawn.confinement.network = Some(access.network(&[]));
 }
 
 fn sets(env: &[(String, Template)], name: &OsStr) -> bool {

@@ -74,7 +74,8 @@ impl Prepared {
         &self,
         launch: &Launch,
     ) -> Result<(Spawn, Option<GitConfig>), IsolationError> {
-        let (confinement, git_config) = self.confiner.agent_as(launch)?;
+        let (mut confinement, git_config) = self.confiner.agent_as(launch)?;
+        confinement.network = self.access.network(launch.client, launch.env);
         let spawn = Spawn {
             program: launch.program.into(),
             args: process::Value::plain_args(launch.args),

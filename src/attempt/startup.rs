@@ -163,7 +163,7 @@ impl Context {
     ) -> Result<(Prepared, Ready), Error> {
         let Planned {
             lock,
-            mut confiner,
+            confiner,
             plan,
         } = planned;
         let bearer = self.vault.bearer().await?;
@@ -183,7 +183,7 @@ impl Context {
         let lazy = members.extract_if(.., |member| self.start_lazily(member));
         let lazy = lazy.map(|member| member.hosted.slug().to_owned()).collect();
         let down = self.start_or_go_on(members, &confiner).await?;
-        let agent_access = self.admit_agent(&values, &mut confiner)?;
+        let agent_access = self.admit_agent(&values)?;
         let started = Started {
             confiner,
             plan,

@@ -208,15 +208,10 @@ impl Context {
     }
 
     /// Gives the agent its network and its placeholders.
-    pub(super) fn admit_agent(
-        &self,
-        values: &Values,
-        confiner: &mut Confiner,
-    ) -> Result<AgentAccess, Error> {
+    pub(super) fn admit_agent(&self, values: &Values, confiner: &mut Confiner) -> Result<AgentAccess, Error> {
         let members = self.servers.members();
         let urls = members.iter().map(|member| member.hosted.url());
         let access = self.servers.networks.agent(values, urls)?;
-        confiner.agent_network = access.network();
         confiner.projects_mut().placeholders = access.placeholders();
         Ok(access)
     }

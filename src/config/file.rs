@@ -300,6 +300,10 @@ pub(super) struct AgentKeys {
     pub reveal: Vec<String>,
     /// All that it may reach besides its servers and its secrets' `hosts`, each as `HOST[:PORT]`.
     pub network: Option<Vec<String>>,
+    /// With `network`: whether any other host is refused, or the owner is asked about it.
+    pub other_hosts: Option<super::OtherHosts>,
+    /// With `network`: ports that it listens on, which this machine's loopback can then reach.
+    pub ports: Vec<u64>,
     /// More variables for it. A `${secret:NAME}` must have `hosts`, and becomes a placeholder.
     pub env: Table<Text>,
 }

@@ -1,13 +1,16 @@
 //! Has a program trust the attempt's authority, beside those that it trusts already.
 
 use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use tempfile::TempPath;
 
-use crate::net;
+use crate::{net, process};
 
 /// Each runtime reads another: OpenSSL and Go, Node, requests, curl, git, the AWS SDKs, Deno,
 /// httplib2.
@@ -37,6 +40,45 @@ pub(crate) enum BundleError {
     CaFile(PathBuf, io::Error),
     #[error("this host has no bundle of certificate authorities; install ca-certificates")]
     NoBundle,
+    #[error("cannot write its certificate authorities to a temporary file: {0}")]
+    Write(#[from] io::Error),
+}
+
+/// Where a program finds its bundle.
+pub(super) enum Placed {
+    /// This text is mounted over the system's file.
+    Mounted(PathBuf, String),
+    /// Without mounts, only the variables lead to it.
+    Temporary(TempPath),
+}
+
+impl Placed {
+    pub(super) fn new((path, text): (PathBuf, String)) -> Result<Self, BundleError> {
+        if process::support().level.hides_files() {
+            return Ok(Self::Mounted(path, text));
+        }
+        let mut builder = tempfile::Builder::new();
+        let mut file = builder.prefix("mcp-valet-").suffix(".pem").tempfile()?;
+        file.write_all(text.as_bytes())?;
+        // It holds no secret, and the program may run as another user.
+        file.as_file()
+            .set_permissions(fs::Permissions::from_mode(0o444))?;
+        Ok(Self::Temporary(file.into_temp_path()))
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        match self {
+            Self::Mounted(path, _) => path,
+            Self::Temporary(path) => path,
+        }
+    }
+
+    pub(super) fn mounted(&self) -> Option<(PathBuf, String)> {
+        match self {
+            Self::Mounted(path, text) => Some((path.clone(), text.clone())),
+            Self::Temporary(_) => None,
+        }
+    }
 }
 
 /// The file that the program is to see with another text, and that text. `named` are the files

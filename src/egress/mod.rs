@@ -28,6 +28,7 @@ mod slots;
 mod ways;
 
 pub(crate) use binding::BoxFuture;
+pub(crate) use capture::{Mechanism, Reach};
 pub use ledger::NetworkUse;
 pub(crate) use ledger::{HostQuestion, Observer};
 pub(crate) use setup::{Access, Egress, SetupError, lack};

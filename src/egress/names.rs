@@ -1,20 +1,28 @@
 //! The address that each name has inside a program's network.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::config::Host;
-use crate::plan::{HostRules, WEB_PORTS};
+use crate::plan::HostRules;
 
 /// The program's own address. Names get those after it. The range looks public, since some servers
-/// refuse a name with a private address, and no packet for it leaves the namespace.
+/// refuse a name with a private address, and no packet for it leaves this machine.
 pub(super) const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(11, 211, 0, 1);
-const MOST_NAMES: usize = 60_000;
+pub(super) const MOST_NAMES: usize = 60_000;
 
 pub(super) struct Names {
     addresses: HashMap<Host, IpAddr>,
     hosts: HashMap<IpAddr, Host>,
     next: u32,
+}
+
+fn fixed_address(host: &Host) -> Option<IpAddr> {
+    match host {
+        Host::Address(address) => Some(*address),
+        Host::Name(_) => host.is_localhost().then_some(Ipv4Addr::LOCALHOST.into()),
+    }
 }
 
 impl Names {
@@ -26,19 +34,18 @@ impl Names {
         };
         // These first, so that no name gets an address that an entry has.
         for (host, _) in rules.exact() {
-            let address = match host {
-                Host::Address(address) => *address,
-                Host::Name(_) if host.is_localhost() => Ipv4Addr::LOCALHOST.into(),
-                Host::Name(_) => continue,
-            };
-            names.addresses.insert(host.clone(), address);
-            names.hosts.entry(address).or_insert_with(|| host.clone());
+            if let Some(address) = fixed_address(host) {
+                names.hosts.entry(address).or_insert_with(|| host.clone());
+            }
         }
         names
     }
 
     /// The same each time. `None` once there are too many names.
     pub(super) fn address(&mut self, host: &Host) -> Option<IpAddr> {
+        if let Some(address) = fixed_address(host) {
+            return Some(address);
+        }
         while !self.addresses.contains_key(host) && self.hosts.len() < MOST_NAMES {
             self.next += 1;
             let address = Ipv4Addr::from_bits(self.next).into();
@@ -57,31 +64,59 @@ impl Names {
             None => Host::Address(address),
         }
     }
+}
 
-    /// Where to listen. Only a wildcard and the web's ports take every address, so that the
-    /// program can have a server of its own on loopback at a port that it also dials elsewhere.
-    pub(super) fn listeners(&mut self, rules: &HostRules, endpoints: &[u16]) -> Vec<SocketAddr> {
-        let mut everywhere = rules.wildcard_ports();
-        everywhere.extend(WEB_PORTS);
-        let any = [
-            Ipv4Addr::UNSPECIFIED.into(),
-            IpAddr::from(Ipv6Addr::UNSPECIFIED),
-        ];
-        let exact = rules
-            .exact()
-            .filter_map(|(host, port)| Some((self.address(host)?, port)));
-        let endpoints = endpoints
-            .iter()
-            .map(|&port| (Ipv4Addr::LOCALHOST.into(), port));
-        let single = exact
-            .chain(endpoints)
-            .filter(|(_, port)| !everywhere.contains(port));
-        let wild = everywhere
-            .iter()
-            .flat_map(|&port| any.map(|address| (address, port)));
-        let mut all: Vec<_> = single.chain(wild).map(SocketAddr::from).collect();
-        all.sort();
-        all.dedup();
-        all
+/// What this machine's own files tell a program that has no namespace, before it asks our resolver.
+#[derive(Default)]
+pub(super) struct SystemNames {
+    hosts: Vec<(IpAddr, Host)>,
+    /// The domains that a resolver adds to a name, each with a dot before it.
+    pub search: Vec<String>,
+}
+
+impl SystemNames {
+    pub(super) fn read() -> Self {
+        let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+        let mut names = Self::default();
+        for line in read("/etc/hosts").lines() {
+            let mut words = line
+                .split('#')
+                .next()
+                .unwrap_or_default()
+                .split_whitespace();
+            if let Some(Ok(address)) = words.next().map(str::parse::<IpAddr>) {
+                let hosts = words.filter_map(|name| Some((address, name.parse().ok()?)));
+                names.hosts.extend(hosts);
+            }
+        }
+        let own_name = read("/proc/sys/kernel/hostname");
+        let settings = read("/etc/resolv.conf");
+        let lines = settings
+            .lines()
+            .filter(|line| line.starts_with("search") || line.starts_with("domain"));
+        let listed = lines.flat_map(|line| line.split_whitespace().skip(1));
+        // glibc takes one from the machine's name if there is none.
+        let domains = listed.chain(own_name.trim().split_once('.').map(|(_, domain)| domain));
+        let dotted = |domain: &str| format!(".{}", domain.trim_matches('.').to_ascii_lowercase());
+        names.search = domains.map(dotted).collect();
+        names
+    }
+
+    pub(super) fn names(&self, address: IpAddr) -> Vec<Host> {
+        let there = self.hosts.iter().filter(|(listed, _)| *listed == address);
+        there.map(|(_, host)| host.clone()).collect()
+    }
+
+    pub(super) fn addresses(&self, host: &Host) -> Vec<IpAddr> {
+        match host {
+            Host::Address(address) => vec![*address],
+            Host::Name(_) if host.is_localhost() => {
+                vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+            }
+            Host::Name(_) => {
+                let listed = self.hosts.iter().filter(|(_, listed)| listed == host);
+                listed.map(|(address, _)| *address).collect()
+            }
+        }
     }
 }

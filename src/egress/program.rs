@@ -1,6 +1,5 @@
 //! What all connections of one program share. It lasts through the program's restarts.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -70,13 +69,6 @@ pub(super) enum Carries {
 }
 
 impl Program {
-    pub(super) fn destination(&self, dialled: SocketAddr) -> Destination {
-        Destination {
-            host: self.names.lock().host(dialled.ip()),
-            port: dialled.port(),
-        }
-    }
-
     pub(super) async fn dial(
         &self,
         to: &Destination,

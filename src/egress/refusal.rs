@@ -11,6 +11,8 @@ use crate::plan::WEB_PORTS;
 pub(crate) enum Refusal {
     #[error("it is not in `network`")]
     NotListed(String),
+    #[error("no UDP leaves a program that has a `network`")]
+    Datagram,
     #[error("it is not a host's name")]
     NotAName,
     #[error("a wildcard does not lead to a loopback, link-local or private address")]

@@ -1,44 +1,73 @@
 //! Answers a program's DNS queries from the rules alone. No query leaves.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use simple_dns::rdata::{A, RData};
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
-use tokio::net::UdpSocket;
 
+use super::names::MOST_NAMES;
 use super::program::Program;
 use super::refusal::Refusal;
 use crate::config::Host;
+use crate::plan::HostRules;
 
 const TTL: u32 = 3600;
+pub(super) const LONGEST_QUERY: usize = 1232;
 
-pub(super) async fn serve(program: Arc<Program>, socket: UdpSocket) {
-    let mut query = [0; 1232];
-    while let Ok((length, from)) = socket.recv_from(&mut query).await {
-        let lookup = |name: &str, counts| lookup(&program, name, counts);
-        if let Some(reply) = answer(&query[..length], lookup) {
-            let _ = socket.send_to(&reply, from).await;
-        }
-    }
+pub(super) struct Resolver<'a> {
+    pub program: &'a Program,
+    pub rules: &'a HostRules,
+    /// Any name gets an address, since the owner is asked when the program connects to it.
+    pub answers_all: bool,
+    pub search: &'a [String],
 }
 
-fn lookup(program: &Program, name: &str, counts: bool) -> Option<IpAddr> {
-    let why = match name.parse() {
-        Ok(host @ Host::Name(_)) if host.is_localhost() => return Some([127, 0, 0, 1].into()),
-        Ok(host @ Host::Name(_)) if program.rules.knows(&host) => {
-            return program.names.lock().address(&host);
-        }
-        // As it was written, so that the scrubber can find a secret in it.
-        Ok(Host::Name(_)) => Refusal::NotListed(name.into()),
-        _ => Refusal::NotAName,
-    };
-    if counts {
-        program
-            .ledger
-            .refused_name(&name.escape_default().to_string(), &why);
+impl Resolver<'_> {
+    pub(super) fn reply(&self, query: &[u8]) -> Option<Vec<u8>> {
+        answer(query, |name, counts| self.lookup(name, counts))
     }
-    None
+
+    fn lookup(&self, name: &str, counts: bool) -> Option<IpAddr> {
+        let why = match name.parse() {
+            Ok(host @ Host::Name(_)) if self.is_searched(&host) => return None,
+            Ok(host @ Host::Name(_)) if host.is_localhost() || self.knows(&host) => {
+                match self.program.names.lock().address(&host) {
+                    Some(address) => return Some(address),
+                    None => Refusal::TooManyNames(MOST_NAMES),
+                }
+            }
+            // As it was written, so that the scrubber can find a secret in it.
+            Ok(Host::Name(_)) => Refusal::NotListed(name.into()),
+            _ => Refusal::NotAName,
+        };
+        if counts {
+            let name = name.escape_default().to_string();
+            self.program.ledger.refused_name(&name, &why);
+        }
+        None
+    }
+
+    fn knows(&self, host: &Host) -> bool {
+        self.answers_all || self.rules.knows(host)
+    }
+
+    /// Whether the program's resolver has only added a search domain, and will ask again without it.
+    /// In Kubernetes it tries three of them first.
+    fn is_searched(&self, host: &Host) -> bool {
+        let is_named = |host: &Host| self.rules.exact().any(|(named, _)| named == host);
+        let is_meant = |stem: &str| {
+            stem.parse().is_ok_and(|bare| {
+                is_named(&bare) || stem.contains('.') && (self.knows(&bare) || !self.knows(host))
+            })
+        };
+        let name = host.bare();
+        // The shortest, since one domain may end with another.
+        let stems = self
+            .search
+            .iter()
+            .filter_map(|it| name.strip_suffix(it.as_str()));
+        !is_named(host) && stems.min_by_key(|stem| stem.len()).is_some_and(is_meant)
+    }
 }
 
 /// `lookup` is also told whether a refusal counts: resolvers ask for AAAA beside each A. It is not

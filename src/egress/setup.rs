@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -12,16 +12,17 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::Instant;
 
 use super::binding::{Binding, Source};
-use super::bundle::{self, BundleError};
+use super::bundle::{self, BundleError, Placed};
 use super::ca::{Ca, CertificateError};
+use super::capture::{Mechanism, Reach, Scope, Settings};
 use super::consent::Consent;
 use super::ledger::{Advice, Ledger, NetworkUse, Observer};
-use super::names::{Names, OWN_ADDRESS};
+use super::names::Names;
 use super::placeholder;
 use super::program::{Bindings, Program};
 use super::slots::Slots;
 use crate::authority::Authority;
-use crate::config::{Config, HostPattern, Network, NetworkEntry};
+use crate::config::{Config, HostPattern, NetworkEntry, OtherHosts};
 use crate::net::{Connector, Tls};
 use crate::plan::HostRules;
 use crate::process;
@@ -41,16 +42,21 @@ pub(crate) enum SetupError {
     Certificate(#[from] CertificateError),
     #[error(transparent)]
     Bundle(#[from] BundleError),
+    #[error("{0}")]
+    Lack(String),
     #[error("cannot start a thread: {0}")]
     Threads(io::Error),
     #[error("the system gave no random bytes")]
     Random,
 }
 
-/// Why this host cannot give a program a placeholder, if it cannot.
+/// Why this host cannot limit a network and give a program a placeholder, if it cannot.
 pub(crate) fn lack() -> Option<String> {
-    process::network_lack()
-        .or_else(|| Some(bundle::bundle(None, Vec::new(), "").err()?.to_string()))
+    let no_bundle = || Some(bundle::bundle(None, Vec::new(), "").err()?.to_string());
+    Reach::Listed(&Vec::new())
+        .mechanism()
+        .err()
+        .or_else(no_bundle)
 }
 
 pub(crate) struct Egress {
@@ -70,11 +76,12 @@ pub(crate) struct Egress {
 /// What a program is started with, each time.
 #[derive(Clone)]
 pub(crate) struct Access {
-    pub network: process::Network,
+    program: Arc<Program>,
+    settings: Settings,
     /// By the names of the bound secrets.
     pub placeholders: Values,
     /// Where the program finds the authorities to trust.
-    bundle: Option<PathBuf>,
+    bundle: Option<Arc<Placed>>,
 }
 
 impl Egress {
@@ -100,12 +107,14 @@ impl Egress {
     pub(crate) fn admit(
         &self,
         server: Option<&str>,
-        network: &Network,
+        reach: Reach,
         ca_file: Option<&Path>,
         secrets: &Values,
         endpoints: Vec<u16>,
         variable: impl Fn(&str) -> Option<OsString>,
     ) -> Result<Access, SetupError> {
+        let mechanism = reach.mechanism().map_err(SetupError::Lack)?;
+        let network = &reach.entries(mechanism);
         let server = server.map(String::from);
         let scrubber = Scrubber::default();
         let mut own = Vec::new();
@@ -129,15 +138,25 @@ impl Egress {
         }
         let ca = (!own.is_empty()).then(|| self.ca()).transpose()?;
         let bundle = (ca.is_some() || ca_file.is_some()).then(|| {
-            let named = bundle::VARIABLES.into_iter().filter_map(variable).collect();
+            let named = bundle::VARIABLES
+                .into_iter()
+                .filter_map(&variable)
+                .collect();
             let pem = ca.as_deref().map(Ca::pem).unwrap_or_default();
-            bundle::bundle(ca_file, named, &pem)
+            bundle::bundle(ca_file, named, &pem).and_then(Placed::new)
         });
-        let bundle = bundle.transpose()?;
+        let bundle = bundle.transpose()?.map(Arc::new);
+        let agent = server.is_none().then_some(&self.config.agent);
+        let settings = Settings {
+            mechanism,
+            confirms: agent.is_some_and(|agent| agent.other_hosts == OtherHosts::Confirm),
+            published: agent.map(|agent| agent.ports.clone()).unwrap_or_default(),
+            proxy: Settings::proxy(variable),
+            files: Vec::from_iter(bundle.as_deref().and_then(Placed::mounted)),
+        };
 
         let rules = HostRules::new(network, own.iter().flat_map(|it| &it.hosts));
-        let mut names = Names::new(&rules);
-        let listen = names.listeners(&rules, &endpoints);
+        let names = Names::new(&rules);
         let is_wildcard = |it: &NetworkEntry| it.host == HostPattern::Any && it.port.is_none();
         let advice = Advice {
             has_wildcard: network.iter().any(is_wildcard),
@@ -169,13 +188,9 @@ impl Egress {
         *bindings = bindings.iter().cloned().chain(own).collect();
         Ok(Access {
             placeholders,
-            bundle: bundle.as_ref().map(|(path, _)| path.clone()),
-            network: process::Network {
-                address: OWN_ADDRESS,
-                listen,
-                files: Vec::from_iter(bundle),
-                relay: Some(program),
-            },
+            bundle,
+            program,
+            settings,
         })
     }
 
@@ -248,7 +263,12 @@ impl Drop for Egress {
 }
 
 impl Access {
-    /// Takes away the proxies that the program would only inherit, and names its bundle.
+    /// For one start. `own_hosts` are those of the CLI that it runs.
+    pub(crate) fn network(&self, own_hosts: &[NetworkEntry]) -> process::Network {
+        Scope::network(self.program.clone(), self.settings.clone(), own_hosts)
+    }
+
+    /// Takes away the inherited proxies that the program cannot reach, and names its bundle.
     pub(crate) fn adapt<V>(
         &self,
         env: &mut Vec<(OsString, V)>,
@@ -260,10 +280,11 @@ impl Access {
                 .iter()
                 .any(|it| name.eq_ignore_ascii_case(it))
         };
-        env.retain(|(name, _)| !is_proxy(name) || is_its_own(name));
+        let is_limited = self.settings.mechanism != Mechanism::Listener;
+        env.retain(|(name, _)| !(is_limited && is_proxy(name)) || is_its_own(name));
         if let Some(bundle) = &self.bundle {
             env.retain(|(name, _)| bundle::VARIABLES.iter().all(|it| name != it));
-            env.extend(bundle::VARIABLES.map(|name| (name.into(), value(bundle.into()))));
+            env.extend(bundle::VARIABLES.map(|name| (name.into(), value(bundle.path().into()))));
         }
     }
 }

@@ -71,8 +71,6 @@ pub(crate) struct Confiner {
     pub(super) workspace: PathBuf,
     hidden: Vec<PathBuf>,
     notes: Vec<String>,
-    /// Set once the endpoints that it leads to are bound.
-    pub agent_network: Option<process::Network>,
     registry: bool,
 }
 
@@ -109,7 +107,6 @@ impl Confiner {
             agent_user: config.agent.user.as_deref().map(User::find).transpose()?,
             workspace: env::current_dir().unwrap_or_else(|_| "/".into()),
             notes: Vec::new(),
-            agent_network: None,
             registry: config.origin.registry,
         };
         confiner.check_exceptions(config)?;
@@ -291,7 +288,6 @@ impl Confiner {
         let drawn = self.draw_agent(launch);
         self.admit(&drawn)?;
         let mut confinement = drawn.confinement;
-        confinement.network.clone_from(&self.agent_network);
         let git_dir = drawn.repository.common_dir;
         let git_dir = git_dir.filter(|it| !is_within(&it.join("config"), &self.terms.agent.reveal));
         let git_dir = git_dir.filter(|_| self.terms.protects(Protect::Startup));

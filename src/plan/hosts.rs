@@ -53,6 +53,11 @@ impl HostRules {
         Self(network.chain(secrets).collect())
     }
 
+    pub(crate) fn with(&self, more: &[NetworkEntry]) -> Self {
+        let Self(more) = Self::new(more, std::iter::empty());
+        Self([&self.0[..], &more].concat())
+    }
+
     /// Whether some port of the host may be reached.
     pub(crate) fn knows(&self, host: &Host) -> bool {
         self.0.iter().any(|rule| rule.matches(host))

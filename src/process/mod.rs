@@ -47,10 +47,13 @@ pub(crate) use handover::{Handover, Request, spawn_through};
 pub(crate) use hidden_file::{HiddenFile, unfollowed};
 pub(crate) use keeper::keeper_main;
 pub(crate) use limits::raise_descriptor_limit;
-pub(crate) use network::{Network, Relay};
+pub(crate) use network::{Captured, Channel, Diverted, Network, NetworkLimit, Relay};
 pub(crate) use nix::sys::signal::Signal;
 pub(crate) use policy::{Access, Policy};
 pub(crate) use signals::{is_ignored, prepare_signals};
-pub(crate) use spec::{Confinement, Cwd, Home, Io, IsolationLevel, Spawn, Value};
-pub(crate) use system::{TrustedPeer, limit_name_lookups, network_lack, protect_self, support};
+pub(crate) use spec::{Confinement, Cwd, Home, Io, IsolationLevel, Spawn, Support, Value};
+pub(crate) use system::{
+    TrustedPeer, is_listening, landlock_network_lack, limit_name_lookups, listener_lack,
+    namespace_network_lack, protect_self, support,
+};
 pub(crate) use user::User;

@@ -8,7 +8,6 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{self, ForkResult, Pid};
 
 use super::error::{Context, PeerError, SpawnError};
-use super::network::Network;
 use super::protocol::Setup;
 use super::spec::{IsolationLevel, Support};
 use super::user::User;
@@ -52,12 +51,43 @@ pub(super) fn secret_files(_: &[&str], _: &Setup) -> std::io::Result<Vec<PathBuf
     Err(std::io::Error::other(why))
 }
 
-pub(crate) fn network_lack() -> Option<String> {
+pub(crate) fn namespace_network_lack() -> Option<String> {
     Some(support().lack.clone())
 }
 
-pub(super) fn open_network(_: &Network) -> Result<Vec<std::os::fd::OwnedFd>, SpawnError> {
-    Err(nix::Error::ENOSYS).context("limit a program's network")
+pub(crate) fn landlock_network_lack() -> Option<String> {
+    listener_lack()
+}
+
+pub(crate) fn listener_lack() -> Option<String> {
+    Some("there is no seccomp listener".into())
+}
+
+pub(crate) fn is_listening(_port: u16) -> bool {
+    false
+}
+
+pub(super) struct Capture;
+
+impl Capture {
+    pub(super) fn prepare(setup: &Setup) -> Result<Self, SpawnError> {
+        match setup.confinement.network {
+            Some(_) => Err(nix::Error::ENOSYS).context("limit a program's network"),
+            None => Ok(Self),
+        }
+    }
+
+    pub(super) fn open(&mut self) -> Result<Vec<std::os::fd::OwnedFd>, SpawnError> {
+        Ok(Vec::new())
+    }
+
+    pub(super) fn enter(&self) -> Result<(), SpawnError> {
+        Ok(())
+    }
+
+    pub(super) fn serve(self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 pub(super) fn restrict(setup: &Setup) -> Result<(), SpawnError> {

@@ -104,10 +104,19 @@ pub(super) fn read_frame<T: DeserializeOwned>(mut from: &UnixStream) -> io::Resu
 }
 
 pub(super) fn send_descriptor(to: &impl AsRawFd, descriptor: BorrowedFd) -> nix::Result<()> {
-    let rights = [descriptor.as_raw_fd()];
-    let control = [ControlMessage::ScmRights(&rights)];
-    let byte = [IoSlice::new(&[0])];
-    sendmsg::<()>(to.as_raw_fd(), &byte, &control, MsgFlags::empty(), None).map(drop)
+    send(to, &[0], Some(descriptor))
+}
+
+pub(super) fn send(
+    to: &impl AsRawFd,
+    message: &[u8],
+    descriptor: Option<BorrowedFd>,
+) -> nix::Result<()> {
+    let rights = descriptor.map(|descriptor| [descriptor.as_raw_fd()]);
+    let control = rights.as_ref().map(|it| ControlMessage::ScmRights(it));
+    let message = [IoSlice::new(message)];
+    let flags = MsgFlags::empty();
+    sendmsg::<()>(to.as_raw_fd(), &message, control.as_slice(), flags, None).map(drop)
 }
 
 pub(super) fn receive_descriptor(from: &impl AsRawFd) -> io::Result<OwnedFd> {
@@ -119,7 +128,13 @@ pub(super) fn receive_descriptor(from: &impl AsRawFd) -> io::Result<OwnedFd> {
 /// One byte, and the descriptor that it carries, if any.
 pub(super) fn receive_byte(from: &impl AsRawFd) -> io::Result<(u8, Option<OwnedFd>)> {
     let mut byte = [0];
-    let mut buffers = [IoSliceMut::new(&mut byte)];
+    let (_, descriptor) = receive(from, &mut byte)?;
+    Ok((byte[0], descriptor))
+}
+
+/// The length of what was read, and the descriptor that came with it, if any.
+pub(super) fn receive(from: &impl AsRawFd, to: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
+    let mut buffers = [IoSliceMut::new(to)];
     // Also room for the credentials that come first on a socket whose peer was checked.
     let mut space = nix::cmsg_space!([u32; 3], RawFd);
     #[cfg(target_os = "linux")]
@@ -127,11 +142,16 @@ pub(super) fn receive_byte(from: &impl AsRawFd) -> io::Result<(u8, Option<OwnedF
     #[cfg(not(target_os = "linux"))]
     let flags = MsgFlags::empty();
     let message = recvmsg::<()>(from.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
-    if let Some(ControlMessageOwned::ScmRights(rights)) = message.cmsgs()?.last()
+    // They are cut short when we have no descriptor left.
+    let control = message.cmsgs().into_iter().flatten();
+    if let Some(ControlMessageOwned::ScmRights(rights)) = control.last()
         && let [descriptor] = rights[..]
     {
         // SAFETY: the kernel has just made this descriptor for us, and nothing else owns it.
-        return Ok((0, Some(unsafe { OwnedFd::from_raw_fd(descriptor) })));
+        return Ok((
+            message.bytes,
+            Some(unsafe { OwnedFd::from_raw_fd(descriptor) }),
+        ));
     }
-    Ok((byte[0], None))
+    Ok((message.bytes, None))
 }

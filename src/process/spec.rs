@@ -70,7 +70,7 @@ pub(crate) enum Io {
 pub(crate) struct Confinement {
     /// The program does not start if this cannot be had.
     pub level: IsolationLevel,
-    /// It needs a `level` that hides files.
+    /// A namespace needs a `level` that hides files.
     pub network: Option<Network>,
     /// The Landlock to use, as [`Support::landlock_abi`] gives it. A keeper has no variables.
     pub landlock_abi: u8,
@@ -165,7 +165,7 @@ pub(crate) struct Support {
     pub lack: String,
     /// Landlock has scopes, as it does from Linux 6.12.
     pub scopes: bool,
-    /// The version of Landlock; 0 if there is none.
+    /// The version of Landlock that may be used; 0 without one.
     pub landlock_abi: u8,
     /// It is AppArmor that refuses the namespaces, so a profile would allow them.
     pub apparmor: bool,

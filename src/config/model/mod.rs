@@ -256,6 +256,8 @@ pub(crate) struct ClientFeatures {
 pub(crate) struct Agent {
     /// `None` is no limit.
     pub network: Option<Network>,
+    pub other_hosts: OtherHosts,
+    pub ports: Vec<u16>,
     /// Any secret in it is bound.
     pub env: Vec<(String, Template)>,
     pub user: Option<String>,
@@ -277,6 +279,14 @@ pub(crate) enum Isolation {
     Auto,
     Require,
     None,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OtherHosts {
+    Deny,
+    Confirm,
 }
 
 /// The keys of `limits`. Counts are per hosted server unless they say otherwise.

@@ -4,7 +4,7 @@ use super::scope::Scope;
 use super::{network, values};
 use crate::config::file::AgentKeys;
 use crate::config::syntax::{Key, Problem};
-use crate::config::{Agent, Isolation, Protect, is_variable};
+use crate::config::{Agent, Isolation, OtherHosts, Protect, is_variable};
 
 impl Scope {
     pub(super) fn agent(&mut self, keys: AgentKeys) -> Result<Agent, Problem> {
@@ -49,6 +49,8 @@ impl Scope {
         let read = exceptions("read", &keys.read)?;
         let reveal = exceptions("reveal", &keys.reveal)?;
         Ok(Agent {
+            ports: network::ports(&keys, &key)?,
+            other_hosts: keys.other_hosts.unwrap_or(OtherHosts::Deny),
             network: network::network(keys.network, &key)?,
             env: self.env(&keys.env, &key.child("env"))?,
             user: values::user(keys.user, &key.child("user"))?,

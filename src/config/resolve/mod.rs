@@ -105,7 +105,7 @@ pub(super) fn resolve(
         file.confirm_timeout_seconds,
         &Key::top("confirm_timeout_seconds"),
     )?;
-    let mut config = Config {
+    let config = Config {
         origin: Origin {
             path,
             passed_over: None,
@@ -153,7 +153,7 @@ pub(super) fn resolve(
             .collect(),
         warnings: Vec::new(),
     };
-    network::bind_secrets(&mut config)?;
+    network::bind_secrets(&config)?;
     Ok((config, scope.warnings))
 }
 

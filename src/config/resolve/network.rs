@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use super::scope::Scope;
+use crate::config::file::AgentKeys;
 use crate::config::syntax::{Key, Problem};
 use crate::config::{
-    Agent, Config, HostError, HostPattern, Network, NetworkEntry, SecretHost, SecretSpec, Server,
-    Transport, covers_url,
+    Agent, Config, HostError, HostPattern, Network, SecretHost, SecretSpec, Server, Transport,
+    covers_url,
 };
 
 fn entries<T: FromStr<Err = HostError>>(list: &[String], key: &Key) -> Result<Vec<T>, Problem> {
@@ -22,6 +23,34 @@ fn entries<T: FromStr<Err = HostError>>(list: &[String], key: &Key) -> Result<Ve
 pub(super) fn network(list: Option<Vec<String>>, key: &Key) -> Result<Option<Network>, Problem> {
     list.map(|list| entries(&list, &key.child("network")))
         .transpose()
+}
+
+/// `agent.ports`. Neither it nor `other_hosts` means anything without a limit.
+pub(super) fn ports(keys: &AgentKeys, key: &Key) -> Result<Vec<u16>, Problem> {
+    for (name, is_given) in [
+        ("other_hosts", keys.other_hosts.is_some()),
+        ("ports", !keys.ports.is_empty()),
+    ] {
+        if is_given && keys.network.is_none() {
+            let why = "this needs agent.network, without which the agent's network is as it is \
+                       outside; add `network = []`, or remove this";
+            return key.child(name).refuse(why);
+        }
+    }
+    let mut ports = Vec::new();
+    for (index, &port) in keys.ports.iter().enumerate() {
+        match u16::try_from(port) {
+            Ok(port @ 1..) if ports.contains(&port) => {}
+            Ok(port @ 1..) => ports.push(port),
+            _ => {
+                return key
+                    .child("ports")
+                    .item(index)
+                    .refuse(HostError::Port.to_string());
+            }
+        }
+    }
+    Ok(ports)
 }
 
 /// In `hosts`, it has the owner asked about any other host.
@@ -51,14 +80,17 @@ impl Scope {
 }
 
 /// Needs the whole model, since a secret's `hosts` change each program that uses it.
-pub(super) fn bind_secrets(config: &mut Config) -> Result<(), Problem> {
-    for server in &mut config.servers {
+pub(super) fn bind_secrets(config: &Config) -> Result<(), Problem> {
+    for server in &config.servers {
         bind_server(server, &config.secrets)?;
         // In a registry row, a key that does not apply has always been ignored.
         if let Transport::Stdio {
             ca_file: Some(_), ..
         } = server.transport
             && server.network.is_none()
+            && !server
+                .secrets()
+                .any(|name| bound(name, &config.secrets).is_some())
             && !config.origin.registry
         {
             let key = Key::top("servers").child(&server.slug).child("ca_file");
@@ -76,20 +108,14 @@ pub(super) fn bind_secrets(config: &mut Config) -> Result<(), Problem> {
             return Key::top("secrets").child(name).child("hosts").refuse(why);
         }
     }
-    bind_agent(&mut config.agent, &config.secrets, &config.bearer_token_env)
-}
-
-/// A bound secret needs a relay, so its program has `["*"]` unless it says otherwise.
-fn anywhere() -> Network {
-    let (host, port) = (HostPattern::Any, None);
-    vec![NetworkEntry { host, port }]
+    bind_agent(&config.agent, &config.secrets, &config.bearer_token_env)
 }
 
 fn bound<'a>(name: &str, secrets: &'a BTreeMap<String, SecretSpec>) -> Option<&'a SecretSpec> {
     secrets.get(name).filter(|spec| spec.is_bound())
 }
 
-fn bind_server(server: &mut Server, secrets: &BTreeMap<String, SecretSpec>) -> Result<(), Problem> {
+fn bind_server(server: &Server, secrets: &BTreeMap<String, SecretSpec>) -> Result<(), Problem> {
     let own = server.secrets();
     let own = own.filter_map(|name| Some((name.to_owned(), bound(name, secrets)?)));
     for (name, spec) in Vec::from_iter(own) {
@@ -108,7 +134,7 @@ fn bind_server(server: &mut Server, secrets: &BTreeMap<String, SecretSpec>) -> R
                     server.slug
                 ));
             }
-            _ => drop(server.network.get_or_insert_with(anywhere)),
+            _ => {}
         }
     }
     Ok(())
@@ -119,7 +145,7 @@ fn covers(spec: &SecretSpec, url: &str) -> bool {
 }
 
 fn bind_agent(
-    agent: &mut Agent,
+    agent: &Agent,
     secrets: &BTreeMap<String, SecretSpec>,
     bearer_variable: &str,
 ) -> Result<(), Problem> {
@@ -138,7 +164,6 @@ fn bind_agent(
                      the agent gets a placeholder",
                 );
             }
-            agent.network.get_or_insert_with(anywhere);
         }
     }
     Ok(())

@@ -15,15 +15,19 @@ use nix::unistd::{self, ForkResult, Pid};
 use crate::process::error::{Context, SpawnError};
 use crate::process::protocol::{Program, Report, Setup};
 use crate::process::spec::{Cwd, Io};
-use crate::process::system;
+use crate::process::system::{self, Capture};
 
 /// Forks and executes the program, and returns once that has worked.
-pub(super) fn start(mut program: Program, setup: &Setup) -> Result<Pid, SpawnError> {
+pub(super) fn start(
+    mut program: Program,
+    setup: &Setup,
+    capture: &Capture,
+) -> Result<Pid, SpawnError> {
     let (mut reader, writer) = io::pipe().context("make a pipe")?;
     // SAFETY: this process has one thread.
     match unsafe { unistd::fork() }.context("fork")? {
         ForkResult::Child => {
-            let error = prepare(&mut program, setup)
+            let error = prepare(&mut program, setup, capture)
                 .err()
                 .unwrap_or_else(|| execute(&program));
             Report::Failed(error).send(writer);
@@ -44,7 +48,7 @@ pub(super) fn start(mut program: Program, setup: &Setup) -> Result<Pid, SpawnErr
     }
 }
 
-fn prepare(program: &mut Program, setup: &Setup) -> Result<(), SpawnError> {
+fn prepare(program: &mut Program, setup: &Setup, capture: &Capture) -> Result<(), SpawnError> {
     if setup.io == Io::Piped {
         unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("make a process group")?;
     }
@@ -71,6 +75,7 @@ fn prepare(program: &mut Program, setup: &Setup) -> Result<(), SpawnError> {
         place_files(program, setup).context("make a file for a secret")?;
     }
     system::restrict(setup)?;
+    capture.enter()?;
     if let Some((soft, hard)) = setup.descriptor_limit {
         setrlimit(Resource::RLIMIT_NOFILE, soft, hard)
             .context("restore the limit on open files")?;

@@ -22,7 +22,7 @@ use crate::process::own_terminal::Found;
 use crate::process::policy::Access;
 use crate::process::protocol::{self, Report, Setup};
 use crate::process::spec::{Cwd, Io};
-use crate::process::system::{self, Sandbox};
+use crate::process::system::{self, Capture, Sandbox};
 
 /// Does a keeper's work if this process was started as one. It must be the first thing in `main`.
 pub(crate) fn keeper_main() -> Option<ExitCode> {
@@ -65,14 +65,15 @@ fn guard(socket: &UnixStream) -> Result<(), SpawnError> {
     }
     let is_private = setup.cwd == Cwd::PrivateEmpty;
     let sandbox = Sandbox::prepare(&mut setup);
+    let capture = Capture::prepare(&setup)?;
     let _folder = private_folder(&mut setup)?;
     let (lifeline, mut lifeline_writer) = io::pipe().context("make a pipe")?;
 
     let Some(keeper) = sandbox.fork()? else {
         drop(lifeline_writer);
-        return supervise::run(socket, lifeline, &setup, &sandbox, is_private);
+        return supervise::run(socket, lifeline, &setup, &sandbox, capture, is_private);
     };
-    drop(lifeline);
+    drop((lifeline, capture));
     system::protect_self();
     let terminal = setup.own_terminal.and_then(|_| Found::now());
     let _ = unistd::setsid();

@@ -11,17 +11,18 @@ use super::exec;
 use crate::process::error::{Context, SpawnError};
 use crate::process::protocol::{Program, Setup};
 use crate::process::spec::Io;
+use crate::process::system::Capture;
 
 /// Like [`exec::start`]. The stand-in ends without reaping the program, which thereby passes to the
 /// keeper with its exit status.
-pub(super) fn start(program: Program, setup: &Setup) -> Result<Pid, SpawnError> {
+pub(super) fn start(program: Program, setup: &Setup, capture: &Capture) -> Result<Pid, SpawnError> {
     if setup.io != Io::Piped || unistd::getpid().as_raw() != 1 {
-        return exec::start(program, setup);
+        return exec::start(program, setup, capture);
     }
     let (reader, writer) = io::pipe().context("make a pipe")?;
     // SAFETY: this process has one thread.
     if let ForkResult::Child = unsafe { unistd::fork() }.context("fork")? {
-        let started = exec::start(program, setup).map(Pid::as_raw);
+        let started = exec::start(program, setup, capture).map(Pid::as_raw);
         let _ = release_stdio();
         let _ = serde_json::to_writer(writer, &started);
         // SAFETY: `siginfo_t` is plain data and outlives the call, which no signal interrupts since

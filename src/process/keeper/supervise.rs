@@ -16,7 +16,7 @@ use super::{stand_in, tree};
 use crate::process::error::{Context, SpawnError};
 use crate::process::protocol::{self, Report, Setup};
 use crate::process::spec::{Cwd, Io};
-use crate::process::system::{self, Sandbox, View};
+use crate::process::system::{self, Capture, Sandbox, View};
 
 /// How long what a program leaves behind gets between SIGTERM and SIGKILL.
 const ORPHAN_GRACE: Duration = Duration::from_millis(500);
@@ -29,6 +29,7 @@ pub(super) fn run(
     mut lifeline: PipeReader,
     setup: &Setup,
     sandbox: &Sandbox,
+    mut capture: Capture,
     in_private_folder: bool,
 ) -> Result<(), SpawnError> {
     if lifeline.read_exact(&mut [0]).is_err() {
@@ -47,14 +48,13 @@ pub(super) fn run(
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.context("reset SIGCHLD")?;
     let view = sandbox.enter(setup)?;
     let program = protocol::read_frame(socket).context("read the keeper's instructions")?;
-    if let Some(network) = &setup.confinement.network {
-        for opened in system::open_network(network)? {
-            protocol::send_descriptor(socket, opened.as_fd()).context("hand the network over")?;
-        }
+    for opened in capture.open()? {
+        protocol::send_descriptor(socket, opened.as_fd()).context("hand the network over")?;
     }
-    let program = stand_in::start(program, setup)?;
+    let program = stand_in::start(program, setup, &capture)?;
 
     let ended = release_stdio().and_then(|()| {
+        capture.serve()?;
         let mut keeper = Supervisor {
             socket,
             lifeline,

@@ -1,5 +1,6 @@
 //! The seam on Linux.
 
+mod capture;
 mod disks;
 mod file_rules;
 mod mounts;
@@ -18,10 +19,11 @@ mod this_process;
 mod tree;
 mod view;
 
-pub(super) use network::open_network;
+pub(super) use capture::Capture;
+pub(crate) use capture::{is_listening, landlock_network_lack, listener_lack};
 pub(crate) use peer::TrustedPeer;
 pub(super) use privileges::restrict;
-pub(crate) use probe::{network_lack, support};
+pub(crate) use probe::{namespace_network_lack, support};
 pub(super) use sandbox::Sandbox;
 pub(super) use secret_files::secret_files;
 pub(super) use this_process::{

@@ -16,8 +16,9 @@ use nix::sys::socket::{
 use rustix::thread::CapabilitySet;
 
 use super::privileges;
+use super::seccomp::instruction;
 use crate::process::error::{Context, SpawnError};
-use crate::process::network::Network;
+use crate::process::network::{Network, NetworkLimit};
 
 /// systemd-resolved's address, which `resolv.conf` is likeliest to name if the host replaces it.
 const RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
@@ -33,7 +34,21 @@ const LOOKUP_SOCKETS: [&str; 5] = [
     "/run/dbus/system_bus_socket",
 ];
 
-/// What a keeper with a network needs besides its other namespaces.
+/// Those of [`LOOKUP_SOCKETS`] that are in reach, by their real paths.
+pub(super) fn lookup_sockets() -> Vec<PathBuf> {
+    let real = LOOKUP_SOCKETS.iter().flat_map(fs::canonicalize);
+    real.filter(|path| fs::metadata(path).is_ok_and(|found| found.file_type().is_socket()))
+        .collect()
+}
+
+pub(super) fn namespaces_for(network: &Network) -> CloneFlags {
+    match network.limit {
+        NetworkLimit::Namespace { .. } => namespaces(),
+        NetworkLimit::None | NetworkLimit::Landlock => CloneFlags::empty(),
+    }
+}
+
+/// What a keeper with a network of its own needs besides its other namespaces.
 pub(super) fn namespaces() -> CloneFlags {
     let needed =
         CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW | CapabilitySet::NET_BIND_SERVICE;
@@ -46,6 +61,11 @@ pub(super) fn namespaces() -> CloneFlags {
 /// The files to replace, so that every name but the machine's own goes to our resolver.
 /// Without a search domain, glibc would take one from the machine's name.
 pub(super) fn files(network: &Network) -> Vec<(PathBuf, Vec<u8>)> {
+    let given = network.files.iter().cloned();
+    let given = given.map(|(path, text)| (path, text.into_bytes()));
+    if matches!(network.limit, NetworkLimit::None) {
+        return given.collect();
+    }
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let own_name = read("/proc/sys/kernel/hostname");
     let sources = read("/etc/nsswitch.conf");
@@ -66,26 +86,23 @@ pub(super) fn files(network: &Network) -> Vec<(PathBuf, Vec<u8>)> {
     ];
     let sockets = LOOKUP_SOCKETS.map(|path| (path, String::new()));
     let own = resolver.into_iter().chain(sockets);
-    (own.map(|(path, text)| (path.into(), text)))
-        .chain(network.files.iter().cloned())
-        .map(|(path, text)| (path, text.into_bytes()))
+    (own.map(|(path, text)| (path.into(), text.into_bytes())))
+        .chain(given)
         .collect()
 }
 
 /// In the namespace, once [`files`] are in place. Gives the sockets that `Relay::serve` takes.
-pub(in crate::process) fn open_network(network: &Network) -> Result<Vec<OwnedFd>, SpawnError> {
-    for path in LOOKUP_SOCKETS {
-        if fs::metadata(path).is_ok_and(|found| found.file_type().is_socket()) {
-            return Err(Errno::EPERM).context(format_args!("hide {path}"));
-        }
+pub(super) fn open(own: Ipv4Addr, listeners: &[SocketAddr]) -> Result<Vec<OwnedFd>, SpawnError> {
+    if let Some(path) = lookup_sockets().first() {
+        return Err(Errno::EPERM).context(format_args!("hide {}", path.display()));
     }
-    make_every_address_local(network.address).context("set up the program's network")?;
-    let mut sockets = vec![refusals().context("watch the program's network")?];
+    make_every_address_local(own).context("set up the program's network")?;
+    let mut sockets = refusals().context("watch the program's network")?;
     for address in [RESOLVER, Ipv4Addr::UNSPECIFIED] {
         let resolver = bound(SockType::Datagram, (address, 53).into());
         sockets.push(resolver.context("open the program's resolver")?);
     }
-    for &address in &network.listen {
+    for &address in listeners {
         let listener = bound(SockType::Stream, address)
             .and_then(|socket| listen(&socket, Backlog::MAXCONN).map(|()| socket));
         match listener {
@@ -171,28 +188,44 @@ fn make_every_address_local(address: Ipv4Addr) -> io::Result<()> {
     route(ipv4)
 }
 
-/// A raw socket that gets only the RST with which the kernel answers a SYN to a closed port. So
-/// the owner learns of a port that nobody listens on.
-fn refusals() -> nix::Result<OwnedFd> {
+/// Raw sockets that get only what the kernel answers when a port is closed: the RST for a SYN, and
+/// the ICMP error for a datagram. So the owner learns of a port that nobody listens on.
+fn refusals() -> nix::Result<Vec<OwnedFd>> {
     const RST_ACK: u32 = 0x14;
-    let flags = SockFlag::SOCK_CLOEXEC;
-    let socket = socket(AddressFamily::Inet, SockType::Raw, flags, SockProtocol::Tcp)?;
-    let op = |code: u32, k, jf| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf,
-        k,
+    const PORT_UNREACHABLE: u32 = 0x0303;
+    // The offsets are those of TCP's flags and sequence number, and of ICMP's type and code. With
+    // IPv4 they come after a header, which in the kernel's own packets has 20 bytes.
+    let reset = |start: u32| {
+        [
+            (libc::BPF_B, start + 13, RST_ACK),
+            (libc::BPF_W, start + 4, 0),
+        ]
     };
-    let equal = libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K;
-    // The kernel's own RST has an IP header of 20 bytes; the offsets are TCP's flags and sequence.
-    let mut filter = [
-        op(libc::BPF_LD | libc::BPF_B | libc::BPF_ABS, 33, 0),
-        op(equal, RST_ACK, 3),
-        op(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 24, 0),
-        op(equal, 0, 1),
-        op(libc::BPF_RET | libc::BPF_K, 40, 0),
-        op(libc::BPF_RET | libc::BPF_K, 0, 0),
+    let unreachable = [(libc::BPF_H, 20, PORT_UNREACHABLE)];
+    let mut sockets = vec![
+        watch(AddressFamily::Inet, SockProtocol::Tcp, &reset(20))?,
+        watch(AddressFamily::Inet, SockProtocol::Icmp, &unreachable)?,
     ];
+    sockets.extend(watch(AddressFamily::Inet6, SockProtocol::Tcp, &reset(0)));
+    Ok(sockets)
+}
+
+/// A raw socket for the packets that have these fields, each given as its width, offset and value.
+fn watch(
+    family: AddressFamily,
+    protocol: SockProtocol,
+    fields: &[(u32, u32, u32)],
+) -> nix::Result<OwnedFd> {
+    let socket = socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?;
+    let mut filter = Vec::new();
+    for &(width, offset, value) in fields {
+        filter.extend([
+            instruction(libc::BPF_LD | width | libc::BPF_ABS, offset, 0, 0),
+            instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, value, 1, 0),
+            instruction(libc::BPF_RET | libc::BPF_K, 0, 0, 0),
+        ]);
+    }
+    filter.push(instruction(libc::BPF_RET | libc::BPF_K, 64, 0, 0));
     let program = libc::sock_fprog {
         len: filter.len() as u16,
         filter: filter.as_mut_ptr(),

@@ -71,7 +71,7 @@ fn landlock_abi() -> u8 {
 }
 
 /// Why a program cannot have a network of its own here, if it cannot.
-pub(crate) fn network_lack() -> Option<String> {
+pub(crate) fn namespace_network_lack() -> Option<String> {
     let Support { level, lack, .. } = support();
     if !level.hides_files() {
         return Some(lack.clone());

@@ -54,7 +54,7 @@ impl Sandbox {
         let confinement = &setup.confinement;
         let own_network = confinement.network.as_ref();
         let flags = namespaces(confinement.level)
-            | own_network.map_or(CloneFlags::empty(), |_| network::namespaces());
+            | own_network.map_or(CloneFlags::empty(), network::namespaces_for);
         let mut copies = own_network.map(network::files).unwrap_or_default();
         let private_folder = (setup.cwd == Cwd::PrivateEmpty
             && confinement.level.hides_files()

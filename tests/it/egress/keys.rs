@@ -5,6 +5,8 @@ use serde_json::json;
 use crate::support::hosts::{Host, Site};
 use crate::support::{Ran, Scratch, assert_contains};
 
+/// Its Landlock has no rules for TCP.
+const OLD_KERNEL: &str = "export MCP_VALET_LANDLOCK_ABI=3";
 const SERVER: &str = "[servers.s]\ncommand = '$FIXTURE'\ndefault = 'allow'\n";
 
 #[test]
@@ -24,6 +26,26 @@ fn each_mistake_is_refused_with_its_place_and_its_fix() {
         (network("::1"), "network[1]", "in brackets"),
         (network("127.1"), "network[1]", "expected a name"),
         (network(""), "network[1]", "expected a name"),
+        (
+            "agent.ports = [3000]".into(),
+            "agent.ports",
+            "`network = []`",
+        ),
+        (
+            "agent.other_hosts = 'deny'".into(),
+            "agent.other_hosts",
+            "`network = []`",
+        ),
+        (
+            "agent = { network = [], other_hosts = 'allow' }".into(),
+            "other_hosts",
+            "confirm",
+        ),
+        (
+            "agent = { network = [], ports = [1, 65536] }".into(),
+            "ports[1]",
+            "1 to 65535",
+        ),
         (hosts("[]"), "secrets.k.hosts", "name its hosts"),
         (hosts("'ask', field = ''"), "secrets.k.field", "api_key"),
         (
@@ -143,22 +165,26 @@ fn where_it_cannot_be_enforced_nothing_starts() {
     let bound = format!(
         "secrets.k = {{ command = ['touch', '$WORK/read'], hosts = ['a.test'] }}\n{SERVER}env.K = '${{secret:k}}'"
     );
-    for toml in [
-        format!("{SERVER}network = []"),
-        "agent.network = []".into(),
-        bound,
+    let limited = "cannot be limited";
+    let switched_off = Site::new(Host::User).unwrap();
+    let off = "agent.isolation = 'none'\n";
+    for (toml, words, too_old) in [
+        (format!("{SERVER}network = []"), limited, Some(&refusing)),
+        ("agent.network = []".into(), limited, Some(&refusing)),
+        (bound, "cannot be given a placeholder", None),
     ] {
-        let switched_off = Site::new(Host::User).unwrap();
-        for (site, first) in [
-            (&refusing, ""),
-            (&switched_off, "agent.isolation = 'none'\n"),
-        ] {
+        for (site, first) in too_old
+            .map(|site| (site, ""))
+            .into_iter()
+            .chain([(&switched_off, off)])
+        {
             site.attempt(&format!("{first}{toml}"));
-            let ran = Ran::of(&mut site.agent("touch ran"), "").expect_code(125);
-            assert_contains(&ran.stderr, "cannot be limited");
-            let ran = Ran::of(&mut site.shell("$VALET check"), "").expect_code(1);
-            assert_contains(&ran.stdout, "cannot be limited");
-            let mut serve = crate::support::Serve::start(&mut site.shell("exec $VALET serve"));
+            let shell = |script| site.shell(&format!("{OLD_KERNEL}; exec $VALET {script}"));
+            let ran = Ran::of(&mut shell("run -- touch ran"), "").expect_code(125);
+            assert_contains(&ran.stderr, words);
+            let ran = Ran::of(&mut shell("check"), "").expect_code(1);
+            assert_contains(&ran.stdout, words);
+            let mut serve = crate::support::Serve::start(&mut shell("serve"));
             assert_eq!(serve.event("error")["code"], "isolation_unavailable");
             assert!(!site.scratch.path("ran").exists() && !site.scratch.path("read").exists());
         }
@@ -179,7 +205,7 @@ fn run_and_check_say_that_egress_allow_list_enforces_nothing() {
 #[test]
 fn demo_says_what_this_host_cannot_show_and_shows_the_rest() {
     if let Some(site) = Site::new(Host::Refusing) {
-        let shown = Ran::of(&mut site.shell("$VALET demo"), "")
+        let shown = Ran::of(&mut site.shell(&format!("{OLD_KERNEL}; $VALET demo")), "")
             .expect_code(0)
             .stdout;
         assert_contains(&shown, "cannot be shown: this host refuses user namespaces");

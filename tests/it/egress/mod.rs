@@ -2,6 +2,7 @@
 
 mod ask;
 mod attempts;
+mod capture;
 mod field;
 mod http;
 mod inherited;
