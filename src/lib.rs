@@ -49,6 +49,7 @@ mod host_env;
 mod hosted;
 mod import;
 mod isolation;
+mod logins;
 mod net;
 mod otlp;
 mod plan;

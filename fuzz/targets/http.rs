@@ -19,12 +19,20 @@ fn read(input: &[u8], step: usize) -> Vec<(String, Vec<u8>)> {
             while let Some(piece) = framing.next(&mut from).await.ok()? {
                 body.extend(piece);
             }
-            assert!(head.headers.values().all(|it| !it.as_bytes().contains(&b'\n')));
+            assert!(
+                head.headers
+                    .values()
+                    .all(|it| !it.as_bytes().contains(&b'\n'))
+            );
             requests.push((format!("{head:?}"), body));
         }
         Some(())
     };
-    assert!(pin!(reading).poll(&mut Context::from_waker(Waker::noop())).is_ready());
+    assert!(
+        pin!(reading)
+            .poll(&mut Context::from_waker(Waker::noop()))
+            .is_ready()
+    );
     requests
 }
 

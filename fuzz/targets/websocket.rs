@@ -14,7 +14,9 @@ use bytes::Bytes;
 fn pass(input: &[u8], scrub: impl Fn(Bytes) -> Bytes) -> (bool, Vec<u8>) {
     let mut out = Vec::new();
     let passed = {
-        let passing = pin!(websocket::pass_messages(input, &mut out, scrub, || |_| true));
+        let passing = pin!(websocket::pass_messages(input, &mut out, scrub, || |_| {
+            true
+        }));
         passing.poll(&mut Context::from_waker(Waker::noop()))
     };
     (matches!(passed, Poll::Ready(Ok(()))), out)

@@ -33,7 +33,7 @@ use self::error::{LONGEST_ARGUMENT, LaunchError};
 pub(crate) use self::home::{Needs, Start};
 pub(crate) use self::names::{dropped_names, suits_every_client};
 pub(crate) use self::prompt::{prompt, with_confinement};
-pub(crate) use self::scratch::Scratch;
+pub(crate) use self::scratch::{Contents, Scratch};
 pub(crate) use self::setup::{Client, Offer, Reach, Setup};
 use crate::secret::Secret;
 

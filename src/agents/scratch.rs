@@ -1,8 +1,8 @@
 //! A private folder for what a CLI will only take from a file. It never holds the bearer.
 
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, lchown, symlink};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, lchown, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -17,7 +17,7 @@ read -r _
 command -p rm -rf -- "$1" || { command -p sleep 1; command -p rm -rf -- "$1"; }"#;
 
 /// What the folder will hold.
-pub(super) struct Contents {
+pub(crate) struct Contents {
     root: PathBuf,
     entries: Vec<(PathBuf, Entry)>,
 }
@@ -49,7 +49,7 @@ impl Contents {
     }
 
     /// Returns the path that the file will have.
-    pub(super) fn file(&mut self, name: impl AsRef<Path>, text: String) -> PathBuf {
+    pub(crate) fn file(&mut self, name: impl AsRef<Path>, text: String) -> PathBuf {
         self.add(name.as_ref(), Entry::File(text))
     }
 
@@ -67,7 +67,7 @@ impl Contents {
     }
 
     /// Makes the folder, for `user` if there is one, unless it would be empty.
-    pub(super) fn create(self, user: Option<&str>) -> Result<Option<Scratch>, LaunchError> {
+    pub(crate) fn create(self, user: Option<&str>) -> Result<Option<Scratch>, LaunchError> {
         if self.entries.is_empty() {
             return Ok(None);
         }
@@ -82,7 +82,16 @@ impl Contents {
         for (path, entry) in &self.entries {
             match entry {
                 Entry::Folder => fs::create_dir(path)?,
-                Entry::File(text) => fs::write(path, text)?,
+                Entry::File(text) => {
+                    // libpq takes no password from a file that others could read.
+                    let mut options = File::options();
+                    let mut file = options
+                        .write(true)
+                        .create_new(true)
+                        .mode(0o600)
+                        .open(path)?;
+                    file.write_all(text.as_bytes())?;
+                }
                 Entry::Link(target) => symlink(target, path)?,
             }
         }

@@ -14,6 +14,7 @@ mod hooks;
 mod lazy;
 mod lifecycle;
 mod load;
+mod logins;
 mod network;
 mod options;
 mod ready;

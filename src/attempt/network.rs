@@ -10,11 +10,12 @@ use serde_json::json;
 use super::approvals::Approvals;
 use super::report::reporter::Reporter;
 use super::{Error, Event};
-use crate::agents::Client;
+use crate::agents::{Client, Scratch};
 use crate::authority::Authority;
 use crate::config::{Config, Isolation, Server, Template, Transport};
 use crate::egress::{
-    Access, BoxFuture, Egress, HostQuestion, Mechanism, NetworkUse, Observer, Reach, SetupError,
+    Access, Binding, BoxFuture, Egress, HostQuestion, Mechanism, NetworkUse, Observer, Reach,
+    Secrets, SetupError,
 };
 use crate::hosted::Answer;
 use crate::isolation::environment::Env;
@@ -103,9 +104,9 @@ impl Networks {
         }
     }
 
-    fn reach_of_agent(&self) -> Option<Reach<'_>> {
+    fn reach_of_agent(&self, plan: &Plan) -> Option<Reach<'_>> {
         let agent = &self.config.agent;
-        let has_placeholder = agent.secrets().next().is_some();
+        let has_placeholder = agent.secrets().next().is_some() || plan.lent().next().is_some();
         let listed = agent.network.as_ref().map(Reach::Listed);
         listed.or(has_placeholder.then_some(Reach::Anywhere))
     }
@@ -115,7 +116,7 @@ impl Networks {
     pub(super) fn enforceable(&self, plan: &Plan) -> Result<(), Error> {
         let servers = plan.granted().iter().map(|granted| granted.server());
         let servers = servers.map(|it| (format!("the server {}", it.slug), self.reach_of(it)));
-        for (whose, reach) in servers.chain([("the agent".into(), self.reach_of_agent())]) {
+        for (whose, reach) in servers.chain([("the agent".into(), self.reach_of_agent(plan))]) {
             let Some(reach) = reach else { continue };
             let mechanism = match self.config.agent.isolation {
                 Isolation::None => Err("agent.isolation is \"none\"".into()),
@@ -132,7 +133,7 @@ impl Networks {
                 (_, Err(lack)) => {
                     let message = format!(
                         "{whose} cannot be given a placeholder: {lack}. Remove its secrets' \
-                         `hosts` to go on without"
+                         `hosts`, or the agent's `logins`, to go on without"
                     );
                     return Err(Error::new("isolation_unavailable", message));
                 }
@@ -198,7 +199,10 @@ impl Networks {
             Some(slug),
             reach,
             ca_file.as_deref(),
-            values,
+            Secrets {
+                values,
+                lent: Vec::new(),
+            },
             Vec::new(),
             variable,
         );
@@ -210,12 +214,25 @@ impl Networks {
     /// `urls` are those of the hosted servers.
     pub(super) fn agent(
         &self,
+        plan: &Plan,
         all: &Values,
+        lent: Lent,
         urls: impl Iterator<Item = String>,
     ) -> Result<AgentAccess, Error> {
-        let Config { agent, caller, .. } = &*self.config;
+        let Config {
+            agent,
+            caller,
+            logins,
+            ..
+        } = &*self.config;
         let mut values = all.clone();
         values.retain(|name, _| agent.secrets().any(|own| own == name));
+        // A login's secret has no way round that login's rules.
+        values.retain(|name, _| logins.iter().all(|it| it.secret.as_ref() != Some(name)));
+        let secrets = Secrets {
+            values: &values,
+            lent: lent.bindings,
+        };
         let ports = urls.filter_map(|url| url.parse::<hyper::Uri>().ok()?.port_u16());
         let variable = |name: &str| {
             self.plain(&agent.env, name)
@@ -223,9 +240,9 @@ impl Networks {
         };
         let admit = |reach| {
             self.egress
-                .admit(None, reach, None, &values, ports.collect(), variable)
+                .admit(None, reach, None, secrets, ports.collect(), variable)
         };
-        let access = self.reach_of_agent().map(admit).transpose();
+        let access = self.reach_of_agent(plan).map(admit).transpose();
         let access = access.map_err(|why| unavailable("the agent", why))?;
         // Only placeholders are at hand here, so no value can reach the agent.
         let placeholders = access.as_ref().map(|access| access.placeholders.clone());
@@ -234,8 +251,13 @@ impl Networks {
             let value = template.render(&placeholders, caller);
             (name.into(), value.map(|value| value.expose().into()))
         };
-        let env = agent.env.iter().map(render).collect();
-        Ok(AgentAccess { access, env })
+        let mut env = lent.env;
+        env.extend(agent.env.iter().map(render));
+        Ok(AgentAccess {
+            access,
+            env,
+            _files: lent.files,
+        })
     }
 
     /// The value that the file gives a variable, if no secret is in it.
@@ -267,6 +289,15 @@ pub(super) struct AgentAccess {
     access: Option<Access>,
     /// A variable without a value is left out, even if it is inherited.
     env: BTreeMap<OsString, Option<OsString>>,
+    _files: Option<Scratch>,
+}
+
+/// What the agent gets for its logins.
+pub(super) struct Lent {
+    pub bindings: Vec<Binding>,
+    pub env: BTreeMap<OsString, Option<OsString>>,
+    /// Those that `env` names.
+    pub files: Option<Scratch>,
 }
 
 impl AgentAccess {

@@ -94,6 +94,11 @@ impl Sources {
                     })
                     .collect(),
                 secret_names: values.keys().cloned().collect(),
+                bound_to: (server.secrets())
+                    .filter_map(|name| self.config.secrets.get(name))
+                    .filter(|spec| spec.is_bound())
+                    .map(|spec| spec.hosts.clone())
+                    .collect(),
                 oauth: Target::new(server, values, caller)
                     .map(|target| Arc::new(Authorizer::new(target, &self.vault))),
                 ca_file: ca_file.clone(),

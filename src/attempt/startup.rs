@@ -70,6 +70,10 @@ impl Context {
             let why = format!("agent.network cannot be enforced, {NO_AGENT}");
             return Err(Error::new("isolation_unavailable", why));
         }
+        if !self.config.logins.is_empty() {
+            self.reporter
+                .notice(&format!("logins has no effect, {NO_AGENT}"));
+        }
         let mut planned = self.decide(lock, confiner).await?;
         let values = self.fetch_needed(&mut planned).await?;
         let (prepared, ready) = self.launch(planned, values, false).await?;
@@ -163,7 +167,7 @@ impl Context {
     ) -> Result<(Prepared, Ready), Error> {
         let Planned {
             lock,
-            confiner,
+            mut confiner,
             plan,
         } = planned;
         let bearer = self.vault.bearer().await?;
@@ -183,7 +187,7 @@ impl Context {
         let lazy = members.extract_if(.., |member| self.start_lazily(member));
         let lazy = lazy.map(|member| member.hosted.slug().to_owned()).collect();
         let down = self.start_or_go_on(members, &confiner).await?;
-        let agent_access = self.admit_agent(&values)?;
+        let agent_access = self.admit_agent(&hosting.host, &plan, &values, &mut confiner)?;
         let started = Started {
             confiner,
             plan,

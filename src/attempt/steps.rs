@@ -10,6 +10,7 @@ use super::Error;
 use super::approvals::AgentContext;
 use super::context::Context;
 use super::hooks::Hooks;
+use super::logins;
 use super::network::AgentAccess;
 use super::servers::{Hosting, Member, Servers};
 use super::source::{self, Sources};
@@ -106,9 +107,11 @@ impl Context {
         let servers = plan.granted().iter().map(|granted| granted.server());
         let of_servers = servers.flat_map(|server| server.secrets());
         let of_otlp = self.config.otlp.iter().flat_map(Otlp::secrets);
+        let of_logins = plan.lent().filter_map(|it| it.login.secret.as_deref());
+        let of_agent = self.config.agent.secrets().chain(of_logins);
         let mut seen = BTreeSet::new();
         let mut sources = Vec::new();
-        for name in of_servers.chain(self.config.agent.secrets()).chain(of_otlp) {
+        for name in of_servers.chain(of_agent).chain(of_otlp) {
             if seen.insert(name) {
                 match self.vault.locate(name) {
                     Ok(source) => sources.push((name.to_owned(), source)),
@@ -208,10 +211,17 @@ impl Context {
     }
 
     /// Gives the agent its network and its placeholders.
-    pub(super) fn admit_agent(&self, values: &Values, confiner: &mut Confiner) -> Result<AgentAccess, Error> {
+    pub(super) fn admit_agent(
+        &self,
+        host: &Host,
+        plan: &Plan,
+        values: &Values,
+        confiner: &mut Confiner,
+    ) -> Result<AgentAccess, Error> {
         let members = self.servers.members();
         let urls = members.iter().map(|member| member.hosted.url());
-        let access = self.servers.networks.agent(values, urls)?;
+        let lent = logins::lend(self, host, plan, values)?;
+        let access = self.servers.networks.agent(plan, values, lent, urls)?;
         confiner.projects_mut().placeholders = access.placeholders();
         Ok(access)
     }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub(crate) mod launcher;
+pub(crate) mod logins;
 pub(crate) mod providers;
 pub(crate) mod sensitive;
 pub(crate) mod servers;

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 
+use super::login_keys::Logins;
 use super::oauth_keys::OAuthKey;
 use super::restrict_keys::{RestrictKeys, Strings};
 use super::syntax::{Argv, Closed, Open, Table, Text};
@@ -24,6 +25,8 @@ pub(super) struct File {
     pub servers: Servers,
     /// Where each secret comes from. A server uses one as `${secret:NAME}`.
     pub secrets: Table<SecretKeys>,
+    /// The owner's logins that the agent's own tools may use, with a placeholder.
+    pub logins: Logins,
     /// A folder with one file per secret, as a mounted Kubernetes Secret has.
     pub credentials_dir: Option<String>,
     /// If given, the only secrets that may be read.

@@ -9,6 +9,7 @@ mod file;
 pub(crate) mod flags;
 mod handout;
 mod load;
+mod login_keys;
 mod model;
 mod names;
 mod oauth_keys;

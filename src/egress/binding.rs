@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memchr::memmem;
 
+use super::account::Account;
 use super::refusal::Destination;
-use super::request::{Request, Stop};
+use super::request::{Loan, Request, Stop};
 use crate::config::{Host, SecretHost, Sign};
 use crate::scrub::Scrubber;
 use crate::secret::Secret;
@@ -25,6 +26,8 @@ pub(crate) struct Binding {
     pub ask: bool,
     pub field: Option<String>,
     pub sign: Option<Sign>,
+    /// It is the password of a database, which its `hosts` are.
+    pub account: Option<Account>,
     pub source: Source,
     /// Its holder has sent the placeholder in a way that we know, whether or not that was allowed.
     pub seen: AtomicBool,
@@ -40,6 +43,24 @@ pub(crate) trait Lender: Send + Sync {
     /// The request is as the program sent it. The future runs on the threads for traffic, may take
     /// long, and is dropped if the program leaves.
     fn lend<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<Secret, Stop>>;
+
+    /// The same for a connection to a database, whose URL it gives. The error is for the program.
+    fn lend_url<'a>(
+        &'a self,
+        connect: Connect<'a>,
+    ) -> BoxFuture<'a, Result<(Secret, Box<dyn Loan>), String>>;
+
+    /// The secret that the binding is named after has a new value.
+    fn rotate(&self, value: &Secret);
+}
+
+/// What a program asks of a database.
+#[derive(Clone, Copy)]
+pub(crate) struct Connect<'a> {
+    pub to: &'a Destination,
+    pub user: &'a str,
+    pub database: &'a str,
+    pub replicates: bool,
 }
 
 /// A value that one request may have. Only `Program::release` makes it.
@@ -49,6 +70,33 @@ pub(super) struct Released {
 }
 
 impl Binding {
+    /// For the agent.
+    pub(crate) fn lent(
+        name: &str,
+        placeholder: String,
+        hosts: Vec<SecretHost>,
+        lender: Arc<dyn Lender>,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            holder: None,
+            placeholder,
+            hosts,
+            ask: false,
+            field: None,
+            sign: None,
+            account: None,
+            source: Source::Lent(lender),
+            seen: AtomicBool::new(false),
+        }
+    }
+
+    /// What the program gets in place of the secret.
+    pub(super) fn text(&self) -> &str {
+        let url = self.account.as_ref().and_then(|it| it.url.as_ref());
+        url.unwrap_or(&self.placeholder)
+    }
+
     pub(super) fn is_in(&self, text: &[u8]) -> bool {
         text.len() >= self.placeholder.len()
             && memmem::find(text, self.placeholder.as_bytes()).is_some()

@@ -16,6 +16,7 @@ use super::http;
 use super::program::{BUFFER, Carries, Program};
 use super::refusal::{Destination, Refusal};
 use super::slots::Slot;
+use super::ways::postgres;
 use crate::config::Host;
 use crate::net::Stream;
 use crate::plan::Route;
@@ -95,6 +96,10 @@ async fn allowed(
     to: &Destination,
     route: Route,
 ) -> Result<(), Ended> {
+    if let Some(session) = postgres::Session::at(program, to, route) {
+        session.serve(client, slot).await;
+        return Ok(());
+    }
     let mut start = [0; 2048];
     let mut server = None;
     let length = match route.any_tcp {

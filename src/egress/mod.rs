@@ -9,11 +9,13 @@
 
 #![forbid(unsafe_code)]
 
+mod account;
 mod binding;
 mod bundle;
 mod ca;
 mod capture;
 mod consent;
+mod database_url;
 mod decide;
 mod http;
 mod ledger;
@@ -27,8 +29,13 @@ mod setup;
 mod slots;
 mod ways;
 
-pub(crate) use binding::BoxFuture;
+pub(crate) use account::Account;
+pub(crate) use binding::{Binding, BoxFuture, Connect, Lender};
 pub(crate) use capture::{Mechanism, Reach};
+pub(crate) use database_url::{DatabaseUrl, PORT as POSTGRES_PORT};
 pub use ledger::NetworkUse;
 pub(crate) use ledger::{HostQuestion, Observer};
-pub(crate) use setup::{Access, Egress, SetupError, lack};
+pub(crate) use placeholder::{PASSWORD_FORM, like as placeholder_like};
+pub(crate) use request::{Loan, Request, Stop};
+pub(crate) use setup::{Access, Egress, Secrets, SetupError, lack};
+pub(crate) use ways::aws::{Claim as AwsClaim, Session as AwsSession};

@@ -7,12 +7,14 @@ use crate::catalog::tokens;
 
 /// A secret may be a whole `Authorization` header.
 const SCHEMES: [&str; 3] = ["Basic ", "Bearer ", "Token "];
+/// A password's placeholder has this form, and so says nothing of the password.
+pub(crate) const PASSWORD_FORM: &str = "Xy0Xy0Xy0Xy0Xy0Xy0Xy0Xy0";
 /// With fewer random characters, a placeholder could turn up in a header by chance.
 const FEWEST_RANDOM: usize = 8;
 
 /// Has the token's length and kinds of characters, and those parts that are not secret and that a
 /// client may read. The rest is random.
-pub(super) fn like(token: &str) -> Result<String, Unspecified> {
+pub(crate) fn like(token: &str) -> Result<String, Unspecified> {
     let (prefix, rest) = token.split_at(payload(token).unwrap_or_else(|| prefix(token)));
     let (rest, suffix) = rest.split_at(rest.len() - suffix(rest));
     let alphabet = alphabet(rest);

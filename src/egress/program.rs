@@ -1,5 +1,6 @@
 //! What all connections of one program share. It lasts through the program's restarts.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -45,6 +46,8 @@ pub(super) struct Program {
     pub authority: Arc<Authority>,
     pub consent: Consent,
     pub connector: Connector,
+    /// The connector trusts it too.
+    pub ca_file: Option<PathBuf>,
     pub limits: Limits,
     pub budget: Budget,
     pub slots: Slots,

@@ -54,6 +54,14 @@ pub(crate) enum Refusal {
     NotCovered { secret: String, entry: String },
     #[error("the value of the secret {0:?} has a character that no header can hold")]
     NotForAHeader(String),
+    #[error("the secret {0:?} is never sent, so its placeholder does not work in a header")]
+    NeverSent(String),
+    #[error("it cannot be signed with the secret {0:?}: {1}")]
+    Unsigned(String, String),
+    #[error("its user and password are not those of the URL that it got for the secret {0:?}")]
+    NotThePlaceholder(String),
+    #[error("the runner has revoked its grant, or let its lease end")]
+    Revoked,
     #[error("the owner has said no{}", sending(.secret))]
     Declined { secret: Option<String> },
     #[error(
@@ -102,6 +110,9 @@ impl Refusal {
         match self {
             Self::PlainHttp(secret)
             | Self::Foreign(secret)
+            | Self::NeverSent(secret)
+            | Self::Unsigned(secret, _)
+            | Self::NotThePlaceholder(secret)
             | Self::Lapsed(secret, _)
             | Self::InUrl(secret, _)
             | Self::BodyTooLarge(secret, _)

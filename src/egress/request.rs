@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use http_body_util::combinators::BoxBody;
+use hyper::StatusCode;
 use hyper::body::Frame;
 use hyper::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use hyper::http::request::Parts;
@@ -23,6 +24,17 @@ pub(crate) struct Request {
     pub to: Destination,
     /// It came in TLS that we have opened, and goes on in TLS.
     pub tls: bool,
+    /// One for each lender that has let it pass.
+    pub loans: Vec<Box<dyn Loan>>,
+}
+
+/// A lender's leave for one request, or for one session with a database.
+pub(crate) trait Loan: Send + Sync {
+    /// Ready once the leave no longer holds.
+    fn revoked(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>>;
+    /// `None` if the host gave no reply.
+    fn close_request(self: Box<Self>, status: Option<StatusCode>, reply_bytes: usize);
+    fn close_session(self: Box<Self>, was_accepted: bool);
 }
 
 /// Why the program does not get the host's reply.

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::Instant;
 
+use super::account::{Account, AccountError};
 use super::binding::{Binding, Source};
 use super::bundle::{self, BundleError, Placed};
 use super::ca::{Ca, CertificateError};
@@ -18,11 +19,11 @@ use super::capture::{Mechanism, Reach, Scope, Settings};
 use super::consent::Consent;
 use super::ledger::{Advice, Ledger, NetworkUse, Observer};
 use super::names::Names;
-use super::placeholder;
+use super::placeholder::{self, PASSWORD_FORM};
 use super::program::{Bindings, Program};
 use super::slots::Slots;
 use crate::authority::Authority;
-use crate::config::{Config, HostPattern, NetworkEntry, OtherHosts};
+use crate::config::{Config, HostPattern, NetworkEntry, OtherHosts, SecretSpec};
 use crate::net::{Connector, Tls};
 use crate::plan::HostRules;
 use crate::process;
@@ -44,6 +45,8 @@ pub(crate) enum SetupError {
     Bundle(#[from] BundleError),
     #[error("{0}")]
     Lack(String),
+    #[error("the secret {0:?} {1}")]
+    Account(String, AccountError),
     #[error("cannot start a thread: {0}")]
     Threads(io::Error),
     #[error("the system gave no random bytes")]
@@ -71,6 +74,13 @@ pub(crate) struct Egress {
     traffic: Mutex<Option<Runtime>>,
     bindings: Bindings,
     programs: Mutex<Vec<Arc<Program>>>,
+}
+
+/// What a program is to have placeholders for.
+pub(crate) struct Secrets<'a> {
+    /// Only the bound ones count.
+    pub values: &'a Values,
+    pub lent: Vec<Binding>,
 }
 
 /// What a program is started with, each time.
@@ -109,7 +119,7 @@ impl Egress {
         server: Option<&str>,
         reach: Reach,
         ca_file: Option<&Path>,
-        secrets: &Values,
+        secrets: Secrets,
         endpoints: Vec<u16>,
         variable: impl Fn(&str) -> Option<OsString>,
     ) -> Result<Access, SetupError> {
@@ -117,21 +127,11 @@ impl Egress {
         let network = &reach.entries(mechanism);
         let server = server.map(String::from);
         let scrubber = Scrubber::default();
-        let mut own = Vec::new();
-        for (name, value) in secrets {
+        let mut own = Vec::from_iter(secrets.lent.into_iter().map(Arc::new));
+        for (name, value) in secrets.values {
             let spec = self.config.secrets.get(name);
             if let Some(spec) = spec.filter(|spec| spec.is_bound()) {
-                let binding = Binding {
-                    name: name.clone(),
-                    holder: server.clone(),
-                    placeholder: placeholder::like(value.expose()).or(Err(SetupError::Random))?,
-                    hosts: spec.hosts.clone(),
-                    ask: spec.ask,
-                    field: spec.field.clone(),
-                    sign: spec.sign,
-                    source: Source::Live(Live::new(value.clone())),
-                    seen: AtomicBool::new(false),
-                };
+                let binding = bind(name, server.clone(), spec, value)?;
                 binding.hide(value, &scrubber);
                 own.push(Arc::new(binding));
             }
@@ -174,6 +174,7 @@ impl Egress {
             authority: self.authority.clone(),
             consent: Consent::default(),
             connector: Connector::new(Tls::new(ca_file.map(Path::to_owned))),
+            ca_file: ca_file.map(Path::to_owned),
             limits,
             budget: self.budget.clone(),
             slots: Slots::new(limits.connections),
@@ -182,7 +183,7 @@ impl Egress {
         self.programs.lock().push(program.clone());
         let placeholders = own
             .iter()
-            .map(|it| (it.name.clone(), Secret::new(it.placeholder.clone())));
+            .map(|it| (it.name.clone(), Secret::new(it.text().into())));
         let placeholders = BTreeMap::from_iter(placeholders);
         let mut bindings = self.bindings.lock();
         *bindings = bindings.iter().cloned().chain(own).collect();
@@ -218,9 +219,12 @@ impl Egress {
         let mut moved = Vec::new();
         for program in self.programs.lock().iter() {
             for binding in program.own_bindings() {
-                if let (Source::Live(live), true) = (&binding.source, binding.name == name) {
+                if binding.name == name {
                     binding.hide(value, &program.scrubber);
-                    live.set(value.clone());
+                    match &binding.source {
+                        Source::Live(live) => live.set(value.clone()),
+                        Source::Lent(lender) => lender.rotate(value),
+                    }
                     moved.extend(binding.holder.clone());
                 }
             }
@@ -251,6 +255,32 @@ impl Egress {
         let programs = self.programs.lock();
         programs.iter().flat_map(|it| it.ledger.settle()).collect()
     }
+}
+
+fn bind(
+    name: &str,
+    holder: Option<String>,
+    spec: &SecretSpec,
+    value: &Secret,
+) -> Result<Binding, SetupError> {
+    let unfit = |why| SetupError::Account(name.into(), why);
+    let url = Account::url_in(value.expose()).map_err(unfit)?;
+    let form = url.as_ref().map_or(value.expose(), |_| PASSWORD_FORM);
+    let placeholder = placeholder::like(form).or(Err(SetupError::Random))?;
+    let database = url.map(|url| Account::of_url(&url, &placeholder, Some(spec)));
+    let (account, host) = database.transpose().map_err(unfit)?.unzip();
+    Ok(Binding {
+        name: name.into(),
+        holder,
+        placeholder,
+        hosts: host.map_or_else(|| spec.hosts.clone(), |host| vec![host]),
+        ask: spec.ask && account.is_none(),
+        field: spec.field.clone(),
+        sign: spec.sign,
+        account,
+        source: Source::Live(Live::new(value.clone())),
+        seen: AtomicBool::new(false),
+    })
 }
 
 impl Drop for Egress {

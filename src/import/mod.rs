@@ -12,6 +12,7 @@ pub(crate) mod existing;
 pub(crate) mod find;
 mod format;
 pub(crate) mod gained;
+pub(crate) mod logins;
 mod mcp_remote;
 pub(crate) mod moved;
 pub(crate) mod moving;

@@ -59,8 +59,22 @@ impl Tls {
     }
 }
 
-fn config(ca_file: Option<&Path>) -> Result<ClientConfig, DialError> {
-    let (mut roots, mut named) = (PLATFORM.clone(), Vec::new());
+pub(super) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    // rustls deprecates ring for lacking post-quantum key exchange. aws-lc has it, at the price
+    // of a large C build.
+    #[allow(deprecated)]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub(super) fn verifier(
+    trusts_platform: bool,
+    ca_file: Option<&Path>,
+) -> Result<Verifier, DialError> {
+    let mut roots = match trusts_platform {
+        true => PLATFORM.clone(),
+        false => Arc::new(RootCertStore::empty()),
+    };
+    let mut named = Vec::new();
     if let Some(path) = ca_file {
         let added = trust(Arc::make_mut(&mut roots), path);
         named = added.map_err(|why| DialError::CaFile(path.into(), why))?;
@@ -71,17 +85,17 @@ fn config(ca_file: Option<&Path>) -> Result<ClientConfig, DialError> {
     if roots.is_empty() {
         return Err(DialError::NoRoots);
     }
-    // rustls deprecates ring for lacking post-quantum key exchange. aws-lc has it, at the price
-    // of a large C build.
-    #[allow(deprecated)]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let usual = WebPkiServerVerifier::builder_with_provider(roots, provider.clone());
+    let usual = WebPkiServerVerifier::builder_with_provider(roots, provider());
     let usual = usual.build().map_err(failed)?;
-    let mut config = ClientConfig::builder_with_provider(provider)
+    Ok(Verifier { usual, named })
+}
+
+fn config(ca_file: Option<&Path>) -> Result<ClientConfig, DialError> {
+    let mut config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(failed)?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { usual, named }))
+        .with_custom_certificate_verifier(Arc::new(verifier(true, ca_file)?))
         .with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(config)

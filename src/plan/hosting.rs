@@ -22,7 +22,7 @@ fn attempt_permits(config: &Config, slug: &str) -> bool {
         // These apply only through `profile` or a server's own keys.
         profiles: _, servers: _, secrets: _, credentials_dir: _, credential_references: _,
         // These restrict no server's calls.
-        otlp: _,
+        otlp: _, logins: _,
         origin: _, egress_allow_list: _, bearer: _, bearer_token_env: _, limits: _,
         caller: _, context: _, labels: _, warnings: _,
     } = config;

@@ -8,6 +8,7 @@ mod hints;
 mod hosting;
 mod hosts;
 mod link;
+mod logins;
 mod pattern;
 mod policy;
 mod restrict;
@@ -26,6 +27,7 @@ pub(crate) use chain::channel_allows;
 use groups::Groups;
 pub(crate) use hints::Hints;
 pub(crate) use hosts::{HostRules, Route, WEB_PORTS};
+pub(crate) use logins::PlannedLogin;
 pub(crate) use pattern::Pattern;
 pub(crate) use policy::{Policy, Verdict};
 pub(crate) use restrict::{Block, Breach, BreachKind, Fit, explain, fit, loosely, values_at};
@@ -39,6 +41,7 @@ pub struct Plan {
     withheld: Vec<Withheld>,
     /// The servers that are granted if the owner says yes.
     waiting: Vec<Granted>,
+    logins: Vec<PlannedLogin>,
     egress_allow_list: Vec<String>,
 }
 
@@ -113,6 +116,7 @@ pub fn plan(config: &Config) -> Plan {
         granted: Vec::new(),
         withheld: Vec::new(),
         waiting: Vec::new(),
+        logins: logins::plan(config, &groups),
         egress_allow_list: config.egress_allow_list.clone(),
     };
     for (position, server) in config.servers.iter().enumerate() {
@@ -219,6 +223,14 @@ impl Plan {
         &self.withheld
     }
 
+    pub(crate) fn logins(&self) -> &[PlannedLogin] {
+        &self.logins
+    }
+
+    pub(crate) fn lent(&self) -> impl Iterator<Item = &PlannedLogin> {
+        self.logins.iter().filter(|login| login.lent)
+    }
+
     /// The servers that wait for [`Plan::answer`].
     pub(crate) fn to_confirm(&self) -> Vec<&ServerDecision> {
         self.waiting.iter().map(Granted::decided).collect()
@@ -226,12 +238,16 @@ impl Plan {
 
     /// The record of the decisions, as `plan --json` prints it under `evidence`.
     pub fn evidence(&self) -> Value {
-        json!({
+        let mut evidence = json!({
             "event": "mcp.config_assembled",
             "granted": self.granted,
             "withheld": self.withheld,
             "egress_allow_list": self.egress_allow_list,
-        })
+        });
+        if !self.logins.is_empty() {
+            evidence["logins"] = json!(self.logins);
+        }
+        evidence
     }
 
     /// Settles one of [`Plan::to_confirm`]. Any other slug is left as it is.

@@ -9,7 +9,9 @@ use super::hints::Hints;
 use super::link::{Link, Rule, lowest};
 use super::restrict::{Block, Breach, explain};
 use super::rules::RuleSet;
-use crate::config::{Config, Decision, Grant, GrantSnapshot, Granularity, Risk, Role, Server};
+use crate::config::{
+    Config, Decision, Grant, GrantSnapshot, Granularity, Login, Risk, Role, Rules, Server,
+};
 
 static FIRST_PARTY: LazyLock<Rule> =
     LazyLock::new(|| Rule::fixed(Decision::Allow, "first-party server"));
@@ -79,9 +81,29 @@ enum Consented {
 
 impl Policy {
     pub(super) fn new(config: &Config, server: &Server, groups: &Arc<Groups>) -> Self {
-        let slug = &server.slug;
-        let groups = &groups.with(&server.risk);
-        let first_party = !matches!(server.role, Role::User);
+        let groups = groups.with(&server.risk);
+        Self::of(
+            config,
+            &server.slug,
+            server.rules.as_ref(),
+            Some(server),
+            &groups,
+        )
+    }
+
+    pub(super) fn of_login(config: &Config, login: &Login, groups: &Arc<Groups>) -> Self {
+        Self::of(config, &login.slug, login.rules.as_ref(), None, groups)
+    }
+
+    fn of(
+        config: &Config,
+        slug: &str,
+        rules: Option<&Rules>,
+        server: Option<&Server>,
+        groups: &Arc<Groups>,
+    ) -> Self {
+        let first_party = server.is_some_and(|server| !matches!(server.role, Role::User));
+        let own = server.map_or(&[][..], |server| &server.restrict);
         let chosen = config.profile.as_ref().filter(|_| !first_party);
         let profile = chosen.and_then(|name| config.profiles.get(name)?.get(slug));
         let limit = config
@@ -90,7 +112,7 @@ impl Policy {
             .map(|limit| Limit::new(limit, slug));
         let narrowing = profile.map_or(&[][..], |profile| &profile.restrict);
         let mut restrictions = Vec::new();
-        for (link, blocks) in [("", &server.restrict[..]), ("profile ", narrowing)] {
+        for (link, blocks) in [("", own), ("profile ", narrowing)] {
             restrictions.extend(blocks.iter().enumerate().map(|(index, block)| {
                 Arc::new(Block::new(
                     format!("{link}restrict[{index}]"),
@@ -101,15 +123,12 @@ impl Policy {
         }
         let file = FromFile {
             restrictions,
-            slug: slug.clone(),
-            registered: server.tools.clone(),
+            slug: slug.into(),
+            registered: server.map(|it| it.tools.clone()).unwrap_or_default(),
             first_party,
             heeds_destructive: !first_party && config.granularity == Granularity::Tool,
             groups: groups.clone(),
-            rules: server
-                .rules
-                .as_ref()
-                .map(|rules| RuleSet::new("rules", rules, slug, groups)),
+            rules: rules.map(|rules| RuleSet::new("rules", rules, slug, groups)),
             profile: profile.map(|profile| RuleSet::new("profile", &profile.rules, slug, groups)),
             left_out: chosen.filter(|_| profile.is_none()).map(|name| Rule {
                 link: Some("profile"),

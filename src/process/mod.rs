@@ -51,7 +51,7 @@ pub(crate) use network::{Captured, Channel, Diverted, Network, NetworkLimit, Rel
 pub(crate) use nix::sys::signal::Signal;
 pub(crate) use policy::{Access, Policy};
 pub(crate) use signals::{is_ignored, prepare_signals};
-pub(crate) use spec::{Confinement, Cwd, Home, Io, IsolationLevel, Spawn, Support, Value};
+pub(crate) use spec::{Confinement, Cwd, Home, Io, IsolationLevel, Spawn, Value};
 pub(crate) use system::{
     TrustedPeer, is_listening, landlock_network_lack, limit_name_lookups, listener_lack,
     namespace_network_lack, protect_self, support,

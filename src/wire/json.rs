@@ -15,6 +15,23 @@ impl<'a> Json<'a> {
         Self(valid)
     }
 
+    /// `None` unless the text is one JSON value in UTF-8, no deeper than this and with no repeated key.
+    pub(crate) fn strict(text: &'a [u8], nesting: usize) -> Option<Self> {
+        let unique_keys = true;
+        let value = scan(
+            text,
+            Rules {
+                nesting,
+                unique_keys,
+            },
+            |_, _| (),
+        )
+        .ok()?
+        .value;
+        let is_all = text[value.end..].trim_ascii().is_empty() && str::from_utf8(text).is_ok();
+        is_all.then(|| Self(&text[value]))
+    }
+
     pub(crate) fn raw(self) -> &'a [u8] {
         self.0
     }

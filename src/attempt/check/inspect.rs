@@ -18,7 +18,7 @@ use crate::egress::NetworkUse;
 use crate::hosted::Tool;
 use crate::isolation::confinement::Confiner;
 use crate::isolation::exposure::{Exposure, Survey};
-use crate::plan::{Granted, Pattern, plan};
+use crate::plan::{Granted, Pattern, PlannedLogin, plan};
 use crate::process::helper;
 use crate::scrub::{Scrub, Scrubbed, Scrubber};
 use crate::trust::lockfile::{self, Change, Lock};
@@ -35,6 +35,7 @@ pub(crate) struct Report {
     pub exposed: Vec<Exposure>,
     pub secrets: Vec<SecretReport>,
     pub servers: Vec<ServerReport>,
+    pub logins: Vec<PlannedLogin>,
     /// What the servers with a limited network reached or were refused while they started.
     pub network: Vec<NetworkUse>,
     pub problems: Vec<String>,
@@ -148,6 +149,7 @@ impl Inspection {
                 "the approver {program:?} is not found or not executable, so every question would be refused"
             ));
         }
+        report.logins = started.plan.logins().to_vec();
         let mut listings = self.list_tools(&mut started).await;
         let mut problems = std::mem::take(&mut started.problems);
         problems.sort_by(|a, b| a.server.cmp(&b.server));

@@ -25,7 +25,7 @@ pub(super) async fn start(context: &Context, mut warn: impl FnMut(&str)) -> Resu
     context.warn_of_workspace(&confiner, &mut warn);
     let Planned {
         lock,
-        confiner,
+        mut confiner,
         plan,
     } = context.decide(lock, confiner).await?;
     let mut problems = Vec::new();
@@ -52,7 +52,7 @@ pub(super) async fn start(context: &Context, mut warn: impl FnMut(&str)) -> Resu
         down.insert(failed.member.hosted.slug().to_owned());
         problems.push(failed.error());
     }
-    context.admit_agent(&values)?;
+    context.admit_agent(&hosting.host, &plan, &values, &mut confiner)?;
     Ok(Started {
         lock,
         confiner,

@@ -2,6 +2,7 @@
 
 use crate::attempt::Options;
 use crate::attempt::check::inspect::{Inspection, Report, SecretReport, ServerReport, Status};
+use crate::catalog::logins::tools;
 use crate::cli::args::{ConfigArg, StateArg};
 use crate::cli::output::notices::Notices;
 use crate::cli::output::table::Table;
@@ -10,6 +11,7 @@ use crate::cli::runtime::{Signals, block_on, status_of};
 use crate::cli::{Failure, changes};
 use crate::config::Decision;
 use crate::isolation::exposure::short;
+use crate::plan::PlannedLogin;
 use crate::process::Keeper;
 use crate::scrub::Scrubbed;
 use crate::text::harmless;
@@ -119,6 +121,19 @@ fn print(report: &Scrubbed<Report>, in_full: bool) -> Result<(), Failure> {
     }
     if in_full && !report.servers.is_empty() {
         output::print("\n")?;
+    }
+    for PlannedLogin {
+        login,
+        lent,
+        reason,
+        ..
+    } in &report.logins
+    {
+        let state = match lent {
+            true => format!("lent for {}; {reason}", tools(login.service)),
+            false => format!("withheld; {reason}"),
+        };
+        labelled(Style::Bold, &format!("{}:", login.slug), &state)?;
     }
     report.secrets.iter().try_for_each(print_secret)?;
     let mut network = report.network.clone();

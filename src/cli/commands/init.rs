@@ -18,6 +18,7 @@ use crate::files::Replacement;
 use crate::import::draft::{Draft, Holder};
 use crate::import::existing::Existing;
 use crate::import::find::ClientFile;
+use crate::import::logins::{self, Found};
 use crate::import::{gained, moved, moving, redirect, undo};
 use crate::text::{encode_like, harmless};
 
@@ -108,35 +109,38 @@ fn write(args: &Args, here: &Path) -> Result<(), Failure> {
             moved::recall(file, &state_dir).map_err(Failure::failed)?;
         }
     }
+    let path = here.join(target);
+    let base: PathBuf = path.parent().unwrap_or(here).components().collect();
+    let with_logins = |text: String| match args.files.is_empty() {
+        true => logins::append(text, here, &base),
+        false => (text, Vec::new()),
+    };
     let draft_of = |files: &[ClientFile], existing: Option<&Existing>| {
-        let base = here
-            .join(target)
-            .parent()
-            .unwrap_or(here)
-            .components()
-            .collect();
-        let mut draft = Draft::new(base, existing.map(Existing::secrets).unwrap_or_default());
+        let mut draft = Draft::new(
+            base.clone(),
+            existing.map(Existing::secrets).unwrap_or_default(),
+        );
         draft.state_dir = args.state.dir().ok();
         files.iter().for_each(|file| draft.add(file));
         draft
     };
     let mut draft = draft_of(&files, existing.as_ref());
+    let (fresh, found) = with_logins(draft.text());
     // A file that is just what we would write is from a run that may have been cut short.
     let is_rerun = exists && !args.add;
     if is_rerun {
-        if !target.is_file()
-            || !fs::read(target).is_ok_and(|bytes| bytes == draft.text().as_bytes())
-        {
+        if !target.is_file() || !fs::read(target).is_ok_and(|bytes| bytes == fresh.as_bytes()) {
             return Err(cannot_write(target, &io::ErrorKind::AlreadyExists.into()));
         }
         existing = Some(read()?);
         draft = draft_of(&files, existing.as_ref());
     }
-    if draft.servers.is_empty() || to_stdout {
+    let is_empty = draft.servers.is_empty() && found.is_empty();
+    if is_empty || to_stdout {
         warn(&draft, "--move-secrets");
-        return match draft.servers.is_empty() {
+        return match is_empty {
             true => Err(nothing_found(&files)),
-            false => output::print(draft.text()),
+            false => output::print(fresh),
         };
     }
 
@@ -148,9 +152,13 @@ fn write(args: &Args, here: &Path) -> Result<(), Failure> {
         all_moved = move_all(&mut files, &args.state.dir()?);
         draft = draft_of(&files, existing.as_ref());
     }
+    let (text, found) = with_logins(match &existing {
+        Some(existing) => existing.extend(&mut draft),
+        None => draft.text(),
+    });
     let bytes = match &existing {
-        Some(existing) => encode_like(&existing.bytes, &existing.extend(&mut draft)),
-        None => draft.text().into_bytes(),
+        Some(existing) => encode_like(&existing.bytes, &text),
+        None => text.into_bytes(),
     };
     let config = Config::parse(
         &target.display().to_string(),
@@ -175,7 +183,7 @@ fn write(args: &Args, here: &Path) -> Result<(), Failure> {
         all_moved &= redirect_all(&mut files, &config, &state_dir);
     }
     let name = target.display();
-    let head = match (&existing, draft.servers.is_empty()) {
+    let head = match (&existing, draft.servers.is_empty() && found.is_empty()) {
         (None, _) => format!("Wrote {name}:"),
         (_, false) => format!("Added to {name}:"),
         _ if is_changed => format!("{name} now refers to the stored secrets."),
@@ -187,7 +195,7 @@ fn write(args: &Args, here: &Path) -> Result<(), Failure> {
             .dir()
             .map(|dir| state_flag(&dir))
             .unwrap_or_default();
-    let said = output::say(&summary(head, &draft, &flags));
+    let said = output::say(&summary(head, &draft, &found, &flags));
     warn(&draft, &format!("--add --move-secrets{flags}"));
     said.and(if all_moved {
         Ok(())
@@ -345,7 +353,7 @@ fn nothing_found(read: &[ClientFile]) -> Failure {
     ))
 }
 
-fn summary(head: String, draft: &Draft, flags: &str) -> String {
+fn summary(head: String, draft: &Draft, found: &[Found], flags: &str) -> String {
     let mut lines = vec![head];
     let width = draft
         .servers
@@ -359,6 +367,7 @@ fn summary(head: String, draft: &Draft, flags: &str) -> String {
             .iter()
             .map(|server| format!("  {:width$}  from {}", server.slug, harmless(&server.from))),
     );
+    lines.extend(logins::summary(found));
     let variables = draft
         .secrets
         .0

@@ -9,8 +9,8 @@ use crate::cli::Failure;
 use crate::cli::args::ConfigArg;
 use crate::cli::output::table::{Cell, Table};
 use crate::cli::output::{self, Style};
-use crate::config::{Config, Granularity, Risk, Role, Server, Target};
-use crate::plan::{Granted, Hints, Pattern, ServerDecision, Verdict, plan};
+use crate::config::{Config, Decision, Granularity, Risk, Role, Rules, Server, Target};
+use crate::plan::{Hints, Pattern, PlannedLogin, Policy, ServerDecision, Verdict, plan};
 use crate::trust::lockfile::Lock;
 
 /// Stands for whatever a wildcard matches, so that a pattern can be tried as a name.
@@ -59,7 +59,7 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
 
 /// The table for people, in the order of the attempt file.
 pub(in crate::cli) fn print(config: &Config) -> Result<(), Failure> {
-    if config.servers.is_empty() {
+    if config.servers.is_empty() && config.logins.is_empty() {
         return output::say("The attempt file has no servers.");
     }
     let plan = plan(config);
@@ -90,7 +90,8 @@ pub(in crate::cli) fn print(config: &Config) -> Result<(), Failure> {
             rows.push(whole(granted.decided()));
         }
         if granted.hosted() {
-            rows.extend(calls(config, granted));
+            let subjects = subjects(config, &server.slug, server.rules.as_ref(), Some(server));
+            rows.extend(calls(config, granted.policy(), subjects, Some(server)));
             rows.extend(granted.policy().all_restrictions().iter().map(|block| {
                 [
                     format!("{} (otherwise)", block.written.tools.join(", ")).into(),
@@ -103,12 +104,37 @@ pub(in crate::cli) fn print(config: &Config) -> Result<(), Failure> {
         by_slug.insert(&server.slug, (Cell::styled(status, Style::Good), rows));
     }
 
+    for PlannedLogin {
+        login,
+        policy,
+        lent,
+        reason,
+        ..
+    } in plan.logins()
+    {
+        let subjects = subjects(config, &login.slug, login.rules.as_ref(), None);
+        let withheld = [
+            "(the login)".into(),
+            Decision::Deny.into(),
+            reason.as_str().into(),
+        ];
+        let shown = match lent {
+            true => (
+                Cell::styled("lent", Style::Good),
+                calls(config, policy, subjects, None),
+            ),
+            false => (Cell::styled("withheld", Style::Bad), vec![withheld]),
+        };
+        by_slug.insert(&login.slug, shown);
+    }
+
     let mut table = Table::new(["SERVER", "STATUS", "FOR", "DECISION", "WHY"]);
-    for server in &config.servers {
-        let Some((status, rows)) = by_slug.remove(server.slug.as_str()) else {
+    let servers = config.servers.iter().map(|server| &*server.slug);
+    for slug in servers.chain(config.logins.iter().map(|login| &*login.slug)) {
+        let Some((status, rows)) = by_slug.remove(slug) else {
             continue;
         };
-        let mut head = Some((server.slug.as_str(), status));
+        let mut head = Some((slug, status));
         for [subject, decision, why] in rows {
             let (slug, status) = head.take().unwrap_or(("", "".into()));
             table.row([slug.into(), status, subject, decision, why]);
@@ -124,14 +150,19 @@ pub(in crate::cli) fn print(config: &Config) -> Result<(), Failure> {
 }
 
 /// What a call would get, for each thing that the file mentions and then for anything else.
-fn calls(config: &Config, granted: &Granted) -> Vec<[Cell; 3]> {
-    let policy = granted.policy();
+/// A login has no `server`, and its requests no annotations.
+fn calls(
+    config: &Config,
+    policy: &Policy,
+    subjects: Vec<String>,
+    server: Option<&Server>,
+) -> Vec<[Cell; 3]> {
     let sample = |pattern: &str| Pattern::new(pattern).example(ANY);
-    let writes = Hints::of_class(Risk::Write);
+    let writes = server.map_or(Hints::default(), |_| Hints::of_class(Risk::Write));
     let tool = |pattern: &str| policy.tool(&sample(pattern), writes);
-    let registered: HashSet<&String> = granted.server().tools.iter().collect();
+    let registered: HashSet<&String> = server.iter().flat_map(|it| &it.tools).collect();
     let mut rows: Vec<(String, Verdict)> = Vec::new();
-    for subject in subjects(config, granted.server()) {
+    for subject in subjects {
         let verdict = match Target::of(&subject) {
             Target::Group(name) => {
                 if let Some(group) = config.groups.get(name) {
@@ -158,10 +189,11 @@ fn calls(config: &Config, granted: &Granted) -> Vec<[Cell; 3]> {
     if unannotated.decision != tool("*").decision {
         rows.push(("(no annotations)".into(), unannotated));
     }
-    let rest = if rows.is_empty() {
-        "(any tool)"
-    } else {
-        "(other tools)"
+    let rest = match (server, rows.is_empty()) {
+        (Some(_), true) => "(any tool)",
+        (Some(_), false) => "(other tools)",
+        (None, true) => "(any request)",
+        (None, false) => "(other requests)",
     };
     rows.push((rest.into(), tool("*")));
     rows.into_iter()
@@ -176,17 +208,21 @@ fn calls(config: &Config, granted: &Granted) -> Vec<[Cell; 3]> {
 }
 
 /// The registered tools, then what the rules, the profile, the host and the groups single out.
-fn subjects(config: &Config, server: &Server) -> Vec<String> {
+fn subjects(
+    config: &Config,
+    slug: &str,
+    rules: Option<&Rules>,
+    server: Option<&Server>,
+) -> Vec<String> {
     let profile = config
         .profile
         .as_ref()
-        .and_then(|name| config.profiles.get(name)?.get(&server.slug));
-    let rules = server
-        .rules
-        .iter()
+        .and_then(|name| config.profiles.get(name)?.get(slug));
+    let rules = rules
+        .into_iter()
         .chain(profile.map(|profile| &profile.rules))
         .flat_map(|rules| rules.written());
-    let kind = format!("mcp:{}", server.slug);
+    let kind = format!("mcp:{slug}");
     let limits = config
         .runner_limit
         .iter()
@@ -196,9 +232,10 @@ fn subjects(config: &Config, server: &Server) -> Vec<String> {
         .iter()
         .filter(|(_, group)| group.operator_only);
     let mut seen = HashSet::from(["*".to_owned()]);
-    (server.tools.iter().cloned())
+    let classes = server.into_iter().flat_map(|it| &it.risk);
+    (server.into_iter().flat_map(|it| it.tools.clone()))
         .chain(rules.map(|(_, rule)| rule.to_owned()))
-        .chain(server.risk.iter().flat_map(|(_, tools)| tools.clone()))
+        .chain(classes.flat_map(|(_, tools)| tools.clone()))
         .chain(limits.flat_map(|entry| entry.verbs.keys().cloned()))
         .chain(reserved.map(|(name, _)| format!("group:{name}")))
         .filter(|subject| seen.insert(subject.clone()))

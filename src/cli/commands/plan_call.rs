@@ -6,7 +6,8 @@ use serde_json::value::RawValue;
 use crate::cli::{Failure, output};
 use crate::config::{Config, Decision, Risk};
 use crate::files::follow_links;
-use crate::plan::{Consent, Granted, Hints, Verdict, plan};
+use crate::logins::{hints_of, is_named_as_a_read};
+use crate::plan::{Consent, Granted, Hints, PlannedLogin, Verdict, plan};
 use crate::text::harmless;
 use crate::wire::{Field, Json, Message, quote};
 
@@ -24,7 +25,13 @@ pub(in crate::cli) fn run(
     }
     let granted = (plan.granted().iter()).find(|granted| granted.server().slug == slug);
     let withheld = (plan.withheld().iter()).find(|withheld| withheld.server == slug);
+    let login = plan.logins().iter().find(|it| it.login.slug == slug);
     let (decision, rule) = match (granted, withheld) {
+        _ if let Some(PlannedLogin { login, policy, .. }) = login => {
+            let name = login.service.folded(tool);
+            let verdict = policy.tool(&name, hints_of(is_named_as_a_read(login.service, &name)));
+            (verdict.decision, verdict.rule.to_string())
+        }
         (Some(granted), _) if granted.hosted() => {
             let verdict = decide(granted, tool, request.field(Field::Arguments), &mut notes);
             (verdict.decision, verdict.rule.to_string())

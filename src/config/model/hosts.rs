@@ -201,6 +201,18 @@ impl FromStr for NetworkEntry {
     }
 }
 
+impl SecretHost {
+    /// All that goes to this port.
+    pub(crate) fn whole(host: Host, port: u16) -> Self {
+        Self {
+            method: None,
+            host: HostPattern::Exact(host),
+            port,
+            path: String::new(),
+        }
+    }
+}
+
 impl FromStr for SecretHost {
     type Err = HostError;
 

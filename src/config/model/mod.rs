@@ -3,6 +3,7 @@
 mod decimal;
 mod grants;
 mod hosts;
+mod logins;
 mod oauth;
 mod protect;
 mod query;
@@ -20,6 +21,7 @@ use uuid::Uuid;
 pub(crate) use self::decimal::Decimal;
 pub(crate) use self::grants::*;
 pub(crate) use self::hosts::*;
+pub(crate) use self::logins::{Login, Service};
 pub(crate) use self::oauth::{OAuth, OAuthGrant, OAuthResource, RedirectHost, is_scope};
 pub(crate) use self::protect::Protect;
 pub(crate) use self::query::Query;
@@ -40,6 +42,7 @@ pub struct Config {
     /// The user's servers in file order, then the first-party ones.
     pub(crate) servers: Vec<Server>,
     pub(crate) secrets: BTreeMap<String, SecretSpec>,
+    pub(crate) logins: Vec<Login>,
     pub(crate) credentials_dir: Option<PathBuf>,
     pub(crate) credential_references: Option<Vec<String>>,
     pub(crate) grant_snapshot: Option<GrantSnapshot>,

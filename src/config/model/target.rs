@@ -55,6 +55,10 @@ impl<'a> HttpsRequest<'a> {
         }
     }
 
+    pub(crate) fn is_overridden(&self) -> bool {
+        self.overridden
+    }
+
     pub(crate) fn is_covered_by(&self, entry: &SecretHost) -> bool {
         let whole_host = entry.method.is_none() && entry.path.is_empty();
         let has_method = |wanted: &String| {

@@ -10,7 +10,7 @@ impl Scope {
     pub(super) fn agent(&mut self, keys: AgentKeys) -> Result<Agent, Problem> {
         let key = Key::top("agent");
         let is_bare = keys.isolation == Some(Isolation::None);
-        let protect = keys.protect.unwrap_or_else(|| match is_bare {
+        let protect = keys.protect.clone().unwrap_or_else(|| match is_bare {
             true => Vec::new(),
             false => Protect::ALL.into(),
         });

@@ -6,6 +6,7 @@ mod agent;
 mod first_party;
 mod labels;
 mod limits;
+mod logins;
 mod malformed;
 mod network;
 mod oauth;
@@ -86,7 +87,8 @@ pub(super) fn resolve(
             "it has no rules, so the agent does not get it; add `allow` or `default`",
         );
     }
-    let profiles = scope.profiles(file.profiles, &servers, &own)?;
+    let logins = scope.logins(file.logins)?;
+    let profiles = scope.profiles(file.profiles, &servers, &own, &logins)?;
     servers.append(&mut own);
 
     if let Some(name) = &file.profile {
@@ -115,6 +117,7 @@ pub(super) fn resolve(
         },
         servers,
         secrets,
+        logins,
         credentials_dir: scope.optional_path(file.credentials_dir, &Key::top("credentials_dir"))?,
         credential_references: file.credential_references,
         granularity: file.granularity.unwrap_or(match grant_snapshot {

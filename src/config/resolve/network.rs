@@ -126,6 +126,12 @@ fn bind_server(server: &Server, secrets: &BTreeMap<String, SecretSpec>) -> Resul
             );
         }
         match &server.transport {
+            Transport::Remote { .. } if spec.sign.is_some() => {
+                return Key::top("secrets").child(&name).child("sign").refuse(format!(
+                    "the server {:?} would send this key to its `url`; only a stdio server can sign",
+                    server.slug
+                ));
+            }
             Transport::Remote { url, .. } if covers(spec, url) => {}
             Transport::Remote { .. } => {
                 return Key::top("secrets").child(&name).child("hosts").refuse(format!(
@@ -141,7 +147,7 @@ fn bind_server(server: &Server, secrets: &BTreeMap<String, SecretSpec>) -> Resul
 }
 
 fn covers(spec: &SecretSpec, url: &str) -> bool {
-    url.parse().is_ok_and(|url| covers_url(&spec.hosts, &url))
+    spec.sign.is_none() && url.parse().is_ok_and(|url| covers_url(&spec.hosts, &url))
 }
 
 fn bind_agent(

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::logins::fold;
 use super::scope::Scope;
 use crate::config::file::RuleKeys;
 use crate::config::syntax::{Key, Problem, Table, suggest};
-use crate::config::{Decision, Profile, Server};
+use crate::config::{Decision, Login, Profile, Server};
 
 impl Scope {
     pub(super) fn profiles(
@@ -13,6 +14,7 @@ impl Scope {
         profiles: Table<Table<RuleKeys>>,
         servers: &[Server],
         first_party: &[Server],
+        logins: &[Login],
     ) -> Result<BTreeMap<String, BTreeMap<String, Profile>>, Problem> {
         let slugs: HashSet<&str> = servers.iter().map(|server| server.slug.as_str()).collect();
         let mut all = BTreeMap::new();
@@ -20,8 +22,12 @@ impl Scope {
             let mut profile = BTreeMap::new();
             for (slug, mut keys) in by_slug.0 {
                 let key = Key::top("profiles").child(&name).child(&slug);
+                let login = logins.iter().find(|login| login.slug == slug);
+                if login.is_some() && !keys.restrict.is_empty() {
+                    return key.child("restrict").refuse("a login has rules about its requests' names, and no restrictions; remove this");
+                }
                 // A runner's profiles outlive any one attempt's registry.
-                if !self.registry && !slugs.contains(slug.as_str()) {
+                if !self.registry && login.is_none() && !slugs.contains(slug.as_str()) {
                     let fix = suggest(&slug, servers.iter().map(|server| server.slug.as_str()));
                     self.warn(
                         &key,
@@ -39,7 +45,10 @@ impl Scope {
                 if !restrict.is_empty() && lists.iter().all(|list| list.is_none()) {
                     keys.default.get_or_insert(Decision::Allow);
                 }
-                let rules = self.rules(keys, &key)?;
+                let mut rules = self.rules(keys, &key)?;
+                if let Some(login) = login {
+                    fold(&mut rules, login.service);
+                }
                 profile.insert(slug, Profile { rules, restrict });
             }
             all.insert(name, profile);

@@ -111,6 +111,7 @@ impl Connection<'_> {
             },
             to: self.to.clone(),
             tls: self.tls,
+            loans: Vec::new(),
         };
         let uploading = async { Ok(self.upload(reader, framing, pieces).await) };
         let replying = self.reply(request, asked, writer, link);

@@ -1,5 +1,6 @@
 //! Takes one request to its host: check, release, swap, send, scrub.
 
+use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use crate::config::{Host, host_and_port};
 use crate::egress::binding::{Binding, Released};
 use crate::egress::program::{Carries, Program, Unreached};
 use crate::egress::refusal::{Destination, Refusal};
-use crate::egress::request::{Body, Request, Stop};
+use crate::egress::request::{Body, Loan, Request, Stop};
 use crate::egress::ways;
 use crate::plan::Route;
 
@@ -47,7 +48,9 @@ pub(super) async fn forward(
 
     // The program has had its 100 Continue already.
     request.head.headers.remove(header::EXPECT);
-    let has_secret = released.iter().any(|it| it.binding.sign.is_none());
+    let has_secret = released.iter().any(|Released { binding, .. }| {
+        binding.sign.is_none() && !ways::aws::is_session_token(&request, binding)
+    });
     let scrubbing = (request.tls)
         .then(|| Scrubbing::prepare(&mut request.head.headers, has_secret, &program.scrubber));
     let echoes = ways::put(&mut request, &released).await?;
@@ -66,7 +69,10 @@ pub(super) async fn forward(
         None => program.ledger.allowed(&to, None),
     }
     let sending = hyper::Request::from_parts(request.head, body);
-    let response = link.sender.send_request(sending).await;
+    let response = on_loan(request.loans, async {
+        link.sender.send_request(sending).await
+    })
+    .await?;
     let mut response = response.map_err(|error| unanswered(program, &to, &error))?;
 
     let upgrade = (response.status() == StatusCode::SWITCHING_PROTOCOLS).then(|| Upgrade {
@@ -81,6 +87,29 @@ pub(super) async fn forward(
         })?;
     }
     Ok((reply, upgrade))
+}
+
+/// Sends a request unless one of its loans is revoked first, and tells the lenders how it ended.
+async fn on_loan<B: hyper::body::Body>(
+    loans: Vec<Box<dyn Loan>>,
+    sending: impl Future<Output = hyper::Result<hyper::Response<B>>>,
+) -> Result<hyper::Result<hyper::Response<B>>, Refusal> {
+    let mut revocations = Vec::from_iter(loans.iter().map(|loan| loan.revoked()));
+    let revoked = poll_fn(move |context| {
+        let mut polls = revocations.iter_mut().map(|it| it.as_mut().poll(context));
+        polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+    });
+    let response = tokio::select! {
+        biased;
+        () = revoked => return Err(Refusal::Revoked),
+        response = sending => response,
+    };
+    let reply = response.as_ref().ok();
+    let length = reply.map_or(0, |reply| reply.body().size_hint().lower() as usize);
+    for loan in loans {
+        loan.close_request(reply.map(hyper::Response::status), length);
+    }
+    Ok(response)
 }
 
 /// The request must name the host that was dialled, and no other (domain fronting).

@@ -50,6 +50,9 @@ pub(super) fn find(
         let login = basic_credentials(value);
         let text = login.as_deref().unwrap_or(value.as_bytes());
         for binding in bindings.iter().filter(|binding| binding.is_in(text)) {
+            if binding.sign.is_some() || binding.account.is_some() {
+                return Err(Refusal::NeverSent(binding.name.clone()));
+            }
             // CGI and its heirs read `_` in a header's name as `-`.
             let spelling = name.as_str().replace('_', "-");
             if ECHOED.iter().any(|start| spelling.starts_with(start)) {

@@ -1,9 +1,12 @@
 //! The ways in which a credential travels. Each has a file, with two steps: `find` says which
-//! placeholders a request carries, and `put` sends their values in the same way.
+//! placeholders a request carries, and `put` sends their values in the same way. `postgres` is
+//! not HTTP, and takes a whole connection.
 
+pub(super) mod aws;
 mod field;
 mod fields;
 mod header;
+pub(super) mod postgres;
 
 use std::sync::Arc;
 
@@ -20,6 +23,7 @@ pub(super) async fn find(
     let bindings = program.bindings.lock().clone();
     let mut carried = header::find(request, &bindings)?;
     carried.extend(field::find(program, request, &bindings).await?);
+    carried.extend(aws::find(program, request, &bindings).await?);
     carried.sort_by(|a, b| (&a.name, &a.holder).cmp(&(&b.name, &b.holder)));
     carried.dedup_by(|a, b| Arc::ptr_eq(a, b));
     Ok(carried)
@@ -29,5 +33,6 @@ pub(super) async fn find(
 pub(super) async fn put(request: &mut Request, released: &[Released]) -> Result<Vec<Echo>, Stop> {
     let mut echoes = header::put(request, released)?;
     echoes.extend(field::put(request, released).await?);
+    aws::put(request, released).await?;
     Ok(echoes)
 }

@@ -3,14 +3,17 @@
 mod ask;
 mod attempts;
 mod capture;
+mod database;
 mod field;
 mod http;
 mod inherited;
 mod keys;
 mod leaks;
 mod limits;
+mod logins;
 mod relay;
 mod replies;
 mod runner;
+mod signing;
 mod swap;
 mod world;

@@ -1,0 +1,83 @@
+//! `~/.pgpass`, whose lines are `HOST:PORT:DATABASE:USER:PASSWORD`.
+
+use super::ToolFile;
+use crate::secret::Secret;
+
+pub(crate) const FILE: ToolFile = ToolFile {
+    variable: "PGPASSFILE",
+    in_home: ".pgpass",
+};
+/// Stands for any value in the first four fields.
+pub(crate) const ANY: &str = "*";
+/// libpq's variables about TLS, each with its parameter in a URL.
+pub(crate) const SECURITY_VARIABLES: [(&str, &str); 3] = [
+    ("PGSSLMODE", "sslmode"),
+    ("PGSSLROOTCERT", "sslrootcert"),
+    ("PGCHANNELBINDING", "channel_binding"),
+];
+
+pub(crate) struct Entry {
+    pub host: String,
+    pub port: String,
+    pub database: String,
+    pub user: String,
+    pub password: Secret,
+}
+
+pub(crate) fn entries(text: &str) -> impl Iterator<Item = Entry> {
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
+    lines.filter_map(|line| {
+        let mut fields = fields(line).into_iter();
+        Some(Entry {
+            host: fields.next()?,
+            port: fields.next()?,
+            database: fields.next()?,
+            user: fields.next()?,
+            password: Secret::new(fields.next().filter(|it| !it.is_empty())?),
+        })
+    })
+}
+
+fn fields(line: &str) -> Vec<String> {
+    let mut fields = Vec::new();
+    let mut field = String::new();
+    let mut chars = line.chars();
+    while let Some(c) = chars.next() {
+        match c {
+            ':' => fields.push(std::mem::take(&mut field)),
+            '\\' => field.push(chars.next().unwrap_or(c)),
+            _ => field.push(c),
+        }
+    }
+    fields.push(field);
+    fields
+}
+
+pub(crate) fn line(fields: [&str; 5]) -> String {
+    let escaped = |field: &str| {
+        let field = field.replace(['\n', '\r'], " ");
+        field.replace('\\', r"\\").replace(':', r"\:")
+    };
+    fields.map(escaped).join(":") + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(23), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_line_reads_as_it_was_written(user in r"[a:\\ ]{0,6}", password in r"[b:\\ ]{1,6}") {
+            let text = line(["db", "5432", ANY, &user, &password]);
+            let entry = entries(&text).next().unwrap();
+            prop_assert_eq!((&*entry.user, entry.password.expose()), (&*user, &*password));
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Names git's requests over HTTP. A push starts with its refs, so its pack need not be read.
+
+use serde_json::json;
+
+use super::Unnamed::{self, NeedsBody, Uncertain};
+use super::{Classed, Client, MOST_NAMES, Named, Request};
+use crate::wire::Json;
+
+const MALFORMED: Unnamed = Uncertain("it is not a push as git sends one");
+
+/// What a refusal of a push must say.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Push {
+    pub refs: Vec<String>,
+    pub has_side_band: bool,
+}
+
+/// `None` if the request is not git's.
+pub(super) fn classify(path: &str, request: Request) -> Result<Option<Classed>, Unnamed> {
+    if path.starts_with("/api/") {
+        return Ok(None);
+    }
+    let under = |suffix| repository(path.strip_suffix(suffix)?, request);
+    let is_post_of = |media_type| {
+        request.method() == "POST"
+            && request.head.uri.query().is_none()
+            && request.media_type() == media_type
+    };
+    if let Some(repository) = under("/info/refs")
+        && request.is_get()
+    {
+        return Ok(Some(fetch(repository, Client::GitRefs)));
+    }
+    if let Some(repository) = under("/git-upload-pack")
+        && is_post_of("application/x-git-upload-pack-request")
+    {
+        return Ok(Some(fetch(repository, Client::GitFetch)));
+    }
+    if let Some(repository) = under("/info/lfs/objects/batch")
+        && is_post_of("application/vnd.git-lfs+json")
+        && let Some(batch) = Json::strict(request.whole_body()?, 8)
+        && batch.get("operation").is("download")
+    {
+        return Ok(Some(fetch(repository, Client::Api)));
+    }
+    match under("/git-receive-pack") {
+        Some(repository) if is_post_of("application/x-git-receive-pack-request") => {
+            push(repository, request).map(Some)
+        }
+        _ if path.contains("git-receive-pack") && !request.is_get() => Err(MALFORMED),
+        _ => Ok(None),
+    }
+}
+
+/// `OWNER/NAME`, or GitLab's deeper `GROUP/…/NAME.git`. Any other path is some page's.
+fn repository<'a>(path: &'a str, request: Request) -> Option<&'a str> {
+    let path = path.strip_prefix('/')?;
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-_.+".contains(&byte);
+    let is_spelt_plainly = request.head.uri.path().bytes().all(is_plain) && !path.contains("/-/");
+    let name = path.strip_suffix(".git");
+    let name = name.or((path.split('/').count() == 2).then_some(path));
+    name.filter(|_| is_spelt_plainly)
+}
+
+fn fetch(repository: &str, client: Client) -> Classed {
+    let names = vec![Named {
+        name: format!("fetch {repository}"),
+        is_read: true,
+        arguments: json!({"repository": repository}).to_string(),
+    }];
+    Classed { names, client }
+}
+
+fn push(repository: &str, request: Request) -> Result<Classed, Unnamed> {
+    let mut rest = request.plain_body()?;
+    let more = || {
+        if request.body_is_whole {
+            MALFORMED
+        } else {
+            NeedsBody
+        }
+    };
+    let mut lines = section(&mut rest)?.ok_or_else(more)?;
+    lines.retain(|line| !line.starts_with("shallow "));
+    // Before a large push git sends an empty one, to learn whether its login is accepted.
+    let Some(first) = lines.first_mut() else {
+        return match rest {
+            [] if request.body_is_whole => Ok(fetch(repository, Client::GitRefs)),
+            [] => Err(NeedsBody),
+            _ => Err(MALFORMED),
+        };
+    };
+    let line = *first;
+    let (command, capabilities) = line.split_once('\0').unwrap_or((line, ""));
+    *first = command;
+    if command == "push-cert" {
+        return Err(Uncertain("it is a signed push, which is not supported"));
+    }
+    let has = |wanted| capabilities.split(' ').any(|it| it == wanted);
+    let options = match has("push-options") {
+        true => section(&mut rest)?.ok_or_else(more)?,
+        false => Vec::new(),
+    };
+    if options.iter().map(|option| option.len()).sum::<usize>() > 16 << 10 {
+        return Err(Uncertain("its push options are over 16 KiB"));
+    }
+    let mut names = Vec::new();
+    let mut refs = Vec::new();
+    for line in lines {
+        let [old, new, name] = Vec::from_iter(line.split(' '))[..] else {
+            return Err(MALFORMED);
+        };
+        if !is_object_id(old) || !is_object_id(new) || !is_ref(name) {
+            return Err(MALFORMED);
+        }
+        let is_deletion = new.bytes().all(|digit| digit == b'0');
+        let verb = if is_deletion { "delete" } else { "push" };
+        let mut arguments = json!({"repository": repository, "ref": name, "from": old, "to": new});
+        if !options.is_empty() {
+            arguments["options"] = json!(options);
+        }
+        names.push(Named {
+            name: format!("{verb} {repository} {name}"),
+            is_read: false,
+            arguments: arguments.to_string(),
+        });
+        refs.push(name.to_owned());
+    }
+    let has_side_band = has("side-band-64k");
+    let client = Client::GitPush(Push {
+        refs,
+        has_side_band,
+    });
+    Ok(Classed { names, client })
+}
+
+/// The pkt-lines up to a flush, or `None` if that has not come yet.
+fn section<'a>(rest: &mut &'a [u8]) -> Result<Option<Vec<&'a str>>, Unnamed> {
+    let mut lines = Vec::new();
+    while let Some(digits) = rest.first_chunk::<4>() {
+        let digit = |length, &digit| Some(length * 16 + char::from(digit).to_digit(16)? as usize);
+        let length = match digits.iter().try_fold(0, digit) {
+            Some(0) => {
+                *rest = &rest[4..];
+                return Ok(Some(lines));
+            }
+            Some(length @ 5..) => length,
+            _ => return Err(MALFORMED),
+        };
+        let Some((packet, after)) = rest.split_at_checked(length) else {
+            break;
+        };
+        let line = str::from_utf8(&packet[4..]).or(Err(MALFORMED))?;
+        lines.push(line.strip_suffix('\n').unwrap_or(line));
+        if lines.len() > MOST_NAMES {
+            return Err(Uncertain("it pushes over 1000 refs at once"));
+        }
+        *rest = after;
+    }
+    Ok(None)
+}
+
+fn is_object_id(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// As far as `git check-ref-format` keeps one ref from having two names.
+fn is_ref(name: &str) -> bool {
+    let is_component = |it: &str| !it.is_empty() && !it.starts_with('.');
+    name.starts_with("refs/")
+        && name.len() <= 1024
+        && name.split('/').all(is_component)
+        && !name.contains(|c: char| c.is_control() || "~^:?*[\\".contains(c))
+}
