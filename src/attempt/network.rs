@@ -20,7 +20,7 @@ use crate::egress::{
 use crate::hosted::Answer;
 use crate::isolation::environment::Env;
 use crate::plan::Plan;
-use crate::process::{self, Spawn, Value};
+use crate::process::{self, Spawn};
 use crate::vault::Values;
 
 pub(super) struct Networks {
@@ -304,12 +304,13 @@ impl AgentAccess {
     /// For one start, with these variables.
     pub(super) fn network(
         &self,
+        spawn: &Spawn,
         client: Option<Client>,
         env: &[(OsString, OsString)],
     ) -> Option<process::Network> {
         let own_hosts = client.map(|client| client.own_hosts(env));
         let access = self.access.as_ref()?;
-        Some(access.network(&own_hosts.unwrap_or_default()))
+        Some(access.network(spawn, &own_hosts.unwrap_or_default()))
     }
 
     pub(super) fn placeholders(&self) -> Values {
@@ -318,12 +319,10 @@ impl AgentAccess {
     }
 
     pub(super) fn environment(&self, mut env: Env) -> Env {
-        env.retain(|(name, _)| !self.env.contains_key(name));
+        let is_useless = |name: &OsStr| self.access.iter().any(|it| it.is_useless_proxy(name));
+        env.retain(|(name, _)| !self.env.contains_key(name) && !is_useless(name));
         let own = self.env.clone().into_iter();
         env.extend(own.filter_map(|(name, value)| Some((name, value?))));
-        if let Some(access) = &self.access {
-            access.adapt(&mut env, |name| self.env.contains_key(name), |path| path);
-        }
         env
     }
 }
@@ -331,9 +330,10 @@ impl AgentAccess {
 /// Starts the server in its own network.
 pub(super) fn confine(spawn: &mut Spawn, server: &Server, access: &Access) {
     if let Transport::Stdio { env, .. } = &server.transport {
-        access.adapt(&mut spawn.env, |name| sets(env, name), Value::Plain);
+        let is_kept = |name: &OsStr| sets(env, name) || !access.is_useless_proxy(name);
+        spawn.env.retain(|(name, _)| is_kept(name));
     }
-    spawn.confinement.network = Some(access.network(&[]));
+    spawn.confinement.network = Some(access.network(spawn, &[]));
 }
 
 fn sets(env: &[(String, Template)], name: &OsStr) -> bool {

@@ -74,9 +74,8 @@ impl Prepared {
         &self,
         launch: &Launch,
     ) -> Result<(Spawn, Option<GitConfig>), IsolationError> {
-        let (mut confinement, git_config) = self.confiner.agent_as(launch)?;
-        confinement.network = self.access.network(launch.client, launch.env);
-        let spawn = Spawn {
+        let (confinement, git_config) = self.confiner.agent_as(launch)?;
+        let mut spawn = Spawn {
             program: launch.program.into(),
             args: process::Value::plain_args(launch.args),
             env: process::Value::plain_env(launch.env.to_vec()),
@@ -86,6 +85,7 @@ impl Prepared {
             confinement,
             io: Io::Inherit,
         };
+        spawn.confinement.network = self.access.network(&spawn, launch.client, launch.env);
         Ok((spawn, git_config))
     }
 

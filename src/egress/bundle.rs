@@ -1,16 +1,24 @@
 //! Has a program trust the attempt's authority, beside those that it trusts already.
+//!
+//! The certificates are written into a folder in the program's own home, where no other program
+//! can change them, and variables name the files there.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{File, Permissions};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tempfile::TempPath;
+use parking_lot::Mutex;
+use tokio_rustls::rustls::pki_types::CertificateDer;
 
-use crate::{net, process};
+use super::stores;
+use crate::net;
+use crate::process::{Home, Spawn, Value, own_folder};
 
 /// Each runtime reads another: OpenSSL and Go, Node, requests, curl, git, the AWS SDKs, Deno,
 /// httplib2.
@@ -24,6 +32,8 @@ pub(super) const VARIABLES: [&str; 8] = [
     "DENO_CERT",
     "HTTPLIB2_CA_CERTS",
 ];
+/// Java reads its options from both. The second is for a server whose `env` sets the first.
+const JAVA_VARIABLES: [&str; 2] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"];
 
 /// Those of Debian, Fedora up to 43 and from 44, SUSE and Alpine.
 const SYSTEM_BUNDLES: [&str; 5] = [
@@ -34,82 +44,202 @@ const SYSTEM_BUNDLES: [&str; 5] = [
     "/etc/ssl/cert.pem",
 ];
 
+const FOLDER_PREFIX: &str = ".mcp-valet-trust-";
+const PEM: &str = "ca.pem";
+const JAVA_STORE: &str = "cacerts";
+const NSS_STORE: &str = "cert9.db";
+/// In a home, the list of the stores that Chromium opens.
+const NSS_MODULES: &str = ".pki/nssdb/pkcs11.txt";
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BundleError {
     #[error("`ca_file` {path} cannot be used: {1}", path = .0.display())]
     CaFile(PathBuf, io::Error),
     #[error("this host has no bundle of certificate authorities; install ca-certificates")]
     NoBundle,
-    #[error("cannot write its certificate authorities to a temporary file: {0}")]
-    Write(#[from] io::Error),
 }
 
-/// Where a program finds its bundle.
-pub(super) enum Placed {
-    /// This text is mounted over the system's file.
-    Mounted(PathBuf, String),
-    /// Without mounts, only the variables lead to it.
-    Temporary(TempPath),
+pub(super) struct Bundle {
+    pem: String,
+    java: Vec<u8>,
+    nss: Option<Vec<u8>>,
+    /// Of its folder. Attempts that run side by side share a home.
+    name: String,
+    /// The folders that it was written to, each locked to show that it is in use.
+    written: Mutex<BTreeMap<PathBuf, File>>,
 }
 
-impl Placed {
-    pub(super) fn new((path, text): (PathBuf, String)) -> Result<Self, BundleError> {
-        if process::support().level.hides_files() {
-            return Ok(Self::Mounted(path, text));
+/// Where one start of the program finds its bundle.
+pub(super) struct Place {
+    /// Without a home of its own, the program gets a temporary folder.
+    home: Option<Home>,
+    /// Whether [`NSS_MODULES`] is in that home, and not the owner's file.
+    has_own_modules: bool,
+}
+
+/// The system's bundle, for the programs that read no variable.
+pub(super) fn system_file() -> Option<PathBuf> {
+    SYSTEM_BUNDLES.iter().flat_map(fs::canonicalize).next()
+}
+
+/// The file with the authorities that mcp-valet itself trusts.
+pub(super) fn platform_file() -> Result<PathBuf, BundleError> {
+    let chosen = env::var_os("SSL_CERT_FILE").map(PathBuf::from);
+    let chosen = chosen.filter(|path| path.is_file());
+    chosen.or_else(system_file).ok_or(BundleError::NoBundle)
+}
+
+impl Place {
+    pub(super) fn of(spawn: &Spawn) -> Self {
+        let confinement = &spawn.confinement;
+        let home = confinement.homes.first().cloned();
+        let modules = home.as_ref().map(|home| home.outside.join(NSS_MODULES));
+        Self {
+            has_own_modules: modules.is_some_and(|path| confinement.own(&path).is_some()),
+            home,
         }
-        let mut builder = tempfile::Builder::new();
-        let mut file = builder.prefix("mcp-valet-").suffix(".pem").tempfile()?;
-        file.write_all(text.as_bytes())?;
-        // It holds no secret, and the program may run as another user.
-        file.as_file()
-            .set_permissions(fs::Permissions::from_mode(0o444))?;
-        Ok(Self::Temporary(file.into_temp_path()))
     }
+}
 
-    pub(super) fn path(&self) -> &Path {
-        match self {
-            Self::Mounted(path, _) => path,
-            Self::Temporary(path) => path,
+impl Bundle {
+    /// `named` are the files that the program's own variables name.
+    pub(super) fn new(
+        ca_files: &[PathBuf],
+        named: Vec<OsString>,
+        authority: Option<&CertificateDer<'static>>,
+    ) -> Result<Self, BundleError> {
+        let mut sources = match platform_file() {
+            Err(error) if ca_files.is_empty() => return Err(error),
+            platform => Vec::from_iter(platform),
+        };
+        sources.extend(named.into_iter().map(PathBuf::from));
+        sources.retain(|path| path.is_file());
+        sources.dedup();
+        let mut all = Vec::from_iter(sources.iter().flat_map(|it| certificates(it)).flatten());
+        for path in ca_files {
+            let found = certificates(path);
+            all.extend(found.map_err(|error| BundleError::CaFile(path.into(), error))?);
         }
+        all.extend(authority.cloned());
+        Ok(Self {
+            pem: all.iter().map(|der| pem(der)).collect(),
+            java: stores::java(&all),
+            nss: authority.and_then(stores::nss),
+            name: format!("{FOLDER_PREFIX}{}", uuid::Uuid::new_v4().simple()),
+            written: Mutex::default(),
+        })
     }
 
-    pub(super) fn mounted(&self) -> Option<(PathBuf, String)> {
-        match self {
-            Self::Mounted(path, text) => Some((path.clone(), text.clone())),
-            Self::Temporary(_) => None,
+    /// What a mount puts in place of the system's bundle.
+    pub(super) fn for_system(&self) -> Option<(PathBuf, String)> {
+        Some((system_file()?, self.pem.clone()))
+    }
+
+    pub(super) fn variables(&self, place: &Place, spawn: &Spawn) -> Vec<(OsString, OsString)> {
+        let home = place.home.as_ref().map(|home| home.path().to_owned());
+        let folder = home.unwrap_or_else(env::temp_dir).join(&self.name);
+        let mut all = Vec::from(VARIABLES.map(|name| (name.into(), folder.join(PEM).into())));
+        let store = folder.join(JAVA_STORE);
+        let store = store.to_string_lossy().replace('"', r#""'"'""#);
+        let with_store = |name: &str| {
+            let mut options = OsString::from(format!(r#"-Djavax.net.ssl.trustStore="{store}""#));
+            match spawn.env.iter().rfind(|(own, _)| own == name) {
+                Some((_, Value::Secret(_))) => return None,
+                // The program's own options come last, and so win.
+                Some((_, Value::Plain(own))) => options.extend([" ".as_ref(), own.as_os_str()]),
+                None => {}
+            }
+            Some((name.into(), options))
+        };
+        all.extend(JAVA_VARIABLES.into_iter().find_map(with_store));
+        all
+    }
+
+    /// Before each start, since the program may have cleaned its home up.
+    pub(super) fn write(&self, place: &Place) -> io::Result<()> {
+        let mut written = self.written.lock();
+        let Some(home) = &place.home else {
+            let folder = env::temp_dir().join(&self.name);
+            if !written.contains_key(&folder) {
+                let handle = self.write_for_all(&folder)?;
+                written.insert(folder, handle);
+            }
+            return Ok(());
+        };
+        let folder = home.folder.join(&self.name);
+        for (file, bytes) in self.files() {
+            own_folder::write(&home.folder, &Path::new(&self.name).join(file), bytes)?;
+            // The lock is taken before the last file is there, which is what a sweep looks for.
+            let handle = open_folder(&folder)?;
+            let _ = handle.try_lock_shared();
+            written.insert(folder.clone(), handle);
+        }
+        let in_use = sweep(&home.folder)?;
+        if place.has_own_modules {
+            list_for_nss(home, &in_use)?;
+        }
+        Ok(())
+    }
+
+    /// The program may run as another user, and no file holds a secret.
+    fn write_for_all(&self, folder: &Path) -> io::Result<File> {
+        fs::create_dir(folder)?;
+        let handle = open_folder(folder)?;
+        handle.set_permissions(Permissions::from_mode(0o755))?;
+        for (name, bytes) in self.files() {
+            let mut file = File::create_new(folder.join(name))?;
+            io::Write::write_all(&mut file, bytes)?;
+            file.set_permissions(Permissions::from_mode(0o444))?;
+        }
+        Ok(handle)
+    }
+
+    fn files(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let nss = self.nss.as_deref().map(|store| (NSS_STORE, store));
+        let others = [(JAVA_STORE, &*self.java), (PEM, self.pem.as_bytes())];
+        nss.into_iter().chain(others)
+    }
+
+    pub(super) fn remove(&self) {
+        for folder in std::mem::take(&mut *self.written.lock()).keys() {
+            let _ = fs::remove_dir_all(folder);
         }
     }
 }
 
-/// The file that the program is to see with another text, and that text. `named` are the files
-/// that the program's own variables name.
-pub(super) fn bundle(
-    ca_file: Option<&Path>,
-    named: Vec<OsString>,
-    authority: &str,
-) -> Result<(PathBuf, String), BundleError> {
-    let is_file = |path: &PathBuf| path.is_file();
-    let system = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(is_file);
-    let chosen = env::var_os("SSL_CERT_FILE")
-        .map(PathBuf::from)
-        .filter(is_file);
-    let mut text = String::new();
-    let mut sources = Vec::from_iter(chosen.clone().or(system.clone()));
-    sources.extend(named.into_iter().map(PathBuf::from).filter(is_file));
-    sources.dedup();
-    for source in sources {
-        text += &certificates(&source).unwrap_or_default();
-    }
-    if let Some(path) = ca_file {
-        text += &certificates(path).map_err(|error| BundleError::CaFile(path.into(), error))?;
-    }
-    let place = system.or(chosen).or(ca_file.map(Path::to_owned));
-    let place = place.and_then(|path| fs::canonicalize(path).ok());
-    Ok((place.ok_or(BundleError::NoBundle)?, text + authority))
+fn open_folder(path: &Path) -> io::Result<File> {
+    let flags = nix::libc::O_DIRECTORY | nix::libc::O_NOFOLLOW;
+    File::options().read(true).custom_flags(flags).open(path)
 }
 
-fn certificates(path: &Path) -> io::Result<String> {
-    match String::from_iter(net::certificates(path)?.iter().map(|der| pem(der))) {
+/// Removes the folders of attempts that were killed, and returns the names of the others.
+fn sweep(home: &Path) -> io::Result<Vec<OsString>> {
+    let names = fs::read_dir(home)?.flatten().map(|entry| entry.file_name());
+    let mut names =
+        Vec::from_iter(names.filter(|it| it.as_bytes().starts_with(FOLDER_PREFIX.as_bytes())));
+    names.retain(|name| {
+        let folder = home.join(name);
+        let is_free = || open_folder(&folder).is_ok_and(|handle| handle.try_lock().is_ok());
+        !(folder.join(PEM).exists() && is_free() && fs::remove_dir_all(&folder).is_ok())
+    });
+    Ok(names)
+}
+
+/// Has NSS open the store in each of these folders, beside the program's own.
+fn list_for_nss(home: &Home, folders: &[OsString]) -> io::Result<()> {
+    let before = own_folder::read(&home.folder, NSS_MODULES.as_ref()).unwrap_or_default();
+    let before = String::from_utf8_lossy(&before);
+    let own = before.split("\n\n").map(str::trim);
+    let own = own.filter(|module| !module.is_empty() && !module.contains(FOLDER_PREFIX));
+    let ours = folders.iter().map(|name| home.path().join(name));
+    let ours = ours.map(|folder| stores::nss_module(&folder));
+    let modules = own.map(String::from).chain(ours);
+    let text = String::from_iter(modules.map(|module| module + "\n\n"));
+    own_folder::write(&home.folder, NSS_MODULES.as_ref(), text.as_bytes())
+}
+
+fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
+    match net::certificates(path)? {
         none if none.is_empty() => Err(io::Error::other("it holds no PEM certificate")),
         some => Ok(some),
     }

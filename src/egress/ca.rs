@@ -9,7 +9,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
 };
-use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use tokio_rustls::rustls::{self, ServerConfig};
 
 use crate::config::Host;
@@ -42,8 +42,8 @@ impl Ca {
         })
     }
 
-    pub(super) fn pem(&self) -> String {
-        self.issuer.pem()
+    pub(super) fn certificate(&self) -> &CertificateDer<'static> {
+        self.issuer.der()
     }
 
     /// What we show a program that has dialled `host`.

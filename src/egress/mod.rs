@@ -27,6 +27,7 @@ mod request;
 mod resolver;
 mod setup;
 mod slots;
+mod stores;
 mod ways;
 
 pub(crate) use account::Account;

@@ -10,6 +10,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::binding::{Binding, Released, Source};
+use super::bundle::Bundle;
 use super::ca::Ca;
 use super::consent::Consent;
 use super::ledger::{HostQuestion, Ledger};
@@ -43,6 +44,8 @@ pub(super) struct Program {
     pub scrubber: Scrubber,
     /// `Some` if it has a bound secret.
     pub ca: Option<Arc<Ca>>,
+    /// `Some` if it is to trust more than it would without us.
+    pub bundle: Option<Bundle>,
     pub authority: Arc<Authority>,
     pub consent: Consent,
     pub connector: Connector,

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::account::{Account, AccountError};
 use super::binding::{Binding, Source};
-use super::bundle::{self, BundleError, Placed};
+use super::bundle::{self, Bundle, BundleError};
 use super::ca::{Ca, CertificateError};
 use super::capture::{Mechanism, Reach, Scope, Settings};
 use super::consent::Consent;
@@ -26,7 +26,7 @@ use crate::authority::Authority;
 use crate::config::{Config, HostPattern, NetworkEntry, OtherHosts, SecretSpec};
 use crate::net::{Connector, Tls};
 use crate::plan::HostRules;
-use crate::process;
+use crate::process::{self, Spawn};
 use crate::scrub::Scrubber;
 use crate::secret::Secret;
 use crate::vault::{Live, Values};
@@ -55,7 +55,7 @@ pub(crate) enum SetupError {
 
 /// Why this host cannot limit a network and give a program a placeholder, if it cannot.
 pub(crate) fn lack() -> Option<String> {
-    let no_bundle = || Some(bundle::bundle(None, Vec::new(), "").err()?.to_string());
+    let no_bundle = || Some(bundle::platform_file().err()?.to_string());
     Reach::Listed(&Vec::new())
         .mechanism()
         .err()
@@ -90,8 +90,6 @@ pub(crate) struct Access {
     settings: Settings,
     /// By the names of the bound secrets.
     pub placeholders: Values,
-    /// Where the program finds the authorities to trust.
-    bundle: Option<Arc<Placed>>,
 }
 
 impl Egress {
@@ -142,17 +140,19 @@ impl Egress {
                 .into_iter()
                 .filter_map(&variable)
                 .collect();
-            let pem = ca.as_deref().map(Ca::pem).unwrap_or_default();
-            bundle::bundle(ca_file, named, &pem).and_then(Placed::new)
+            Bundle::new(
+                ca_file.map(Path::to_owned).as_slice(),
+                named,
+                ca.as_deref().map(Ca::certificate),
+            )
         });
-        let bundle = bundle.transpose()?.map(Arc::new);
+        let bundle = bundle.transpose()?;
         let agent = server.is_none().then_some(&self.config.agent);
         let settings = Settings {
             mechanism,
             confirms: agent.is_some_and(|agent| agent.other_hosts == OtherHosts::Confirm),
             published: agent.map(|agent| agent.ports.clone()).unwrap_or_default(),
             proxy: Settings::proxy(variable),
-            files: Vec::from_iter(bundle.as_deref().and_then(Placed::mounted)),
         };
 
         let rules = HostRules::new(network, own.iter().flat_map(|it| &it.hosts));
@@ -171,6 +171,7 @@ impl Egress {
             bindings: self.bindings.clone(),
             scrubber,
             ca,
+            bundle,
             authority: self.authority.clone(),
             consent: Consent::default(),
             connector: Connector::new(Tls::new(ca_file.map(Path::to_owned))),
@@ -189,7 +190,6 @@ impl Egress {
         *bindings = bindings.iter().cloned().chain(own).collect();
         Ok(Access {
             placeholders,
-            bundle,
             program,
             settings,
         })
@@ -285,6 +285,9 @@ fn bind(
 
 impl Drop for Egress {
     fn drop(&mut self) {
+        // A connection that is still being closed would keep its program from being dropped.
+        let programs = self.programs.get_mut().iter();
+        programs.flat_map(|it| &it.bundle).for_each(Bundle::remove);
         // A runtime that is merely dropped waits for its threads, which async code must not.
         if let Some(runtime) = self.traffic.get_mut().take() {
             runtime.shutdown_background();
@@ -293,28 +296,15 @@ impl Drop for Egress {
 }
 
 impl Access {
-    /// For one start. `own_hosts` are those of the CLI that it runs.
-    pub(crate) fn network(&self, own_hosts: &[NetworkEntry]) -> process::Network {
-        Scope::network(self.program.clone(), self.settings.clone(), own_hosts)
+    /// `spawn` has its variables and its confinement. `own_hosts` are those of the CLI that it runs.
+    pub(crate) fn network(&self, spawn: &Spawn, own_hosts: &[NetworkEntry]) -> process::Network {
+        let program = self.program.clone();
+        Scope::network(program, self.settings.clone(), spawn, own_hosts)
     }
 
-    /// Takes away the inherited proxies that the program cannot reach, and names its bundle.
-    pub(crate) fn adapt<V>(
-        &self,
-        env: &mut Vec<(OsString, V)>,
-        is_its_own: impl Fn(&OsStr) -> bool,
-        value: impl Fn(OsString) -> V,
-    ) {
-        let is_proxy = |name: &OsStr| {
-            PROXY_VARIABLES
-                .iter()
-                .any(|it| name.eq_ignore_ascii_case(it))
-        };
-        let is_limited = self.settings.mechanism != Mechanism::Listener;
-        env.retain(|(name, _)| !(is_limited && is_proxy(name)) || is_its_own(name));
-        if let Some(bundle) = &self.bundle {
-            env.retain(|(name, _)| bundle::VARIABLES.iter().all(|it| name != it));
-            env.extend(bundle::VARIABLES.map(|name| (name.into(), value(bundle.path().into()))));
-        }
+    /// Whether the variable names a proxy that the program could not reach.
+    pub(crate) fn is_useless_proxy(&self, variable: &OsStr) -> bool {
+        let is_it = |name: &&str| variable.eq_ignore_ascii_case(name);
+        self.settings.mechanism != Mechanism::Listener && PROXY_VARIABLES.iter().any(is_it)
     }
 }

@@ -1,6 +1,10 @@
 //! Certificate stores for the programs that read no PEM file: Java, and Chromium through NSS.
+//! Their own tools, `keytool` and `certutil`, are seldom installed where the programs are.
+
+use std::path::Path;
 
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY as SHA1, digest};
+use tokio_rustls::rustls::pki_types::CertificateDer;
 
 const PAGE: usize = 4096;
 
@@ -27,13 +31,33 @@ pub(super) fn java(certificates: &[impl AsRef<[u8]>]) -> Vec<u8> {
     store
 }
 
-/// NSS's `cert9.db`, which trusts one self-signed authority for servers. All three are in DER.
-pub(super) fn nss(certificate: &[u8], name: &[u8], serial: &[u8]) -> Vec<u8> {
+/// The entry of NSS's `pkcs11.txt` that opens the [`nss`] store in this folder.
+pub(super) fn nss_module(folder: &Path) -> String {
+    let name = folder.file_name().unwrap_or_default().display();
+    let folder = folder.to_string_lossy().replace('\\', r"\\");
+    let folder = folder.replace('\'', r"\'");
+    format!(
+        "library=libsoftokn3.so\nname={name}\n\
+         parameters=configdir='sql:{folder}' flags=readOnly,noKeyDB,noModDB"
+    )
+}
+
+/// NSS's `cert9.db`, which trusts the attempt's authority for servers.
+pub(super) fn nss(authority: &CertificateDer) -> Option<Vec<u8>> {
+    const INTEGER: u8 = 0x02;
+    const SEQUENCE: u8 = 0x30;
     const TRUSTED_AUTHORITY: &[u8] = b"\xceSCR";
     const NOT_FOR_THIS: &[u8] = b"\xceSCS";
+    let parsed = webpki::EndEntityCert::try_from(authority).ok()?;
+    // Both are shorter than 128 bytes, so DER writes their length in one.
+    let tagged = |tag: u8, value: &[u8]| [&[tag, value.len() as u8], value].concat();
+    let name = &*tagged(SEQUENCE, parsed.subject());
+    let serial = &*tagged(INTEGER, parsed.serial());
+    let certificate = authority.as_ref();
     let hash = digest(&SHA1, certificate);
     // A column is a PKCS #11 attribute. The first row is the certificate, the second its trust.
-    let columns: [(&str, Option<&[u8]>, Option<&[u8]>); 15] = [
+    type Cell<'a> = Option<&'a [u8]>;
+    let columns: [(&str, Cell, Cell); 15] = [
         ("a0", Some(&[0, 0, 0, 1]), Some(b"\xceSCS")), // CKA_CLASS
         ("a1", Some(&[1]), Some(&[1])),                // CKA_TOKEN
         ("a2", Some(&[0]), Some(&[0])),                // CKA_PRIVATE
@@ -56,7 +80,8 @@ pub(super) fn nss(certificate: &[u8], name: &[u8], serial: &[u8]) -> Vec<u8> {
         let blobs = row.map(|blob| blob.map_or(Value::Null, Value::Blob));
         record([Value::Small(id)].into_iter().chain(blobs))
     });
-    database("nssPublic", &format!("id,{names}"), rows.collect())
+    let columns = format!("id,{names}");
+    Some(database("nssPublic", &columns, rows.collect()))
 }
 
 enum Value<'a> {

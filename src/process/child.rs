@@ -123,7 +123,12 @@ fn frames(
     if let Some(user) = &setup.user {
         user.adopt(&mut program.env);
     }
-    for (name, value) in &spawn.confinement.variables {
+    let of_network = spawn
+        .confinement
+        .network
+        .iter()
+        .flat_map(|it| &it.variables);
+    for (name, value) in spawn.confinement.variables.iter().chain(of_network) {
         program.env.retain(|(other, _)| other != name);
         program.env.push((name.clone(), value.into()));
     }
@@ -233,6 +238,9 @@ impl Child {
         own_terminal: Option<OwnTerminal>,
     ) -> Result<bool, SpawnError> {
         let frames = frames(spawn, own_terminal)?;
+        if let Some(relay) = (spawn.confinement.network.as_ref()).and_then(|it| it.relay.as_ref()) {
+            (relay.prepare()).context("write the certificates that the program is to trust")?;
+        }
         // A keeper that fails early stops reading, and its report says more than our error would.
         let _ = self.socket.write_all(&frames).await;
         if let Some(network) = &spawn.confinement.network {

@@ -12,6 +12,7 @@
 //! [`Child`]. `keeper` is the code of the other two processes, and `system` confines the program.
 #![allow(unsafe_code)]
 
+mod channel;
 mod child;
 pub(crate) mod detached;
 mod error;
@@ -40,6 +41,7 @@ pub(crate) mod wildcard;
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
+pub(crate) use channel::{Captured, Channel};
 pub(crate) use child::{AGENT_GRACE, Child, Keeper, spawn, spawn_on};
 pub(crate) use error::SpawnError;
 pub(crate) use exit::Exit;
@@ -47,7 +49,7 @@ pub(crate) use handover::{Handover, Request, spawn_through};
 pub(crate) use hidden_file::{HiddenFile, unfollowed};
 pub(crate) use keeper::keeper_main;
 pub(crate) use limits::raise_descriptor_limit;
-pub(crate) use network::{Captured, Channel, Diverted, Network, NetworkLimit, Relay};
+pub(crate) use network::{Diverted, Network, NetworkLimit, Relay};
 pub(crate) use nix::sys::signal::Signal;
 pub(crate) use policy::{Access, Policy};
 pub(crate) use signals::{is_ignored, prepare_signals};

@@ -2,8 +2,9 @@
 //!
 //! Two things do that, alone or together. In a network namespace, the keeper opens sockets that
 //! listen, and sends them to us. With a seccomp listener, the keeper connects the program's sockets
-//! itself, and sends us the other ends over a [`Channel`].
+//! itself, and sends us the other ends over a `Channel`.
 
+use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -11,11 +12,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
-use tokio::io::Interest;
-use tokio::net::UnixDatagram;
 use tokio_util::sync::DropGuard;
-
-use super::protocol;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Network {
@@ -24,6 +21,9 @@ pub(crate) struct Network {
     pub diverted: Vec<Diverted>,
     /// Files that the program sees with this text in place of their own, given a mount namespace.
     pub files: Vec<(PathBuf, String)>,
+    /// Variables that the program gets in place of its own. They name the authorities to trust.
+    #[serde(skip)]
+    pub variables: Vec<(OsString, OsString)>,
     /// Without one the sockets are closed, and the relay's hosts cannot be reached.
     #[serde(skip)]
     pub relay: Option<Arc<dyn Relay>>,
@@ -71,35 +71,11 @@ impl Diverted {
 }
 
 pub(crate) trait Relay: fmt::Debug + Send + Sync {
+    /// Writes the files that [`Network::variables`] name, before each start.
+    fn prepare(&self) -> io::Result<()>;
+
     /// Serves one start of the program, until the guard is dropped. Stream sockets listen, datagram
     /// sockets get DNS queries, raw sockets get the kernel's refusals, and a socket of sequenced
-    /// packets is a [`Channel`].
+    /// packets is a `Channel`.
     fn serve(self: Arc<Self>, sockets: Vec<OwnedFd>) -> io::Result<DropGuard>;
-}
-
-/// What a keeper's seccomp listener has caught.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Captured {
-    /// The program dialled this address. Our end of the connection comes with the message.
-    Connection(SocketAddr),
-    /// The program asked for a UDP socket. It got one of a pair, and the other comes with the message.
-    Resolver,
-    RefusedConnection(SocketAddr),
-    RefusedDatagram(SocketAddr),
-}
-
-pub(crate) struct Channel(UnixDatagram);
-
-impl Channel {
-    pub(crate) fn new(socket: OwnedFd) -> io::Result<Self> {
-        UnixDatagram::from_std(socket.into()).map(Self)
-    }
-
-    /// `None` once the keeper has ended. A descriptor is lost if we have too many open.
-    pub(crate) async fn next(&self) -> Option<(Captured, Option<OwnedFd>)> {
-        let mut message = [0; 128];
-        let receive = || protocol::receive(&self.0, &mut message);
-        let (length, socket) = self.0.async_io(Interest::READABLE, receive).await.ok()?;
-        Some((serde_json::from_slice(&message[..length]).ok()?, socket))
-    }
 }

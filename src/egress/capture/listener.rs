@@ -34,8 +34,14 @@ pub(super) async fn serve(scope: Arc<Scope>, channel: Channel) {
             Some((Captured::Resolver, Some(socket))) if resolvers.len() < MOST_RESOLVERS => {
                 resolvers.spawn(resolve(scope.clone(), socket));
             }
-            Some((Captured::RefusedConnection(to), _)) => limited::refused_connection(&scope, to),
-            Some((Captured::RefusedDatagram(to), _)) => limited::refused_datagram(&scope, to),
+            Some((Captured::RefusedConnection(to), _)) => {
+                limited::refused_connection(&scope, to);
+                channel.acknowledge();
+            }
+            Some((Captured::RefusedDatagram(to), _)) => {
+                limited::refused_datagram(&scope, to);
+                channel.acknowledge();
+            }
             Some(_) => {}
             None => break,
         }

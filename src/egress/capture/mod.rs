@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use tokio::net::{TcpListener, UdpSocket};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -25,7 +26,13 @@ pub(super) use self::scope::{Scope, Settings};
 use crate::process::{Channel, Relay};
 
 impl Relay for Scope {
+    fn prepare(&self) -> io::Result<()> {
+        let mut bundle = self.program.bundle.iter();
+        bundle.try_for_each(|bundle| bundle.write(&self.bundle_place))
+    }
+
     fn serve(self: Arc<Self>, sockets: Vec<OwnedFd>) -> io::Result<DropGuard> {
+        let gate = Handle::current();
         let _on_traffic_threads = self.program.traffic.enter();
         let mut tasks = JoinSet::new();
         for socket in sockets {
@@ -38,6 +45,8 @@ impl Relay for Scope {
                 }
                 SockType::SeqPacket => tasks.spawn(listener::serve(scope, Channel::new(socket)?)),
                 SockType::Raw => {
+                    // On the gate's thread a refusal is seen before the failed call that follows it.
+                    let _on_gate_thread = gate.enter();
                     let socket = UdpSocket::from_std(socket.into())?;
                     tasks.spawn(namespace::closed_ports(scope, socket))
                 }

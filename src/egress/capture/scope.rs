@@ -3,18 +3,18 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
 use super::mechanism::Mechanism;
 use crate::config::{Host, NetworkEntry};
+use crate::egress::bundle::Place;
 use crate::egress::names::{OWN_ADDRESS, SystemNames};
 use crate::egress::program::Program;
 use crate::egress::resolver::Resolver;
 use crate::plan::{HostRules, WEB_PORTS};
-use crate::process::{self, Diverted, NetworkLimit};
+use crate::process::{self, Diverted, NetworkLimit, Spawn};
 
 /// Where a secret with `hosts = "ask"` is looked for, if the network has no limit.
 const HTTPS_PORTS: [u16; 2] = [443, 8443];
@@ -29,7 +29,6 @@ pub(in crate::egress) struct Settings {
     pub published: Vec<u16>,
     /// The proxy that the program's own variables name.
     pub proxy: Option<(Host, u16)>,
-    pub files: Vec<(PathBuf, String)>,
 }
 
 impl Settings {
@@ -54,6 +53,7 @@ pub(in crate::egress) struct Scope {
     /// The program's, and the hosts of the CLI that this start runs.
     pub(super) rules: HostRules,
     pub(super) system: SystemNames,
+    pub(super) bundle_place: Place,
     /// One for each connection that may wait for the owner.
     pub(super) waiting: Semaphore,
 }
@@ -68,6 +68,7 @@ impl Scope {
     pub(in crate::egress) fn network(
         program: Arc<Program>,
         settings: Settings,
+        spawn: &Spawn,
         own_hosts: &[NetworkEntry],
     ) -> process::Network {
         let scope = Self {
@@ -79,6 +80,7 @@ impl Scope {
                 Mechanism::Namespace => SystemNames::default(),
                 Mechanism::Landlock | Mechanism::Listener => SystemNames::read(),
             },
+            bundle_place: Place::of(spawn),
             waiting: Semaphore::new(program.limits.connections),
             program,
             settings,
@@ -92,10 +94,14 @@ impl Scope {
         if scope.settings.confirms && process::listener_lack().is_none() {
             diverted.push(Diverted::Rest);
         }
+        let bundle = scope.program.bundle.as_ref();
+        let mounted = bundle.filter(|_| spawn.confinement.level.hides_files());
+        let variables = bundle.map(|it| it.variables(&scope.bundle_place, spawn));
         process::Network {
             limit,
             diverted,
-            files: scope.settings.files.clone(),
+            files: Vec::from_iter(mounted.and_then(|it| it.for_system())),
+            variables: variables.unwrap_or_default(),
             relay: Some(Arc::new(scope)),
         }
     }

@@ -62,6 +62,10 @@ impl View {
             let _ = show_item(&stage, path);
         }
         reenter(cwd, setup)?;
+        // The system's bundle is mounted again if an update replaces it. The stage has its text.
+        for (path, _) in confinement.network.iter().flat_map(|it| &it.files) {
+            confinement.policy.set(path, Access::Text(Vec::new()));
+        }
         confinement
             .policy
             .retain(|path, _| !path.starts_with("/proc"));

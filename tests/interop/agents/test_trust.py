@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from .box import Box, finish, until
+from .container import Container
 from .internet import TOKEN, Internet
 
 URL = "https://api.github.com/user"
@@ -25,13 +26,11 @@ HTTPLIB2 = f"""
 import httplib2, os
 print(httplib2.Http().request("{URL}", headers={{"Authorization": "Bearer " + os.environ["KEY"]}}))
 """
-CLIENTS = {
-    "java": "java Get.java",
-    "java with options": "java Get.java",
-    "httplib2": "{tools}/venvs/httplib2/bin/python get.py",
-    "chromium": "chromium-headless-shell --no-sandbox --disable-gpu --dump-dom "
-    "https://me:$KEY@api.github.com/user",
-}
+CLIENTS = [
+    "java Get.java",
+    "{tools}/venvs/httplib2/bin/python get.py",
+    "chromium-headless-shell --no-sandbox --disable-gpu --dump-dom https://me:$KEY@api.github.com/user",
+]
 
 
 @pytest.fixture
@@ -48,18 +47,20 @@ def box(new_box, plain_user: str) -> Box:
     return box
 
 
-@pytest.mark.parametrize("name", CLIENTS)
-def test_a_program_with_a_store_of_its_own_uses_a_placeholder(box, tools, name):
+@pytest.mark.parametrize("host", ["namespaces", "container"])
+def test_programs_with_stores_of_their_own_use_a_placeholder(box, tools, host):
     internet = Internet(box)
+    if host == "container":
+        Container(box)
     box.write("Get.java", JAVA)
     box.write("get.py", HTTPLIB2)
-    env = {"JAVA_TOOL_OPTIONS": "-Xss2m"} if name == "java with options" else {}
-    command = CLIENTS[name].replace("{tools}", str(tools))
+    script = "\n".join(CLIENTS).replace("{tools}", str(tools))
+    env = {"JAVA_TOOL_OPTIONS": "-Xss2m"}
 
-    ran = box.run("mcp-valet", "run", "--", "sh", "-ec", command, env=env)
+    ran = box.run("mcp-valet", "run", "--", "sh", "-ec", script, env=env)
 
-    assert "kestrel" in ran.stdout and TOKEN not in ran.stdout, ran
-    assert ("-Xss2m" in ran.stderr) == bool(env)
+    assert ran.stdout.count('"login": "kestrel"') == len(CLIENTS), ran
+    assert TOKEN not in ran.stdout and "-Xss2m" in ran.stderr
     assert internet.authenticated() == {"api.github.com"}
 
 
@@ -75,12 +76,14 @@ def test_fedoras_only_bundle_works_also_after_it_is_replaced(box):
     at = len(box.enter_as_owner)
     box.enter[at:at] = ["unshare", "-m", "sh", "-c", 'mount --bind "$0" /etc && exec "$@"', etc]
     get = f'curl -fsS -H "Authorization: Bearer $KEY" {URL}'
-    script = f"{get}; touch once; until [ -e replaced ]; do sleep 0.05; done; {get}"
+    # This one reads the system's bundle, which is mounted again a moment after the change.
+    by_path = f"until {get} --cacert {Path('/', bundle.relative_to(box.root))}; do sleep 0.05; done"
+    script = f"{get}; touch once; until [ -e replaced ]; do sleep 0.05; done; {get}; {by_path}"
 
     run = box.start("mcp-valet", "run", "--", "sh", "-ec", script)
     until("the first request", lambda: (box.work / "once").exists() or run.poll(), str)
     os.replace(shutil.copy(authority, etc / "new"), bundle)
     box.write("replaced", "")
 
-    assert finish(run).stdout.count('"login": "kestrel"') == 2
+    assert finish(run).stdout.count('"login": "kestrel"') == 3
     assert internet.authenticated() == {"api.github.com"}

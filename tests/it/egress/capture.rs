@@ -6,31 +6,13 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::world::{END, KEY, World, hex, listen, proxy, sealed, sealed_as};
+use super::world::{
+    END, KEY, World, hex, listen, on_both_hosts, proxy, sealed, without_namespaces,
+};
 use crate::support::{Ran, Serve, assert_contains, fixture, wait_until};
 
 const TOKEN: &str = "secrets.api = { env = 'REAL', hosts = ['api.test'] }\n\
                      agent.env.TOKEN = '${secret:api}'\n";
-
-fn without_namespaces(test: impl FnOnce(World)) {
-    sealed_as("1000", &["host", "refusing"], test);
-}
-
-macro_rules! on_both_hosts {
-    ($($test:ident),+) => {$(
-        mod $test {
-            #[test]
-            fn with_namespaces() {
-                super::sealed(super::$test);
-            }
-
-            #[test]
-            fn without_namespaces() {
-                super::without_namespaces(super::$test);
-            }
-        }
-    )+};
-}
 
 on_both_hosts!(
     a_placeholder_takes_nothing_else_away,
@@ -179,12 +161,10 @@ fn a_placeholder_takes_nothing_else_away(world: World) {
     agent.call("echo", at).unwrap();
     assert!(echoes_from_outside(port));
 
-    let bundle = agent.call("env", json!({"name": "SSL_CERT_FILE"})).unwrap();
     drop(agent);
     let ran = serve.finish();
     assert!(!ran.stderr.contains("refused"), "{}", ran.stderr);
     assert!(!ran.stdout.contains("docs.test"), "{}", ran.stdout);
-    assert!(bundle.starts_with("/etc") || !std::fs::exists(bundle).unwrap());
 }
 
 fn a_placeholder_works_through_the_agents_own_proxy(world: World) {

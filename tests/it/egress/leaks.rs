@@ -1,9 +1,15 @@
 //! A server looks for its key, and sends what it finds by every route to the test's collector.
 
-use serde_json::json;
+use std::sync::mpsc::channel;
 
-use super::world::{KEY, Prober, World, hex, sealed, sealed_as};
-use crate::support::{Serve, assert_contains, wait_until};
+use serde_json::{Value, json};
+
+use super::world::{
+    END, KEY, Prober, World, hex, on_both_hosts, sealed, sealed_as, without_namespaces,
+};
+use crate::support::{PATIENCE, Serve, assert_contains, snapshot, wait_until};
+
+const NEXT: &str = "ghp_N3xtK3y0N3xtK3y1N3xtK3y2N3xtK3y3N3xt";
 
 const DIRECT: [&str; 5] = [
     "collector.test:80",
@@ -98,6 +104,85 @@ fn nor_does_roots() {
 #[test]
 fn nor_does_one_in_a_container_that_masks_proc() {
     sealed_as("1000", &["host", "masked-proc"], nothing_leaks);
+}
+
+#[test]
+fn nor_does_one_on_a_host_without_namespaces() {
+    without_namespaces(nothing_leaks);
+}
+
+on_both_hosts!(nor_does_a_field_or_a_question_help_it_through_rotation_and_revocation);
+
+fn nor_does_a_field_or_a_question_help_it_through_rotation_and_revocation(world: World) {
+    let (arrived, arrivals) = channel();
+    world.script(move |head, stream| {
+        arrived.send(head.line.clone()).unwrap();
+        let echo = format!("{}{END}", head.line);
+        let length = echo.len();
+        let head = format!("HTTP/1.1 302 Found\r\nLocation: {echo}\r\nContent-Length: {length}");
+        let _ = write!(stream, "{}\r\n\r\n{echo}", head.replace(END, ""));
+    });
+    let network = "network = ['api.test:9443', 'docs.test', 'docs.test:8443']";
+    let (mut serve, mut prober) = world.serve("['api.test', 'ask'], field = 'key'", network);
+    let token = prober.env("TOKEN");
+    let asked = format!("https://api.test:9443/?key={token}");
+    let declined = format!("https://docs.test/?key={token}");
+    let answer = |serve: &mut Serve, question: Value, allow: bool| {
+        serve.op(json!({"op": "answer", "id": question["id"], "allow": allow}));
+    };
+    for (url, allow) in [(&declined, false), (&asked, true)] {
+        prober.send("GET", url, "", "");
+        let question = serve.event("confirm");
+        answer(&mut serve, question, allow);
+        prober.say("", END);
+    }
+    assert_contains(&arrivals.recv_timeout(PATIENCE).unwrap(), KEY);
+
+    for value in [KEY, NEXT] {
+        serve.op(json!({"op": "secret", "name": "api", "value": value}));
+        let echo = prober.fetch("GET", &asked, "");
+        assert_contains(&arrivals.recv_timeout(PATIENCE).unwrap(), value);
+        assert_eq!(echo.matches(&token).count(), 2, "{echo}");
+
+        let before = world.requests();
+        assert_contains(&prober.fetch("GET", &declined, ""), "said no");
+        let form = "application/x-www-form-urlencoded";
+        let posted = prober.post("https://docs.test/", form, &format!("key={token}"));
+        assert_contains(&posted, "said no");
+        assert_contains(
+            &prober.fetch("GET", &format!("{asked}&q={token}"), ""),
+            "in the URL",
+        );
+        assert_eq!(world.requests(), before);
+
+        let (found, later) = try_every_route(&world, &mut prober);
+        assert_eq!(found, format!("{token}\n"));
+        let all = (echo + &later).to_lowercase();
+        assert!(
+            !all.contains("r3alk3y") && !all.contains("n3xtk3y"),
+            "{all}"
+        );
+    }
+
+    // The server is revoked while a request waits for the owner, who then says yes.
+    let before = world.requests();
+    prober.send(
+        "GET",
+        &format!("https://docs.test:8443/?key={token}"),
+        "",
+        "",
+    );
+    let question = serve.event("confirm");
+    let applied = serve.op(json!({"op": "grants", "grant_snapshot": snapshot(&[])}));
+    assert_eq!(applied["event"], "applied", "{applied}");
+    answer(&mut serve, question, true);
+    let ran = serve.finish();
+    assert!(!(ran.stdout + &ran.stderr).contains("K3y0"));
+    assert_eq!(
+        (world.requests(), world.collected()),
+        (before, String::new())
+    );
+    assert!(arrivals.try_recv().is_err());
 }
 
 #[test]

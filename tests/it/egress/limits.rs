@@ -96,3 +96,15 @@ fn unread_websocket_messages_stay_within_the_budget() {
         serve.wait_for_stderr("did not fit into the 20000000 bytes");
     });
 }
+
+#[test]
+#[ignore = "slow; `.ci/run` runs it with the other soak tests"]
+fn soak_names_are_limited_and_those_already_known_still_work() {
+    sealed(|world| {
+        let (serve, mut prober) = world.serve("['api.test']", "");
+        let lookups = json!({"domain": "wild.test", "times": 60_001});
+        assert_eq!(prober.call("lookup", lookups).unwrap(), "59999");
+        serve.wait_for_stderr("has looked up 60000 names, and gets no more");
+        assert_contains(&prober.fetch("GET", "https://api.test/", ""), END);
+    });
+}

@@ -16,4 +16,5 @@ mod replies;
 mod runner;
 mod signing;
 mod swap;
+mod trust;
 mod world;

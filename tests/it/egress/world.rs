@@ -27,6 +27,29 @@ pub fn sealed(test: impl FnOnce(World)) {
     sealed_as("1000", &[], test);
 }
 
+/// As [`sealed`], on a host that leaves mcp-valet only Landlock.
+pub fn without_namespaces(test: impl FnOnce(World)) {
+    sealed_as("1000", &["host", "refusing"], test);
+}
+
+/// Makes two tests of each function.
+macro_rules! on_both_hosts {
+    ($($test:ident),+) => {$(
+        mod $test {
+            #[test]
+            fn with_namespaces() {
+                crate::egress::world::sealed(super::$test);
+            }
+
+            #[test]
+            fn without_namespaces() {
+                crate::egress::world::without_namespaces(super::$test);
+            }
+        }
+    )+};
+}
+pub(super) use on_both_hosts;
+
 /// `through` are the arguments of a further `fixture` command that the test runs under.
 pub fn sealed_as(uid: &str, through: &[&str], test: impl FnOnce(World)) {
     if std::env::var_os(SEALED).is_some() {

@@ -19,7 +19,8 @@ use nix::sys::stat::fstat;
 use super::call::{self, Answer, Call};
 use super::ports;
 use super::sockets::{Copies, Duplicate, HANDSHAKE_MILLIS, canonical};
-use crate::process::network::{Captured, Network, NetworkLimit};
+use crate::process::channel::Captured;
+use crate::process::network::{Network, NetworkLimit};
 use crate::process::protocol;
 
 const DNS: u16 = 53;
@@ -27,6 +28,7 @@ const MOST_RESOLVERS: usize = 1024;
 /// Past this many, the sockets that no longer listen are forgotten.
 const MOST_LISTENERS: usize = 1024;
 const SWEEP_MILLIS: u16 = 1000;
+const ACKNOWLEDGEMENT_MILLIS: u16 = 1000;
 /// The bits of a socket's type that are no flags.
 const TYPE: i32 = 0xF;
 
@@ -115,6 +117,16 @@ impl Supervisor {
         protocol::send(&self.to_relay, &message, socket).or(Err(Errno::ENETDOWN))
     }
 
+    /// Waits until the refusal is recorded, so that a tool call which it fails can be explained.
+    fn report(&self, refusal: Captured) -> nix::Result<()> {
+        self.tell(refusal, None)?;
+        let mut ready = [PollFd::new(self.to_relay.as_fd(), PollFlags::POLLIN)];
+        if poll(&mut ready, ACKNOWLEDGEMENT_MILLIS) == Ok(1) {
+            let _ = nix::unistd::read(&self.to_relay, &mut [0]);
+        }
+        Ok(())
+    }
+
     fn decide(&mut self, call: &Call) -> nix::Result<Answer> {
         if call.number() == libc::SYS_socket {
             return self.socket(call);
@@ -184,7 +196,7 @@ impl Supervisor {
             false if !is_diverted || !has_route(to) => return Ok(Answer::Continue),
             _ if is_diverted => self.divert(&copy, to),
             _ if self.is_own_server(to) => copy.connect(to),
-            _ => (self.tell(Captured::RefusedConnection(to), None)).and(Err(Errno::ECONNREFUSED)),
+            _ => (self.report(Captured::RefusedConnection(to))).and(Err(Errno::ECONNREFUSED)),
         };
         if connected.is_err() {
             // The program may try again with the same socket.
@@ -244,7 +256,7 @@ impl Supervisor {
             libc::SYS_sendto => {
                 let to = call.address(4).ok_or(Errno::EINVAL)?;
                 if to.port() != DNS {
-                    self.tell(Captured::RefusedDatagram(canonical(to)), None)?;
+                    self.report(Captured::RefusedDatagram(canonical(to)))?;
                     return Err(Errno::ENETUNREACH);
                 }
                 self.resolvers[index].server = to;
