@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from .box import Box, until
+from .box import Box, Terminal, until
 from .clis import Codex
 from .internet import MODEL, TOKEN, Internet
 from .model import LAST_WORDS, Call
@@ -116,6 +116,19 @@ def test_postgresql_is_reached_at_its_port_and_only_if_that_is_allowed(box, tool
     assert agent(box, query) == "42\n"
     box.write("valet.toml", 'agent.network = ["localhost:5545"]')
     assert "Connection refused" in agent(box, f"! {query} 2>&1")
+
+
+@pytest.mark.parametrize("own_pty", ["false", "true"])
+def test_a_refusal_shows_while_the_agent_has_the_terminal(box, own_pty):
+    box.write("valet.toml", f"ask_on_terminal = {own_pty}\nagent.network = []")
+    port = box.model.url.rpartition(":")[2]
+    terminal = Terminal(box, "owner")
+
+    terminal.begin(f"mcp-valet run -c valet.toml -- sh -c 'curl -s localhost:{port}; read line'")
+    terminal.expect(f"refused localhost:{port} to the agent")
+    terminal.press("Enter")
+
+    assert f'network = ["localhost:{port}"]' in terminal.end()
 
 
 def test_a_cli_reaches_its_model_and_its_servers(box, internet, kind):
