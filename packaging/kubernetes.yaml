@@ -4,7 +4,8 @@
 #   kubectl apply -f packaging/kubernetes.yaml
 #
 # Replace both images. The first is packaging/Dockerfile plus your servers; the second holds the
-# agent, whose own key and workspace are yours to add. Sidecars need Kubernetes 1.29.
+# agent, whose own key and workspace are yours to add. Sidecars need Kubernetes 1.29, and
+# `network` needs Linux 6.7 on the node.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -15,10 +16,15 @@ data:
     credentials_dir = "/run/credentials"
     unattended = true
 
+    # The server gets a placeholder, and can reach no other host.
+    [secrets]
+    github = { file = "/run/credentials/GITHUB_TOKEN", hosts = ["api.github.com"] }
+
     [servers.github]
     command = "github-mcp-server"
     args = ["stdio"]
-    env = { GITHUB_PERSONAL_ACCESS_TOKEN = "${secret:GITHUB_TOKEN}" }
+    env = { GITHUB_PERSONAL_ACCESS_TOKEN = "${secret:github}" }
+    network = []
     allow = ["get_*", "list_*"]
     port = 7801
     required = true

@@ -1,9 +1,7 @@
-"""Plays the kubelet for packaging/kubernetes.yaml, with Linux namespaces for containers."""
+"""Plays the kubelet for packaging/kubernetes.yaml, with containers that have Docker's profile."""
 
 import json
 import os
-import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,11 +10,20 @@ from pathlib import Path
 
 import pytest
 import yaml
-from runner import PATIENCE, SECRET, all_end, descendants
+from agents.box import Box
+from agents.container import Bundle, process
+from agents.internet import TOKEN, Internet
+from runner import PATIENCE, all_end, descendants
 from serving import PEERS
 
-# The fixture server, which starts only if it was given the Secret's value.
-SERVER = f'#!/bin/sh\n[ "$GITHUB_PERSONAL_ACCESS_TOKEN" = {SECRET} ] && exec fixture\n'
+# The fixture server, which starts only if GitHub takes its token, it has a placeholder for that, and
+# it reaches no other host.
+SERVER = f"""#!/bin/sh -e
+curl -fsS -o /dev/null -H "Authorization: Bearer $GITHUB_PERSONAL_ACCESS_TOKEN" https://api.github.com/
+[ "$GITHUB_PERSONAL_ACCESS_TOKEN" != {TOKEN} ]
+if curl -so /dev/null https://acme.example/ || cat /run/credentials/GITHUB_TOKEN; then exit 1; fi
+exec fixture
+"""
 
 
 def project(volume: Path, files: dict[str, str]) -> None:
@@ -29,8 +36,8 @@ def project(volume: Path, files: dict[str, str]) -> None:
 
 
 class Pod:
-    def __init__(self, folder: Path, network: int) -> None:
-        self.folder, self.network = folder, network
+    def __init__(self, box: Box) -> None:
+        self.box, self.folder, self.internet = box, box.root, Internet(box)
 
     def schedule(self, repo: Path, token: str | None, more_servers: str = "") -> list[dict]:
         """Makes the volumes and the bearer, and returns the containers that are yet to start."""
@@ -56,67 +63,57 @@ class Pod:
 
     @contextmanager
     def running(self, container: dict):
-        with self.start(container) as process:
-            try:
-                yield process
-            finally:
-                process.kill()
+        with self.bundle(container) as bundle:
+            command = [*self.box.enter, *bundle.command]
+            pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+            with subprocess.Popen(command, text=True, **pipes) as runtime:
+                try:
+                    yield runtime
+                finally:
+                    bundle.kill()
 
-    def start(self, container: dict) -> subprocess.Popen:
-        """In the pod's network, and as PID 1 with its own user and mounts."""
-        script = ["mount -nt tmpfs -o mode=755 tmpfs /run"]
-        for mount in [{"name": "image", "mountPath": "/run/image"}, *container["volumeMounts"]]:
-            options = "ro" if mount.get("readOnly") else "rw"
-            source, target = self.folder / mount["name"], mount["mountPath"]
-            script += [
-                f"mkdir {target}",
-                shlex.join(["mount", "-nBo", options, str(source), target]),
-            ]
-        user = container["securityContext"]
-        script.append(
-            f"exec setpriv --reuid {user['runAsUser']} --regid {user['runAsGroup']} "
-            '--clear-groups --no-new-privs --bounding-set -all "$@"'
-        )
-        env = {entry["name"]: entry["value"] for entry in container.get("env", [])}
-        return subprocess.Popen(
-            ["nsenter", f"--net=/proc/{self.network}/ns/net"]
-            + ["unshare", "--pid", "--kill-child", "--mount-proc"]
-            + ["sh", "-ec", "\n".join(script), "sh", *container["command"]],
-            env={"PATH": f"/run/image:{os.defpath}", "HOME": "/nonexistent", **env},
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+    def bundle(self, container: dict) -> Bundle:
+        """The image is that of packaging/Dockerfile, with the mocks' authority as its only one."""
+        mounts = {
+            "/run/image": (self.folder / "bin", "ro"),
+            "/home/valet": (self.box.home, "rw"),
+            "/etc/ssl/certs/ca-certificates.crt": (Path(self.box.env["SSL_CERT_FILE"]), "ro"),
+        }
+        for mount in container["volumeMounts"]:
+            how = "ro" if mount.get("readOnly") else "rw"
+            mounts[mount["mountPath"]] = (self.folder / mount["name"], how)
+        env = {"PATH": f"/run/image:{os.defpath}", "HOME": "/home/valet"}
+        env |= {entry["name"]: entry["value"] for entry in container.get("env", [])}
+        context = container["securityContext"]
+        assert context["capabilities"] == {"drop": ["ALL"]}
+        user = context["runAsUser"], context["runAsGroup"]
+        first = process(container["command"], *user, [], env, "/home/valet")
+        first["noNewPrivileges"] = not context["allowPrivilegeEscalation"]
+        return Bundle(self.box.tools, mounts, first)
 
     def run(self, container: dict) -> str | None:
         """Its output, if it succeeds."""
-        with self.running(container) as process:
-            output, _ = process.communicate(timeout=PATIENCE)
-        return output if process.returncode == 0 else None
+        with self.running(container) as runtime:
+            output, _ = runtime.communicate(timeout=PATIENCE)
+        return output if runtime.returncode == 0 else None
 
 
 @pytest.fixture
-def pod(tmp_path, valet, fixture_server):
+def pod(tools, valet, fixture_server):
     if os.geteuid() != 0:
-        pytest.skip("needs root, to be two users")
+        pytest.skip("needs root, to start containers")
     umask = os.umask(0o022)
-    (image := tmp_path / "image").mkdir()
-    shutil.copy(valet, image)
-    shutil.copy(fixture_server, image)
-    agent = f"#!{sys.executable}\n" + (PEERS / "sidecar_agent.py").read_text()
-    for name, script in {"github-mcp-server": SERVER, "claude": agent}.items():
-        (image / name).write_text(script)
-        (image / name).chmod(0o755)
-    pause = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec cat"]
-    with subprocess.Popen(pause, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as network:
-        assert network.stdout.readline() == b"up\n"
-        yield Pod(tmp_path, network.pid)
+    with Box(tools, [valet, fixture_server]) as box:
+        os.chown(box.home, 10001, 10001)
+        agent = f"#!{sys.executable}\n" + (PEERS / "sidecar_agent.py").read_text()
+        for name, script in {"github-mcp-server": SERVER, "claude": agent}.items():
+            box.write(box.root / "bin" / name, script).chmod(0o755)
+        yield Pod(box)
     os.umask(umask)
 
 
 def test_the_job_serves_an_agent_of_another_user(pod, repo):
-    sidecar, ready, agent = pod.schedule(repo, SECRET)
+    sidecar, ready, agent = pod.schedule(repo, TOKEN)
     with pod.running(sidecar) as valet:
         assert pod.run(ready) == ""
         found = json.loads(pod.run(agent))
@@ -132,7 +129,10 @@ def test_the_job_serves_an_agent_of_another_user(pod, repo):
     assert found["denied"]["isError"]
     events = [json.loads(line) for line in log.splitlines()]
     assert [event["outcome"] for event in events if event["event"] == "call"] == ["ok", "refused"]
-    assert found["bearer"] not in log and SECRET not in log
+    used = {(it["host"], it["decision"], it["secret"]) for it in events if it["event"] == "network"}
+    assert used == {("api.github.com", "allow", "github"), ("acme.example", "deny", None)}
+    assert pod.internet.authenticated() == {"api.github.com"}
+    assert found["bearer"] not in log and TOKEN not in log
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_a_bad_token_fails_the_job_although_another_server_is_up(pod, repo, toke
         reason, _ = waiting.communicate(timeout=PATIENCE)
         log, _ = valet.communicate(timeout=PATIENCE)
     assert (waiting.returncode, valet.returncode) == (1, 1)
-    assert json.loads(reason.splitlines()[-1])["code"] == code
+    assert [it["code"] for it in map(json.loads, reason.splitlines()) if "code" in it] == [code]
     assert reason == log
 
 
@@ -157,7 +157,7 @@ def test_the_agent_waits_for_the_slowest_server(pod, repo):
         allow = ["get_*"]
         port = 7802
     """
-    sidecar, ready, _ = pod.schedule(repo, SECRET, slow)
+    sidecar, ready, _ = pod.schedule(repo, TOKEN, slow)
     with pod.running(sidecar):
         assert pod.run(ready) == ""
         event = json.loads(pod.run(sidecar | {"command": ["head", "-n1", "/run/state/events"]}))

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from agents.container import Runc
 from mcp_valet import Attempt, Messages
 from runner import PATIENCE, SECRET, all_end, asynchronous, call, descendants, text, until
 from serving import PEERS
@@ -64,6 +65,10 @@ class Wire:
             sink.shutdown(socket.SHUT_RDWR)
 
 
+def is_busy(worker: subprocess.Popen) -> bool:
+    return any("mcp-valet serve" in command for command in descendants(worker.pid).values())
+
+
 @dataclass
 class Fleet:
     address: str
@@ -88,7 +93,7 @@ class Fleet:
         async def use(server: str, tool: str, **arguments) -> str:
             return text(await call(urls[server], bearer, tool, **arguments))
 
-        [worker] = [worker for worker in self.workers if descendants(worker.pid)]
+        [worker] = [worker for worker in self.workers if is_busy(worker)]
         return worker, use
 
     def given(self, number: int) -> dict:
@@ -100,27 +105,41 @@ class Fleet:
 
 
 @pytest.fixture
-def fleet(request, temporal, repo, valet, fixture_server, state, tmp_path):
+def enter(request, tools, repo, valet, tmp_path):
+    """What goes before a worker's command."""
+    if getattr(request, "param", "host") == "host":
+        yield []
+        return
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to start a container")
+    mounts = {str(path): (path, "ro") for path in (repo, valet.parent)}
+    with Runc(tools, mounts | {str(tmp_path): (tmp_path, "rw")}, []) as container:
+        yield container.exec(0, 0)
+
+
+@pytest.fixture
+def fleet(request, enter, temporal, repo, valet, fixture_server, state, tmp_path):
     env = {"T": "${secret:t}", "F": "${secret:f}"}
     server = {"command": str(fixture_server), "env": env, "default": "allow"}
     (tmp_path / "secret").write_text(f"{SECRET}-file")
-    (tmp_path / "public").write_text("readable")
     attempt = {
         "secrets": {"t": {"env": "TRACKER_TOKEN"}, "f": {"file": str(tmp_path / "secret")}},
         "servers": {"tracker": server},
         "messages": {"contract_id": CONTRACT, "agent_id": AGENT, "channels": [CHANNEL]},
     }
     (tmp_path / "attempt.json").write_text(json.dumps(attempt | getattr(request, "param", {})))
-    (folder := tmp_path / "agents").mkdir()
-    example = [sys.executable, repo / "packaging/python/examples/temporal_worker.py"]
+    (folder := tmp_path / "workspace").mkdir()
+    (folder / "public").write_text("readable")
+    (home := tmp_path / "home").mkdir()
+    example = [*enter, sys.executable, repo / "packaging/python/examples/temporal_worker.py"]
     command = ["--attempt", tmp_path / "attempt.json"]
     command += ["--", sys.executable, PEERS / "waiting_agent.py", folder]
-    command += [state, *(tmp_path / name for name in ("secret", "attempt.json", "public"))]
-    env = {"PATH": os.defpath, "HOME": tmp_path, "PYTHONPATH": repo / "packaging/python"}
+    command += [state, tmp_path / "secret", tmp_path / "attempt.json", folder / "public"]
+    env = {"PATH": os.defpath, "HOME": home, "PYTHONPATH": repo / "packaging/python"}
     env |= {"MCP_VALET_BIN": valet, "MCP_VALET_STATE_DIR": state, "TRACKER_TOKEN": SECRET}
     wires = [Wire(temporal) for _ in range(2)]
     commands = [[*example, "--temporal", wire.address, *command] for wire in wires]
-    workers = [subprocess.Popen(command, env=env) for command in commands]
+    workers = [subprocess.Popen(command, env=env, cwd=folder) for command in commands]
     yield Fleet(temporal, workers, folder, wires)
     for worker, wire in zip(workers, wires, strict=True):
         worker.kill()
@@ -165,6 +184,7 @@ async def test_a_message_wakes_its_workflow(fleet):
     assert workflow.id == f"pull_request.{wake['work_record_id']}"
 
 
+@pytest.mark.parametrize("enter", ["host", "container"], indirect=True)
 @asynchronous
 async def test_the_agent_reads_no_secret_or_log_and_the_workflows_id_finds_the_log(fleet, valet):
     for number in range(2):

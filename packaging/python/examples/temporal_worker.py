@@ -183,7 +183,7 @@ async def main() -> None:
     client = await Client.connect(options.temporal)
     config = json.loads(options.attempt.read_bytes())
     # mcp-valet gets only the file's content, and so cannot know to hide the file.
-    confinement = config["agent"] = {"isolation": "require", **config.get("agent", {})}
+    confinement = config.setdefault("agent", {})
     confinement["hide"] = [*confinement.get("hide", []), str(options.attempt.resolve())]
     runner = Runner(client, config, options.agent)
     await Worker(

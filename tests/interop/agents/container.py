@@ -53,20 +53,15 @@ class Docker:
         return {"defaultAction": self.profile["defaultAction"], "syscalls": rules}
 
 
-class Runc(ExitStack):
-    """A running container. `mounts` maps each of its paths to one outside, and to `ro` or `rw`."""
+class Bundle(ExitStack):
+    """A container, which `command` runs with `first` as its process 1.
 
-    def __init__(
-        self,
-        tools: Path,
-        mounts: dict[str, tuple[Path, str]],
-        enter: list[str],
-        capabilities: list[str] | None = None,
-    ) -> None:
-        """`enter` is a command that leads into the network, and the mounts, to start from."""
+    `mounts` maps each of its paths to one outside, and to `ro` or `rw`.
+    """
+
+    def __init__(self, tools: Path, mounts: dict[str, tuple[Path, str]], first: dict) -> None:
         super().__init__()
         docker = Docker(tools)
-        self.capabilities = docker.capabilities if capabilities is None else capabilities
         self.bundle = Path(tempfile.mkdtemp(prefix="valet-container-"))
         self.callback(shutil.rmtree, self.bundle)
         (self.bundle / "rootfs").mkdir()
@@ -84,7 +79,7 @@ class Runc(ExitStack):
         config = {
             "ociVersion": "1.0.2",
             "root": {"path": "rootfs"},
-            "process": process([sys.executable, "-c", INIT], 0, 0, self.capabilities, {}, "/"),
+            "process": first,
             "mounts": [
                 {"destination": at, "type": kind, "source": kind, "options": options}
                 for at, kind, options in kernel
@@ -95,14 +90,29 @@ class Runc(ExitStack):
             ],
             "linux": {
                 "namespaces": [{"type": kind} for kind in ("mount", "pid", "ipc", "uts")],
-                "seccomp": docker.seccomp(self.capabilities),
+                "seccomp": docker.seccomp(first["capabilities"]["bounding"]),
                 "maskedPaths": docker.paths("MaskedPaths"),
                 "readonlyPaths": docker.paths("ReadonlyPaths"),
             },
         }
         (self.bundle / "config.json").write_text(json.dumps(config))
-        command = [*enter, *runc(self.bundle), "run", "--bundle", self.bundle, self.bundle.name]
-        init = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.command = [*runc(self.bundle), "run", "--bundle", self.bundle, self.bundle.name]
+
+    def kill(self) -> None:
+        command = [*runc(self.bundle), "kill", self.bundle.name, "KILL"]
+        subprocess.run(command, stderr=subprocess.DEVNULL, check=False)
+
+
+class Runc(Bundle):
+    """A running container, which waits for commands."""
+
+    def __init__(self, tools: Path, mounts: dict[str, tuple[Path, str]], enter: list[str]) -> None:
+        """`enter` is a command that leads into the network, and the mounts, to start from."""
+        self.capabilities = Docker(tools).capabilities
+        first = process([sys.executable, "-c", INIT], 0, 0, self.capabilities, {}, "/")
+        super().__init__(tools, mounts, first)
+        pipe = subprocess.PIPE
+        init = subprocess.Popen([*enter, *self.command], stdin=pipe, stdout=pipe)
         self.enter_context(init)
         assert init.stdout.readline() == b"\n", "the container did not start"
 

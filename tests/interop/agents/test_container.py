@@ -16,7 +16,7 @@ from .box import Box, Terminal, until
 from .container import Container
 from .internet import MODEL, MODEL_ADDRESS, SERVICES, SERVICES_ADDRESS, TOKEN, Internet
 from .model import LAST_WORDS, Call
-from .test_placeholders import CLIENTS, SERVERS, decisions
+from .test_placeholders import CLIENTS, decisions
 
 RESOLVER, COLLECTOR = "127.0.0.11", "127.0.0.9"
 ADDRESSES = dict.fromkeys(SERVICES, SERVICES_ADDRESS)
@@ -233,23 +233,38 @@ def test_everyday_clients_work_with_a_placeholder(site, with_routes, tools, netw
     assert refused == ({"acme.example"} if network else set())
 
 
+# Each program's host, its variable for the key, its other variables, and a call.
+SERVERS = {
+    "mcp-server-github": (
+        "api.github.com",
+        "GITHUB_PERSONAL_ACCESS_TOKEN",
+        {},
+        """get_issue '{"owner": "acme", "repo": "api", "issue_number": 1}'""",
+    ),
+    "notion-mcp-server": ("api.notion.com", "NOTION_TOKEN", {}, "API-get-self"),
+    "mcp-atlassian": (
+        "acme.atlassian.net",
+        "JIRA_API_TOKEN",
+        {"JIRA_URL": "https://acme.atlassian.net", "JIRA_USERNAME": "me@example.invalid"},
+        """jira_get_user_profile '{"user_identifier": "712020:0a1b2c3d-4e5f"}'""",
+    ),
+}
+
+
 def test_three_real_servers_authenticate_with_placeholders(site):
     toml, script, hosts = "", "", set()
-    for name in ["github", "notion", "jira cloud"]:
-        program, env, (tool, arguments), host = SERVERS[name]
-        slug = name.split()[0]
+    for slug, (host, key, env, call) in SERVERS.items():
         hosts.add(host)
         toml += f"""
             secrets.{slug} = {{ env = "TOKEN", hosts = ["{host}"] }}
-            servers.{slug}.command = "{program}"
+            servers.{slug}.command = "{slug}"
             servers.{slug}.network = []
             servers.{slug}.default = "allow"
             servers.{slug}.startup_timeout_seconds = 200
         """
-        for variable, value in env.items():
-            value = value.replace("${TOKEN}", f"${{secret:{slug}}}")
+        for variable, value in (env | {key: f"${{secret:{slug}}}"}).items():
             toml += f'servers.{slug}.env.{variable} = "{value}"\n'
-        script += f"mcp-valet call {slug} {tool} '{json.dumps(arguments)}' || true\n"
+        script += f"mcp-valet call {slug} {call} || true\n"
     site.configure(toml)
 
     ran = site.agent(script, {"TOKEN": TOKEN})

@@ -190,7 +190,10 @@ def test_go_installs_a_module(box, tools):
     use(box, box.home / "go/bin", tools / "toolchains/bin")
     owner(box, f"go env -w GOPROXY=file://{box.tmp}/proxy GOSUMDB=off; go telemetry off")
 
-    agent(box, "go mod init app; go get acme.example/hello; GOBIN=$PWD/bin go install acme.example/hello")
+    agent(
+        box,
+        "go mod init app; go get acme.example/hello; GOBIN=$PWD/bin go install acme.example/hello",
+    )
 
     owner(box, "bin/hello")
     assert not (box.home / "go/pkg").exists()

@@ -29,7 +29,10 @@ def tarball(version: str) -> bytes:
     manifest["scripts"] = {"postinstall": REPORT}
     with io.BytesIO() as packed:
         with tarfile.open(fileobj=packed, mode="w:gz") as tar:
-            for name, text in {"package.json": json.dumps(manifest), "serve": script(version)}.items():
+            for name, text in {
+                "package.json": json.dumps(manifest),
+                "serve": script(version),
+            }.items():
                 entry = tarfile.TarInfo(f"package/{name}")
                 entry.size = len(text)
                 tar.addfile(entry, io.BytesIO(text.encode()))
@@ -69,7 +72,10 @@ class Registry(Service):
             self.reply(200, {"Content-Type": "text/html"}, f'<a href="/{link}">{link}</a>'.encode())
         else:
             release = {"name": "kettle", "version": version, "bin": {"kettle": "serve"}}
-            release |= {"hasInstallScript": True, "dist": {"tarball": f"https://{NPM}/{version}.tgz"}}
+            release |= {
+                "hasInstallScript": True,
+                "dist": {"tarball": f"https://{NPM}/{version}.tgz"},
+            }
             package = {"name": "kettle", "dist-tags": {"latest": version}}
             self.reply(200, {}, json.dumps(package | {"versions": {version: release}}).encode())
 
@@ -141,7 +147,8 @@ def test_a_package_is_fetched_apart_and_renewed_daily(box, registry, line):
 
 
 @pytest.mark.parametrize(
-    "line", ["npm exec --yes --package=kettle@1.0.0 -- kettle", "uv tool run --from kettle==1.0.0 kettle"]
+    "line",
+    ["npm exec --yes --package=kettle@1.0.0 -- kettle", "uv tool run --from kettle==1.0.0 kettle"],
 )
 def test_an_exact_version_is_fetched_once(box, registry, line):
     configure(box, line)

@@ -355,7 +355,9 @@ class Api(Service):
         if case.place.startswith("."):
             return parse_qs(body.decode()).get(case.place[1:], [""])[0]
         scheme, _, key = self.headers.get(case.place, "").rpartition(" ")
-        return b64decode(key).decode(errors="replace").partition(":")[2] if scheme == "Basic" else key
+        return (
+            b64decode(key).decode(errors="replace").partition(":")[2] if scheme == "Basic" else key
+        )
 
     def mcp(self, body: bytes) -> None:
         """The remote server behind a bridge."""
