@@ -180,7 +180,7 @@ impl Networks {
             Transport::Stdio {
                 env,
                 pass_env,
-                ca_file,
+                ca_files,
                 ..
             },
         ) = (self.reach_of(server), &server.transport)
@@ -198,7 +198,7 @@ impl Networks {
         let access = self.egress.admit(
             Some(slug),
             reach,
-            ca_file.as_deref(),
+            ca_files,
             Secrets {
                 values,
                 lent: Vec::new(),
@@ -239,8 +239,14 @@ impl Networks {
                 .or_else(|| std::env::var_os(name))
         };
         let admit = |reach| {
-            self.egress
-                .admit(None, reach, None, secrets, ports.collect(), variable)
+            self.egress.admit(
+                None,
+                reach,
+                agent.ca_file.as_slice(),
+                secrets,
+                ports.collect(),
+                variable,
+            )
         };
         let access = self.reach_of_agent(plan).map(admit).transpose();
         let access = access.map_err(|why| unavailable("the agent", why))?;

@@ -78,7 +78,7 @@ impl Sources {
                 url,
                 query,
                 headers,
-                ca_file,
+                ca_files,
             } => Source::Remote(Remote {
                 url: url.clone(),
                 query: query
@@ -101,7 +101,7 @@ impl Sources {
                     .collect(),
                 oauth: Target::new(server, values, caller)
                     .map(|target| Arc::new(Authorizer::new(target, &self.vault))),
-                ca_file: ca_file.clone(),
+                ca_files: ca_files.clone(),
             }),
             Transport::Messages(messages) => {
                 let reporter = self.reporter.clone();

@@ -8,3 +8,4 @@ pub(crate) mod providers;
 pub(crate) mod sensitive;
 pub(crate) mod servers;
 pub(crate) mod tokens;
+pub(crate) mod variables;

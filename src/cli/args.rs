@@ -14,6 +14,7 @@ use super::{Failure, output};
 pub(super) use crate::config::flags::state_flag;
 use crate::config::flags::{STATE_VARIABLE, default_state_dir, flag, own_folder};
 use crate::config::{Agent, Config, MAX_ATTEMPT_FILE_BYTES};
+use crate::isolation::repository::Repository;
 use crate::process::wildcard;
 
 pub(super) const USUAL_FILE: &str = "valet.toml";
@@ -109,6 +110,23 @@ fn project_folders() -> Vec<PathBuf> {
     folders.map(Path::to_path_buf).collect()
 }
 
+/// For a git worktree's [`project_folders`], the same ones in its main checkout. An attempt file is
+/// often left out of git, and a worktree then has none.
+fn in_main_checkout(folders: &[PathBuf]) -> Vec<PathBuf> {
+    let Some(here) = folders.first() else {
+        return Vec::new();
+    };
+    let repository = Repository::around(here);
+    let main = repository.main_folder();
+    if repository.git_dir == repository.common_dir || !main.join(".git").is_dir() {
+        return Vec::new();
+    }
+    let inside = folders
+        .iter()
+        .flat_map(|it| it.strip_prefix(&repository.root));
+    inside.map(|it| main.join(it)).collect()
+}
+
 /// From a subfolder, `${workspace}/.env*` alone would leave the project's own `.env` in sight. So
 /// a pattern for the workspace's dot files holds up to the root, with its exceptions.
 fn hide_upward(agent: &mut Agent) {
@@ -138,8 +156,9 @@ fn hide_upward(agent: &mut Agent) {
 
 /// The attempt file to use without `-c`, and the nearer places that have none.
 pub(super) fn search() -> (PathBuf, Vec<PathBuf>) {
-    let mut places: Vec<_> = project_folders()
-        .into_iter()
+    let folders = project_folders();
+    let in_main = in_main_checkout(&folders);
+    let mut places: Vec<_> = (folders.into_iter().chain(in_main))
         .map(|folder| folder.join(USUAL_FILE))
         .chain(user_file())
         .collect();

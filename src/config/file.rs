@@ -23,6 +23,8 @@ use crate::secret::Secret;
 pub(super) struct File {
     /// The MCP servers: a table by slug, or a list of registry rows.
     pub servers: Servers,
+    /// What every server gets beside its own keys.
+    pub defaults: DefaultKeys,
     /// Where each secret comes from. A server uses one as `${secret:NAME}`.
     pub secrets: Table<SecretKeys>,
     /// The owner's logins that the agent's own tools may use, with a placeholder.
@@ -90,6 +92,18 @@ pub(super) struct File {
     /// For editors.
     #[serde(rename = "$schema")]
     _schema: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct DefaultKeys {
+    /// Variables that every stdio server inherits.
+    pub pass_env: Vec<String>,
+    /// A PEM file of further certificate authorities, for remote servers and bound hosts.
+    pub ca_file: Option<String>,
+    /// Paths that every stdio server may read.
+    pub read: Vec<String>,
 }
 
 /// A secret's source: exactly one of `stored`, `env`, `file`, `dotenv`, `command` and `value`.

@@ -50,7 +50,7 @@ pub(super) struct Program {
     pub consent: Consent,
     pub connector: Connector,
     /// The connector trusts it too.
-    pub ca_file: Option<PathBuf>,
+    pub ca_files: Vec<PathBuf>,
     pub limits: Limits,
     pub budget: Budget,
     pub slots: Slots,

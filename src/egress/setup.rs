@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -116,7 +116,7 @@ impl Egress {
         &self,
         server: Option<&str>,
         reach: Reach,
-        ca_file: Option<&Path>,
+        ca_files: &[PathBuf],
         secrets: Secrets,
         endpoints: Vec<u16>,
         variable: impl Fn(&str) -> Option<OsString>,
@@ -135,16 +135,12 @@ impl Egress {
             }
         }
         let ca = (!own.is_empty()).then(|| self.ca()).transpose()?;
-        let bundle = (ca.is_some() || ca_file.is_some()).then(|| {
+        let bundle = (ca.is_some() || !ca_files.is_empty()).then(|| {
             let named = bundle::VARIABLES
                 .into_iter()
                 .filter_map(&variable)
                 .collect();
-            Bundle::new(
-                ca_file.map(Path::to_owned).as_slice(),
-                named,
-                ca.as_deref().map(Ca::certificate),
-            )
+            Bundle::new(ca_files, named, ca.as_deref().map(Ca::certificate))
         });
         let bundle = bundle.transpose()?;
         let agent = server.is_none().then_some(&self.config.agent);
@@ -174,8 +170,8 @@ impl Egress {
             bundle,
             authority: self.authority.clone(),
             consent: Consent::default(),
-            connector: Connector::new(Tls::new(ca_file.map(Path::to_owned))),
-            ca_file: ca_file.map(Path::to_owned),
+            connector: Connector::new(Tls::new(ca_files.to_vec())),
+            ca_files: ca_files.to_vec(),
             limits,
             budget: self.budget.clone(),
             slots: Slots::new(limits.connections),

@@ -243,7 +243,8 @@ impl Draft {
         }
         let bindings = self.bindings();
         let mut text = format!(
-            "{HEAD}{AGENT}hide = {hide}\n{}",
+            "{HEAD}{AGENT}hide = {hide}\n{}{}",
+            defaults_text(),
             secrets_text(&self.secrets, &bindings)
         );
         text.extend(self.servers.iter().map(|server| server.text(&bindings)));
@@ -304,6 +305,14 @@ impl Server {
             }
         }
         text
+    }
+}
+
+fn defaults_text() -> String {
+    let lines = String::from_iter(super::defaults::keys().iter().map(|key| pair(key) + "\n"));
+    match lines.is_empty() {
+        true => lines,
+        false => format!("\n# What every server needs on this machine.\n[defaults]\n{lines}"),
     }
 }
 

@@ -6,6 +6,7 @@ mod bindings;
 mod choices;
 mod convert;
 mod converter;
+mod defaults;
 pub(crate) mod draft;
 mod env_files;
 pub(crate) mod existing;

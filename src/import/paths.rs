@@ -128,7 +128,7 @@ fn project_of(script: &Path) -> &Path {
     above.find(is_project).unwrap_or(script)
 }
 
-fn shown(path: &Path) -> String {
+pub(super) fn shown(path: &Path) -> String {
     let home = env::home_dir().filter(|home| home.parent().is_some());
     match home.and_then(|home| path.strip_prefix(home).ok()) {
         Some(inside) => format!("~/{}", inside.display()),

@@ -7,12 +7,12 @@ use super::settings::{Setting, references, settings, strings};
 use crate::catalog::launcher::{Invocation, is_container};
 use crate::catalog::sensitive::{is_address_name, is_api_key_name, is_identifier_name, last_word};
 use crate::catalog::servers::{KnownSecret, KnownServer, recognise};
+use crate::catalog::variables::CA_FILES;
 use crate::config::{Host, HostPattern};
 use crate::secret::Secret;
 
 pub(super) const ASK: &str = "ask";
 /// The variables in which programs take further certificate authorities.
-const CA_FILES: [&str; 3] = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"];
 
 /// A secret's `hosts`, `field` and `sign`.
 #[derive(Clone, Default)]

@@ -36,7 +36,7 @@ impl Repository {
     }
 
     /// What stands for the repository with all its worktrees.
-    pub(super) fn main_folder(&self) -> &Path {
+    pub(crate) fn main_folder(&self) -> &Path {
         match self.common_dir.as_deref() {
             Some(folder) if folder.ends_with(".git") => folder.parent().unwrap_or(folder),
             other => other.unwrap_or(&self.root),

@@ -165,7 +165,10 @@ mod tests {
             let request = Request::get(format!("http://{}/", listener.local_addr().unwrap()));
             let request = request.body(Full::default()).unwrap();
             let recall = Recall::default();
-            let (client, theirs) = (Client::new(Connector::new(Tls::new(None))), recall.clone());
+            let (client, theirs) = (
+                Client::new(Connector::new(Tls::new(Vec::new()))),
+                recall.clone(),
+            );
             let task = tokio::spawn(async move { client.send_unless(request, &theirs).await });
             let (mut peer, _) = listener.accept().await.unwrap();
             if wait_for_arrival {

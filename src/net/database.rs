@@ -1,7 +1,7 @@
 //! TLS for a database's URL, which chooses how much of the certificate is checked.
 
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio_rustls::TlsConnector;
@@ -26,19 +26,16 @@ pub(crate) enum Verify {
     IssuerAndName,
 }
 
-/// Returns the server's certificate too. `only` holds all the authorities to trust; without it,
-/// they are the platform's and those of `ca_file`.
+/// Returns the server's certificate too. It trusts the authorities of `ca_files`.
 pub(crate) async fn handshake(
     stream: Stream,
     host: &str,
     verify: Verify,
-    only: Option<&Path>,
-    ca_file: Option<&Path>,
+    trusts_platform: bool,
+    ca_files: &[PathBuf],
 ) -> io::Result<(Stream, CertificateDer<'static>)> {
-    let trusts_platform = only.is_none();
-    let file = only.or(ca_file).map(Path::to_owned);
-    let load =
-        move || (verify != Verify::Nothing).then(|| verifier(trusts_platform, file.as_deref()));
+    let files = ca_files.to_vec();
+    let load = move || (verify != Verify::Nothing).then(|| verifier(trusts_platform, &files));
     let usual = tokio::task::spawn_blocking(load).await?;
     let provider = provider();
     let verifier = Lenient {

@@ -30,15 +30,15 @@ pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 pub(crate) struct Tls {
-    ca_file: Option<PathBuf>,
+    ca_files: Vec<PathBuf>,
     connector: OnceCell<TlsConnector>,
 }
 
 impl Tls {
     /// Reads nothing until the first handshake.
-    pub(crate) fn new(ca_file: Option<PathBuf>) -> Self {
+    pub(crate) fn new(ca_files: Vec<PathBuf>) -> Self {
         Self {
-            ca_file,
+            ca_files,
             connector: OnceCell::new(),
         }
     }
@@ -50,8 +50,8 @@ impl Tls {
         }
         let name = ServerName::try_from(peer.host.clone()).map_err(failed)?;
         let connector = self.connector.get_or_try_init(|| async {
-            let ca_file = self.ca_file.clone();
-            let made = tokio::task::spawn_blocking(move || config(ca_file.as_deref())).await;
+            let ca_files = self.ca_files.clone();
+            let made = tokio::task::spawn_blocking(move || config(&ca_files)).await;
             made.map_err(failed)?.map(|config| Arc::new(config).into())
         });
         let stream = connector.await?.connect(name, io).await;
@@ -66,21 +66,19 @@ pub(super) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-pub(super) fn verifier(
-    trusts_platform: bool,
-    ca_file: Option<&Path>,
-) -> Result<Verifier, DialError> {
+pub(super) fn verifier(trusts_platform: bool, ca_files: &[PathBuf]) -> Result<Verifier, DialError> {
     let mut roots = match trusts_platform {
         true => PLATFORM.clone(),
         false => Arc::new(RootCertStore::empty()),
     };
     let mut named = Vec::new();
-    if let Some(path) = ca_file {
+    for path in ca_files {
         let added = trust(Arc::make_mut(&mut roots), path);
-        named = added.map_err(|why| DialError::CaFile(path.into(), why))?;
-        if named.is_empty() {
+        let added = added.map_err(|why| DialError::CaFile(path.into(), why))?;
+        if added.is_empty() {
             return Err(DialError::CaFileEmpty(path.into()));
         }
+        named.extend(added);
     }
     if roots.is_empty() {
         return Err(DialError::NoRoots);
@@ -90,12 +88,12 @@ pub(super) fn verifier(
     Ok(Verifier { usual, named })
 }
 
-fn config(ca_file: Option<&Path>) -> Result<ClientConfig, DialError> {
+fn config(ca_files: &[PathBuf]) -> Result<ClientConfig, DialError> {
     let mut config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(failed)?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier(true, ca_file)?))
+        .with_custom_certificate_verifier(Arc::new(verifier(true, ca_files)?))
         .with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(config)

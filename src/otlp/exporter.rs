@@ -113,7 +113,7 @@ async fn export(
     shared: Arc<Shared>,
     warn: impl FnOnce(String),
 ) {
-    let client = Client::new(Connector::new(Tls::new(None)));
+    let client = Client::new(Connector::new(Tls::new(Vec::new())));
     let mut warn = Some(warn);
     let work = async {
         shared.has_headers.cancelled().await;

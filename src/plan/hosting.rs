@@ -73,7 +73,7 @@ fn transport_permits(transport: &Transport) -> bool {
             env,
             pass_env,
             // It counts only with a `network`.
-            ca_file: _,
+            ca_files: _,
             cwd,
             user,
         } => env.is_empty() && pass_env.is_empty() && cwd.is_none() && user.is_none(),
@@ -81,8 +81,8 @@ fn transport_permits(transport: &Transport) -> bool {
             url: _,
             query,
             headers,
-            ca_file,
-        } => query.is_none() && headers.is_empty() && ca_file.is_none(),
+            ca_files,
+        } => query.is_none() && headers.is_empty() && ca_files.is_empty(),
         Transport::Messages(_) | Transport::Memory(_) => false,
     }
 }

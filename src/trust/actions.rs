@@ -151,12 +151,12 @@ fn sign_in(server: &Server) -> Option<Action> {
 
 /// Whoever has its key can pose as a host that gets a secret.
 fn authority(server: &Server) -> Option<Action> {
-    let file = match &server.transport {
-        Transport::Stdio { ca_file, .. } | Transport::Remote { ca_file, .. } => ca_file.as_ref()?,
+    let files = match &server.transport {
+        Transport::Stdio { ca_files, .. } | Transport::Remote { ca_files, .. } => ca_files,
         Transport::Messages(_) | Transport::Memory(_) => return None,
     };
     let what = format!("trust certificates, for the server {}", server.slug);
-    Some(Action::new(what, [file.display()]))
+    (!files.is_empty()).then(|| Action::new(what, files.iter().map(|file| file.display())))
 }
 
 fn place(entry: &SecretHost) -> String {

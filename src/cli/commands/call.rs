@@ -173,7 +173,7 @@ async fn post(url: &Uri, bearer: &str, body: String) -> Result<Bytes, Box<dyn Er
         .header(header::AUTHORIZATION, format!("Bearer {bearer}"))
         .header(header::CONTENT_TYPE, "application/json")
         .body(Full::new(Bytes::from(body)))?;
-    let client = Client::new(Connector::new(Tls::new(None)));
+    let client = Client::new(Connector::new(Tls::new(Vec::new())));
     let response = client.send(request).await?;
     Ok(response.into_body().collect().await?.to_bytes())
 }

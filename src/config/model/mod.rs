@@ -181,7 +181,7 @@ pub(crate) enum Transport {
         env: Vec<(String, Template)>,
         pass_env: Vec<String>,
         /// Counts only with a `network`.
-        ca_file: Option<PathBuf>,
+        ca_files: Vec<PathBuf>,
         cwd: Option<PathBuf>,
         user: Option<String>,
     },
@@ -190,7 +190,7 @@ pub(crate) enum Transport {
         url: String,
         query: Option<Query>,
         headers: Vec<(String, Template)>,
-        ca_file: Option<PathBuf>,
+        ca_files: Vec<PathBuf>,
     },
     Messages(Messages),
     Memory(Memory),
@@ -257,6 +257,8 @@ pub(crate) struct ClientFeatures {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Agent {
+    /// That of `[defaults]`, for the hosts that we connect to for the agent.
+    pub ca_file: Option<PathBuf>,
     /// `None` is no limit.
     pub network: Option<Network>,
     pub other_hosts: OtherHosts,

@@ -55,6 +55,7 @@ impl Scope {
             env: self.env(&keys.env, &key.child("env"))?,
             user: values::user(keys.user, &key.child("user"))?,
             isolation: keys.isolation.unwrap_or(Isolation::Auto),
+            ca_file: None,
             hide,
             hide_patterns,
             pass_env: super::servers::pass_env(keys.pass_env, &key.child("pass_env"))?,

@@ -85,7 +85,9 @@ impl Scope {
             )?,
             query: None,
             headers: self.headers(&attachment.headers, &key.child("headers"))?,
-            ca_file: self.optional_path(bridge.ca_file.clone(), &at.child("ca_file"))?,
+            ca_files: Vec::from_iter(
+                self.optional_path(bridge.ca_file.clone(), &at.child("ca_file"))?,
+            ),
         };
         if let Some(name) = bridge.secret.clone().filter(|name| !name.is_empty()) {
             self.known_secret(&name, &at.child("secret"))?;
@@ -110,7 +112,7 @@ impl Scope {
             .zip(words)
             .map(|(index, word)| self.arg(&word, false, &at.child("command").item(index)));
         Ok(Transport::Stdio {
-            ca_file: None,
+            ca_files: Vec::new(),
             command,
             args: args.collect::<Result<_, _>>()?,
             env: self.env(&attachment.env, &key.child("env"))?,

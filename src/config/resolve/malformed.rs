@@ -63,7 +63,7 @@ impl Scope {
             url: String::new(),
             query: Default::default(),
             headers: Vec::new(),
-            ca_file: None,
+            ca_files: Vec::new(),
         };
         self.server(slug, nowhere, keys, row.key)
     }

@@ -3,6 +3,7 @@
 //! Each part of the attempt file is resolved in a file of its own, by methods of [`Scope`].
 
 mod agent;
+mod defaults;
 mod first_party;
 mod labels;
 mod limits;
@@ -107,7 +108,7 @@ pub(super) fn resolve(
         file.confirm_timeout_seconds,
         &Key::top("confirm_timeout_seconds"),
     )?;
-    let config = Config {
+    let mut config = Config {
         origin: Origin {
             path,
             passed_over: None,
@@ -151,12 +152,14 @@ pub(super) fn resolve(
         context: file.context,
         labels: labels::resolve(file.labels)?,
         lease: values::seconds(file.lease_seconds, &Key::top("lease_seconds"))?,
-        malformed: (scope.malformed.into_iter())
+        malformed: (scope.malformed.drain(..))
             .map(|(slug, problem)| (slug, document.error(&problem).to_string()))
             .collect(),
         warnings: Vec::new(),
     };
     network::bind_secrets(&config)?;
+    // After the checks of a server's own keys, since a default that does not apply is no mistake.
+    scope.apply_defaults(file.defaults, &mut config)?;
     Ok((config, scope.warnings))
 }
 

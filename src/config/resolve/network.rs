@@ -84,9 +84,8 @@ pub(super) fn bind_secrets(config: &Config) -> Result<(), Problem> {
     for server in &config.servers {
         bind_server(server, &config.secrets)?;
         // In a registry row, a key that does not apply has always been ignored.
-        if let Transport::Stdio {
-            ca_file: Some(_), ..
-        } = server.transport
+        if let Transport::Stdio { ca_files, .. } = &server.transport
+            && !ca_files.is_empty()
             && server.network.is_none()
             && !server
                 .secrets()

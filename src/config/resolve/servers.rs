@@ -166,7 +166,9 @@ impl Scope {
                 url,
                 query,
                 headers: self.headers(&keys.headers, &key.child("headers"))?,
-                ca_file: self.optional_path(keys.ca_file.take(), &key.child("ca_file"))?,
+                ca_files: Vec::from_iter(
+                    self.optional_path(keys.ca_file.take(), &key.child("ca_file"))?,
+                ),
             });
         }
         let command = keys.command.take().ok_or_else(|| missing("command"))?;
@@ -185,11 +187,9 @@ impl Scope {
             args: args.collect::<Result<_, _>>()?,
             env: self.env(&keys.env, &key.child("env"))?,
             pass_env: pass_env(std::mem::take(&mut keys.pass_env), &key.child("pass_env"))?,
-            ca_file: match self.optional_path(keys.ca_file.take(), &key.child("ca_file")) {
-                // A row's may be a control plane's own.
-                Err(_) if self.registry => None,
-                path => path?,
-            },
+            ca_files: Vec::from_iter(
+                self.optional_path(keys.ca_file.take(), &key.child("ca_file"))?,
+            ),
             cwd: self.optional_path(keys.cwd.take(), &key.child("cwd"))?,
             user: user(keys.user.take(), &key.child("user"))?,
         })

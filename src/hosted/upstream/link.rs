@@ -39,7 +39,7 @@ pub(crate) trait Connector: Send + Sync {
     }
 
     /// Advice for an operator whose server would not start, given the end of its stderr.
-    fn hint(&self, _stderr: &str) -> Option<&'static str> {
+    fn hint(&self, _stderr: &str) -> Option<String> {
         None
     }
 }

@@ -252,7 +252,7 @@ impl Task {
                 &self.context,
                 cause,
                 stderr,
-                self.connector.hint(stderr),
+                self.connector.hint(stderr).as_deref(),
             ));
         }
         let _ = self.shared.era.set(connection.era());

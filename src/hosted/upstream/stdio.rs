@@ -16,6 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::link::{Connector, Inbox, Link, Outgoing, Transport, Withdrawn};
 use super::stderr;
+use crate::catalog::launcher::name_of;
+use crate::catalog::variables::KINDS;
 use crate::hosted::budget::Lease;
 use crate::hosted::context::{Context, offload};
 use crate::hosted::failure::{Cause, Class, Fate};
@@ -98,8 +100,32 @@ impl Connector for Program {
         Transport::Stdio
     }
 
-    fn hint(&self, stderr: &str) -> Option<&'static str> {
-        hint(stderr)
+    fn hint(&self, stderr: &str) -> Option<String> {
+        // A launcher that cannot reach its registry tries again and again, and says nothing.
+        let is_silent_launcher = stderr.trim().is_empty()
+            && matches!(
+                name_of(&self.spawn.program.to_string_lossy()),
+                "npx" | "uvx"
+            );
+        let lacks = |name: &&str| self.spawn.env.iter().all(|(own, _)| own != name);
+        let suspects = KINDS
+            .iter()
+            .filter(|it| is_silent_launcher || it.explains(stderr));
+        let mut suspects = suspects.map(|it| (it, Vec::from_iter(it.present().filter(lacks))));
+        match suspects.clone().find(|(_, names)| !names.is_empty()) {
+            Some((kind, names)) => Some(format!(
+                "your environment sets {}, and the server does not inherit that. Under \
+                 [defaults], add pass_env = {names:?}.",
+                kind.purpose
+            )),
+            None => suspects.next().filter(|_| !is_silent_launcher).map(|(kind, _)| {
+                format!(
+                    "a server inherits only PATH, HOME, LANG, TZ and the variables in `pass_env`. \
+                     If it needs {}, set that in your environment and list its variables there.",
+                    kind.purpose
+                )
+            }),
+        }
     }
 }
 
@@ -354,28 +380,4 @@ impl Reader {
         }
         self
     }
-}
-
-fn hint(stderr: &str) -> Option<&'static str> {
-    const NETWORK: [&str; 14] = [
-        "enotfound",
-        "eai_again",
-        "econnrefused",
-        "econnreset",
-        "etimedout",
-        "enetunreach",
-        "certificate",
-        "self_signed",
-        "proxy error",
-        "proxyerror",
-        "network is unreachable",
-        "error sending request",
-        "dns error",
-        "name resolution",
-    ];
-    let stderr = stderr.to_lowercase();
-    NETWORK.iter().any(|sign| stderr.contains(sign)).then_some(
-        "a server inherits only PATH, HOME, LANG and TZ. If it needs a proxy or a private CA, \
-         add pass_env = [\"HTTPS_PROXY\", \"NO_PROXY\", \"NODE_EXTRA_CA_CERTS\", \"SSL_CERT_FILE\"].",
-    )
 }

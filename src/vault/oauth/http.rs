@@ -49,7 +49,7 @@ impl<'a> Http<'a> {
     pub(super) fn new(target: &'a Target) -> Result<Self, Error> {
         Ok(Self {
             server: target.url()?,
-            client: Client::new(Connector::new(Tls::new(target.ca_file.clone()))),
+            client: Client::new(Connector::new(Tls::new(target.ca_files.clone()))),
             target,
         })
     }

@@ -23,7 +23,7 @@ pub(crate) struct Target {
     pub(super) client_secret: Option<Exposed>,
     /// The owner's, which go to the server's own origin alone.
     pub(super) headers: Vec<(String, Exposed)>,
-    pub(super) ca_file: Option<PathBuf>,
+    pub(super) ca_files: Vec<PathBuf>,
     url: Exposed,
     /// The URL's query, with the names of its secrets in place of their values, which may rotate.
     query: String,
@@ -41,7 +41,7 @@ impl Target {
             url,
             query,
             headers,
-            ca_file,
+            ca_files,
             ..
         } = &server.transport
         else {
@@ -68,7 +68,7 @@ impl Target {
             slug: server.slug.clone(),
             client_secret: client_secret.cloned().map(Exposed),
             headers: headers.iter().filter_map(header).collect(),
-            ca_file: ca_file.clone(),
+            ca_files: ca_files.clone(),
             url: Exposed(Secret::new(
                 match query.as_ref().and_then(|query| query.render(values)) {
                     Some(query) => [url, query.expose()].concat(),

@@ -1,5 +1,6 @@
 //! How an attempt file is read: its encodings, its paths, its slugs and its size.
 
+mod defaults;
 mod mistakes;
 
 use serde_json::{Value, json};

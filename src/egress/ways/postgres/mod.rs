@@ -266,8 +266,8 @@ impl<'a> Session<'a> {
     async fn link(&self, security: &Security) -> Result<Link, Failure> {
         let stream = self.dial().await?;
         let host = self.to.host.bare();
-        let ca_file = self.program.ca_file.as_deref();
-        Ok(tls::secure(stream, &host, security, self.has_tls, ca_file).await?)
+        let ca_files = &self.program.ca_files;
+        Ok(tls::secure(stream, &host, security, self.has_tls, ca_files).await?)
     }
 
     async fn dial(&self) -> Result<Stream, Failure> {

@@ -1,7 +1,7 @@
 //! TLS to the database, as the URL's `sslmode` asks.
 
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
@@ -26,14 +26,14 @@ pub(super) async fn ask_for_tls(stream: &mut Stream) -> io::Result<bool> {
     Ok(stream.read_u8().await? == b'S')
 }
 
-/// `insists` makes `prefer` into `require`. `ca_file` is the program's, which counts where the URL
+/// `insists` makes `prefer` into `require`. `ca_files` are the program's, and count where the URL
 /// has no `sslrootcert`.
 pub(super) async fn secure(
     mut stream: Stream,
     host: &str,
     security: &Security,
     insists: bool,
-    ca_file: Option<&Path>,
+    ca_files: &[PathBuf],
 ) -> io::Result<Link> {
     if security.mode == SslMode::Disable || !ask_for_tls(&mut stream).await? {
         if security.mode >= SslMode::Require || insists && security.mode == SslMode::Prefer {
@@ -42,14 +42,15 @@ pub(super) async fn secure(
         let end_point = None;
         return Ok(Link { stream, end_point });
     }
-    let only = security.root_certificate.as_deref();
-    let (verify, only) = match (security.mode, only.or(ca_file)) {
-        (SslMode::VerifyCa, own @ Some(_)) => (Verify::Issuer, own),
+    let named = security.root_certificate.as_slice();
+    let files = if named.is_empty() { ca_files } else { named };
+    let (verify, trusts_platform) = match security.mode {
+        SslMode::VerifyCa if !files.is_empty() => (Verify::Issuer, false),
         // Anyone can get a certificate from a public authority, so there the name must count.
-        (SslMode::VerifyCa | SslMode::VerifyFull, _) => (Verify::IssuerAndName, only),
-        _ => (Verify::Nothing, None),
+        SslMode::VerifyCa | SslMode::VerifyFull => (Verify::IssuerAndName, named.is_empty()),
+        _ => (Verify::Nothing, false),
     };
-    let (stream, certificate) = handshake(stream, host, verify, only, ca_file).await?;
+    let (stream, certificate) = handshake(stream, host, verify, trusts_platform, files).await?;
     let hash = hash_of(&certificate).map(|hash| digest::digest(hash, &certificate));
     Ok(Link {
         stream,

@@ -91,7 +91,7 @@ impl RemoteServer {
             settings: settings.clone(),
             context,
             inbox,
-            client: Client::new(Connector::new(Tls::new(settings.ca_file.clone()))),
+            client: Client::new(Connector::new(Tls::new(settings.ca_files.clone()))),
             pending: Pending::default(),
             closed: CancellationToken::new(),
             streamless: SetOnce::new(),

@@ -25,7 +25,7 @@ pub(crate) struct Remote {
     pub startup_timeout: Duration,
     pub call_timeout: Duration,
     pub oauth: Option<Arc<Authorizer>>,
-    pub ca_file: Option<PathBuf>,
+    pub ca_files: Vec<PathBuf>,
 }
 
 impl Remote {

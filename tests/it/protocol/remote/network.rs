@@ -102,6 +102,16 @@ fn a_ca_is_trusted_through_ca_file_or_the_platforms_store() {
 }
 
 #[test]
+fn the_default_ca_file_counts_beside_a_servers_own() {
+    let ca = Authority::new("private");
+    let upstream = ca.server("127.0.0.1", 4000);
+    for (own, default) in [("platform.pem", "ca.pem"), ("ca.pem", "platform.pem")] {
+        let toml = format!("ca_file = '{own}'\n[defaults]\nca_file = '{default}'");
+        assert_works(&mut host(&https(&upstream), &toml, &ca.0.pem(), &[]).client());
+    }
+}
+
+#[test]
 fn a_certificate_that_does_not_hold_gets_no_secret() {
     let ca = Authority::new("private");
     let pem = ca.0.pem();
