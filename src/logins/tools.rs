@@ -1,13 +1,14 @@
 //! Gives each of the agent's tools what it expects, with placeholders. No login is fetched here.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::fetch::{Fetcher, Source, aws_credential};
 use super::lender::{Desk, Kind, Lender, Origin};
 use crate::catalog::logins::forge::{Forge, GITHUB, GITLAB};
 use crate::catalog::logins::pgpass::{self, ANY};
-use crate::catalog::logins::{aws, npmrc, variable};
+use crate::catalog::logins::{ToolFile, aws, npmrc, variable};
 use crate::config::{
     Config, Host, HostPattern, Login, SecretHost, SecretSource, SecretSpec, Service, Sign,
 };
@@ -27,8 +28,8 @@ pub(crate) struct Lending<'a> {
     pub keeper: &'a Keeper,
     pub scrubber: &'a Scrubber,
     pub notice: Arc<dyn Fn(&str) + Send + Sync>,
-    /// The owner's `~/.npmrc`, without the lines that hold a secret.
-    pub npm_settings: fn() -> String,
+    /// The text of one of the owner's files, without the lines that hold a secret.
+    pub settings_in: fn(&Path) -> String,
 }
 
 /// What the agent gets for all its logins.
@@ -37,8 +38,9 @@ pub(crate) struct Provision {
     pub bindings: Vec<Binding>,
     /// A variable without a value is taken away.
     pub env: BTreeMap<String, Option<String>>,
-    /// The text of a file, by the variable that must name it.
-    pub files: Vec<(&'static str, String)>,
+    pub files: Vec<(ToolFile, String)>,
+    /// What a masked `.env` file shows for these variables.
+    pub dotenv: Values,
 }
 
 /// One login, while it is added.
@@ -86,7 +88,7 @@ impl Provision {
         match (login.service, secret) {
             (Service::Github, _) => setup.forge(&GITHUB),
             (Service::Gitlab, _) => setup.forge(&GITLAB),
-            (Service::Npm, _) => setup.npm(&(lending.npm_settings)()),
+            (Service::Npm, _) => setup.npm(&(lending.settings_in)(&npmrc::FILE.path())),
             (Service::Aws, _) => setup.aws(),
             (Service::Postgres, Some((value, spec))) => setup.postgres_url(value, spec),
             (Service::Postgres, None) => setup.pgpass(),
@@ -101,6 +103,12 @@ impl Setup<'_> {
 
     fn unset(&mut self, name: &str) {
         self.provision.env.insert(name.into(), None);
+    }
+
+    /// Else a script that loads `.env` would overwrite the tool's placeholder with a mask.
+    fn show_in_dotenv(&mut self, name: &str, placeholder: &str) {
+        let shown = self.provision.dotenv.entry(name.into());
+        shown.or_insert_with(|| Secret::new(placeholder.into()));
     }
 
     /// The login's `host`, as it stands in a URL.
@@ -175,6 +183,7 @@ impl Setup<'_> {
             if index == 0 || variable(name).is_some() {
                 self.set(name, &placeholder);
             }
+            self.show_in_dotenv(name, &placeholder);
         }
         if place != forge.host {
             self.set(forge.host_variable, &place);
@@ -205,6 +214,7 @@ impl Setup<'_> {
         }
         let mut text = format!("{}\n", settings.trim_end());
         let mut by_variable = BTreeMap::new();
+        let mut placeholders = Vec::new();
         for entry in npmrc::entries(&owners).filter(|entry| entry.secret().is_some()) {
             let end = entry.registry.find('/').unwrap_or(entry.registry.len());
             let (host, base) = entry.registry.split_at(end);
@@ -225,14 +235,22 @@ impl Setup<'_> {
                 .into_iter()
                 .filter(|_| self.secret.is_some());
             for name in usual.chain(entry.variable()) {
+                self.show_in_dotenv(name, &written);
                 by_variable
                     .entry(name.to_owned())
                     .or_insert(Some(written.clone()));
             }
+            placeholders.push(written);
+        }
+        // With several registries, a usual name does not tell which one it is for.
+        if let [only] = &placeholders[..] {
+            for name in npmrc::VARIABLES {
+                self.show_in_dotenv(name, only);
+            }
         }
         self.provision.env.extend(by_variable);
         self.unset(&npmrc::FILE.variable.to_lowercase());
-        self.provision.files.push((npmrc::FILE.variable, text));
+        self.provision.files.push((npmrc::FILE, text));
         Ok(())
     }
 
@@ -240,7 +258,7 @@ impl Setup<'_> {
         if (self.secret).is_some_and(|(value, _)| aws_credential(value.expose()).is_none()) {
             return Err(
                 "needs a secret that holds what a credential_process prints: JSON with \
-                        AccessKeyId and SecretAccessKey"
+                 AccessKeyId and SecretAccessKey"
                     .into(),
             );
         }
@@ -270,8 +288,8 @@ impl Setup<'_> {
             self.unset(&name.to_uppercase());
         }
         let files = [
-            (aws::CONFIG.variable, config),
-            (aws::CREDENTIALS.variable, credentials),
+            (aws::CONFIG, config),
+            (aws::CREDENTIALS, credentials),
         ];
         self.provision.files.extend(files);
         Ok(())
@@ -357,7 +375,7 @@ impl Setup<'_> {
         let binding = self.binding(placeholder, hosts, Kind::Postgres, Origin::Pgpass);
         let account = Some(account);
         self.provision.bindings.push(Binding { account, ..binding });
-        self.provision.files.push((pgpass::FILE.variable, pgpass));
+        self.provision.files.push((pgpass::FILE, pgpass));
         self.unset("PGPASSWORD");
     }
 }

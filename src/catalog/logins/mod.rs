@@ -30,6 +30,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 }
 
 /// A file that a tool looks for in the home, unless a variable names another.
+#[derive(Clone, Copy)]
 pub(crate) struct ToolFile {
     pub variable: &'static str,
     pub in_home: &'static str,

@@ -55,8 +55,11 @@ impl Service {
             _ if verb.starts_with(char::is_uppercase) || rest.starts_with('/') => rest.len(),
             // A ref keeps its case, and so does a pattern that may be for a GraphQL field.
             _ if verb.contains('*') && !rest.contains('/') => 0,
-            _ => rest.find("refs/").or(rest.find(' ')).unwrap_or(rest.len()),
+            _ => rest.find(' ').or(rest.find("*refs/")).unwrap_or(rest.len()),
         };
-        format!("{verb} {}{}", rest[..end].to_lowercase(), &rest[end..])
+        let place = rest[..end].to_lowercase();
+        // A repository is often written as it stands in a remote's URL.
+        let repository = place.strip_suffix(".git").filter(|_| !place.starts_with('/'));
+        format!("{verb} {}{}", repository.unwrap_or(&place), &rest[end..])
     }
 }

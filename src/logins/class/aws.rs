@@ -5,12 +5,12 @@ use url::form_urlencoded;
 use super::Unnamed::{self, Uncertain};
 use super::{FORM, Named, Request};
 
-pub(super) fn name(
+pub(super) fn names(
     service: &str,
     is_s3: bool,
     path: &str,
     request: Request,
-) -> Result<Named, Unnamed> {
+) -> Result<Vec<Named>, Unnamed> {
     let method = request.method();
     // These pass over any action that a request names, so it could name a harmless one.
     let action = match is_s3 || service == "execute-api" {
@@ -24,11 +24,35 @@ pub(super) fn name(
         }
         (None, None) => format!("{service}:{method} {path}"),
     };
-    Ok(Named {
+    let mut names = vec![name];
+    if is_s3 {
+        names.extend(copied(request)?.map(|source| format!("{service}:GET {source}")));
+    }
+    let arguments = request.shown()?;
+    let named = |name| Named {
         name,
         is_read: false,
-        arguments: request.shown()?,
-    })
+        arguments: arguments.clone(),
+    };
+    Ok(names.into_iter().map(named).collect())
+}
+
+/// The object that a copy within S3 reads.
+fn copied(request: Request) -> Result<Option<String>, Unnamed> {
+    const HEADER: &str = "x-amz-copy-source";
+    let unusual = || Uncertain("it names the source of its copy in an unusual way");
+    let query = request.head.uri.query().unwrap_or_default().as_bytes();
+    if form_urlencoded::parse(query).any(|(name, _)| name.eq_ignore_ascii_case(HEADER)) {
+        return Err(unusual());
+    }
+    match Vec::from_iter(request.head.headers.get_all(HEADER))[..] {
+        [] => Ok(None),
+        [source] => {
+            let source = source.to_str().map_err(|_| unusual())?;
+            super::path(source.split_once('?').map_or(source, |(path, _)| path)).map(Some)
+        }
+        _ => Err(unusual()),
+    }
 }
 
 /// The bucket of `BUCKET.s3.REGION.amazonaws.com`, so that it has one name in both styles of URL.
@@ -47,7 +71,7 @@ fn action(path: &str, request: Request) -> Result<Option<String>, Unnamed> {
         !actions.is_empty() && request.media_type().starts_with("application/x-amz-json");
     let is_rpc = request.head.headers.contains_key("smithy-protocol");
     // Some services take a form whatever its stated type, so any body at the root may be one.
-    let may_be_form = request.media_type() == FORM || (path == "/" && !is_json_call);
+    let may_be_form = request.media_type() == FORM || path == "/";
     let form = if may_be_form {
         request.whole_body()?
     } else {
@@ -55,7 +79,8 @@ fn action(path: &str, request: Request) -> Result<Option<String>, Unnamed> {
     };
     let query = request.head.uri.query().unwrap_or_default().as_bytes();
     for (name, value) in form_urlencoded::parse(query).chain(form_urlencoded::parse(form)) {
-        let is_like = |it| path == "/" && name.trim().eq_ignore_ascii_case(it);
+        // A string in JSON may well hold a URL with such a parameter.
+        let is_like = |it| path == "/" && !is_json_call && name.trim().eq_ignore_ascii_case(it);
         if name == "Action" {
             actions.push(value.into());
         } else if is_like("action") || is_like("operation") {

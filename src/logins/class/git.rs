@@ -47,9 +47,16 @@ pub(super) fn classify(path: &str, request: Request) -> Result<Option<Classed>, 
         Some(repository) if is_post_of("application/x-git-receive-pack-request") => {
             push(repository, request).map(Some)
         }
-        _ if path.contains("git-receive-pack") && !request.is_get() => Err(MALFORMED),
         _ => Ok(None),
     }
+}
+
+/// For a request that `classify` has not named. Under its name as HTTP, no rule about a repository or
+/// a ref would hold it back.
+pub(super) fn may_be_its(path: &str, request: Request) -> bool {
+    let names_a_service =
+        |text: &str| text.contains("git-receive-pack") || text.contains("git-upload-pack");
+    names_a_service(&request.content_type()) || request.method() == "POST" && names_a_service(path)
 }
 
 /// `OWNER/NAME`, or GitLab's deeper `GROUP/…/NAME.git`. Any other path is some page's.
@@ -59,7 +66,12 @@ fn repository<'a>(path: &'a str, request: Request) -> Option<&'a str> {
     let is_spelt_plainly = request.head.uri.path().bytes().all(is_plain) && !path.contains("/-/");
     let name = path.strip_suffix(".git");
     let name = name.or((path.split('/').count() == 2).then_some(path));
-    name.filter(|_| is_spelt_plainly)
+    // git's own server finds `NAME` under `NAME.git/.git` too.
+    let is_only_name = |name: &&str| {
+        let mut segments = name.split('/');
+        segments.all(|it| !it.is_empty() && !it.ends_with(".git"))
+    };
+    name.filter(is_only_name).filter(|_| is_spelt_plainly)
 }
 
 fn fetch(repository: &str, client: Client) -> Classed {
@@ -96,14 +108,10 @@ fn push(repository: &str, request: Request) -> Result<Classed, Unnamed> {
     if command == "push-cert" {
         return Err(Uncertain("it is a signed push, which is not supported"));
     }
-    let has = |wanted| capabilities.split(' ').any(|it| it == wanted);
-    let options = match has("push-options") {
+    let options = match capabilities.contains("push-options") {
         true => section(&mut rest)?.ok_or_else(more)?,
         false => Vec::new(),
     };
-    if options.iter().map(|option| option.len()).sum::<usize>() > 16 << 10 {
-        return Err(Uncertain("its push options are over 16 KiB"));
-    }
     let mut names = Vec::new();
     let mut refs = Vec::new();
     for line in lines {
@@ -115,10 +123,7 @@ fn push(repository: &str, request: Request) -> Result<Classed, Unnamed> {
         }
         let is_deletion = new.bytes().all(|digit| digit == b'0');
         let verb = if is_deletion { "delete" } else { "push" };
-        let mut arguments = json!({"repository": repository, "ref": name, "from": old, "to": new});
-        if !options.is_empty() {
-            arguments["options"] = json!(options);
-        }
+        let arguments = json!({"repository": repository, "ref": name, "from": old, "to": new});
         names.push(Named {
             name: format!("{verb} {repository} {name}"),
             is_read: false,
@@ -126,7 +131,19 @@ fn push(repository: &str, request: Request) -> Result<Classed, Unnamed> {
         });
         refs.push(name.to_owned());
     }
-    let has_side_band = has("side-band-64k");
+    // On GitLab an option can merge the branch into another, or turn a check off.
+    for option in &options {
+        let key = option.split_once('=').map_or(*option, |(key, _)| key);
+        if key.contains(|c: char| !c.is_ascii_graphic()) {
+            return Err(MALFORMED);
+        }
+        names.push(Named {
+            name: format!("push-option {repository} {key}"),
+            is_read: false,
+            arguments: json!({"repository": repository, "option": option}).to_string(),
+        });
+    }
+    let has_side_band = capabilities.contains("side-band-64k");
     let client = Client::GitPush(Push {
         refs,
         has_side_band,
@@ -153,7 +170,7 @@ fn section<'a>(rest: &mut &'a [u8]) -> Result<Option<Vec<&'a str>>, Unnamed> {
         let line = str::from_utf8(&packet[4..]).or(Err(MALFORMED))?;
         lines.push(line.strip_suffix('\n').unwrap_or(line));
         if lines.len() > MOST_NAMES {
-            return Err(Uncertain("it pushes over 1000 refs at once"));
+            return Err(Uncertain("it has over 1000 refs or options"));
         }
         *rest = after;
     }

@@ -13,21 +13,31 @@ use crate::wire::{Json, quote};
 const LONGEST_QUERY: usize = 256 << 10;
 const DEEPEST: usize = 100;
 
-/// Rails also serves it with a suffix, as in `/api/graphql.json`.
-pub(super) fn is_endpoint(path: &str) -> bool {
-    let prefixes = ["", "/api", "/api/v3", "/api/v4"].into_iter();
-    let mut rests = prefixes.filter_map(|prefix| path.strip_prefix(prefix));
-    rests.any(|rest| rest.starts_with("/graphql"))
+/// Rails also serves it with a suffix, as in `/api/graphql.json`. GitLab takes the same requests at
+/// `/api/glql`, and may be installed under a folder.
+pub(super) fn is_endpoint(path: &str, request: Request) -> bool {
+    let segments = Vec::from_iter(path.split('/').skip(1));
+    let is_it = |at: usize| {
+        let name = segments.get(at).and_then(|it| it.split(['.', ';']).next());
+        // An owner may be called `graphql`, and its pages are no endpoint.
+        let is_page = request.is_get() && segments.len() > at + 1;
+        matches!(name, Some("graphql" | "glql")) && !is_page
+    };
+    match segments[..] {
+        ["api", "v3" | "v4", ..] | [_, "api", _] => is_it(2),
+        ["api", ..] => is_it(1),
+        _ => is_it(0),
+    }
 }
 
 pub(super) fn names(request: Request) -> Result<Vec<Named>, Unnamed> {
     // GitLab takes a parameter of the URL, or of a form, in place of the one in the JSON.
     let is_plain = request.method() == "POST"
         && request.head.uri.query().is_none()
-        && request.media_type() == "application/json";
+        && request.content_type().trim_end_matches(";charset=utf-8") == "application/json";
     if !is_plain {
         return Err(Uncertain(
-            "GraphQL must be a POST of application/json, with no parameter in the URL",
+            "GraphQL must be a POST of application/json in UTF-8, with no parameter in the URL",
         ));
     }
     let body = Json::strict(request.whole_body()?, DEEPEST)
@@ -63,7 +73,7 @@ fn fields(query: &str) -> Result<BTreeSet<(&'static str, String)>, Unnamed> {
     }
     if is_ambiguous(query) {
         return Err(Uncertain(
-            "its GraphQL has a control character, or a backslash in a block string",
+            "its GraphQL has a control character, four quotes in a row, or a backslash in a block string",
         ));
     }
     let tree = Parser::new(query).recursion_limit(DEEPEST).parse();
@@ -128,12 +138,13 @@ fn top_level(
     Some(fields)
 }
 
-/// Lexers differ on whether a lone carriage return ends a comment, and on where a block string with
-/// a backslash ends. Either could hide an operation from us.
+/// Lexers differ on whether a lone carriage return ends a comment, and on where a block string ends
+/// that has a backslash or a fourth quote. Each could hide an operation from us.
 fn is_ambiguous(query: &str) -> bool {
     let is_odd =
         |c: char| (c.is_control() && !"\n\t".contains(c)) || "\u{2028}\u{2029}".contains(c);
     query.split("\r\n").any(|line| line.contains(is_odd))
+        || query.contains("\"\"\"\"")
         || Lexer::new(query).flatten().any(|token| {
             token.kind() == TokenKind::StringValue
                 && token.data().starts_with(r#"""""#)

@@ -9,7 +9,7 @@ mod graphql;
 #[cfg(test)]
 mod tests;
 
-use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, UPGRADE};
+use hyper::header::{CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, UPGRADE};
 use hyper::http::request::Parts;
 use memchr::memmem;
 use percent_encoding::percent_decode_str;
@@ -102,8 +102,10 @@ pub(super) fn classify(api: Api, request: Request) -> Result<Classed, Unnamed> {
     if request.head.headers.contains_key(UPGRADE) {
         return Err(Uncertain("it asks for another protocol"));
     }
-    if request.head.headers.get_all(CONTENT_TYPE).iter().count() > 1 {
-        return Err(Uncertain("it has two content types"));
+    if has_unstable_headers(&request.head.headers) {
+        return Err(Uncertain(
+            "it has two content types, or a header that a proxy would drop or rename",
+        ));
     }
     if request.is_get() && !(request.body_is_whole && request.body.is_empty()) {
         return Err(match request.body {
@@ -113,7 +115,7 @@ pub(super) fn classify(api: Api, request: Request) -> Result<Classed, Unnamed> {
     }
     let path = path(request.head.uri.path())?;
     let names = match api {
-        Api::Aws { service, is_s3 } => vec![aws::name(service, is_s3, &path, request)?],
+        Api::Aws { service, is_s3 } => aws::names(service, is_s3, &path, request)?,
         Api::Npm { base } => {
             let audit = request.head.uri.path().strip_prefix(base);
             let is_audit = method == "POST" && audit.is_some_and(|it| NPM_AUDITS.contains(&it));
@@ -122,10 +124,16 @@ pub(super) fn classify(api: Api, request: Request) -> Result<Classed, Unnamed> {
         Api::Forge { git } => {
             // Both services ignore the case of owners and repositories.
             let path = path.to_lowercase();
+            if path.contains('\\') {
+                return Err(Uncertain("its path has a backslash, which Rack reads as `/`"));
+            }
             if git && let Some(classed) = git::classify(&path, request)? {
                 return Ok(classed);
             }
-            match graphql::is_endpoint(&path) {
+            if git::may_be_its(&path, request) {
+                return Err(Uncertain("it is not a fetch or a push as git sends one"));
+            }
+            match graphql::is_endpoint(&path, request) {
                 true => graphql::names(request)?,
                 false => vec![http(&path, false, request)?],
             }
@@ -133,6 +141,24 @@ pub(super) fn classify(api: Api, request: Request) -> Result<Classed, Unnamed> {
     };
     let client = Client::Api;
     Ok(Classed { names, client })
+}
+
+/// A body that loses its type on the way is read as a form, in which a JSON string can hide another
+/// query. A proxy drops the headers that `Connection` names, and CGI's heirs read `_` as `-`.
+fn has_unstable_headers(headers: &HeaderMap) -> bool {
+    let values = headers.get_all(CONNECTION).iter();
+    let mut options = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    let is_usual = |option: &[u8]| {
+        let option = option.trim_ascii().to_ascii_lowercase();
+        matches!(&*option, b"close" | b"keep-alive" | b"te")
+    };
+    let is_twin = |name: &str| {
+        let spelling = name.replace('_', "-");
+        spelling != name && (spelling.starts_with("content-") || spelling == "x-amz-target")
+    };
+    headers.get_all(CONTENT_TYPE).iter().count() > 1
+        || !options.all(is_usual)
+        || headers.keys().any(|name| is_twin(name.as_str()))
 }
 
 /// Decoded, and without empty segments.
@@ -167,12 +193,17 @@ fn http(path: &str, is_audit: bool, request: Request) -> Result<Named, Unnamed> 
 /// a type as a form.
 fn form_names_a_method(request: Request) -> Result<bool, Unnamed> {
     Ok(match &*request.media_type() {
-        FORM | "" => form_urlencoded::parse(request.whole_body()?)
-            .any(|(name, _)| name.trim_matches([' ', '[', ']']) == "_method"),
+        FORM | "" => {
+            let parts = request.whole_body()?.split(|&byte| byte == b';');
+            let mut pairs = parts.flat_map(form_urlencoded::parse);
+            pairs.any(|(name, _)| name.trim_matches([' ', '[', ']']) == "_method")
+        }
         other if other.starts_with("multipart/") => {
-            let body = request.whole_body()?;
+            // In a quoted name, a backslash may stand before any letter.
+            let mut body = request.whole_body()?.to_vec();
+            body.retain(|&byte| byte != b'\\');
             let is_in_a_word = |at: usize| at > 0 && body[at - 1].is_ascii_alphanumeric();
-            memmem::find_iter(body, b"_method").any(|at| !is_in_a_word(at))
+            memmem::find_iter(&body, b"_method").any(|at| !is_in_a_word(at))
         }
         _ => false,
     })
@@ -187,11 +218,16 @@ impl<'a> Request<'a> {
         matches!(self.method(), "GET" | "HEAD")
     }
 
-    fn media_type(self) -> String {
+    /// In lower case, and without spaces.
+    fn content_type(self) -> String {
         let value = self.head.headers.get(CONTENT_TYPE);
         let value = String::from_utf8_lossy(value.map_or(b"", |value| value.as_bytes()));
-        let media_type = value.split([';', ',']).next().unwrap_or_default();
-        media_type.trim().to_ascii_lowercase()
+        value.to_ascii_lowercase().replace([' ', '\t'], "")
+    }
+
+    fn media_type(self) -> String {
+        let value = self.content_type();
+        value.split([';', ',']).next().unwrap_or_default().into()
     }
 
     fn plain_body(self) -> Result<&'a [u8], Unnamed> {

@@ -60,6 +60,9 @@ fn a_path_has_one_name_however_it_is_spelt() {
         ("GET /repos/acme/api", "", "x"),
         ("GET /cable", "upgrade: websocket", ""),
         ("POST /repos/acme/api", "", "a=1&%5Fmethod=DELETE"),
+        ("POST /repos/acme/api", "", "a=1;_method=DELETE"),
+        ("POST /a", "content-type: multipart/mixed", r#"name="_m\ethod""#),
+        ("DELETE /repos%5Cacme/api", "", ""),
         (
             "POST /a",
             "content-type: multipart/mixed",
@@ -89,6 +92,7 @@ fn graphql_is_named_by_every_top_level_field() {
         "type A { a: B }",
         "#\r{ a(b: \"\"\"\nmutation { c } #\"\"\") }",
         "{ a(b: \"\"\"\\\\\"\"\") } mutation { c } #\"\"\") }",
+        r#"{ a(b: ["""x"""" ]) } mutation { c } #"]) }"#,
         &deep,
         &list,
         &long,
@@ -96,10 +100,13 @@ fn graphql_is_named_by_every_top_level_field() {
         assert_eq!(graphql(query), "?", "{query:.80}");
     }
     let query = r#"{"query":"{a}"}"#;
-    assert_eq!(
-        names(FORGE, "POST /api/GraphQL.json/", JSON, query),
-        "r:query a"
-    );
+    for path in ["/api/GraphQL.json/", "/api/glql", "/gitlab/api/graphql"] {
+        assert_eq!(names(FORGE, &format!("POST {path}"), JSON, query), "r:query a");
+    }
+    for path in ["/graphql/graphql-js/archive/main.zip", "/repos/acme/graphql"] {
+        let line = format!("GET {path}");
+        assert_eq!(names(FORGE, &line, "", ""), format!("r:{line}"));
+    }
     for (line, headers, body) in [
         ("POST /graphql", JSON, r#"[{"query":"{a}"}]"#),
         ("POST /graphql", JSON, r#"{"query":"{a}","_json":[]}"#),
@@ -114,6 +121,8 @@ fn graphql_is_named_by_every_top_level_field() {
             r#"{"query":"{a}","variables":{"b":1,"b":2}}"#,
         ),
         ("POST /graphql", JSON, r#"{"query":"{a}"}{}"#),
+        ("POST /graphql", JSON, r#"{"query":"{a(b:\"\ud800\u0022)}"}"#),
+        ("POST /graphql", &format!("{JSON}; charset=utf-7"), query),
         ("POST /graphql?query=mutation", JSON, query),
         (
             "POST /graphql",
@@ -138,8 +147,11 @@ fn only_git_itself_fetches() {
         ("/Acme/api.git", "r:fetch acme/api"),
         ("/acme/api", "r:fetch acme/api"),
         ("/acme/team/api.git", "r:fetch acme/team/api"),
-        ("/api/v4/x.git", "POST /api/v4/x.git/git-upload-pack"),
-        ("/a/b/-/x.git", "POST /a/b/-/x.git/git-upload-pack"),
+        ("/api/v4/x.git", "?"),
+        ("/a/b/-/x.git", "?"),
+        ("/acme/%61pi", "?"),
+        ("/acme/api.git.git", "?"),
+        ("/acme/api/.git", "?"),
     ] {
         let line = format!("POST {path}/git-upload-pack");
         assert_eq!(names(FORGE, &line, fetch, ""), name);
@@ -160,6 +172,12 @@ fn only_git_itself_fetches() {
     ] {
         assert_eq!(names(FORGE, push, PUSH, packets(&[command])), "?");
     }
+    let command = packets(&[format!("{id} {id} refs/heads/a\0\tpush-options")]);
+    assert_eq!(
+        names(FORGE, push, PUSH, command.clone() + &packets(&["ci.variable=A=1".into()])),
+        "push acme/api refs/heads/a, push-option acme/api ci.variable"
+    );
+    assert_eq!(names(Api::Forge { git: false }, push, PUSH, command), "?");
     let many = vec![format!("{id} {id} refs/heads/a"); MOST_NAMES + 1];
     assert_eq!(names(FORGE, push, PUSH, packets(&many)), "?");
 }
@@ -205,6 +223,10 @@ fn aws_is_named_by_its_one_action() {
             "s3:PUT /b.s3/k",
         ),
         ("s3", "GET https://b.s3.amazonaws.com/", "", "", "s3:GET /b"),
+        ("s3", "PUT /b/k", "x-amz-copy-source: c/%6c?versionId=1", "", "s3:PUT /b/k, s3:GET /c/l"),
+        ("s3", "PUT /b/k?X-Amz-Copy-Source=c/l", "", "", "?"),
+        ("dynamodb", "POST /", target, r#"{"a":"?b&action=c"}"#, "dynamodb:Scan"),
+        ("sts", "POST /", target, "Action=AssumeRole", "?"),
         ("sts", "POST /?Action=A", form, "Action=B", "?"),
         ("sts", "POST /?Action=A", "", "Action=B", "?"),
         ("sts", "POST /", form, "Action=A&Operation=B", "?"),

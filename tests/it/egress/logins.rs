@@ -90,21 +90,29 @@ fn query(text: &str) -> String {
 }
 
 fn push(name: &str) -> String {
-    let command = format!("{0} {0} {name}\0 report-status", "1".repeat(40));
-    format!("{:04x}{command}0000PACK", command.len() + 4)
+    push_with(name, "ci.skip")
+}
+
+fn push_with(name: &str, option: &str) -> String {
+    let section = |line: &str| format!("{:04x}{line}0000", line.len() + 4);
+    let command = format!("{0} {0} {name}\0 report-status push-options", "1".repeat(40));
+    section(&command) + &section(option) + "PACK"
 }
 
 #[test]
 fn a_denied_request_never_reaches_the_service_however_it_is_spelt() {
     sealed(|world| {
         let rules = "default = 'allow'\n\
-            deny = ['mutation drop', 'DELETE /api/v3/repos/Acme/*', 'push acme/api refs/heads/main']";
+            deny = ['mutation drop', 'DELETE /api/v3/repos/Acme/*', \
+            'push acme/api refs/heads/main', 'push My-Prefs/API.git *', 'push-option * merge*']";
         let file = format!("limits.request_bytes = 2000\n{WITH_SECRET}{rules}");
         let (_serve, mut agent) = start(&world, &file);
         let drop = query("mutation { drop }");
         let git = "Content-Type: application/x-git-receive-pack-request\r\n";
         let gzip = "Content-Encoding: gzip\r\n";
         let main = push("refs/heads/main");
+        let merging = push_with("refs/heads/a", "merge_request.auto_merge");
+        let in_a_string = query("{ a(b: \"&query=mutation{drop}&\") }");
         let graphql = "POST /api/graphql";
         for (line, headers, body) in [
             (graphql, JSON, &*drop),
@@ -123,7 +131,11 @@ fn a_denied_request_never_reaches_the_service_however_it_is_spelt() {
             (graphql, JSON, &format!("{}{drop}", " ".repeat(2000))),
             (graphql, &format!("{JSON}{gzip}"), &query("{ a }")),
             (graphql, "", "query=mutation{drop}"),
+            (graphql, &format!("{JSON}Connection: content-type\r\n"), &in_a_string),
+            (graphql, &format!("{JSON}Content_Type: \r\n"), &in_a_string),
             ("POST //API/%67raphql.json", JSON, &drop),
+            ("POST /api%5Cgraphql", JSON, &drop),
+            ("POST /api/glql", JSON, &drop),
             (
                 "POST /api/graphql?query=mutation%7Bdrop%7D",
                 JSON,
@@ -142,6 +154,10 @@ fn a_denied_request_never_reaches_the_service_however_it_is_spelt() {
             ("POST /acme/api.git/git-receive-pack", git, &main),
             ("POST /ACME/api/git-receive-pack/", git, &main),
             ("POST /acme/api/git-receive-pack?x", git, &main),
+            ("POST /acme/api.git.git/git-receive-pack", git, &main),
+            ("POST /acme/api/.git/git-receive-pack", git, &main),
+            ("POST /my-prefs/api/git-receive-pack", git, &main),
+            ("POST /acme/api/git-receive-pack", git, &merging),
             (
                 "POST /acme/api/git-receive-pack",
                 &format!("{git}{gzip}"),
