@@ -65,8 +65,18 @@ pub(crate) fn prompt(config: &Config, up: &[&Server], missing: &[(String, String
 }
 
 /// Adds what the agent is kept from, so that the model asks the owner and does not try repairs.
-/// `removed` are the names of the variables that it does not get.
-pub(crate) fn with_confinement(prompt: &str, agent: &Agent, removed: &[String]) -> String {
+/// `removed` are the names of the variables that it does not get, and `lent` the tools that have a login.
+pub(crate) fn with_confinement(
+    prompt: &str,
+    agent: &Agent,
+    removed: &[String],
+    lent: &[&str],
+) -> String {
+    let logins = format!(
+        "These tools work with the owner's logins, through placeholders: {}. A request may wait for \
+         the owner's yes, or fail with an error that names mcp-valet.",
+        lent.join("; ")
+    );
     let removed = &removed[..removed.len().min(MOST_ITEMS)];
     let variables = format!(
         "These variables were removed: {}. To keep one: pass_env = [\"NAME\"]",
@@ -74,6 +84,7 @@ pub(crate) fn with_confinement(prompt: &str, agent: &Agent, removed: &[String]) 
     );
     let lines = [
         (true, FILES),
+        (!lent.is_empty(), &logins),
         (agent.protect.contains(&Protect::Credentials), DOTENV),
         (!removed.is_empty(), &variables),
         (agent.protect.contains(&Protect::Startup), HOOKS),

@@ -1,4 +1,4 @@
-//! The attempt's side of `logins`: a gate for each, and a folder for the files of the agent's tools.
+//! The attempt's side of `logins`: a gate for each, and the files of the agent's tools.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -7,14 +7,9 @@ use super::Error;
 use super::context::Context;
 use super::network::Lent;
 use crate::agents::Contents;
-use crate::catalog::logins::npmrc;
 use crate::hosted::Host;
-fn without_credentials(p: &std::path::Path) -> String {
-    crate::catalog::logins::text_of(p)
-        .split_inclusive('\n')
-        .filter(|l| !l.contains("_auth"))
-        .collect()
-} // TEMP
+use crate::isolation::confinement::Confiner;
+use crate::isolation::settings::without_credentials;
 use crate::logins::{Lending, Provision};
 use crate::plan::Plan;
 use crate::vault::Values;
@@ -24,6 +19,7 @@ pub(super) fn lend(
     host: &Host,
     plan: &Plan,
     values: &Values,
+    confiner: &mut Confiner,
 ) -> Result<Lent, Error> {
     let reporter = context.reporter.clone();
     let lending = Lending {
@@ -33,7 +29,7 @@ pub(super) fn lend(
         keeper: &context.options.keeper,
         scrubber: &context.reporter.scrubber,
         notice: std::sync::Arc::new(move |text| reporter.notice(text)),
-        npm_settings: || without_credentials(&npmrc::FILE.path()),
+        settings_in: without_credentials,
     };
     let mut provision = Provision::default();
     for planned in plan.lent() {
@@ -46,11 +42,14 @@ pub(super) fn lend(
     for (name, value) in provision.env {
         env.insert(name.into(), value.map(OsString::from));
     }
+    // Each file is in the agent's home. A variable names a copy too, since an agent may have no home
+    // of its own, and without mounts two attempts in one repository share theirs.
     let mut contents = Contents::default();
-    for (variable, text) in provision.files {
-        let path = contents.file(variable.to_lowercase(), text);
-        env.insert(variable.into(), Some(path.into()));
+    for (file, text) in &provision.files {
+        let path = contents.file(file.variable.to_lowercase(), text.clone());
+        env.insert(file.variable.into(), Some(path.into()));
     }
+    confiner.projects_mut().lent = provision.dotenv;
     let files = contents.create(context.config.agent.user.as_deref());
     Ok(Lent {
         bindings: provision.bindings,

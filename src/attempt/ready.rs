@@ -11,6 +11,7 @@ use super::context::Context;
 use super::network::AgentAccess;
 use super::{Endpoint, Mode, Ready, Status};
 use crate::agents::{self, Carrier, Offer, Reach, Scratch, Setup};
+use crate::catalog::logins;
 use crate::config::{Config, Isolation, Protect, Transport};
 use crate::isolation::confinement::{Confiner, IsolationError, Launch};
 use crate::isolation::environment::{self, Env};
@@ -124,13 +125,16 @@ pub(super) fn prepare(context: &Context, started: Started) -> (Prepared, Ready) 
     // A runner chooses its agent's variables itself, and need not confine it.
     if matches!(context.options.mode, Mode::Run(_)) {
         let agent = &config.agent;
-        let removed = match agent.protect.contains(&Protect::Credentials) {
+        let mut removed = match agent.protect.contains(&Protect::Credentials) {
             _ if agent.isolation == Isolation::None => Vec::new(),
             true => environment::remove_credentials(&mut inherited, &agent.pass_env),
             false => Vec::new(),
         };
         if started.confiner.limits_writes() {
-            prompt = agents::with_confinement(&prompt, agent, &removed);
+            let given = started.agent_access.environment(Env::new());
+            removed.retain(|name| given.iter().all(|(own, _)| own != name.as_str()));
+            let lent = Vec::from_iter(plan.lent().map(|it| logins::tools(it.login.service)));
+            prompt = agents::with_confinement(&prompt, agent, &removed, &lent);
         }
     }
     let mut prepared = Prepared {

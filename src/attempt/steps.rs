@@ -220,7 +220,7 @@ impl Context {
     ) -> Result<AgentAccess, Error> {
         let members = self.servers.members();
         let urls = members.iter().map(|member| member.hosted.url());
-        let lent = logins::lend(self, host, plan, values)?;
+        let lent = logins::lend(self, host, plan, values, confiner)?;
         let access = self.servers.networks.agent(plan, values, lent, urls)?;
         confiner.projects_mut().placeholders = access.placeholders();
         Ok(access)

@@ -7,6 +7,9 @@ use crate::catalog::logins::{aws, npmrc, pgpass, text_of, tools, variable};
 use crate::config::{Config, Host, Isolation, SecretSource, Service, host_and_port};
 use crate::egress::{DatabaseUrl, Reach};
 use crate::isolation::exposure::short;
+use crate::isolation::project;
+use crate::process;
+use crate::scrub::is_common_default;
 use crate::text::harmless;
 use crate::vault::dotenv;
 use crate::wire::quote;
@@ -152,14 +155,18 @@ fn pgpass() -> Option<Found> {
     has_login.then(|| Found::new(Service::Postgres, short(&pgpass::FILE.path())))
 }
 
-/// A URL with a password in the project's `.env`.
+/// A URL with a password in the project's `.env`, if the agent can be shown that file with a mask.
 fn database_url(config: &Config, here: &Path, base: &Path) -> Option<Found> {
     let file = here.join(".env");
+    if !process::support().level.hides_files() || project::is_tracked(&file) {
+        return None;
+    }
     let text = text_of(&file);
     let urls = dotenv::parse(&text).into_iter().filter_map(|(key, value)| {
         let value = value.ok().filter(|it| DatabaseUrl::is_one(it.expose()))?;
         let url = DatabaseUrl::parse(value.expose()).ok()?;
-        (!url.password.expose().is_empty()).then_some((key, url))
+        let password = url.password.expose().as_bytes();
+        (!password.is_empty() && !is_common_default(password)).then_some((key, url))
     });
     let (key, url) = urls.min_by_key(|(key, _)| *key != "DATABASE_URL")?;
     let found = Found::new(Service::Postgres, format!("{key} in .env"));

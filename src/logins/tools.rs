@@ -231,9 +231,7 @@ impl Setup<'_> {
             let written = entry.written(&placeholder);
             text += &format!("{}={written}\n", entry.key);
             // A project's own .npmrc outranks the owner's, and may name the same variable.
-            let usual = npmrc::VARIABLES
-                .into_iter()
-                .filter(|_| self.secret.is_some());
+            let usual = self.secret.map(|_| npmrc::VARIABLES).into_iter().flatten();
             for name in usual.chain(entry.variable()) {
                 self.show_in_dotenv(name, &written);
                 by_variable
@@ -287,10 +285,7 @@ impl Setup<'_> {
         for name in aws::KEYS.into_iter().chain(["aws_profile"]) {
             self.unset(&name.to_uppercase());
         }
-        let files = [
-            (aws::CONFIG, config),
-            (aws::CREDENTIALS, credentials),
-        ];
+        let files = [(aws::CONFIG, config), (aws::CREDENTIALS, credentials)];
         self.provision.files.extend(files);
         Ok(())
     }

@@ -59,7 +59,9 @@ impl Service {
         };
         let place = rest[..end].to_lowercase();
         // A repository is often written as it stands in a remote's URL.
-        let repository = place.strip_suffix(".git").filter(|_| !place.starts_with('/'));
+        let repository = place
+            .strip_suffix(".git")
+            .filter(|_| !place.starts_with('/'));
         format!("{verb} {}{}", repository.unwrap_or(&place), &rest[end..])
     }
 }

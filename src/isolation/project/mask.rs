@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::catalog::sensitive::{holds_secret, is_token, runs};
 use crate::config::is_variable;
+use crate::egress::DatabaseUrl;
 use crate::isolation::{credentials, environment};
 use crate::scrub::Scrubber;
 use crate::vault::Values;
@@ -24,6 +25,8 @@ pub(super) struct Secrets<'a> {
     pub scrubber: &'a Scrubber,
     /// By name, the placeholders that this program has.
     pub placeholders: &'a Values,
+    /// By variable, those of its logins, whose values are not known yet.
+    pub lent: &'a Values,
 }
 
 pub(super) fn is_dotenv(name: &[u8]) -> bool {
@@ -78,7 +81,7 @@ impl Secrets<'_> {
             || self.are_in(statement.text)
             || credentials::is_in_dotenv(key, value);
         match is_secret {
-            true => Some(format!("{start}={}", self.stand_in(value))),
+            true => Some(format!("{start}={}", self.stand_in(key, value))),
             false if holds_secret(comment) => Some(format!("{start}={}", quoted(value))),
             false => None,
         }
@@ -96,13 +99,35 @@ impl Secrets<'_> {
         is_hidden || self.are_in(line)
     }
 
-    fn stand_in(&self, value: &str) -> String {
-        let is_it = |name: &String| self.values.get(name).is_some_and(|it| it.expose() == value);
-        let found = self.placeholders.iter().find(|(name, _)| is_it(name));
-        found.map_or(HIDDEN.into(), |(_, placeholder)| {
-            quoted(placeholder.expose())
-        })
+    fn stand_in(&self, key: &str, value: &str) -> String {
+        let bound = self.placeholders.iter().filter_map(|(name, placeholder)| {
+            Some((self.values.get(name)?.expose(), placeholder.expose()))
+        });
+        let same = bound.clone().find(|(secret, _)| *secret == value);
+        let found = same.map(|(_, placeholder)| placeholder.to_owned());
+        let found = found.or_else(|| bound.clone().find_map(|it| of_same_login(value, it)));
+        let found = found.or_else(|| Some(self.lent.get(key)?.expose().to_owned()));
+        found.map_or(HIDDEN.into(), |placeholder| quoted(&placeholder))
     }
+}
+
+/// Beside a database's URL, a file often has its password alone, or the URL of a database for tests.
+fn of_same_login(value: &str, (secret, placeholder): (&str, &str)) -> Option<String> {
+    let url = |text| {
+        DatabaseUrl::parse(text)
+            .ok()
+            .filter(|_| DatabaseUrl::is_one(text))
+    };
+    let bound = url(secret)?;
+    let placeholder = url(placeholder)?.password;
+    if value == bound.password.expose() {
+        return Some(placeholder.expose().into());
+    }
+    let other = url(value)?;
+    let is_same = other.host.is(&bound.host)
+        && (other.port, &other.user) == (bound.port, &bound.user)
+        && other.password.expose() == bound.password.expose();
+    is_same.then(|| other.with_password(placeholder.expose()))
 }
 
 /// `docker run --env-file` takes quotes for part of the value, so they are added only where needed.

@@ -39,6 +39,8 @@ pub(crate) struct Projects {
     scrubber: Scrubber,
     /// The agent's, by the secrets' names.
     pub placeholders: Values,
+    /// Those of its logins, by the variables in which their tools take them.
+    pub lent: Values,
     /// By the folder in which a program starts.
     known: Mutex<BTreeMap<PathBuf, Project>>,
 }
@@ -68,6 +70,7 @@ impl Projects {
             values: Values::new(),
             scrubber: Scrubber::default(),
             placeholders: Values::new(),
+            lent: Values::new(),
             known: Mutex::default(),
         }
     }
@@ -95,6 +98,7 @@ impl Projects {
             values: &self.values,
             scrubber: &self.scrubber,
             placeholders: if is_agent { &self.placeholders } else { &none },
+            lent: if is_agent { &self.lent } else { &none },
         };
         let mut rules = project.rules(secrets, self.masks);
         rules.read_only.retain(|_| self.locks);
@@ -114,6 +118,10 @@ impl Projects {
         let paths = known.values().filter(|_| self.locks);
         left_to_run(&Vec::from_iter(paths.flat_map(Project::unreviewed)))
     }
+}
+
+pub(crate) fn is_tracked(file: &Path) -> bool {
+    !index::tracked([real(file)].iter()).is_empty()
 }
 
 pub(crate) fn left_to_run(paths: &[PathBuf]) -> Option<String> {

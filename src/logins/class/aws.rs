@@ -2,8 +2,8 @@
 
 use url::form_urlencoded;
 
-use super::Unnamed::{self, Uncertain};
-use super::{FORM, Named, Request};
+use super::request::Unnamed::{self, Uncertain};
+use super::request::{FORM, Named, Request, path};
 
 pub(super) fn names(
     service: &str,
@@ -49,7 +49,7 @@ fn copied(request: Request) -> Result<Option<String>, Unnamed> {
         [] => Ok(None),
         [source] => {
             let source = source.to_str().map_err(|_| unusual())?;
-            super::path(source.split_once('?').map_or(source, |(path, _)| path)).map(Some)
+            path(source.split_once('?').map_or(source, |(path, _)| path)).map(Some)
         }
         _ => Err(unusual()),
     }

@@ -2,18 +2,11 @@
 
 use serde_json::json;
 
-use super::Unnamed::{self, NeedsBody, Uncertain};
-use super::{Classed, Client, MOST_NAMES, Named, Request};
+use super::request::Unnamed::{self, NeedsBody, Uncertain};
+use super::request::{Classed, Client, MOST_NAMES, Named, Push, Request};
 use crate::wire::Json;
 
 const MALFORMED: Unnamed = Uncertain("it is not a push as git sends one");
-
-/// What a refusal of a push must say.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Push {
-    pub refs: Vec<String>,
-    pub has_side_band: bool,
-}
 
 /// `None` if the request is not git's.
 pub(super) fn classify(path: &str, request: Request) -> Result<Option<Classed>, Unnamed> {

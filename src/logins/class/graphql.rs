@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use apollo_parser::cst::{Definition, Selection, SelectionSet};
 use apollo_parser::{Lexer, Parser, TokenKind};
 
-use super::Unnamed::{self, Uncertain};
-use super::{MOST_NAMES, Named, Request};
+use super::request::Unnamed::{self, Uncertain};
+use super::request::{MOST_NAMES, Named, Request};
 use crate::wire::{Json, quote};
 
 /// Parsing holds up other calls, and a mutation's large values belong in its variables.

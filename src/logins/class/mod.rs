@@ -6,24 +6,18 @@
 mod aws;
 mod git;
 mod graphql;
+mod request;
 #[cfg(test)]
 mod tests;
 
-use hyper::header::{CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, UPGRADE};
-use hyper::http::request::Parts;
+use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderMap, UPGRADE};
 use memchr::memmem;
-use percent_encoding::percent_decode_str;
-use serde_json::value::RawValue;
 use url::form_urlencoded;
 
-pub(super) use self::git::Push;
-use crate::wire::quote;
+use self::request::Unnamed::{NeedsBody, Uncertain};
+pub(super) use self::request::{Classed, Client, Named, Push, Request, Unnamed};
+use self::request::{FORM, path};
 
-/// The most fields or refs that one request may have. Each can be a question.
-const MOST_NAMES: usize = 1000;
-/// A longer body is not shown in a question.
-const SHOWN_BYTES: usize = 64 << 10;
-const FORM: &str = "application/x-www-form-urlencoded";
 pub(super) const NPM_AUDITS: [&str; 3] = [
     "/-/npm/v1/security/advisories/bulk",
     "/-/npm/v1/security/audits",
@@ -45,51 +39,6 @@ pub(super) enum Api<'a> {
         is_s3: bool,
     },
 }
-
-#[derive(Clone, Copy)]
-pub(super) struct Request<'a> {
-    pub host: &'a str,
-    pub head: &'a Parts,
-    /// A header or the query asks for another method or path.
-    pub overridden: bool,
-    /// As much of it as has been read.
-    pub body: &'a [u8],
-    pub body_is_whole: bool,
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) struct Named {
-    pub name: String,
-    pub is_read: bool,
-    /// A JSON object, for the question.
-    pub arguments: String,
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) struct Classed {
-    pub names: Vec<Named>,
-    pub client: Client,
-}
-
-/// Who reads a refusal.
-#[derive(Debug, PartialEq)]
-pub(super) enum Client {
-    Api,
-    /// git, as it asks for the refs.
-    GitRefs,
-    GitFetch,
-    GitPush(Push),
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) enum Unnamed {
-    /// Try again with more of the body.
-    NeedsBody,
-    /// The text completes "it cannot be classed, since …".
-    Uncertain(&'static str),
-}
-
-use Unnamed::{NeedsBody, Uncertain};
 
 pub(super) fn classify(api: Api, request: Request) -> Result<Classed, Unnamed> {
     let method = request.method();
@@ -125,7 +74,9 @@ pub(super) fn classify(api: Api, request: Request) -> Result<Classed, Unnamed> {
             // Both services ignore the case of owners and repositories.
             let path = path.to_lowercase();
             if path.contains('\\') {
-                return Err(Uncertain("its path has a backslash, which Rack reads as `/`"));
+                return Err(Uncertain(
+                    "its path has a backslash, which Rack reads as `/`",
+                ));
             }
             if git && let Some(classed) = git::classify(&path, request)? {
                 return Ok(classed);
@@ -161,23 +112,6 @@ fn has_unstable_headers(headers: &HeaderMap) -> bool {
         || headers.keys().any(|name| is_twin(name.as_str()))
 }
 
-/// Decoded, and without empty segments.
-fn path(sent: &str) -> Result<String, Unnamed> {
-    let evasive = Uncertain("its path has dot segments, control characters or nested encoding");
-    let Ok(path) = percent_decode_str(sent).decode_utf8() else {
-        return Err(evasive);
-    };
-    let is_dots = |segment: &str| matches!(segment.split(';').next(), Some("." | ".."));
-    if path.contains(char::is_control)
-        || path.split(['/', '\\']).any(is_dots)
-        || !percent_decode_str(&path).eq(path.bytes())
-    {
-        return Err(evasive);
-    }
-    let segments = path.split('/').filter(|segment| !segment.is_empty());
-    Ok(format!("/{}", Vec::from_iter(segments).join("/")))
-}
-
 fn http(path: &str, is_audit: bool, request: Request) -> Result<Named, Unnamed> {
     if request.method() == "POST" && form_names_a_method(request)? {
         return Err(Uncertain("it overrides its method or path"));
@@ -207,59 +141,4 @@ fn form_names_a_method(request: Request) -> Result<bool, Unnamed> {
         }
         _ => false,
     })
-}
-
-impl<'a> Request<'a> {
-    fn method(self) -> &'a str {
-        self.head.method.as_str()
-    }
-
-    fn is_get(self) -> bool {
-        matches!(self.method(), "GET" | "HEAD")
-    }
-
-    /// In lower case, and without spaces.
-    fn content_type(self) -> String {
-        let value = self.head.headers.get(CONTENT_TYPE);
-        let value = String::from_utf8_lossy(value.map_or(b"", |value| value.as_bytes()));
-        value.to_ascii_lowercase().replace([' ', '\t'], "")
-    }
-
-    fn media_type(self) -> String {
-        let value = self.content_type();
-        value.split([';', ',']).next().unwrap_or_default().into()
-    }
-
-    fn plain_body(self) -> Result<&'a [u8], Unnamed> {
-        let codings = self.head.headers.get_all(CONTENT_ENCODING).iter();
-        let transfer = self.head.headers.get_all("transfer-encoding").iter();
-        match codings
-            .chain(transfer)
-            .all(|it| it == "identity" || it == "chunked")
-        {
-            true => Ok(self.body),
-            false => Err(Uncertain("its body is compressed")),
-        }
-    }
-
-    fn whole_body(self) -> Result<&'a [u8], Unnamed> {
-        let body = self.plain_body()?;
-        self.body_is_whole.then_some(body).ok_or(NeedsBody)
-    }
-
-    /// The URL, and the body if it is short text.
-    fn shown(self) -> Result<String, Unnamed> {
-        let url = quote(&format!("https://{}{}", self.host, self.head.uri));
-        let is_short = self.body.len() <= SHOWN_BYTES;
-        let body = match str::from_utf8(self.body) {
-            _ if is_short && !self.body_is_whole => return Err(NeedsBody),
-            Ok("") => return Ok(format!(r#"{{"url":{url}}}"#)),
-            Ok(text) if is_short => match serde_json::from_str::<&RawValue>(text) {
-                Ok(json) => json.get().to_owned(),
-                Err(_) => quote(text),
-            },
-            _ => quote("(binary, or over 64 KiB)"),
-        };
-        Ok(format!(r#"{{"url":{url},"body":{body}}}"#))
-    }
 }

@@ -1,7 +1,9 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use serde_json::value::RawValue;
 
+use super::request::MOST_NAMES;
 use super::*;
 
 const FORGE: Api = Api::Forge { git: true };
@@ -61,7 +63,11 @@ fn a_path_has_one_name_however_it_is_spelt() {
         ("GET /cable", "upgrade: websocket", ""),
         ("POST /repos/acme/api", "", "a=1&%5Fmethod=DELETE"),
         ("POST /repos/acme/api", "", "a=1;_method=DELETE"),
-        ("POST /a", "content-type: multipart/mixed", r#"name="_m\ethod""#),
+        (
+            "POST /a",
+            "content-type: multipart/mixed",
+            r#"name="_m\ethod""#,
+        ),
         ("DELETE /repos%5Cacme/api", "", ""),
         (
             "POST /a",
@@ -101,9 +107,15 @@ fn graphql_is_named_by_every_top_level_field() {
     }
     let query = r#"{"query":"{a}"}"#;
     for path in ["/api/GraphQL.json/", "/api/glql", "/gitlab/api/graphql"] {
-        assert_eq!(names(FORGE, &format!("POST {path}"), JSON, query), "r:query a");
+        assert_eq!(
+            names(FORGE, &format!("POST {path}"), JSON, query),
+            "r:query a"
+        );
     }
-    for path in ["/graphql/graphql-js/archive/main.zip", "/repos/acme/graphql"] {
+    for path in [
+        "/graphql/graphql-js/archive/main.zip",
+        "/repos/acme/graphql",
+    ] {
         let line = format!("GET {path}");
         assert_eq!(names(FORGE, &line, "", ""), format!("r:{line}"));
     }
@@ -121,7 +133,11 @@ fn graphql_is_named_by_every_top_level_field() {
             r#"{"query":"{a}","variables":{"b":1,"b":2}}"#,
         ),
         ("POST /graphql", JSON, r#"{"query":"{a}"}{}"#),
-        ("POST /graphql", JSON, r#"{"query":"{a(b:\"\ud800\u0022)}"}"#),
+        (
+            "POST /graphql",
+            JSON,
+            r#"{"query":"{a(b:\"\ud800\u0022)}"}"#,
+        ),
         ("POST /graphql", &format!("{JSON}; charset=utf-7"), query),
         ("POST /graphql?query=mutation", JSON, query),
         (
@@ -174,7 +190,12 @@ fn only_git_itself_fetches() {
     }
     let command = packets(&[format!("{id} {id} refs/heads/a\0\tpush-options")]);
     assert_eq!(
-        names(FORGE, push, PUSH, command.clone() + &packets(&["ci.variable=A=1".into()])),
+        names(
+            FORGE,
+            push,
+            PUSH,
+            command.clone() + &packets(&["ci.variable=A=1".into()])
+        ),
         "push acme/api refs/heads/a, push-option acme/api ci.variable"
     );
     assert_eq!(names(Api::Forge { git: false }, push, PUSH, command), "?");
@@ -223,9 +244,21 @@ fn aws_is_named_by_its_one_action() {
             "s3:PUT /b.s3/k",
         ),
         ("s3", "GET https://b.s3.amazonaws.com/", "", "", "s3:GET /b"),
-        ("s3", "PUT /b/k", "x-amz-copy-source: c/%6c?versionId=1", "", "s3:PUT /b/k, s3:GET /c/l"),
+        (
+            "s3",
+            "PUT /b/k",
+            "x-amz-copy-source: c/%6c?versionId=1",
+            "",
+            "s3:PUT /b/k, s3:GET /c/l",
+        ),
         ("s3", "PUT /b/k?X-Amz-Copy-Source=c/l", "", "", "?"),
-        ("dynamodb", "POST /", target, r#"{"a":"?b&action=c"}"#, "dynamodb:Scan"),
+        (
+            "dynamodb",
+            "POST /",
+            target,
+            r#"{"a":"?b&action=c"}"#,
+            "dynamodb:Scan",
+        ),
         ("sts", "POST /", target, "Action=AssumeRole", "?"),
         ("sts", "POST /?Action=A", form, "Action=B", "?"),
         ("sts", "POST /?Action=A", "", "Action=B", "?"),

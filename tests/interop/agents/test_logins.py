@@ -190,6 +190,51 @@ def test_psql_uses_the_owners_pgpass(box):
     assert 'FATAL:  mcp-valet: "connect template1"' in output
 
 
+def test_the_tools_find_their_files_in_the_home_and_placeholders_in_dotenv(box, services):
+    """Task runners such as tox and Turborepo pass on only the variables that they know."""
+    database.start(box)
+    lines = [f"GH_TOKEN={TOKEN}", f"NPM_TOKEN={NPM_TOKEN}", f"AWS_SECRET_ACCESS_KEY={AWS_KEY}"]
+    lines += [f"DB={database.url()}", f"TEST_DB={database.url().removesuffix('postgres')}template1"]
+    box.write(".env", "\n".join([*lines, f"DB_PASSWORD='{database.PASSWORD}'"]))
+    rules = """
+        secrets.db = { dotenv = ".env", key = "DB" }
+        logins.postgres = { secret = "db", default = "allow" }
+        logins.github.default = "allow"
+        logins.npm.default = "allow"
+        logins.aws.default = "allow"
+    """
+    script = f"""
+        unset GH_TOKEN NPM_CONFIG_USERCONFIG AWS_CONFIG_FILE AWS_SHARED_CREDENTIALS_FILE PGPASSFILE
+        cat ~/.npmrc .env; npm view @acme/kettle dist.tarball; aws s3 ls; {PSQL} postgres
+        set -a; . ./.env; gh issue list -R acme/api
+        psql "$TEST_DB" -Atc 'select current_database()'
+        PGPASSFILE=/none PGPASSWORD=$DB_PASSWORD {PSQL} postgres
+        grep -c "=$NPM_TOKEN" ~/.npmrc
+    """
+
+    output = agent(box, rules, script)
+
+    for expected in [NPMRC, "kettle-1.0.0.tgz", " reports\n42\n", "The kettle leaks"]:
+        assert expected in output
+    assert "AWS_SECRET_ACCESS_KEY=hidden" in output and output.endswith("template1\n42\n1\n")
+    assert (box.home / ".npmrc").read_text() == OWNERS_FILES[".npmrc"]
+
+
+@pytest.mark.parametrize(
+    ("url", "is_tracked"),
+    [(database.url(), True), ("postgres://postgres:postgres@localhost/app", False)],
+    ids=["tracked", "default password"],
+)
+def test_init_leaves_a_url_alone_whose_password_it_cannot_keep(box, url, is_tracked):
+    box.write(".env", f"DATABASE_URL={url}\n")
+    if is_tracked:
+        box.run("git", "add", ".env")
+
+    box.run("mcp-valet", "init")
+
+    assert url in box.run("mcp-valet", "run", "--", "cat", ".env").stdout
+
+
 PROJECT = {
     "package.json": '{"dependencies": {"@acme/kettle": "1"}, "scripts": {"test": "sh test.sh"}}',
     "test.sh": '. ../.env; psql "$DATABASE_URL" -Atc "select \'tests pass\'"',

@@ -43,7 +43,7 @@ def test_psql_pg_and_psycopg_log_in_by_scram_and_by_md5(new_box, plain_user):
         assert url.startswith(f"postgres://{user}:") and url.endswith("@localhost:5544/postgres")
         assert answers == [f"{user} false"] * 3
 
-    assert "needs sslmode=require" in agent(box, database.url("clear"), PSQL)
+    assert "in the clear" in agent(box, database.url("clear"), PSQL)
     assert "offers no TLS" in agent(box, database.url(query="?sslmode=require"), PSQL)
     wrong = database.url().replace("made-up", "wrong")
     assert 'password authentication failed for user "scram"' in agent(box, wrong, PSQL)
@@ -67,7 +67,9 @@ def test_tls_to_the_database_follows_sslmode(new_box, plain_user):
         ("scram", "localhost", "?sslmode=disable", "scram false"),
         ("scram", "localhost", "?sslmode=require&channel_binding=require", "scram true"),
         ("md5", "localhost", "?sslmode=require&channel_binding=require", "no channel binding"),
-        ("clear", "localhost", "?sslmode=require", "clear true"),
+        ("clear", "acme.example", "?sslmode=require", "clear true"),
+        ("clear", "localhost", "?sslmode=require", "needs sslmode=verify-ca"),
+        ("clear", "localhost", f"?sslmode=verify-ca&sslrootcert={ca}", "clear true"),
         ("scram", "localhost", f"?sslmode=verify-ca&sslrootcert={ca}", "scram true"),
         ("scram", "localhost", f"?sslmode=verify-full&sslrootcert={ca}", "not valid for name"),
         ("scram", "acme.example", f"?sslmode=require&sslrootcert={other}", "UnknownIssuer"),

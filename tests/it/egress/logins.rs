@@ -95,7 +95,10 @@ fn push(name: &str) -> String {
 
 fn push_with(name: &str, option: &str) -> String {
     let section = |line: &str| format!("{:04x}{line}0000", line.len() + 4);
-    let command = format!("{0} {0} {name}\0 report-status push-options", "1".repeat(40));
+    let command = format!(
+        "{0} {0} {name}\0 report-status push-options",
+        "1".repeat(40)
+    );
     section(&command) + &section(option) + "PACK"
 }
 
@@ -131,7 +134,11 @@ fn a_denied_request_never_reaches_the_service_however_it_is_spelt() {
             (graphql, JSON, &format!("{}{drop}", " ".repeat(2000))),
             (graphql, &format!("{JSON}{gzip}"), &query("{ a }")),
             (graphql, "", "query=mutation{drop}"),
-            (graphql, &format!("{JSON}Connection: content-type\r\n"), &in_a_string),
+            (
+                graphql,
+                &format!("{JSON}Connection: content-type\r\n"),
+                &in_a_string,
+            ),
             (graphql, &format!("{JSON}Content_Type: \r\n"), &in_a_string),
             ("POST //API/%67raphql.json", JSON, &drop),
             ("POST /api%5Cgraphql", JSON, &drop),

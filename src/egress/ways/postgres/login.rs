@@ -13,6 +13,7 @@ use zeroize::Zeroizing;
 
 use super::messages::{self, AUTHENTICATION, CLEARTEXT, ERROR, OK, PASSWORD, Startup, invalid};
 use super::tls::Link;
+use crate::config::Host;
 use crate::egress::database_url::{Security, SslMode};
 use crate::net::Stream;
 
@@ -58,6 +59,7 @@ impl Password<'_> {
 /// Returns the database's last word, for the program: that the login is done, or its error.
 pub(super) async fn log_in(
     link: &mut Link,
+    host: &Host,
     security: &Security,
     startup: &Startup,
     user: &str,
@@ -66,6 +68,12 @@ pub(super) async fn log_in(
 ) -> io::Result<Vec<u8>> {
     let mut answer = startup.as_user(user)?;
     let mut stage = Stage::Unasked;
+    // While a database on this machine is down, the program itself could listen in its place.
+    let is_local = host.is_localhost() || matches!(host, Host::Address(it) if it.is_loopback());
+    let (for_cleartext, mode_name) = match is_local {
+        true => (SslMode::VerifyCa, "verify-ca"),
+        false => (SslMode::Require, "require"),
+    };
     loop {
         link.stream.write_all(&answer).await?;
         link.stream.flush().await?;
@@ -93,14 +101,14 @@ pub(super) async fn log_in(
                 frontend::password_message(hash.as_bytes(), &mut answer)?;
                 Stage::Answered
             }
-            (Stage::Unasked, CLEARTEXT) if security.mode >= SslMode::Require => {
+            (Stage::Unasked, CLEARTEXT) if security.mode >= for_cleartext => {
                 frontend::password_message(&password.get(client).await?, &mut answer)?;
                 Stage::Answered
             }
             (Stage::Unasked, CLEARTEXT) => {
-                return Err(invalid(
-                    "it asks for the password in the clear, which needs sslmode=require or more",
-                ));
+                return Err(invalid(format!(
+                    "it asks for the password in the clear, which needs sslmode={mode_name} or more"
+                )));
             }
             (Stage::Unasked, _) => {
                 return Err(invalid("it asks for another method than SCRAM or MD5"));

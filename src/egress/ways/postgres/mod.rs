@@ -250,7 +250,8 @@ impl<'a> Session<'a> {
     ) -> Result<bool, Failure> {
         let login = async {
             let mut link = self.link(security).await?;
-            let answer = log_in(&mut link, security, startup, user, password, client).await?;
+            let host = &self.to.host;
+            let answer = log_in(&mut link, host, security, startup, user, password, client).await?;
             Ok((link.stream, answer))
         };
         let (mut database, answer) = in_time(self.time_limit(), login).await?;
