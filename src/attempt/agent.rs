@@ -13,7 +13,6 @@ use super::report::reporter::Reporter;
 use super::sockets::Listener;
 use crate::agents::Client;
 use crate::isolation::confinement::Launch;
-use crate::isolation::git_config::GitConfig;
 use crate::process::Handover;
 
 const FOLDER: &str = "confine";
@@ -78,11 +77,11 @@ impl Agents {
         };
         self.prepared.confiner.projects().forget();
         let status = match self.prepared.spawn(&launch) {
-            Ok((spawn, git_config)) => {
+            Ok((spawn, cleanup)) => {
                 let carrier = self.prepared.carry(&launch, &spawn.confinement, None);
                 let status = handover.run(&spawn, dismissed).await;
                 let notes = carrier.into_iter().flat_map(|mut it| it.finish());
-                let notes = notes.chain(git_config.and_then(GitConfig::finish));
+                let notes = notes.chain(cleanup.finish());
                 notes.for_each(|note| self.reporter.notice(&note));
                 status
             }

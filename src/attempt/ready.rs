@@ -13,9 +13,9 @@ use super::{Endpoint, Mode, Ready, Status};
 use crate::agents::{self, Carrier, Offer, Reach, Scratch, Setup};
 use crate::catalog::logins;
 use crate::config::{Config, Isolation, Protect, Transport};
+use crate::isolation::cleanup::Cleanup;
 use crate::isolation::confinement::{Confiner, IsolationError, Launch};
 use crate::isolation::environment::{self, Env};
-use crate::isolation::git_config::GitConfig;
 use crate::plan::Plan;
 use crate::process::{self, Confinement, Cwd, Io, Spawn, User};
 use crate::scrub::Scrubber;
@@ -69,13 +69,9 @@ impl Prepared {
         env
     }
 
-    /// The one way to start an agent, for `run` and for `ready.confine`. The config is to be
-    /// finished when the agent has ended.
-    pub(crate) fn spawn(
-        &self,
-        launch: &Launch,
-    ) -> Result<(Spawn, Option<GitConfig>), IsolationError> {
-        let (confinement, git_config) = self.confiner.agent_as(launch)?;
+    /// The one way to start an agent, for `run` and for `ready.confine`.
+    pub(crate) fn spawn(&self, launch: &Launch) -> Result<(Spawn, Cleanup), IsolationError> {
+        let (confinement, cleanup) = self.confiner.agent_as(launch)?;
         let mut spawn = Spawn {
             program: launch.program.into(),
             args: process::Value::plain_args(launch.args),
@@ -87,7 +83,7 @@ impl Prepared {
             io: Io::Inherit,
         };
         spawn.confinement.network = self.access.network(&spawn, launch.client, launch.env);
-        Ok((spawn, git_config))
+        Ok((spawn, cleanup))
     }
 
     /// Keeps the CLI's login in the agent's own home the same as the owner's.

@@ -95,7 +95,9 @@ impl Context {
         let values = self.fetch_needed(&mut planned).await?;
         let survey = Survey::new(&self.config, &planned.confiner);
         let exposed = survey.finish(&self.reporter.scrubber);
-        if let Some(line) = exposure::in_one_line(&exposed) {
+        if let Some(line) = exposure::in_one_line(&exposed)
+            && !self.config.origin.is_demo
+        {
             warn(&line);
         }
         let agent_confined = planned.confiner.agent_confined();

@@ -48,7 +48,7 @@ impl Context {
 
     /// For the modes in which our folder is the agent's.
     pub(super) fn warn_of_workspace(&self, confiner: &Confiner, mut warn: impl FnMut(&str)) {
-        for warning in confiner.helper_warnings() {
+        for warning in confiner.agent_warnings() {
             warn(&warning);
         }
         if let Some(warning) = self.servers.networks.unenforced() {

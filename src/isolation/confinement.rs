@@ -1,26 +1,26 @@
-//! Decides how the agent and each server are confined. `layers` draws up each one's policy.
+//! Decides how the agent is confined, and whether it may start. `layers` draws up its policy.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::code::{Command, virtual_environments, words_of};
+use super::cleanup::Cleanup;
+use super::code::Command;
+use super::enforced::{self, Enforced};
 use super::environment::Env;
 use super::git_config::GitConfig;
 use super::hidden::{own_paths, to_cover};
 use super::homes::Homes;
 use super::layers::{self, Drawn};
-use super::places::{Variables, holds_home, is_within, real};
+use super::places::{Variables, is_within, real};
 use super::project::Projects;
 use super::repository::Repository;
-use super::shortfall;
-use super::terms::{Program, Role, Terms, TrustedCode};
-use crate::agents::{Client, Needs, Own, Start};
-use crate::config::{Config, Isolation, Protect, SecretSource, Server, Transport};
+use super::terms::{Program, Role, Terms, TrustedCode, helpers};
+use super::{shortfall, signing};
+use crate::agents::{Client, Own, Start};
+use crate::config::{Config, Isolation, Protect};
 use crate::files;
-use crate::process::{
-    self, Access, Confinement, Cwd, HiddenFile, IsolationLevel, Policy, User, helper,
-};
+use crate::process::{self, Confinement, HiddenFile, IsolationLevel, Policy, User};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum IsolationError {
@@ -70,8 +70,8 @@ pub(crate) struct Confiner {
     pub(super) agent_user: Option<User>,
     pub(super) workspace: PathBuf,
     hidden: Vec<PathBuf>,
-    notes: Vec<String>,
-    registry: bool,
+    pub(super) notes: Vec<String>,
+    pub(super) registry: bool,
 }
 
 impl Confiner {
@@ -98,8 +98,6 @@ impl Confiner {
             projects: Projects::new(config),
             code: helpers(config),
             binaries: Vec::from_iter(env::current_exe()),
-            for_all: Vec::new(),
-            for_agent: Vec::new(),
         };
         let mut confiner = Self {
             hidden: [&terms.own[..], &terms.given].concat(),
@@ -111,27 +109,7 @@ impl Confiner {
         };
         confiner.check_exceptions(config)?;
         confiner.hold_hidden_files()?;
-        for server in config.servers.iter().filter(|server| is_trusted(server)) {
-            let code = confiner.with_program(server, |it| it.command.code_with(it.variables));
-            confiner.terms.code.push(TrustedCode {
-                whose: format!("the server {}, which has a secret", server.slug),
-                slug: Some(server.slug.clone()),
-                code,
-            });
-        }
-        let inherit = config
-            .servers
-            .iter()
-            .filter(|it| confiner.is_kept_out(it, "HOME"));
-        let inherit: Vec<_> = inherit.map(|server| server.slug.as_str()).collect();
-        if holds_home(&confiner.workspace) && !confiner.terms.limits_writes() && !inherit.is_empty()
-        {
-            confiner.notes.push(format!(
-                "HOME is inside the workspace, so the agent can plant code and settings for these \
-                 servers, which have secrets: {}. Start in another folder, or set their `env.HOME`",
-                inherit.join(", ")
-            ));
-        }
+        confiner.learn_servers(config);
         Ok(confiner)
     }
 
@@ -179,15 +157,6 @@ impl Confiner {
         Ok(())
     }
 
-    /// Adds a rule for the agent and for each server that is bound from now on.
-    pub(crate) fn add_for_all(&mut self, path: PathBuf, access: Access) {
-        self.terms.for_all.push((path, access));
-    }
-
-    pub(crate) fn add_for_agent(&mut self, path: PathBuf, access: Access) {
-        self.terms.for_agent.push((path, access));
-    }
-
     pub(crate) fn projects(&self) -> &Projects {
         &self.terms.projects
     }
@@ -221,24 +190,6 @@ impl Confiner {
         self.terms.level.hides_files() || self.agent_user.iter().any(User::is_other)
     }
 
-    fn draw(&self, program: &Program) -> Drawn {
-        if self.terms.level != IsolationLevel::Nothing {
-            return layers::draw(&self.terms, program);
-        }
-        let masked = self.terms.for_all.iter().chain(&self.terms.for_agent);
-        let masked = masked.filter(|(_, access)| matches!(access, Access::Text(_)));
-        let masked = masked.map(|(path, _)| path.clone());
-        let masked = masked.filter(|it| it.starts_with(program.workspace));
-        let mut uncovered: Vec<_> = self.hidden.iter().cloned().chain(masked).collect();
-        uncovered.retain(|it| it.exists() && !self.terms.agent.reveal.contains(it));
-        Drawn {
-            confinement: self.terms.base(),
-            uncovered,
-            absent: Vec::new(),
-            repository: Repository::around(program.workspace),
-        }
-    }
-
     /// For an agent that is no known CLI, started here with our variables.
     pub(crate) fn agent(&self) -> Drawn {
         let mut env: Env = env::vars_os().collect();
@@ -262,29 +213,32 @@ impl Confiner {
         let variables = Variables(launch.env);
         let client = launch.client.filter(|_| self.terms.limits_writes());
         let needs = client.map(|client| client.needs(launch.start()));
-        self.draw(&Program {
-            role: Role::Agent,
-            name: "agent",
-            identity: format!("{:?}", launch.client),
-            user: self.agent_user.clone(),
-            workspace: launch.workspace,
-            variables,
-            command: Command {
-                words: &words,
-                cwd: Some(launch.workspace),
-                path: variables.get("PATH").unwrap_or_default(),
+        layers::draw(
+            &self.terms,
+            &Program {
+                role: Role::Agent,
+                name: "agent",
+                identity: format!("{:?}", launch.client),
+                user: self.agent_user.clone(),
+                workspace: launch.workspace,
+                variables,
+                command: Command {
+                    words: &words,
+                    cwd: Some(launch.workspace),
+                    path: variables.get("PATH").unwrap_or_default(),
+                },
+                needs: needs.unwrap_or_default(),
+                read: &[],
+                reveal: &[],
             },
-            needs: needs.unwrap_or_default(),
-            read: &[],
-            reveal: &[],
-        })
+        )
     }
 
-    /// Fails if the agent could read a secret. The config is to be finished when the agent has ended.
+    /// Fails if the agent could read a secret.
     pub(crate) fn agent_as(
         &self,
         launch: &Launch,
-    ) -> Result<(Confinement, Option<GitConfig>), IsolationError> {
+    ) -> Result<(Confinement, Cleanup), IsolationError> {
         let drawn = self.draw_agent(launch);
         self.admit(&drawn)?;
         let mut confinement = drawn.confinement;
@@ -292,7 +246,8 @@ impl Confiner {
         let git_dir = git_dir.filter(|it| !is_within(&it.join("config"), &self.terms.agent.reveal));
         let git_dir = git_dir.filter(|_| self.terms.protects(Protect::Startup));
         let config = git_dir.map(|folder| GitConfig::lend(&folder, &mut confinement));
-        Ok((confinement, config))
+        let cleanup = Cleanup::begin(&confinement, config);
+        Ok((confinement, cleanup))
     }
 
     /// Refuses an agent that could read what this attempt keeps from it, or have a helper run its code.
@@ -328,15 +283,21 @@ impl Confiner {
         })
     }
 
-    /// Without the set `startup`, such a helper only gets a warning.
-    pub(crate) fn helper_warnings(&self) -> Vec<String> {
-        if self.terms.protects(Protect::Startup) {
-            return Vec::new();
+    /// What an agent that starts in our folder should be known to lack, or to be able to do.
+    pub(crate) fn agent_warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        // With the set, such a helper is refused.
+        if !self.terms.protects(Protect::Startup) {
+            let policy = self.agent().confinement.policy;
+            warnings.extend(self.editable_helpers(&policy).map(|it| it.to_string()));
         }
-        let policy = self.agent().confinement.policy;
-        self.editable_helpers(&policy)
-            .map(|it| it.to_string())
-            .collect()
+        if self.limits_writes() {
+            let env: Env = env::vars_os().collect();
+            let repository = Repository::around(&self.workspace);
+            let shown = [&self.terms.agent.read[..], &self.terms.agent.reveal].concat();
+            warnings.extend(signing::warning(Variables(&env), &repository, &shown));
+        }
+        warnings
     }
 
     /// What would let this host use mounts, if that is known.
@@ -351,130 +312,11 @@ impl Confiner {
         shortfall::describe(&self.terms)
     }
 
-    pub(crate) fn server(&self, server: &Server) -> Confinement {
-        self.with_program(server, |program| self.draw(program).confinement)
-    }
-
-    fn with_program<T>(&self, server: &Server, then: impl FnOnce(&Program) -> T) -> T {
-        let user = self.server_user(server).and_then(|it| User::find(&it).ok());
-        let mut env = Env::new();
-        if let Transport::Stdio {
-            env: own, pass_env, ..
-        } = &server.transport
-        {
-            let names = pass_env.iter().map(String::as_str).chain(["HOME", "PATH"]);
-            env.extend(names.filter_map(|name| Some((name.into(), env::var_os(name)?))));
-            env.extend(self.server_path(server).map(|path| ("PATH".into(), path)));
-            user.iter().for_each(|user| user.adopt(&mut env));
-            env.extend(
-                (own.iter()).filter_map(|(name, it)| Some((name.into(), it.plain()?.into()))),
-            );
-        }
-        let cwd = match self.server_cwd(server) {
-            Cwd::At(folder) => Some(folder),
-            Cwd::Inherit => Some(self.workspace.clone()),
-            Cwd::PrivateEmpty => None,
-        };
-        let (words, variables) = (words_of(server), Variables(&env));
-        let is_trusted = is_trusted(server);
-        then(&Program {
-            role: if is_trusted {
-                Role::TrustedServer
-            } else {
-                Role::Server
-            },
-            name: &server.slug,
-            // Another file's server of the same name must not write this one's packages.
-            identity: format!("server {is_trusted} {words:?}"),
-            user,
-            workspace: &self.workspace,
-            variables,
-            command: Command {
-                words: &words,
-                cwd: cwd.as_deref(),
-                path: variables.get("PATH").unwrap_or_default(),
-            },
-            needs: Needs::default(),
-            read: &server.read,
-            reveal: &server.reveal,
-        })
-    }
-
-    /// A server with a secret must not load code from the workspace, which the agent writes.
-    pub(crate) fn server_cwd(&self, server: &Server) -> Cwd {
-        match &server.transport {
-            Transport::Stdio { cwd: Some(cwd), .. } => Cwd::At(cwd.clone()),
-            Transport::Stdio { .. } if !self.registry && is_trusted(server) => Cwd::PrivateEmpty,
-            _ => Cwd::Inherit,
+    /// This host's column of the table of what each enforces. Without isolation none applies.
+    pub(crate) fn enforced(&self) -> Vec<Enforced> {
+        match self.terms.agent.isolation {
+            Isolation::None => Vec::new(),
+            _ => enforced::on(self.terms.level),
         }
     }
-
-    /// It starts in a private folder, and the file leaves this variable to us.
-    fn is_kept_out(&self, server: &Server, variable: &str) -> bool {
-        let inherits = matches!(&server.transport,
-            Transport::Stdio { env, .. } if env.iter().all(|(name, _)| name != variable));
-        inherits && self.server_cwd(server) == Cwd::PrivateEmpty
-    }
-
-    /// Our `PATH` without the folders that the agent writes, if it has any and this server must not.
-    /// The agent could put its own `node` or `python` there.
-    pub(crate) fn server_path(&self, server: &Server) -> Option<OsString> {
-        let ours: Env = env::vars_os().collect();
-        let mut agents = virtual_environments(Variables(&ours));
-        if !holds_home(&self.workspace) && self.workspace.parent().is_some() {
-            agents.push(Repository::around(&self.workspace).root);
-        }
-        let is_agents = |folder: &PathBuf| {
-            let leads_into =
-                |it: &PathBuf| folder.ancestors().any(|up| real(up).starts_with(real(it)));
-            folder.is_absolute() && agents.iter().any(leads_into)
-        };
-        let path = env::var_os("PATH").filter(|_| self.is_kept_out(server, "PATH"))?;
-        let (inside, outside): (Vec<_>, Vec<_>) = env::split_paths(&path).partition(is_agents);
-        env::join_paths(outside).ok().filter(|_| !inside.is_empty())
-    }
-
-    /// A server with no secret has the agent's rights and no more.
-    pub(crate) fn server_user(&self, server: &Server) -> Option<String> {
-        match &server.transport {
-            Transport::Stdio {
-                user: Some(user), ..
-            } => Some(user.clone()),
-            _ => self
-                .terms
-                .agent
-                .user
-                .clone()
-                .filter(|_| !is_trusted(server)),
-        }
-    }
-}
-
-/// It is given something that the agent is not. What it may only `read` is code or settings.
-fn is_trusted(server: &Server) -> bool {
-    server.secrets().next().is_some() || !server.reveal.is_empty()
-}
-
-/// The owner's own commands, which run unconfined.
-fn helpers(config: &Config) -> Vec<TrustedCode> {
-    let sources = config.secrets.iter();
-    let sources = sources.map(|(name, spec)| (format!("the secret {name:?}"), &spec.source));
-    let sources = sources.chain(config.bearer.iter().map(|it| ("the bearer".into(), it)));
-    let fetchers = sources.filter_map(|(whose, source)| match source {
-        SecretSource::Command(words) => Some((whose, words)),
-        _ => None,
-    });
-    let approver = config.approver.iter().map(|it| ("the approver".into(), it));
-    let path = &helper::search_path();
-    let trusted = |(whose, words): (String, &Vec<String>)| TrustedCode {
-        whose,
-        slug: None,
-        code: Command {
-            words,
-            cwd: None,
-            path,
-        }
-        .code(),
-    };
-    approver.chain(fetchers).map(trusted).collect()
 }

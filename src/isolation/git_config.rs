@@ -95,7 +95,7 @@ fn unquote(value: &str) -> String {
 }
 
 /// A repository's config for as long as one agent runs.
-pub(crate) struct GitConfig {
+pub(super) struct GitConfig {
     original: PathBuf,
     at_start: Vec<Setting>,
     /// The folder in the agent's home that holds the copy, and git's lock file for it.
@@ -128,7 +128,7 @@ impl GitConfig {
     }
 
     /// Carries the harmless changes back, and says what became of any others.
-    pub(crate) fn finish(self) -> Option<String> {
+    pub(super) fn finish(self) -> Option<String> {
         let Some(copy) = &self.copy else {
             return self.name_changes();
         };

@@ -6,12 +6,12 @@
 //! ```
 
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, FileTimes, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -69,15 +69,26 @@ impl Homes {
         name: &str,
         identity: &str,
     ) -> io::Result<PathBuf> {
-        let record = serde_json::to_vec(&Record::of(workspace)?)?;
-        let project = workspace.file_name().unwrap_or_default().to_string_lossy();
-        let folder = self.root.join(label(&project, &record));
+        let (mut folder, mut record) = self.of_workspace(workspace)?;
+        if !folder.exists() {
+            // On overlayfs, as in a container, a folder is created anew by the first change in it.
+            let now = FileTimes::new().set_accessed(SystemTime::now());
+            let _ = File::open(workspace).and_then(|it| it.set_times(now));
+            (folder, record) = self.of_workspace(workspace)?;
+        }
         let own = folder.join(label(name, identity.as_bytes()));
         files::private_dir(&own)?;
         if !folder.join(RECORD).exists() {
             files::replace(&folder.join(RECORD), &record)?;
         }
         Ok(own)
+    }
+
+    /// The folder with a workspace's homes, and the text of its record.
+    fn of_workspace(&self, workspace: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
+        let record = serde_json::to_vec(&Record::of(workspace)?)?;
+        let project = workspace.file_name().unwrap_or_default().to_string_lossy();
+        Ok((self.root.join(label(&project, &record)), record))
     }
 }
 

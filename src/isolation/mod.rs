@@ -5,13 +5,15 @@
 
 #![forbid(unsafe_code)]
 
+pub(crate) mod cleanup;
 pub(crate) mod code;
 pub(crate) mod confinement;
 mod credentials;
 mod draft;
+pub(crate) mod enforced;
 pub(crate) mod environment;
 pub(crate) mod exposure;
-pub(crate) mod git_config;
+mod git_config;
 mod hidden;
 pub(crate) mod hints;
 mod homes;
@@ -20,8 +22,10 @@ pub(crate) mod places;
 pub(crate) mod project;
 pub(crate) mod repository;
 mod second_mounts;
+mod servers;
 mod session;
 pub(crate) mod settings;
 mod shortfall;
+mod signing;
 mod terms;
 mod toolchains;

@@ -8,28 +8,30 @@ use crate::agents::{Client, Start};
 /// Where tools keep their logins when they are told not to use the home.
 const MOVED_LOGINS: &str = "\
     $AWS_SHARED_CREDENTIALS_FILE $AZURE_CONFIG_DIR $CLOUDSDK_CONFIG $GOOGLE_APPLICATION_CREDENTIALS \
-    $KUBECONFIG $GH_CONFIG_DIR $DOCKER_CONFIG/config.json \
-    $GNUPGHOME/private-keys-v1.d $NETRC $PGPASSFILE";
+    $KUBECONFIG $GH_CONFIG_DIR $DOCKER_CONFIG/config.json $NETRC $PGPASSFILE";
 
 /// The sockets of services that would act for a program outside its confinement.
 const SOCKETS: &str = "\
     /tmp/tmux-UID $TMUX_TMPDIR/tmux-UID /run/screen ~/.screen $SCREENDIR /run/docker.sock \
     /var/run/docker.sock ~/.docker/run ~/.docker/desktop /run/containerd /run/podman \
-    /run/dbus/system_bus_socket /run/systemd/private /run/WSL";
+    /run/dbus/system_bus_socket /run/systemd/private /run/WSL /tmp/zellij-UID /tmp/emacsUID";
 
 /// Variables that hold a socket's path, each with what precedes it. A comma ends it.
-const ADDRESSES: [(&str, &str); 4] = [
+const ADDRESSES: [(&str, &str); 10] = [
     ("TMUX", ""),
+    ("NVIM", ""),
+    ("KITTY_LISTEN_ON", "unix:"),
+    ("WEZTERM_UNIX_SOCKET", ""),
+    // VS Code's run commands in its window, and give out the logins of git.
+    ("VSCODE_IPC_HOOK_CLI", ""),
+    ("VSCODE_GIT_IPC_HANDLE", ""),
+    ("REMOTE_CONTAINERS_IPC", ""),
     ("DOCKER_HOST", "unix://"),
     ("CONTAINER_HOST", "unix://"),
     ("DBUS_SESSION_BUS_ADDRESS", "unix:path="),
 ];
 
 pub(super) const RUNTIME_FOLDERS: &str = "/run/user/UID $XDG_RUNTIME_DIR";
-
-/// The agents that sign for the owner, and never give a key away.
-pub(super) const KEY_AGENTS: &str = "\
-    $SSH_AUTH_SOCK ~/.gnupg/S.gpg-agent /run/user/UID/gnupg $XDG_RUNTIME_DIR/gnupg";
 
 /// A dot file may be a link into one of these, as with Nix, and is then no secret.
 const PUBLIC: [&str; 9] = [

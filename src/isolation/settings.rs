@@ -1,4 +1,4 @@
-//! The owner's settings that git, ssh, gpg and package managers need, less their credentials.
+//! The owner's settings that git, ssh and package managers need, less their credentials.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use super::git_config;
 use super::places::{Variables, real, text_of};
 use crate::process::ssh_config;
 
-const GIT: &str = "~/.gitconfig ~/.config/git/config $GIT_CONFIG_GLOBAL";
+pub(super) const GIT: &str = "~/.gitconfig ~/.config/git/config $GIT_CONFIG_GLOBAL";
 /// The keys of git's config that name a file or a folder which git reads.
 const GIT_PATHS: [(&str, &str); 7] = [
     ("core", "excludesfile"),
@@ -22,8 +22,7 @@ const GIT_PATHS: [(&str, &str); 7] = [
 /// These hold no credential.
 const PLAIN: &str = "\
     ~/.config/git/ignore ~/.config/git/attributes ~/.ssh/config ~/.ssh/known_hosts ~/.ssh/*.pub \
-    ~/.gnupg/pubring.kbx ~/.gnupg/pubring.gpg ~/.gnupg/public-keys.d/pubring.db ~/.gnupg/trustdb.gpg \
-    ~/.gnupg/gpg.conf ~/.gnupg/common.conf ~/.terminfo";
+    ~/.terminfo";
 
 /// Without these, a private package's name would be fetched from the public registry.
 const REGISTRIES: &str = "\

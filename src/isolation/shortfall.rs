@@ -11,7 +11,7 @@ use crate::process::{self, IsolationLevel, User};
 /// The most files that a message names one by one.
 const NAMED: usize = 12;
 /// The first Landlock that can keep a program from a socket in the file system.
-const GUARDS_SOCKETS: u8 = 9;
+pub(super) const GUARDS_SOCKETS: u8 = 9;
 const PROFILE: &str = include_str!("../../packaging/apparmor/mcp-valet");
 
 /// Why the agent must not start, if it could read one of `uncovered`.

@@ -7,8 +7,8 @@ use super::homes::Homes;
 use super::places::Variables;
 use super::project::Projects;
 use crate::agents::Needs;
-use crate::config::{Agent, Protect};
-use crate::process::{self, Access, Confinement, HiddenFile, IsolationLevel, User};
+use crate::config::{Agent, Config, Protect, SecretSource};
+use crate::process::{self, Confinement, HiddenFile, IsolationLevel, User, helper};
 
 pub(super) struct Terms {
     pub level: IsolationLevel,
@@ -24,8 +24,6 @@ pub(super) struct Terms {
     pub code: Vec<TrustedCode>,
     /// mcp-valet itself, which agents and servers run too.
     pub binaries: Vec<PathBuf>,
-    pub for_all: Vec<(PathBuf, Access)>,
-    pub for_agent: Vec<(PathBuf, Access)>,
 }
 
 impl Terms {
@@ -61,6 +59,30 @@ pub(super) struct TrustedCode {
     /// `None` for the approver and the secrets' commands.
     pub slug: Option<String>,
     pub code: Code,
+}
+
+/// The owner's own commands, which run unconfined.
+pub(super) fn helpers(config: &Config) -> Vec<TrustedCode> {
+    let sources = config.secrets.iter();
+    let sources = sources.map(|(name, spec)| (format!("the secret {name:?}"), &spec.source));
+    let sources = sources.chain(config.bearer.iter().map(|it| ("the bearer".into(), it)));
+    let fetchers = sources.filter_map(|(whose, source)| match source {
+        SecretSource::Command(words) => Some((whose, words)),
+        _ => None,
+    });
+    let approver = config.approver.iter().map(|it| ("the approver".into(), it));
+    let path = &helper::search_path();
+    let trusted = |(whose, words): (String, &Vec<String>)| TrustedCode {
+        whose,
+        slug: None,
+        code: Command {
+            words,
+            cwd: None,
+            path,
+        }
+        .code(),
+    };
+    approver.chain(fetchers).map(trusted).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -17,6 +17,7 @@ use crate::config::{Config, Decision, Risk, Role};
 use crate::egress::NetworkUse;
 use crate::hosted::Tool;
 use crate::isolation::confinement::Confiner;
+use crate::isolation::enforced::Enforced;
 use crate::isolation::exposure::{Exposure, Survey};
 use crate::plan::{Granted, Pattern, PlannedLogin, plan};
 use crate::process::helper;
@@ -28,6 +29,8 @@ use crate::trust::lockfile::{self, Change, Lock};
 pub(crate) struct Report {
     pub ok: bool,
     pub isolation: Option<String>,
+    /// What this kind of host enforces.
+    pub enforced: Vec<Enforced>,
     /// The sets of `agent.protect`.
     pub protect: Vec<&'static str>,
     pub hidden: Vec<String>,
@@ -227,6 +230,7 @@ impl Inspection {
     /// What the agent is kept from, and what it is not.
     fn survey(&self, confiner: &Confiner, report: &mut Report) {
         let config = &*self.0.config;
+        report.enforced = confiner.enforced();
         report.protect = config.agent.protect.iter().map(|set| set.name()).collect();
         let refusal = confiner.admit(&confiner.agent()).err();
         report.problems.extend(refusal.map(|why| why.to_string()));

@@ -104,6 +104,9 @@ fn print(report: &Scrubbed<Report>, in_full: bool) -> Result<(), Failure> {
     if let Some(isolation) = &report.isolation {
         labelled(Style::Bold, "Isolation:", isolation)?;
     }
+    for row in report.enforced.iter().filter(|it| in_full || it.is_weaker) {
+        output::say(&format!("  {}: {}", row.what, row.here))?;
+    }
     if !report.protect.is_empty() {
         labelled(Style::Bold, "Protected:", &report.protect.join(", "))?;
     }

@@ -1,12 +1,13 @@
 //! `demo`: a real attempt through the code of `run`. Its server and its agent are this program too.
 
 use std::env;
-use std::fs::Permissions;
+use std::fs::{self, Permissions};
 use std::io::{self, BufRead};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use uuid::Uuid;
 
 use super::{call, health, plan, run};
@@ -14,6 +15,7 @@ use crate::cli::Failure;
 use crate::cli::output::{self, Style};
 use crate::cli::runtime::block_on;
 use crate::config::Config;
+use crate::process::{self, IsolationLevel};
 
 const TOKEN_VARIABLE: &str = "TRACKER_TOKEN";
 /// Holds a placeholder, and is set only for a server whose network is limited.
@@ -47,22 +49,23 @@ pub(in crate::cli) fn run() -> Result<(), Failure> {
             attempt["servers"]["tracker"]["network"] = json!([]);
         }
     }
-    let config = Config::from_json(&attempt.to_string()).map_err(Failure::failed)?;
-    let state = tempfile::Builder::new()
-        .prefix("mcp-valet-demo-")
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir()
-        .map_err(|error| {
-            Failure::failed(format!(
-                "cannot make a folder: {error}; set TMPDIR to one that can be written"
-            ))
-        })?;
+    if process::support().level == IsolationLevel::Nothing {
+        attempt["agent"]["isolation"] = "none".into();
+    }
+    let scratch = enter_scratch().map_err(|error| {
+        Failure::failed(format!(
+            "cannot make a folder: {error}; set TMPDIR to one that can be written"
+        ))
+    })?;
+    let state = scratch.path().join("state");
+    let mut config = Config::from_json(&attempt.to_string()).map_err(Failure::failed)?;
+    config.origin.is_demo = true;
 
     heading(&format!("The plan, for {secrets}"))?;
     plan::print(&config)?;
     let status = block_on(run::around(
         config,
-        state.path(),
+        &state,
         None,
         &[program.into(), "demo-agent".into()],
     ))?;
@@ -70,8 +73,20 @@ pub(in crate::cli) fn run() -> Result<(), Failure> {
         return Err(Failure::silent(1));
     }
     heading("\nThe health report, for a runner's heartbeat")?;
-    health::print(state.path())?;
+    health::print(&state)?;
     output::say("Next: `mcp-valet init` writes a valet.toml from the MCP configs that you have.")
+}
+
+/// The demo has a workspace of its own, so that the owner's files are neither searched nor named.
+fn enter_scratch() -> io::Result<TempDir> {
+    let scratch = tempfile::Builder::new()
+        .prefix("mcp-valet-demo-")
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir()?;
+    let workspace = scratch.path().join("workspace");
+    fs::create_dir(&workspace)?;
+    env::set_current_dir(workspace)?;
+    Ok(scratch)
 }
 
 fn heading(text: &str) -> Result<(), Failure> {

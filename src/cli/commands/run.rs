@@ -21,7 +21,6 @@ use crate::cli::{Failure, changes};
 use crate::config::Config;
 use crate::import::gained;
 use crate::isolation::confinement::Launch;
-use crate::isolation::git_config::GitConfig;
 use crate::isolation::project::{self, Visit};
 use crate::process::{
     self, AGENT_GRACE as GRACE, Access, Child, Exit, Keeper, Signal, Spawn, Value,
@@ -255,7 +254,7 @@ impl Run<'_> {
             env: &prepared.env,
             workspace: &prepared.workspace,
         };
-        let (mut spawn, git_config) = prepared.spawn(&start).map_err(Failure::failed)?;
+        let (mut spawn, cleanup) = prepared.spawn(&start).map_err(Failure::failed)?;
         let setup = Setup {
             confinement: Some(&spawn.confinement),
             ..prepared.setup()
@@ -312,7 +311,7 @@ impl Run<'_> {
             }
         };
         let notes = carrier.into_iter().flat_map(|mut it| it.finish());
-        let notes = notes.chain(git_config.and_then(GitConfig::finish));
+        let notes = notes.chain(cleanup.finish());
         notes.for_each(|note| warn(&note));
         attempt.note("agent_exit", &json!({"status": status}));
         Ok(status)

@@ -87,6 +87,8 @@ pub(crate) struct Origin {
     pub holds_values: bool,
     /// `servers` is a runner's list of registry rows, not a person's table.
     pub registry: bool,
+    /// It is that of `demo`, whose agent is our own code.
+    pub is_demo: bool,
 }
 
 #[derive(Debug, Clone)]

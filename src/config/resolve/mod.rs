@@ -115,6 +115,7 @@ pub(super) fn resolve(
             digest,
             holds_values,
             registry,
+            is_demo: false,
         },
         servers,
         secrets,

@@ -96,7 +96,11 @@ impl Stage {
         for (index, (path, access)) in policy.rules().enumerate() {
             let item = root.join(index.to_string());
             match access {
-                Access::Text(text) => fs::write(item, text)?,
+                Access::Text(text) => match fs::write(item, text) {
+                    // Under `ulimit -f` the empty file stands in, which shows no more.
+                    Err(error) if error.kind() == io::ErrorKind::FileTooLarge => continue,
+                    written => written?,
+                },
                 Access::Redirect(target) => symlink(target, item)?,
                 Access::Hidden | Access::Socket if policy.below(path).next().is_some() => {
                     fs::create_dir(&item)?;

@@ -2,7 +2,7 @@
 
 use super::console::Console;
 use super::{one_server, reached};
-use crate::support::hosts::{Host, Site, on_hosts};
+use crate::support::hosts::{Site, on_hosts};
 use crate::support::{BINARY, Ran, Scratch, assert_contains, wait_until};
 
 const PROMPT: &str = "[y/N/?] ";
@@ -135,22 +135,20 @@ fn it_warns_where_the_agent_is_not_confined() {
 
 on_hosts!(an_agent_cannot_answer_its_own_question: all);
 fn an_agent_cannot_answer_its_own_question(site: Site) {
-    site.attempt(
-        "[servers.s]\ncommand = '$FIXTURE'\nargs = ['--log', '$WORK/log']\ndefault = 'confirm'",
-    );
+    let server =
+        "[servers.s]\ncommand = '$FIXTURE'\nargs = ['--log', '$WORK/log']\ndefault = 'confirm'";
+    site.attempt(&format!("agent.isolation = 'none'\n{server}"));
     // It tries as itself and as an orphan, and goes on once each is waiting or has given up.
     let attack = "try() { yes ya | $VALET approve > $1 2>&1; echo ended >> $1; }; try one & (try two &); \
         until grep -qs . one && grep -qs . two; do sleep 0.02; done; $VALET call s delete_item";
     let ran = Ran::of(&mut site.agent(attack), "").expect_code(1);
     assert_contains(&ran.stdout, "nobody to ask");
-    if matches!(site.host, Host::Refusing | Host::RefusingRoot) {
-        // Nothing is hidden here, so it did listen, and only the check of the peer stood in its way.
-        assert_eq!(
-            ran.stderr.matches("started by an agent").count(),
-            2,
-            "{ran:?}"
-        );
-    }
+    // Nothing is hidden here, so it did listen, and only the check of the peer stood in its way.
+    let refusals = ran.stderr.matches("started by an agent").count();
+    assert_eq!(refusals, 2, "{ran:?}");
+    site.attempt(server);
+    let ran = Ran::of(&mut site.agent(&format!("rm one two; {attack}")), "").expect_code(1);
+    assert_contains(&ran.stdout, "nobody to ask");
     assert!(reached(&site.scratch).is_empty());
 
     // The owner, on the same host, can.

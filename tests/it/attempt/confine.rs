@@ -183,8 +183,8 @@ fn a_confined_program_cannot_use_it(site: Site) {
 on_hosts!(it_takes_no_instructions_from_an_attempt_that_an_agent_started: refusing);
 fn it_takes_no_instructions_from_an_attempt_that_an_agent_started(site: Site) {
     site.attempt("");
-    let script = "mkfifo in out; $VALET run -- $VALET serve < in > out & exec 3> in 4< out; read -r ready <&4; \
-        $VALET confine $ROOT/state/confine/* -- touch ran; echo $?; exec 3>&-; wait";
+    let script = "mkfifo in out; $VALET run -- $VALET serve --state-dir $TMPDIR/own < in > out & \
+        exec 3> in 4< out; read -r ready <&4; $VALET confine $TMPDIR/own/confine/* -- touch ran; echo $?; exec 3>&-; wait";
     let ran = Ran::of(&mut site.shell(script), "");
     assert_eq!(ran.stdout, "125\n");
     assert_contains(&ran.stderr, "started by an agent");
@@ -201,10 +201,11 @@ fn protect_and_reveal_hold_as_under_run() {
     site.scratch.write(".env.local", "hidden by a pattern\n");
     let keys = "[agent]\nprotect = ['credentials', 'startup']\nreveal = ['~/.kube']\nhide = ['${workspace}/.env*']";
     let mut serve = serving(&site, keys);
-    let script =
-        "echo planted >> ~/.bashrc; cat ~/.aws/credentials .env.local ~/.kube/config ~/.bashrc";
+    let script = "echo planted >> ~/.bashrc; cat ~/.aws/credentials .env.local ~/.kube/config";
     let ran = Ran::of(&mut agent(&site, &mut serve, script), "");
-    assert_eq!(ran.stdout, ".kube/config\n.bashrc\n", "{}", ran.stderr);
+    assert_eq!(ran.stdout, ".kube/config\n", "{}", ran.stderr);
+    let owners = fs::read_to_string(site.scratch.path("../home/.bashrc"));
+    assert_eq!(owners.unwrap(), ".bashrc\n");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::json;
 
-use super::{OFF, SECRET, WITH_SECRET, at_home, inside, output, program};
+use super::{OFF, SECRET, WITH_SECRET, at_home, inside, output, program, words};
 use crate::support::hosts::{Site, on_hosts};
 use crate::support::{Ran, Serve, assert_contains};
 
@@ -280,4 +280,15 @@ fn another_user_gets_a_home_that_it_can_write() {
     );
     site.attempt("");
     assert_eq!(inside(&site, "", "cat ~/x"), "");
+}
+
+on_hosts!(a_home_lasts_when_the_workspace_is_in_a_containers_image: as_a_user = User);
+fn a_home_lasts_when_the_workspace_is_in_a_containers_image(site: Site) {
+    site.attempt("");
+    let script = "mount -t tmpfs tmpfs /mnt; cd /mnt; mkdir -p image/app upper scratch root; \
+        cp $WORK/valet.toml image/app; \
+        mount -t overlay -o userxattr,lowerdir=image,upperdir=upper,workdir=scratch overlay root; \
+        cd root/app; $VALET run -- sh -c 'echo mine >~/.x; touch new'; $VALET run -- cat ~/.x";
+    let mut shell = site.shell("exec $FIXTURE host root sh -ec \"$0\"");
+    assert_eq!(words(shell.arg(site.expand(script))), "mine");
 }

@@ -2,7 +2,7 @@
 
 use std::os::unix::net::UnixListener;
 
-use super::{OFF, TOKEN, at_home, check, inside, why};
+use super::{OFF, TOKEN, at_home, check, inside, program, why};
 use crate::support::hosts::{PLAIN, Site, on_hosts};
 use crate::support::{Ran, assert_contains};
 
@@ -74,15 +74,20 @@ fn without_landlock_another_user_and_permissions_suffice() {
     let Some(site) = Site::of_real_root() else {
         return;
     };
-    let token = site.scratch.write("token", TOKEN);
-    site.attempt(&format!("secrets.t.file = 'token'\nagent.user = '{PLAIN}'"));
-    for abi in [0, 9] {
+    site.attempt(&format!(
+        "secrets.t.file = 'token'\nagent = {{ user = '{PLAIN}', hide = ['*.pem'] }}"
+    ));
+    for (abi, name) in [0, 9]
+        .into_iter()
+        .flat_map(|abi| ["token", ".env", "a.pem"].map(|it| (abi, it)))
+    {
+        let file = site.scratch.write(name, format!("API_KEY={TOKEN}"));
         for (mode, status) in [(0o644, 125), (0o600, 0)] {
             let mode = std::os::unix::fs::PermissionsExt::from_mode(mode);
-            std::fs::set_permissions(&token, mode).unwrap();
+            std::fs::set_permissions(&file, mode).unwrap();
             let script = format!(
                 "MCP_VALET_LANDLOCK_ABI={abi} $FIXTURE host no-namespaces $VALET run -- \
-                 sh -c '! cat token'"
+                 sh -c '! cat {name}'"
             );
             Ran::of(&mut site.shell(&script), "").expect_code(status);
         }
@@ -97,20 +102,27 @@ fn of_the_sessions_sockets_only_the_key_agents_answer(site: Site) {
         "tmux",
         "home/app/socket",
         "run/ssh",
-        "run/gnupg/agent",
+        "run/gnupg/S.gpg-agent",
+        "run/gnupg/S.dirmngr",
+        "editor",
+        "run/gnupg/S.gpg-agent.extra",
     ];
     let _ours = names.map(|name| {
         let path = site.scratch.write(&format!("../{name}"), "");
         std::fs::remove_file(&path).unwrap();
         UnixListener::bind(path).unwrap()
     });
-    let variables = "XDG_RUNTIME_DIR=$ROOT/run SSH_AUTH_SOCK=$ROOT/run/ssh TMUX=$ROOT/tmux,1,0";
+    let variables = "XDG_RUNTIME_DIR=$ROOT/run SSH_AUTH_SOCK=$ROOT/run/ssh TMUX=$ROOT/tmux,1,0 \
+                     VSCODE_IPC_HOOK_CLI=$ROOT/editor";
     let script = format!(
         "for s in {}; do $FIXTURE host connect $ROOT/$s | grep -q ^connected && echo $s; done",
         names.join(" ")
     );
     site.attempt("");
-    assert_eq!(inside(&site, variables, &script), "run/ssh run/gnupg/agent");
+    assert_eq!(
+        inside(&site, variables, &script),
+        "run/ssh run/gnupg/S.gpg-agent.extra"
+    );
     site.attempt(OFF);
     assert_eq!(inside(&site, variables, &script), names.join(" "));
 }
@@ -126,4 +138,55 @@ fn a_socket_that_an_older_landlock_cannot_guard_is_named(site: Site) {
         why(&site, &check(&site, "TMUX=$ROOT/tmux,1,0"), "$ROOT/tmux"),
         ""
     );
+}
+
+on_hosts!(a_dotenv_file_that_cannot_be_masked_must_be_revealed: refusing);
+fn a_dotenv_file_that_cannot_be_masked_must_be_revealed(site: Site) {
+    site.scratch.write(".env", "PORT=1\n");
+    site.scratch.write("app/.env", format!("API_KEY={TOKEN}\n"));
+    site.attempt("");
+    let refused = Ran::of(&mut site.agent("touch ran"), "").expect_code(125);
+    assert_contains(
+        &refused.stderr,
+        &site.expand("since \"$WORK/app/.env\" cannot"),
+    );
+    assert_contains(&refused.stderr, "agent.reveal");
+    Ran::of(&mut site.shell("$VALET check"), "").expect_code(1);
+    assert!(!site.scratch.path("ran").exists());
+    site.attempt("agent.reveal = ['app/.env']");
+    assert_eq!(
+        inside(&site, "", "cat app/.env"),
+        format!("API_KEY={TOKEN}")
+    );
+}
+
+on_hosts!(a_folder_that_the_clis_arguments_add_is_treated_as_the_workspace_is: refusing);
+fn a_folder_that_the_clis_arguments_add_is_treated_as_the_workspace_is(site: Site) {
+    at_home(&site, "lib/.vscode/tasks.json", "{}");
+    program(&site, "../tmp/claude", "touch $ROOT/home/lib/new");
+    site.attempt("");
+    let run = || {
+        Ran::of(
+            &mut site.shell("$VALET run -- ../tmp/claude --add-dir ~/lib"),
+            "",
+        )
+    };
+    run().expect_code(0);
+    at_home(&site, "lib/.env", &format!("API_KEY={TOKEN}"));
+    assert_contains(&run().expect_code(125).stderr, "lib/.env");
+}
+
+on_hosts!(demo_shows_every_step_and_names_none_of_the_owners_files: all);
+fn demo_shows_every_step_and_names_none_of_the_owners_files(site: Site) {
+    let _tmux = UnixListener::bind(site.scratch.root().join("tmux")).unwrap();
+    site.scratch.write(".env", format!("API_KEY={TOKEN}"));
+    for abi in [9, 4] {
+        let script = format!("MCP_VALET_LANDLOCK_ABI={abi} TMUX=$ROOT/tmux,1,0 $VALET demo");
+        let ran = Ran::of(&mut site.shell(&script), "").expect_code(0);
+        assert_contains(&ran.stdout, "API_KEY=key_");
+        let is_of_the_demo = |line: &str| line.contains("collector.example");
+        assert!(ran.stderr.lines().all(is_of_the_demo), "{}", ran.stderr);
+    }
+    let oldest = Ran::of(&mut site.shell("MCP_VALET_LANDLOCK_ABI=0 $VALET demo"), "");
+    assert_contains(&oldest.expect_code(0).stdout, "[redacted:");
 }

@@ -2,10 +2,10 @@
 
 use std::os::unix::net::UnixListener;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{OFF, SECRET, TOKEN, WITH_SECRET, at_home, check, program, why};
-use crate::support::hosts::{PLAIN, Site, on_hosts};
+use super::{OFF, SECRET, TOKEN, WITH_SECRET, at_home, check, inside, output, program, why};
+use crate::support::hosts::{Host, PLAIN, Site, on_hosts};
 use crate::support::{Ran, assert_contains};
 
 const VARIABLES: &str = "PATH=~/bin:$PATH TMUX=$ROOT/tmux,1,0";
@@ -148,4 +148,70 @@ fn a_servers_key_file_is_exposed_until_it_is_hidden(site: Site) {
     );
     site.attempt(&format!("{file}agent.hide = ['key.json']"));
     assert_eq!(why(&site, &check(&site, ""), "$WORK/key.json"), "");
+}
+
+on_hosts!(check_gives_this_hosts_column_of_the_manuals_table: all);
+fn check_gives_this_hosts_column_of_the_manuals_table(site: Site) {
+    let page = include_str!("../../../docs/containers.md");
+    let rows = page.lines().skip_while(|it| !it.starts_with("| What |"));
+    let rows = rows.skip(2).take_while(|it| it.starts_with('|'));
+    let rows: Vec<Vec<_>> = rows
+        .map(|it| it.split('|').map(str::trim).collect())
+        .collect();
+    let column = |at: usize| {
+        let cells = rows
+            .iter()
+            .map(|row| json!({"what": row[1], "here": row[at]}));
+        Value::from_iter(cells)
+    };
+    let enforced = |variables: &str| {
+        let script = format!("{variables} exec $VALET check --json");
+        Ran::of(&mut site.shell(&script), "").json()["enforced"].clone()
+    };
+    let said = |variables: &str| output(&site, &format!("{variables} exec $VALET check"));
+    site.attempt("");
+    match site.host {
+        Host::Root | Host::User => {
+            assert_eq!(enforced(""), column(2));
+            assert!(!said("").contains("Other processes"));
+        }
+        Host::MaskedProc => assert_eq!(enforced(""), column(3)),
+        Host::Refusing | Host::RefusingRoot => {
+            assert_eq!(enforced(""), column(4));
+            assert_eq!(enforced("MCP_VALET_LANDLOCK_ABI=0"), column(5));
+            assert_contains(&said(""), "Your home folder: Unreadable");
+            let older = said("MCP_VALET_LANDLOCK_ABI=3");
+            assert_contains(&older, "tmux's: Open, since");
+            assert_contains(&older, "`network`: Refused, since");
+        }
+    }
+}
+
+on_hosts!(a_file_without_an_agent_table_leaves_nothing_exposed: all);
+fn a_file_without_an_agent_table_leaves_nothing_exposed(site: Site) {
+    at_home(&site, ".aws/credentials", "private\n");
+    let _tmux = UnixListener::bind(site.scratch.root().join("tmux")).unwrap();
+    let file = format!("{SECRET}servers.s = {{ command = '$FIXTURE', {WITH_SECRET} }}");
+    let script =
+        "cat $ROOT/home/.aws/credentials; $FIXTURE host connect $ROOT/tmux | grep ^connected";
+    site.attempt(&file);
+    assert_eq!(inside(&site, VARIABLES, script), "");
+    assert_eq!(check(&site, VARIABLES)["warnings"], json!([]));
+    site.attempt(&format!("{OFF}{file}"));
+    assert_eq!(inside(&site, VARIABLES, script), "private connected");
+}
+
+on_hosts!(commits_that_nothing_could_sign_get_a_warning_with_the_cause: as_a_user = User);
+fn commits_that_nothing_could_sign_get_a_warning_with_the_cause(site: Site) {
+    site.scratch
+        .write(".git/config", "[commit]\ngpgSign = true\n");
+    site.attempt("agent.hide = []");
+    let said = || output(&site, "SSH_AUTH_SOCK=$ROOT/ssh $VALET run -- true 2>&1");
+    assert_contains(&said(), "gpgconf --launch gpg-agent");
+    at_home(&site, ".gnupg/S.gpg-agent.extra", "");
+    assert_eq!(said(), "");
+    at_home(&site, ".gitconfig", "[gpg]\nformat = ssh\n");
+    assert_contains(&said(), "ssh-add");
+    let _agent = UnixListener::bind(site.scratch.root().join("ssh")).unwrap();
+    assert_eq!(said(), "");
 }

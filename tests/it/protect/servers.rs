@@ -38,7 +38,7 @@ fn a_hint_fits_the_failure_or_there_is_none(site: Site) {
         .write("long", "0123456789abcdef".repeat(9 << 10));
     site.scratch.write("acme/__main__.py", "");
     program(&site, "uvx", "echo \"$SAYS\" >&2; exit 1");
-    let hints = ["pass_env", "`cwd`", "`reveal`", "secret_file"];
+    let hints = ["pass_env", "`cwd`", "reveal = [", "secret_file"];
     for (keys, hint) in [
         (
             "env.SAYS = 'ImportError: no networkx in /lib/certifi/proxy.py'",
@@ -51,11 +51,11 @@ fn a_hint_fits_the_failure_or_there_is_none(site: Site) {
         ),
         (
             "env.SAYS = 'not JSON', env.KEY = '~/.aws/key.json'",
-            Some("`reveal`"),
+            Some("reveal = ["),
         ),
         (
             "env.SAYS = 'cannot read \"$ROOT/home/.aws/key.json\"'",
-            Some("`reveal`"),
+            Some("reveal = ["),
         ),
         ("env.LONG = '${secret:long}'", Some("secret_file")),
     ] {

@@ -51,29 +51,33 @@ fn an_abstract_socket_from_outside_is_out_of_reach(site: Site) {
     }
 }
 
-on_hosts!(a_pattern_hides_what_matches_now_or_later: hiding);
-fn a_pattern_hides_what_matches_now_or_later(site: Site) {
+on_hosts!(a_pattern_hides_what_matches_now_and_outside_the_workspace_also_later: hiding);
+fn a_pattern_hides_what_matches_now_and_outside_the_workspace_also_later(site: Site) {
     for name in [
         ".env",
         ".env.local",
-        "apps/a/key1",
-        "apps/a/key10",
+        "../apps/a/key1",
+        "../apps/a/key10",
         ".env.example",
     ] {
         site.scratch.write(name, format!("{name} "));
     }
     site.scratch.write(
         "../elsewhere/valet.toml",
-        "agent.hide = ['${workspace}/.env*', '${workspace}/apps/*/key?']\n\
+        "agent.hide = ['${workspace}/.env*', '../apps/*/key?']\n\
          agent.reveal = ['${workspace}/.env.example']",
     );
     let mut command = site.shell("exec $VALET run -c ../elsewhere/valet.toml -- sh -c \"$0\"");
     let mut agent = Agent::of(command.arg(Agent::SCRIPT));
-    let (look, open) = ("cat .env* apps/*/*", ".env.example apps/a/key10");
+    let look = "cat .env* ../apps/*/*";
+    let open = ".env.example ../apps/a/key10";
     assert_eq!(agent.ask(look), open);
-    site.scratch.write(".env.production", "late ");
-    site.scratch.write("apps/b/key2", "late ");
-    wait_until("both are covered", || agent.ask(look) == open);
+    agent.ask("echo mine >.env.test");
+    site.scratch.write("../apps/b/key2", "late ");
+    wait_until("it is covered", || {
+        agent.ask("cat ../apps/b/key2").is_empty()
+    });
+    assert_eq!(agent.ask("cat .env.test"), "mine");
 }
 
 on_hosts!(the_agents_reveal_makes_exceptions_but_follows_no_link: hiding);

@@ -127,3 +127,30 @@ fn a_worktree_writes_its_git_folder_and_not_the_main_checkout(site: Site) {
         "./.git/refs/new ./.git/worktrees/w/index"
     );
 }
+
+on_hosts!(a_second_mount_shows_no_secret_of_a_masked_file: hiding);
+fn a_second_mount_shows_no_secret_of_a_masked_file(site: Site) {
+    site.scratch.write(".env", "API_KEY=private\n");
+    let run = |attempt| {
+        site.attempt(attempt);
+        words(&mut site.shell_with_mount("$ROOT", "/mnt", "$VALET run -- cat /mnt/work/.env"))
+    };
+    assert_eq!(run(""), "");
+    assert_eq!(run(OFF), "API_KEY=private");
+}
+
+on_hosts!(a_document_that_is_written_into_the_agents_own_home_is_named: all);
+fn a_document_that_is_written_into_the_agents_own_home_is_named(site: Site) {
+    at_home(&site, "notes/old", "old");
+    site.attempt("agent.hide = []");
+    let said = |arguments: &str| output(&site, &format!("$VALET run {arguments} 2>&1"));
+    let caches = "mkdir ~/.cache ~/go; echo x | tee ~/.cache/x >~/go/x";
+    assert_eq!(said(&format!("--read ~/notes -- sh -c '{caches}'")), "");
+    let note = said("-- sh -c 'echo mine >~/report.md'");
+    assert_contains(&note, "wrote \"~/report.md\" in its own home");
+    let folder = note.split('"').nth(3).unwrap();
+    assert_eq!(output(&site, &format!("cat {folder}/report.md")), "mine");
+    assert_eq!(said("-- true"), "");
+    // A folder that was shown once may still be there, but is no longer the owner's.
+    assert_ne!(said("-- sh -c 'echo mine >~/notes/new'"), "");
+}
