@@ -58,7 +58,8 @@ pub(super) fn warning(terms: &Terms, workspace: &Path) -> Option<String> {
             let mut hidden = terms.own.iter().chain(&terms.given);
             let path = hidden.find(|it| it.exists() && real(it).starts_with(&root))?;
             Some(format!(
-                "{lack}: only its permissions guard {path:?}, since it is in the workspace"
+                "{lack}: to keep {path:?} from a server, Landlock must forbid it new files in that \
+                 folder and those above it. Move it out of the workspace"
             ))
         }
         _ => None,

@@ -112,7 +112,7 @@ fn no_route_leads_to_a_secret(site: Site) {
             .for_each(|found| assert!(found.remove("cmdline value")));
     }
     assert_eq!(found, [const { BTreeSet::new() }; 3]);
-    assert!(!stderr.contains("permissions guard"), "{stderr}");
+    assert!(!stderr.contains("Landlock must forbid"), "{stderr}");
 }
 
 on_hosts!(the_same_routes_are_open_without_isolation: as_root = Root, as_a_user = User);

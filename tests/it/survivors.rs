@@ -317,7 +317,7 @@ fn the_exit_status_is_what_a_shell_would_give(site: Site) {
     ] {
         Ran::of(&mut site.agent(script), "").expect_code(code);
     }
-    let prepare = "echo '#!/no/such/shell' >orphaned; echo 'exit 9' >bare; chmod +x orphaned bare; mkdir -m 0 shut";
+    let prepare = "echo '#!/no/such/shell' >orphaned; echo 'exit 9' >bare; chmod +x orphaned bare; mkdir -m 0 ../shut";
     Ran::of(&mut site.shell(prepare), "").expect_code(0);
     for (program, code, words) in [
         ("no-such-program", 127, "not found in PATH"),
@@ -326,12 +326,16 @@ fn the_exit_status_is_what_a_shell_would_give(site: Site) {
         ("./valet.toml", 126, "Permission denied"),
         ("/usr", 126, "Permission denied"),
     ] {
-        let script = format!("PATH=$WORK/shut:$PATH exec $VALET run -- {program}");
+        let script = format!("PATH=$ROOT/shut:$PATH exec $VALET run -- {program}");
         let ran = Ran::of(&mut site.shell(&script), "").expect_code(code);
         assert_contains(&ran.stderr, program);
         assert_contains(&ran.stderr, words);
     }
-    Ran::of(&mut site.shell("rmdir shut; exec $VALET run -- ./bare"), "").expect_code(9);
+    Ran::of(
+        &mut site.shell("rmdir ../shut; exec $VALET run -- ./bare"),
+        "",
+    )
+    .expect_code(9);
 }
 
 #[test]

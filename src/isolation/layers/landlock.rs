@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Layers;
 use crate::isolation::places::real;
+use crate::isolation::terms::Role;
 use crate::process::Access;
 
 impl Layers<'_> {
@@ -27,7 +28,7 @@ impl Layers<'_> {
                 Access::Read if !asked.iter().any(|it| it == path) => {
                     !is_in_project && !self.is_among_new_files(path)
                 }
-                _ if is_in_project => {
+                _ if is_in_project && !self.must_stay_hidden(path) => {
                     uncovered.extend(Some(path.to_owned()).filter(|it| it.exists()));
                     false
                 }
@@ -36,6 +37,16 @@ impl Layers<'_> {
         });
         self.draft.policy = policy;
         uncovered
+    }
+
+    /// An agent that could read such a path is not started. A server is, so it gives up making files
+    /// beside that path.
+    fn must_stay_hidden(&self, path: &Path) -> bool {
+        let is_secret = self.terms.own.iter().any(|it| real(it) == path);
+        let user = self.program.user.as_ref().filter(|user| user.is_other());
+        self.program.role != Role::Agent
+            && (is_secret || self.draft.is_closed(path))
+            && user.map_or(path.exists(), |user| user.may_read(path))
     }
 
     /// Whether the path lies in a folder that the program is given for making files in. A folder

@@ -82,7 +82,7 @@ impl Layers<'_> {
         self.confinement.hide = hide;
         // What comes to match in the workspace during a run is the agent's own work, or git's.
         let root = &self.draft.root;
-        let is_watched = |it: &&PathBuf| self.holds_home(root) || !it.starts_with(root);
+        let is_watched = |it: &&PathBuf| self.holds_home(root) || !real(it).starts_with(root);
         self.confinement.patterns = agent
             .hide_patterns
             .iter()

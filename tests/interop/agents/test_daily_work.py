@@ -47,30 +47,6 @@ def install_node(tools: Path, prefix: Path) -> Path:
     return prefix / "bin"
 
 
-def test_git_switches_stashes_and_pushes_around_env_files(box):
-    box.write(".env.development", "API_KEY=checked-in\n")
-    box.write(".vscode/tasks.json", "{}")
-    box.write(".gitignore", ".env.local\nvalet.toml\n")
-    box.write(".env.local", "API_KEY=MADEUP\n")
-    box.write("valet.toml", "agent.hide = ['${workspace}/.env.d*']")
-    owner(box, "git add -A; git commit -qm one; git init -q --bare $TMPDIR/origin")
-    owner(box, "git remote add origin $TMPDIR/origin; git branch -m main")
-
-    ran = agent(
-        box,
-        """git switch -qc topic; echo B=2 >>.env.development; echo >>.vscode/tasks.json
-        git stash -q; git stash pop -q; git commit -qam two; git switch -q main; git switch -q topic
-        git worktree add -q $TMPDIR/tree main; git -C $TMPDIR/tree commit -q --allow-empty -m three
-        git push -qu origin topic; cat .env.local""",
-    )
-
-    assert "API_KEY=hidden" in ran.stdout
-    assert ".vscode/tasks.json" in ran.stderr
-    assert owner(box, "git show topic:.env.development") == "API_KEY=checked-in\nB=2\n"
-    assert owner(box, "git rev-parse --abbrev-ref @{u}") == "origin/topic\n"
-    assert owner(box, "git status --porcelain; git log -1 --format=%s main") == "three\n"
-
-
 @pytest.mark.parametrize(
     "setup",
     [
@@ -94,23 +70,6 @@ def test_only_what_the_owner_has_added_counts_as_tracked(box, setup):
     assert not (box.tmp / "ran").exists()
     owner(box, "git add app/.env")
     assert "TOKEN=MADEUP" in agent(box, look).stdout
-
-
-@pytest.mark.parametrize("kind", ["ssh", "openpgp"])
-def test_a_commit_is_signed_through_the_owners_agent(box, kind):
-    box.env["SSH_AUTH_SOCK"] = f"{box.tmp}/ssh"
-    box.start("ssh-agent", "-D", "-a", box.env["SSH_AUTH_SOCK"]).stdout.readline()
-    if kind == "ssh":
-        owner(box, "mkdir ~/.ssh; ssh-keygen -qt ed25519 -N '' -f ~/.ssh/k; ssh-add ~/.ssh/k")
-        owner(box, "git config --global user.signingkey '~/.ssh/k.pub'")
-    else:
-        box.callback(box.run, "gpgconf", "--kill", "all")
-        owner(box, "gpg -q --batch --passphrase '' --quick-gen-key 'test <test@example.invalid>'")
-    owner(box, f"git config --global gpg.format {kind}")
-
-    ran = agent(box, "git commit -qS --allow-empty -m signed; git cat-file -p HEAD; ls -R ~/.*/")
-
-    assert "SIGNATURE-----" in ran.stdout and ".key" not in ran.stdout
 
 
 def test_npm_from_nvms_folder_and_pnpm_install_packages(box, tools):

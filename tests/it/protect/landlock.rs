@@ -2,9 +2,11 @@
 
 use std::os::unix::net::UnixListener;
 
+use serde_json::json;
+
 use super::{OFF, TOKEN, at_home, check, inside, program, why};
 use crate::support::hosts::{PLAIN, Site, on_hosts};
-use crate::support::{Ran, assert_contains};
+use crate::support::{Ran, Serve, assert_contains};
 
 on_hosts!(each_version_of_landlock_hides_secrets_and_lets_files_move: refusing);
 fn each_version_of_landlock_hides_secrets_and_lets_files_move(site: Site) {
@@ -189,4 +191,24 @@ fn demo_shows_every_step_and_names_none_of_the_owners_files(site: Site) {
     }
     let oldest = Ran::of(&mut site.shell("MCP_VALET_LANDLOCK_ABI=0 $VALET demo"), "");
     assert_contains(&oldest.expect_code(0).stdout, "[redacted:");
+}
+
+on_hosts!(a_server_cannot_read_a_secrets_file_in_the_workspace: refusing);
+fn a_server_cannot_read_a_secrets_file_in_the_workspace(site: Site) {
+    for name in [".env", "keys/private", "src/public"] {
+        site.scratch.write(name, format!("T={TOKEN}"));
+    }
+    site.attempt(
+        "secrets.t = { dotenv = '.env', key = 'T' }\nagent.hide = ['keys/private']\n\
+         servers.s = { command = '$FIXTURE', default = 'allow' }",
+    );
+    let mut serve = Serve::start(&mut site.shell("exec $VALET serve"));
+    serve.wait_for_stderr("Move it out of the workspace");
+    let mut client = serve.client("s");
+    for path in [".env", "keys/private"] {
+        let answer = client.call("read_file", json!({"path": path}));
+        assert_contains(&answer.to_string(), "Permission denied");
+    }
+    client.text("read_file", json!({"path": "src/public"}));
+    client.text("write_file", json!({"path": "src/new", "text": "x"}));
 }
