@@ -79,9 +79,12 @@ impl From<Unavailable> for Error {
 impl Scrub for Error {
     fn scrub(self, scrubber: &Scrubber) -> Self {
         Self {
+            code: self.code,
             message: self.message.scrub(scrubber),
+            server: self.server,
             reference: self.reference.scrub(scrubber),
-            ..self
+            reason: self.reason,
+            fatal: self.fatal,
         }
     }
 }

@@ -221,6 +221,7 @@ mod tests {
     use super::*;
     use crate::audit::folder::attempts;
     use crate::audit::reader::LogReader;
+    use crate::scrub::Scrubber;
 
     #[tokio::test(start_paused = true)]
     async fn a_flush_gives_up_on_a_stalled_disk() {
@@ -237,7 +238,7 @@ mod tests {
     async fn after_a_flush_the_records_are_in_the_file() {
         let dir = tempfile::tempdir().unwrap();
         let log = AuditLog::open(dir.path(), Heading::default(), 1 << 20, |_| {});
-        log.note("note", &Scrubbed::own_words(json!({})));
+        log.note("note", &Scrubber::default().scrub(json!({})));
         let _ = log.0.queue.flush().await;
         let mut reader = LogReader::new(&attempts(dir.path()).unwrap()[0]);
         reader.next_line().unwrap();

@@ -24,7 +24,7 @@ impl Default for Heading {
     fn default() -> Self {
         Self {
             attempt: "attempt".into(),
-            about: Scrubbed::own_words(serde_json::json!({})),
+            about: Scrubber::default().scrub(serde_json::json!({})),
         }
     }
 }
@@ -109,7 +109,6 @@ pub(crate) struct Sent {
     pub arguments: Option<Box<Value>>,
 }
 
-// These name every field, so a new one does not compile until someone has said how it is scrubbed.
 impl Scrub for Call {
     fn scrub(self, scrubber: &Scrubber) -> Self {
         Self {

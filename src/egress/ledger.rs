@@ -39,9 +39,15 @@ pub struct NetworkUse {
 }
 
 impl Scrub for NetworkUse {
-    fn scrub(mut self, scrubber: &Scrubber) -> Self {
-        self.host = self.host.scrub(scrubber);
-        self
+    fn scrub(self, scrubber: &Scrubber) -> Self {
+        Self {
+            server: self.server,
+            host: self.host.scrub(scrubber),
+            port: self.port,
+            decision: self.decision,
+            secret: self.secret,
+            count: self.count,
+        }
     }
 }
 

@@ -6,7 +6,8 @@
 //! - `upstream` keeps the server running, and knows no client.
 //!
 //! Two types carry the promise. An upstream sends only a `Permit`, which only the gate makes, and
-//! a client gets only what is `Scrubbed`. The files beside this one are what the parts share.
+//! a front gets only what is `Outbound`: scrubbed, or of our own words. The files beside this
+//! one are what the parts share.
 
 #![forbid(unsafe_code)]
 
@@ -18,6 +19,7 @@ mod origin;
 mod owner;
 mod pin;
 mod proxy;
+mod relayed;
 mod reply;
 #[cfg(test)]
 mod simulation;

@@ -1,22 +1,50 @@
 //! What goes to a client. A message is either scrubbed or, in this file alone, of our own words.
 
 use bytes::Bytes;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::context::Context;
 use super::failure::{Cause, Class, Failure};
+use super::relayed::Relayed;
 use crate::audit::Outcome;
-use crate::scrub::Scrubbed;
+use crate::wire::era::SUBSCRIPTION_KEY;
 use crate::wire::rpc::{self, code};
-use crate::wire::{Era, Field, Json, Message, quote};
+use crate::wire::{Era, Field, Json, Message, Method, quote};
 
 /// Below this size one copy is cheaper than three writes.
 const COPY_UP_TO: usize = 16 << 10;
 
+/// One message for a client. It is in pieces, so that a large one is not copied.
+#[derive(Clone)]
+pub(crate) struct Outbound(Vec<Bytes>);
+
+impl Outbound {
+    pub(crate) fn of(message: &Relayed) -> Self {
+        Self(vec![message.bytes().clone()])
+    }
+
+    /// The message with `ours`, which is one of its ids, replaced by the id that the client knows.
+    pub(crate) fn relabelled(message: &Relayed, ours: Json<'_>, id: Json<'_>) -> Self {
+        Self(vec![message.replacing([(ours, id.raw())])])
+    }
+
+    /// A copy that holds no share of the budget.
+    pub(crate) fn detached(&self) -> Self {
+        Self(vec![self.0.concat().into()])
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.iter().map(Bytes::len).sum()
+    }
+
+    pub(crate) fn into_parts(self) -> Vec<Bytes> {
+        self.0
+    }
+}
+
 /// The response that ends a client's request.
 pub(crate) struct Reply {
-    /// In pieces, so that a large message is not copied.
-    pub parts: Scrubbed<Vec<Bytes>>,
+    pub message: Outbound,
     pub status: Status,
     pub outcome: Outcome,
     /// The session that this reply opens.
@@ -48,9 +76,9 @@ impl Status {
 }
 
 impl Reply {
-    fn new(parts: Scrubbed<Vec<Bytes>>, status: Status, outcome: Outcome) -> Self {
+    fn new(parts: Vec<Bytes>, status: Status, outcome: Outcome) -> Self {
         Self {
-            parts,
+            message: Outbound(parts),
             status,
             outcome,
             session: None,
@@ -59,31 +87,47 @@ impl Reply {
     }
 
     fn own(message: Bytes, status: Status, outcome: Outcome) -> Self {
-        Self::new(Scrubbed::own_words(vec![message]), status, outcome)
+        Self::new(vec![message], status, outcome)
     }
 
     /// A server's response, under the client's id.
-    pub(crate) fn relay(response: Scrubbed<Message>, id: Json<'_>, era: Era) -> Self {
+    pub(crate) fn relay(response: &Relayed, id: Json<'_>, era: Era) -> Self {
+        Self::under_id(response, id, era)
+    }
+
+    /// The response that ends a modern subscription, which may name the request a second time.
+    pub(crate) fn end_of_subscription(response: &Relayed, id: Json<'_>) -> Self {
+        let ours = [
+            response.id(),
+            response.field(Field::Meta).get(SUBSCRIPTION_KEY),
+        ];
+        let message = response.replacing(ours.map(|part| (part, id.raw())));
+        Self {
+            message: Outbound(vec![message]),
+            ..Self::relay(response, id, Era::Modern)
+        }
+    }
+
+    /// A built-in server's error, which quotes the request and nothing that is stored.
+    pub(crate) fn built_in_error(response: &Message, id: Json<'_>, era: Era) -> Self {
+        Self::under_id(response, id, era)
+    }
+
+    fn under_id(response: &Message, id: Json<'_>, era: Era) -> Self {
         let (status, outcome) = if response.error().exists() {
-            (Status::of(rpc::error_code(&response), era), Outcome::Error)
+            (Status::of(rpc::error_code(response), era), Outcome::Error)
         } else if response.field(Field::IsError).is_true() {
             (Status::Ok, Outcome::ToolError)
         } else {
             (Status::Ok, Outcome::Ok)
         };
-        let parts = response.map(|response| {
-            if response.bytes().len() <= COPY_UP_TO {
-                return vec![response.replacing([(response.id(), id.raw())])];
-            }
+        let parts = if response.bytes().len() <= COPY_UP_TO {
+            vec![response.replacing([(response.id(), id.raw())])]
+        } else {
             let (before, after) = response.around_id();
             vec![before, Bytes::copy_from_slice(id.raw()), after]
-        });
+        };
         Self::new(parts, status, outcome)
-    }
-
-    /// A built-in server's error, which quotes the request and nothing that is stored.
-    pub(crate) fn built_in_error(response: Message, id: Json<'_>, era: Era) -> Self {
-        Self::relay(Scrubbed::own_words(response), id, era)
     }
 
     pub(crate) fn failure(context: &Context, id: Json<'_>, failure: &Failure) -> Self {
@@ -95,8 +139,8 @@ impl Reply {
             Class::BadReply => (code::BAD_REPLY, Outcome::Error),
         };
         let text = format!("Error: the MCP server \"{}\" {failure}", context.slug);
-        let parts = (context.scrubber.scrub(text)).map(|text| vec![rpc::error(id, code, &text)]);
-        Self::new(parts, Status::Ok, outcome)
+        let error = rpc::error(id, code, &context.scrubber.scrub(text));
+        Self::own(error, Status::Ok, outcome)
     }
 
     pub(crate) fn result(id: Json<'_>, result: &'static str) -> Self {
@@ -150,36 +194,23 @@ impl Reply {
 
     /// Ends a stream that answers no request.
     pub(crate) fn nothing() -> Self {
-        Self::new(
-            Scrubbed::own_words(Vec::new()),
-            Status::Ok,
-            Outcome::Cancelled,
-        )
+        Self::new(Vec::new(), Status::Ok, Outcome::Cancelled)
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.parts.iter().map(Bytes::len).sum()
+        self.message.len()
     }
 }
 
 /// A notification of our own. `params` may quote the client but never a server.
-pub(crate) fn notification(method: &'static str, params: &[u8]) -> Scrubbed<Bytes> {
-    Scrubbed::own_words(rpc::notification(method, params))
-}
-
-/// Our own request for a form with one switch, `allow`. Some clients accept an empty form unasked.
-pub(crate) fn question(id: &str, text: Scrubbed<String>) -> Scrubbed<Vec<Bytes>> {
-    let switch = json!({"type": "boolean", "title": "Allow", "default": false});
-    let form = json!({"type": "object", "properties": {"allow": switch}, "required": ["allow"]});
-    text.map(|text| {
-        let params = json!({"message": text, "requestedSchema": form});
-        let request =
-            json!({"jsonrpc": "2.0", "id": id, "method": "elicitation/create", "params": params});
-        vec![request.to_string().into()]
-    })
+pub(crate) fn notification(method: Method, params: &[u8]) -> Outbound {
+    Outbound(vec![rpc::notification(method.name(), params)])
 }
 
 /// Tells a client that the server's request, which it knows as `id`, needs no answer.
-pub(crate) fn withdrawal(id: u64) -> Scrubbed<Bytes> {
-    Scrubbed::own_words(rpc::cancelled(id, "the server no longer waits for it"))
+pub(crate) fn withdrawal(id: u64) -> Outbound {
+    Outbound(vec![rpc::cancelled(
+        id,
+        "the server no longer waits for it",
+    )])
 }

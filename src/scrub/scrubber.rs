@@ -183,7 +183,8 @@ fn rewritten(index: &Index, message: Bytes, capacity: usize) -> Bytes {
     if out.is_empty() { message } else { out.into() }
 }
 
-/// A type whose every text from outside can be scrubbed.
+/// A type whose every text from outside can be scrubbed. An implementation for a struct names each
+/// field, so that a new one does not compile until someone has said how it is scrubbed.
 pub(crate) trait Scrub {
     fn scrub(self, scrubber: &Scrubber) -> Self;
 }

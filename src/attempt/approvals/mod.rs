@@ -255,7 +255,7 @@ impl Approvals {
         let (reply, replied) = oneshot::channel();
         self.with_runner.lock().insert(question.id, (topic, reply));
         let _open = Open(self, question.id);
-        self.reporter.outbox.push(question.map(Event::Confirm));
+        self.reporter.outbox.push_question(question);
         Some(replied.await.unwrap_or_default())
     }
 

@@ -1,109 +1,25 @@
 //! The work of `check`: starts every server that could be granted, and goes on past each failure.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
-use serde::Serialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
+use super::report::{Report, SecretReport, ServerReport, Status, ToolReport};
 use super::restrictions;
 use super::startup::{self, Started};
 use crate::agents;
 use crate::attempt::context::Context;
 use crate::attempt::{Error, Mode, Options};
 use crate::audit::Ending;
-use crate::config::{Config, Decision, Risk, Role};
-use crate::egress::NetworkUse;
+use crate::config::{Config, Decision, Role};
 use crate::hosted::Tool;
 use crate::isolation::confinement::Confiner;
-use crate::isolation::enforced::Enforced;
 use crate::isolation::exposure::{Exposure, Survey};
-use crate::plan::{Granted, Pattern, PlannedLogin, plan};
+use crate::plan::{Granted, Pattern, plan};
 use crate::process::helper;
-use crate::scrub::{Scrub, Scrubbed, Scrubber};
-use crate::trust::lockfile::{self, Change, Lock};
-
-/// The shape of `check --json`.
-#[derive(Default, Serialize)]
-pub(crate) struct Report {
-    pub ok: bool,
-    pub isolation: Option<String>,
-    /// What this kind of host enforces.
-    pub enforced: Vec<Enforced>,
-    /// The sets of `agent.protect`.
-    pub protect: Vec<&'static str>,
-    pub hidden: Vec<String>,
-    pub read_only: Vec<String>,
-    pub exposed: Vec<Exposure>,
-    pub secrets: Vec<SecretReport>,
-    pub servers: Vec<ServerReport>,
-    pub logins: Vec<PlannedLogin>,
-    /// What the servers with a limited network reached or were refused while they started.
-    pub network: Vec<NetworkUse>,
-    pub problems: Vec<String>,
-    pub warnings: Vec<String>,
-    /// The lock file, if it was written.
-    pub pinned: Option<PathBuf>,
-}
-
-#[derive(Serialize)]
-pub(crate) struct SecretReport {
-    pub name: String,
-    pub ok: bool,
-    /// Its `hosts`, with `ask` last. `None` if it is not bound.
-    pub hosts: Option<Vec<String>>,
-}
-
-#[derive(Serialize)]
-pub(crate) struct ServerReport {
-    pub slug: String,
-    pub status: Status,
-    pub hosted: bool,
-    /// The plan's reason for the server as a whole.
-    pub reason: Option<String>,
-    pub tools: Vec<ToolReport>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Status {
-    Up,
-    Failed,
-    Withheld,
-}
-
-#[derive(Serialize)]
-pub(crate) struct ToolReport {
-    pub name: String,
-    pub decision: Decision,
-    pub risk: Risk,
-    pub rule: String,
-    /// `pinned`, `changed` or `new`; `None` if the server has no pins.
-    pub pin: Option<&'static str>,
-    /// How it differs from what was pinned before this check.
-    pub changes: Vec<Change>,
-}
-
-impl Scrub for Report {
-    fn scrub(mut self, scrubber: &Scrubber) -> Self {
-        self.network = self.network.scrub(scrubber);
-        let mut texts: Vec<_> = self.problems.iter_mut().chain(&mut self.warnings).collect();
-        texts.extend(self.hidden.iter_mut().chain(&mut self.read_only));
-        texts.extend((self.exposed.iter_mut()).flat_map(|it| [&mut it.path, &mut it.why]));
-        for tool in self.servers.iter_mut().flat_map(|server| &mut server.tools) {
-            texts.extend([&mut tool.name, &mut tool.rule]);
-            for Change { at, pinned, now } in &mut tool.changes {
-                texts.push(at);
-                (*pinned, *now) = (pinned.take().scrub(scrubber), now.take().scrub(scrubber));
-            }
-        }
-        for text in texts {
-            *text = scrubber.text(text.as_bytes());
-        }
-        self
-    }
-}
+use crate::scrub::{Scrubbed, Scrubber};
+use crate::trust::lockfile::{self, Lock};
 
 pub(crate) struct Inspection(Context);
 

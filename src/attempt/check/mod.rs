@@ -1,5 +1,6 @@
 //! The work of `check`.
 
 pub(crate) mod inspect;
+pub(crate) mod report;
 mod restrictions;
 mod startup;

@@ -225,10 +225,13 @@ impl Scrub for Endpoint {
             return self;
         }
         Self {
+            slug: self.slug,
+            required: self.required,
+            status: self.status,
             url: self.url.scrub(scrubber),
+            bearer_token_env: self.bearer_token_env,
             command: self.command.scrub(scrubber),
             args: self.args.scrub(scrubber),
-            ..self
         }
     }
 }
@@ -236,15 +239,19 @@ impl Scrub for Endpoint {
 impl Scrub for Confirm {
     fn scrub(self, scrubber: &Scrubber) -> Self {
         Self {
+            id: self.id,
+            call: self.call,
+            server: self.server,
             tool: self.tool.scrub(scrubber),
             arguments: self.arguments.scrub(scrubber),
             rule: self.rule.scrub(scrubber),
+            risk: self.risk,
             host: self.host.scrub(scrubber),
+            secret: self.secret,
             restricted: self.restricted.map(|values| {
                 let scrub = |(name, value): (_, Option<_>)| (name, value.scrub(scrubber));
                 values.into_iter().map(scrub).collect()
             }),
-            ..self
         }
     }
 }

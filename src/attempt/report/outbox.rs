@@ -7,7 +7,8 @@ use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::attempt::Event;
+use crate::attempt::{Confirm, Event};
+use crate::audit::Call;
 use crate::scrub::Scrubbed;
 
 /// Past this backlog, `call` events are dropped and counted.
@@ -34,7 +35,18 @@ struct Queue {
 
 impl Outbox {
     pub(in crate::attempt) fn push(&self, event: Scrubbed<Event>) {
-        let event = event.into_inner();
+        self.add(event.into_inner());
+    }
+
+    pub(in crate::attempt) fn push_call(&self, call: Scrubbed<Call>) {
+        self.add(Event::Call(call.into_inner()));
+    }
+
+    pub(in crate::attempt) fn push_question(&self, question: Scrubbed<Confirm>) {
+        self.add(Event::Confirm(question.into_inner()));
+    }
+
+    fn add(&self, event: Event) {
         let mut queue = self.queue.lock();
         if queue.closed {
             return;

@@ -199,7 +199,7 @@ impl Reporter {
             traces.exporter.call(&call);
         }
         if self.call_events {
-            self.outbox.push(call.map(Event::Call));
+            self.outbox.push_call(call);
         }
     }
 

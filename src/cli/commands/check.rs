@@ -1,7 +1,8 @@
 //! `check`: the doctor.
 
 use crate::attempt::Options;
-use crate::attempt::check::inspect::{Inspection, Report, SecretReport, ServerReport, Status};
+use crate::attempt::check::inspect::Inspection;
+use crate::attempt::check::report::{Report, SecretReport, ServerReport, Status};
 use crate::catalog::logins::tools;
 use crate::cli::args::{ConfigArg, StateArg};
 use crate::cli::output::notices::Notices;
@@ -13,7 +14,7 @@ use crate::config::Decision;
 use crate::isolation::exposure::short;
 use crate::plan::PlannedLogin;
 use crate::process::Keeper;
-use crate::scrub::Scrubbed;
+use crate::scrub::{Scrubbed, Scrubber};
 use crate::text::harmless;
 
 const EXAMPLES: &str = "\
@@ -83,7 +84,8 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
             changes::show(&config, &state_dir, &changed),
             changes::how_to_accept(&config, &state_dir)
         );
-        Scrubbed::own_words(Report {
+        // No secret has been read.
+        Scrubber::default().scrub(Report {
             problems: vec![problem],
             ..Report::default()
         })

@@ -14,8 +14,7 @@ use hyper::{Response, StatusCode};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use crate::hosted::proxy::{Exchange, Next};
-use crate::hosted::reply::{Reply, Status};
-use crate::scrub::Scrubbed;
+use crate::hosted::reply::{Outbound, Reply, Status};
 use crate::text::escape_line_ends;
 use crate::wire::mcp_headers::SESSION;
 
@@ -39,14 +38,14 @@ pub(super) async fn respond(mut exchange: Exchange, may_stream: bool) -> Respons
     }
 }
 
-pub(super) fn stream(exchange: Exchange, first: Option<Scrubbed<Bytes>>) -> Response<Body> {
+pub(super) fn stream(exchange: Exchange, first: Option<Outbound>) -> Response<Body> {
     let mut body = Body {
         parts: VecDeque::new(),
         is_stream: true,
         live: Some((exchange, Box::pin(sleep(KEEP_ALIVE)))),
     };
     match first {
-        Some(first) => body.push_event(first.map(|first| vec![first])),
+        Some(first) => body.push_event(first),
         None => body.parts.push_back(COMMENT),
     }
     let mut response = Response::new(body);
@@ -59,7 +58,7 @@ pub(super) fn stream(exchange: Exchange, first: Option<Scrubbed<Bytes>>) -> Resp
 
 pub(super) fn json(reply: Reply) -> Response<Body> {
     let mut response = Response::new(Body {
-        parts: reply.parts.into_inner().into(),
+        parts: reply.message.into_parts().into(),
         is_stream: false,
         live: None,
     });
@@ -76,7 +75,7 @@ pub(super) fn json(reply: Reply) -> Response<Body> {
     response
 }
 
-/// Its fields are private, so a body can be made only of what is `Scrubbed`.
+/// Its fields are private, so a body can be made only of what is `Outbound`.
 #[derive(Default)]
 pub(super) struct Body {
     parts: VecDeque<Bytes>,
@@ -86,11 +85,12 @@ pub(super) struct Body {
 }
 
 impl Body {
-    fn push_event(&mut self, message: Scrubbed<Vec<Bytes>>) {
-        if !message.is_empty() {
+    fn push_event(&mut self, message: Outbound) {
+        let parts = message.into_parts();
+        if !parts.is_empty() {
             self.parts
                 .push_back(Bytes::from_static(b"event: message\ndata: "));
-            self.parts.extend(message.into_inner());
+            self.parts.extend(parts);
             self.parts.push_back(Bytes::from_static(b"\n\n"));
         }
     }
@@ -119,12 +119,10 @@ impl hyper::body::Body for Body {
                 return Poll::Ready(None);
             };
             match exchange.poll_next(cx) {
-                Poll::Ready(Next::Message(message)) => {
-                    self.push_event(message.map(|message| vec![message]))
-                }
+                Poll::Ready(Next::Message(message)) => self.push_event(message),
                 Poll::Ready(Next::End(reply)) => {
                     self.live = None;
-                    self.push_event(reply.parts);
+                    self.push_event(reply.message);
                 }
                 Poll::Pending => {
                     std::task::ready!(keep_alive.as_mut().poll(cx));

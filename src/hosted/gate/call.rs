@@ -9,12 +9,13 @@ use super::methods::tasks::{Running, Task};
 use super::permit::Permit;
 use super::record::Record;
 use super::refusal::{Denial, Refusal};
-use super::reply::{explain, filter, outgoing};
+use super::reply::{explain, filter};
 use super::request::{Request, Subject};
 use super::restrict::Progress;
 use super::state::State;
 use crate::hosted::context::Context;
 use crate::hosted::failure::{Cause, Fate};
+use crate::hosted::relayed::scrub_response;
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{self, Catalog, Connection, Sender};
 use crate::wire::mcp_headers::Mirrored;
@@ -243,13 +244,13 @@ async fn pass_back(
     }
     let failed = response.error().exists() || response.field(Field::IsError).is_true();
     if failed && gate.upstream.is_built_in() {
-        return Ok(Reply::built_in_error(response, message.id(), *era));
+        return Ok(Reply::built_in_error(&response, message.id(), *era));
     }
     let response = filter::granted(&grant, message, response, approver.is_some())?;
     let Context { owner, slug, .. } = &*gate.context;
     let faults = failed.then(|| owner.network_faults(slug, record.began));
     let response = explain::with_faults(response, &faults.unwrap_or_default());
-    let response = outgoing::scrub_response(&gate.context, response).await?;
+    let response = scrub_response(&gate.context, response).await?;
     if needs_input && let progress @ Progress { counted: true, .. } = record.progress.lock().clone()
     {
         gate.interrupted.add(message, &response, progress);
@@ -263,6 +264,6 @@ async fn pass_back(
     }
     Ok(Reply {
         is_task,
-        ..Reply::relay(response, message.id(), *era)
+        ..Reply::relay(&response, message.id(), *era)
     })
 }

@@ -11,11 +11,11 @@ use super::methods::follow::Follows;
 use super::record::Record;
 use super::refusal::Refusal;
 use super::reply::inbound::Inbound;
-use super::reply::outgoing::scrub_response;
 use super::reply::request_state::RequestStates;
 use super::request::{Request, Subject};
 use super::restrict::Progress;
 use crate::hosted::context::Context;
+use crate::hosted::relayed::scrub_response;
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream::{Connection, Supervisor};
 use crate::wire::Message;
@@ -60,6 +60,6 @@ impl State {
         response: Message,
     ) -> Result<Reply, Refusal> {
         let response = scrub_response(&self.context, response).await?;
-        Ok(Reply::relay(response, request.message.id(), request.era))
+        Ok(Reply::relay(&response, request.message.id(), request.era))
     }
 }

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
 use super::outlet::Outlet;
 use super::session::Session;
 use crate::hosted::gate::Request;
-use crate::scrub::Scrubbed;
+use crate::hosted::reply::Outbound;
 use crate::wire::Message;
 
 pub(super) struct Caller {
@@ -45,7 +44,7 @@ impl Caller {
     }
 
     /// Sends on this call's stream, or else on its session's. Gives the one that took it.
-    pub(super) fn deliver(&self, message: &Scrubbed<Bytes>) -> Option<Arc<Outlet>> {
+    pub(super) fn deliver(&self, message: &Outbound) -> Option<Arc<Outlet>> {
         if self.outlet.push(message) {
             return Some(self.outlet.clone());
         }

@@ -4,17 +4,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::hosted::reply::Reply;
-use crate::scrub::Scrubbed;
+use crate::hosted::reply::{Outbound, Reply};
 
 /// What may wait for one client that does not read. Past it, messages for that client are dropped.
 const BACKLOG: usize = 4 << 20;
 
 pub(crate) enum Next {
-    Message(Scrubbed<Bytes>),
+    Message(Outbound),
     End(Reply),
 }
 
@@ -50,7 +48,7 @@ impl Outlet {
         self.0.lock().open
     }
 
-    pub(super) fn push(&self, message: &Scrubbed<Bytes>) -> bool {
+    pub(super) fn push(&self, message: &Outbound) -> bool {
         let mut queue = self.0.lock();
         let fits = queue.open && queue.bytes <= BACKLOG;
         if fits {

@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::Bytes;
-
 use super::caller::Caller;
 use super::clients::{Ask, Clients};
 use super::session::{Level, Session};
 use crate::hosted::gate::{Downstream, ServerRequest};
-use crate::hosted::reply;
-use crate::scrub::Scrubbed;
+use crate::hosted::relayed::Relayed;
+use crate::hosted::reply::{self, Outbound};
 use crate::wire::era::{LOG_LEVEL_KEY, SUBSCRIPTION_KEY};
 use crate::wire::rpc::code;
 use crate::wire::{Era, Field, Json, Message, Method};
@@ -25,13 +23,14 @@ const LISTS: [(&str, Method, &str); 3] = [
 ];
 
 impl Downstream for Clients {
-    fn notification(&self, message: &Scrubbed<Message>, calls: &[u64]) {
+    fn notification(&self, message: &Relayed, calls: &[u64]) {
         let (method, callers) = (message.known(), self.named(calls));
-        let bytes = message.clone().map(|message| message.bytes().clone());
+        let bytes = Outbound::of(message);
         if method == Method::Progress {
             for caller in callers {
                 let own = caller.message().field(Field::Meta).get("progressToken");
-                let progress = relabel(message, |m| m.params().get("progressToken"), own.raw());
+                let ours = message.params().get("progressToken");
+                let progress = Outbound::relabelled(message, ours, own);
                 // A task's own stream has ended, so its progress goes with a poll.
                 if own.exists()
                     && caller.deliver(&progress).is_none()
@@ -45,7 +44,8 @@ impl Downstream for Clients {
             let acknowledges = method == Method::Acknowledged;
             for caller in callers {
                 if !acknowledges || !caller.acknowledged.swap(true, Relaxed) {
-                    caller.deliver(&relabel(message, subscription, caller.message().id().raw()));
+                    let own = caller.message().id();
+                    caller.deliver(&Outbound::relabelled(message, subscription(message), own));
                 }
             }
         } else if method == Method::ResourceUpdated {
@@ -60,9 +60,10 @@ impl Downstream for Clients {
         }
     }
 
-    fn request(&self, message: &Scrubbed<Message>, request: ServerRequest, calls: &[u64]) {
+    fn request(&self, message: &Relayed, request: ServerRequest, calls: &[u64]) {
         let (id, callers) = (self.next_key(), self.named(calls));
-        let bytes = relabel(message, Message::id, id.to_string().as_bytes());
+        let bytes =
+            Outbound::relabelled(message, message.id(), Json::new(id.to_string().as_bytes()));
         // A question that arose in one client's call is not put to a bystander.
         let anyone = callers.is_empty() || message.known() == Method::ListRoots;
         let bystanders = if anyone { self.sessions() } else { Vec::new() };
@@ -128,19 +129,8 @@ fn subscription(message: &Message) -> Json<'_> {
     message.field(Field::Meta).get(SUBSCRIPTION_KEY)
 }
 
-/// The message with one of our ids replaced by the client's own.
-fn relabel(
-    message: &Scrubbed<Message>,
-    part: fn(&Message) -> Json<'_>,
-    id: &[u8],
-) -> Scrubbed<Bytes> {
-    message
-        .clone()
-        .map(|message| message.replacing([(part(&message), id)]))
-}
-
 impl Clients {
-    fn update(&self, uri: &str, message: &Scrubbed<Bytes>) {
+    fn update(&self, uri: &str, message: &Outbound) {
         // The first update can come right behind the response that confirms a subscription.
         let subscribing = self.callers(|caller| {
             let request = caller.message();
@@ -160,7 +150,7 @@ impl Clients {
 
     /// A log line, or any other notification that names no call. It goes once to each session with
     /// a call that it may belong to, and with no call in flight to every session.
-    fn remark(&self, message: &Message, bytes: &Scrubbed<Bytes>, callers: &[Arc<Caller>]) {
+    fn remark(&self, message: &Message, bytes: &Outbound, callers: &[Arc<Caller>]) {
         let is_log = message.known() == Method::Log;
         let level = Level::parse(message.params().get("level")).filter(|_| is_log);
         let passes =
@@ -192,13 +182,13 @@ impl Clients {
     }
 
     /// Sends on a session's standing stream, or else with one of its calls.
-    fn announce(&self, session: &Arc<Session>, message: &Scrubbed<Bytes>) -> bool {
+    fn announce(&self, session: &Arc<Session>, message: &Outbound) -> bool {
         let callers = || self.callers(|caller| caller.is_in(Some(session)));
         session.deliver(message).is_some()
             || callers().iter().any(|caller| caller.outlet.push(message))
     }
 
-    fn tell_sessions(&self, method: Method, message: &Scrubbed<Bytes>) {
+    fn tell_sessions(&self, method: Method, message: &Outbound) {
         for session in self.sessions() {
             if !self.announce(&session, message) {
                 session.keep_for_later(method, message);
@@ -210,12 +200,12 @@ impl Clients {
     pub(super) fn lists_changed(&self, offered: impl Fn(&str) -> bool) {
         let listeners = self.callers(|caller| caller.acknowledged.load(Relaxed));
         for (_, method, key) in LISTS.into_iter().filter(|(list, ..)| offered(list)) {
-            self.tell_sessions(method, &reply::notification(method.name(), b"{}"));
+            self.tell_sessions(method, &reply::notification(method, b"{}"));
             for (caller, request) in listeners.iter().map(|caller| (caller, caller.message())) {
                 if request.params().get("notifications").get(key).is_true() {
                     let params =
                         Json::default().with(&["_meta", SUBSCRIPTION_KEY], request.id().raw());
-                    caller.deliver(&reply::notification(method.name(), &params));
+                    caller.deliver(&reply::notification(method, &params));
                 }
             }
         }

@@ -8,8 +8,7 @@ use parking_lot::Mutex;
 
 use super::outlet::Outlet;
 use crate::hosted::budget::Lease;
-use crate::hosted::reply::Reply;
-use crate::scrub::Scrubbed;
+use crate::hosted::reply::{Outbound, Reply};
 use crate::wire::{Json, Message, Method};
 
 const LEVELS: [&str; 8] = [
@@ -57,7 +56,7 @@ struct Streams {
     ended: bool,
     open: Vec<Arc<Outlet>>,
     /// List changes that no stream could take, by method.
-    missed: Vec<(Method, Scrubbed<Bytes>)>,
+    missed: Vec<(Method, Outbound)>,
 }
 
 impl Session {
@@ -127,7 +126,7 @@ impl Session {
     }
 
     /// Sends on the newest standing stream that takes it.
-    pub(super) fn deliver(&self, message: &Scrubbed<Bytes>) -> Option<Arc<Outlet>> {
+    pub(super) fn deliver(&self, message: &Outbound) -> Option<Arc<Outlet>> {
         self.streams
             .lock()
             .open
@@ -137,9 +136,9 @@ impl Session {
             .cloned()
     }
 
-    pub(super) fn keep_for_later(&self, method: Method, message: &Scrubbed<Bytes>) {
+    pub(super) fn keep_for_later(&self, method: Method, message: &Outbound) {
         // A copy, since the message may hold a share of the budget.
-        let copy = message.clone().map(|bytes| Bytes::copy_from_slice(&bytes));
+        let copy = message.detached();
         let missed = &mut self.streams.lock().missed;
         missed.retain(|(earlier, _)| *earlier != method);
         missed.push((method, copy));

@@ -18,6 +18,7 @@ use tokio::time::sleep;
 use self::world::{TOOLS, World, mark, say};
 use super::failure::Cause;
 use super::proxy::{Envelope, Next, Proxy, Session};
+use super::reply::Outbound;
 use super::{Answer, Host};
 use crate::authority::{Authority, Regrant};
 use crate::config::Config;
@@ -97,6 +98,10 @@ fn message(mut value: Value) -> Message {
     Message::from_client(value.to_string().into(), 16).unwrap()
 }
 
+fn value(message: Outbound) -> Value {
+    serde_json::from_slice(&message.into_parts().concat()).unwrap()
+}
+
 fn envelope(session: Option<Arc<Session>>) -> Envelope {
     Envelope {
         era: Era::Legacy,
@@ -139,9 +144,9 @@ fn call(
         let mut received = Vec::new();
         loop {
             match poll_fn(|cx| exchange.poll_next(cx)).await {
-                Next::Message(message) => received.push(serde_json::from_slice(&message).unwrap()),
+                Next::Message(message) => received.push(value(message)),
                 Next::End(reply) => {
-                    received.push(serde_json::from_slice(&reply.parts.concat()).unwrap());
+                    received.push(value(reply.message));
                     return received;
                 }
             }

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::member::Output;
-use crate::hosted::reply;
 use crate::scrub::Scrubbed;
-use crate::wire::{Kind, Message};
+use crate::wire::{Kind, Message, Method, rpc};
 
 #[derive(Default)]
 pub(crate) struct Elicitor {
@@ -39,7 +40,7 @@ impl Elicitor {
             elicitor: self,
             id: &id,
         };
-        output.send(reply::question(&id, text)).await.ok()?;
+        output.send(vec![question(&id, &text)]).await.ok()?;
         let response = replied.await.ok()?;
         let result = Some(response.result()).filter(|result| result.is_object())?;
         Some(result.get("action").is("accept") && result.get("content").get("allow").is_true())
@@ -56,6 +57,16 @@ impl Elicitor {
     }
 }
 
+/// A request for a form with one switch, `allow`. Some clients accept an empty form unasked.
+fn question(id: &str, text: &str) -> Bytes {
+    let switch = json!({"type": "boolean", "title": "Allow", "default": false});
+    let form = json!({"type": "object", "properties": {"allow": switch}, "required": ["allow"]});
+    let params = json!({"message": text, "requestedSchema": form});
+    let method = Method::Elicit.name();
+    let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
+    request.to_string().into()
+}
+
 struct OpenQuestion<'a> {
     elicitor: &'a Elicitor,
     id: &'a str,
@@ -65,11 +76,9 @@ impl Drop for OpenQuestion<'_> {
     fn drop(&mut self) {
         let Elicitor { output, open } = self.elicitor;
         if let (Some(_), Some(output)) = (open.lock().remove(self.id), output.get()) {
-            let params =
-                serde_json::json!({"requestId": self.id, "reason": "it needs no answer any more"});
-            let notice =
-                reply::notification("notifications/cancelled", params.to_string().as_bytes());
-            let _ = output.try_send(notice.map(|bytes| vec![bytes]));
+            let params = json!({"requestId": self.id, "reason": "it needs no answer any more"});
+            let notice = rpc::notification(Method::Cancelled.name(), params.to_string().as_bytes());
+            let _ = output.try_send(vec![notice]);
         }
     }
 }

@@ -10,17 +10,20 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, mpsc};
 use tokio::time::{Instant, timeout_at};
 
+use crate::audit::Outcome;
 use crate::hosted::proxy::{Envelope, Exchange, Next, Proxy, Session};
-use crate::hosted::reply::{self, Reply};
-use crate::scrub::Scrubbed;
+use crate::hosted::reply::Reply;
 use crate::wire::{Era, Json, Kind, Message, Method, rpc, task_ids};
 
 /// How long the other servers wait for one that is slow to start, and later for one that was down.
 const FIRST_WAIT: Duration = Duration::from_secs(5);
 const LATER_WAIT: Duration = Duration::from_millis(250);
 
+/// One message for stdout, in pieces.
+pub(super) type Line = Vec<Bytes>;
+
 /// Takes the lines for stdout. It is bounded, so a slow reader slows the servers' streams.
-pub(super) type Output = mpsc::Sender<Scrubbed<Vec<Bytes>>>;
+pub(super) type Output = mpsc::Sender<Line>;
 
 #[derive(Clone)]
 pub(super) struct Member {
@@ -42,7 +45,7 @@ pub(super) struct Member {
 pub(super) struct Opened {
     session: Arc<Session>,
     /// The response to `initialize`.
-    pub response: Scrubbed<Message>,
+    pub response: Message,
 }
 
 impl Member {
@@ -67,14 +70,14 @@ impl Member {
     }
 
     /// Opens the session once. A server that was down is tried again at its next request.
-    async fn open(&self, initialize: &Message) -> Result<&Opened, Option<Scrubbed<Message>>> {
+    async fn open(&self, initialize: &Message) -> Result<&Opened, Option<Message>> {
         let open = async || {
-            let reply = self.send(initialize.clone(), Era::Legacy, None).await;
+            let reply = self.exchange(initialize.clone(), Era::Legacy, None).await;
             let session = reply
                 .session
                 .as_ref()
                 .and_then(|id| self.proxy.session(id.as_bytes()));
-            let response = parsed(reply).ok_or(None)?;
+            let response = parsed(reply.message.into_parts()).ok_or(None)?;
             let Some(session) = session else {
                 return Err(Some(response));
             };
@@ -113,7 +116,7 @@ impl Member {
         for (list, method) in changes {
             if opened.capabilities().get(list).exists() {
                 let output = self.output.clone();
-                let news = reply::notification(method.name(), b"{}").map(|bytes| vec![bytes]);
+                let news = vec![rpc::notification(method.name(), b"{}")];
                 tokio::spawn(async move { output.send(news).await.is_ok() });
             }
         }
@@ -126,31 +129,32 @@ impl Member {
         place.map(|place| waiting.swap_remove(place)).is_some()
     }
 
-    pub(super) async fn request(&self, initialize: &Message, request: Message) -> Reply {
+    /// `None` if the request was cancelled, since on stdio it then gets no response.
+    pub(super) async fn request(&self, initialize: &Message, request: Message) -> Option<Line> {
         if Era::of(&request, None) == Era::Modern {
             return self.send(request, Era::Modern, None).await;
         }
         // A ping may come before `initialize`, whose capabilities the session must have.
         if request.known() == Method::Ping && !self.opened.initialized() {
-            return Reply::result(request.id(), "{}");
+            return Some(vec![rpc::result(request.id(), b"{}")]);
         }
         self.waiting.lock().push(request.id().raw().to_vec());
         let opened = self.open(initialize).await;
         if !self.stop_waiting(request.id()) {
-            return Reply::cancelled(request.id());
+            return None;
         }
         let response = match opened {
-            Ok(opened) if request.known() == Method::Initialize => Some(opened.response.clone()),
+            Ok(opened) if request.known() == Method::Initialize => opened.response.clone(),
             Ok(opened) => {
                 return self
                     .send(request, Era::Legacy, Some(opened.session.clone()))
                     .await;
             }
-            Err(response) => response,
+            Err(response) => response?,
         };
-        response.map_or_else(Reply::nothing, |response| {
-            Reply::relay(response, request.id(), Era::Legacy)
-        })
+        Some(vec![
+            response.replacing([(response.id(), request.id().raw())]),
+        ])
     }
 
     /// A notification, or a response if it is to this server's request.
@@ -173,22 +177,33 @@ impl Member {
         }
     }
 
-    async fn send(&self, request: Message, era: Era, session: Option<Arc<Session>>) -> Reply {
+    async fn send(
+        &self,
+        request: Message,
+        era: Era,
+        session: Option<Arc<Session>>,
+    ) -> Option<Line> {
+        let method = request.known();
+        let reply = self.exchange(request, era, session).await;
+        if reply.outcome == Outcome::Cancelled {
+            return None;
+        }
+        let line = reply.message.into_parts();
+        Some(match reply.is_task || method.is_about_tasks() {
+            true => self.for_client(line, method != Method::TaskResult),
+            false => line,
+        })
+    }
+
+    async fn exchange(&self, request: Message, era: Era, session: Option<Arc<Session>>) -> Reply {
         let envelope = Envelope {
             era,
             session,
             headers: None,
             may_stream: true,
         };
-        let method = request.known();
         let exchange = self.proxy.request(self.for_server(request), envelope);
-        let mut reply = self.follow(exchange).await;
-        if self.is_merged && (reply.is_task || method.is_about_tasks()) {
-            let holds_tasks = method != Method::TaskResult;
-            let whole = reply.parts.map(|parts| Bytes::from(parts.concat()));
-            reply.parts = whole.map(|bytes| vec![self.for_client(bytes, holds_tasks)]);
-        }
-        reply
+        self.follow(exchange).await
     }
 
     fn for_server(&self, message: Message) -> Message {
@@ -206,10 +221,9 @@ impl Member {
     }
 
     /// Keeps the ids of different servers' requests and tasks apart.
-    fn for_client(&self, bytes: Bytes, holds_tasks: bool) -> Bytes {
-        let parsed = self.is_merged.then(|| rpc::parse(bytes.clone()).ok());
-        let Some(message) = parsed.flatten() else {
-            return bytes;
+    fn for_client(&self, line: Line, holds_tasks: bool) -> Line {
+        let Some(message) = self.is_merged.then(|| parsed(line.clone())).flatten() else {
+            return line;
         };
         let prefixed = |id: &str| Some(format!("{}:{id}", self.proxy.slug()));
         let message = task_ids::rename(message.clone(), holds_tasks, prefixed).unwrap_or(message);
@@ -221,19 +235,20 @@ impl Member {
         let renumbered = |id: u64| {
             message.replacing([(part, (id * self.count + self.place).to_string().as_bytes())])
         };
-        part.integer()
-            .map_or_else(|| message.bytes().clone(), renumbered)
+        vec![
+            part.integer()
+                .map_or_else(|| message.bytes().clone(), renumbered),
+        ]
     }
 
     async fn follow(&self, mut exchange: Exchange) -> Reply {
         loop {
             match poll_fn(|cx| exchange.poll_next(cx)).await {
                 Next::End(reply) => return reply,
-                Next::Message(message) => drop(
-                    self.output
-                        .send(message.map(|bytes| vec![self.for_client(bytes, false)]))
-                        .await,
-                ),
+                Next::Message(message) => {
+                    let line = self.for_client(message.into_parts(), false);
+                    let _ = self.output.send(line).await;
+                }
             }
         }
     }
@@ -245,9 +260,6 @@ impl Opened {
     }
 }
 
-pub(super) fn parsed(reply: Reply) -> Option<Scrubbed<Message>> {
-    reply
-        .parts
-        .try_map(|parts| rpc::parse(parts.concat().into()))
-        .ok()
+pub(super) fn parsed(line: Line) -> Option<Message> {
+    rpc::parse(line.concat().into()).ok()
 }

@@ -7,10 +7,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::member::{Member, parsed};
+use super::member::{Line, Member, parsed};
 use super::routes::{PAGES, Route, Routes};
-use crate::hosted::reply::Reply;
-use crate::scrub::Scrubbed;
 use crate::wire::apps;
 use crate::wire::era::{LEGACY_VERSIONS, identity};
 use crate::wire::rpc::{self, code};
@@ -57,7 +55,7 @@ impl Merged {
         }
     }
 
-    pub(super) async fn request(&self, initialize: &Message, request: Message) -> Reply {
+    pub(super) async fn request(&self, initialize: &Message, request: Message) -> Option<Line> {
         let id = request.id();
         let method = request.known();
         let params = request.params();
@@ -68,12 +66,12 @@ impl Merged {
         };
         let (route, path) = match method {
             // A client of both eras falls back on this.
-            _ if Era::of(&request, None) == Era::Modern => return no_such_method(id),
-            Method::Initialize => return self.initialize(&request).await,
-            Method::Ping => return Reply::result(id, "{}"),
+            _ if Era::of(&request, None) == Era::Modern => return Some(no_such_method(id)),
+            Method::Initialize => return Some(self.initialize(&request).await),
+            Method::Ping => return Some(vec![rpc::result(id, b"{}")]),
             Method::SetLevel => {
                 self.ask_all(initialize, &request, "logging").await;
-                return Reply::result(id, "{}");
+                return Some(vec![rpc::result(id, b"{}")]);
             }
             Method::CallTool => (
                 named(TOOLS, request.field(Field::Name)).await,
@@ -109,8 +107,8 @@ impl Merged {
                 )
             }
             method => match LISTS.into_iter().find(|list| list.method == method) {
-                Some(list) => return self.list(initialize, &request, list).await,
-                None => return no_such_method(id),
+                Some(list) => return Some(self.list(initialize, &request, list).await),
+                None => return Some(no_such_method(id)),
             },
         };
         let routed = route.and_then(|(place, own)| {
@@ -118,18 +116,17 @@ impl Merged {
         });
         let Some((place, routed)) = routed else {
             let text = "Invalid params: no server here has that, or several have. Tools and prompts are named <server>__<name>.";
-            return Reply::error(id, code::INVALID_PARAMS, text, Era::Legacy);
+            return Some(vec![rpc::error(id, code::INVALID_PARAMS, text)]);
         };
         let own_uri = routed.params().get("uri").string().map(String::from);
-        let mut reply = self.members[place].request(initialize, routed).await;
-        if let Some(own) =
-            own_uri.filter(|own| method == Method::ReadResource && !params.get("uri").is(own))
-        {
-            reply.parts = reply
-                .parts
-                .map(|parts| vec![with_uri(parts.concat(), &own, params.get("uri")).into()]);
-        }
-        reply
+        let line = self.members[place].request(initialize, routed).await?;
+        let asked = params.get("uri");
+        Some(
+            match own_uri.filter(|own| method == Method::ReadResource && !asked.is(own)) {
+                Some(own) => vec![with_uri(line.concat(), &own, asked).into()],
+                None => line,
+            },
+        )
     }
 
     /// The members whose prefix the name has.
@@ -195,90 +192,82 @@ impl Merged {
         find(&self.routes.lock())
     }
 
-    async fn initialize(&self, request: &Message) -> Reply {
+    async fn initialize(&self, request: &Message) -> Line {
         let mut opening = JoinSet::new();
         for (place, member) in self.members.iter().cloned().enumerate() {
             let request = request.clone();
             opening.spawn(async move {
-                Some(
-                    member
-                        .open_soon(&request)
-                        .await?
-                        .response
-                        .clone()
-                        .map(|it| (place, it)),
-                )
+                let opened = member.open_soon(&request).await?;
+                Some((place, opened.response.clone()))
             });
         }
-        let opened: Scrubbed<Vec<_>> = opening.join_all().await.into_iter().flatten().collect();
+        let mut opened = Vec::from_iter(opening.join_all().await.into_iter().flatten());
+        opened.sort_by_key(|(place, _)| *place);
         let [.., newest] = LEGACY_VERSIONS;
         let asked = request.params().get("protocolVersion").string();
         let version = asked
             .as_deref()
             .filter(|asked| LEGACY_VERSIONS.contains(asked))
             .unwrap_or(newest);
-        respond(request, opened, |opened| {
-            // A client asks only for what the handshake declares, and a late server may have anything.
-            let mut capabilities = match opened.len() == self.members.len() {
-                true => json!({"tools": {"listChanged": true}}),
-                false => json!({
-                    "tools": {"listChanged": true},
-                    "prompts": {"listChanged": true},
-                    "resources": {"listChanged": true, "subscribe": true},
-                    "completions": {},
-                    "logging": {},
-                }),
-            };
-            let mut instructions = Vec::new();
-            for (place, response) in opened {
-                let own = response.result();
-                unite(
-                    &mut capabilities,
-                    serde_json::from_slice(own.get("capabilities").raw()).unwrap_or(json!({})),
-                );
-                let slug = self.members[place].proxy.slug();
-                instructions.extend(
-                    own.get("instructions")
-                        .string()
-                        .map(|text| format!("For {slug}__*: {text}")),
-                );
-            }
-            let mut result = json!({"protocolVersion": version, "capabilities": capabilities, "serverInfo": identity()});
-            if !instructions.is_empty() {
-                result["instructions"] = instructions.join("\n\n").into();
-            }
-            result.to_string().into()
-        })
+        // A client asks only for what the handshake declares, and a late server may have anything.
+        let mut capabilities = match opened.len() == self.members.len() {
+            true => json!({"tools": {"listChanged": true}}),
+            false => json!({
+                "tools": {"listChanged": true},
+                "prompts": {"listChanged": true},
+                "resources": {"listChanged": true, "subscribe": true},
+                "completions": {},
+                "logging": {},
+            }),
+        };
+        let mut instructions = Vec::new();
+        for (place, response) in opened {
+            let own = response.result();
+            unite(
+                &mut capabilities,
+                serde_json::from_slice(own.get("capabilities").raw()).unwrap_or(json!({})),
+            );
+            let slug = self.members[place].proxy.slug();
+            instructions.extend(
+                own.get("instructions")
+                    .string()
+                    .map(|text| format!("For {slug}__*: {text}")),
+            );
+        }
+        let mut result = json!({"protocolVersion": version, "capabilities": capabilities, "serverInfo": identity()});
+        if !instructions.is_empty() {
+            result["instructions"] = instructions.join("\n\n").into();
+        }
+        vec![rpc::result(request.id(), result.to_string().as_bytes())]
     }
 
     /// All pages of all servers in one. A server that fails is left out.
-    async fn list(&self, initialize: &Message, request: &Message, list: List) -> Reply {
+    async fn list(&self, initialize: &Message, request: &Message, list: List) -> Line {
         let pages = self.ask_all(initialize, request, list.capability).await;
-        respond(request, pages, |pages| {
-            let of_page = |(place, page): &(usize, Message)| {
-                Vec::from_iter(
-                    page.result()
-                        .get(list.items)
-                        .items()
-                        .into_iter()
-                        .map(|item| (*place, item.raw().to_vec())),
-                )
-            };
-            let mut items = Vec::from_iter(pages.iter().flat_map(of_page));
-            let routes = &mut *self.routes.lock();
-            routes.uris.retain(|(own, ..)| *own != list.items);
-            if list.method == TOOLS.method {
-                routes.set_app_tools(&items);
-            }
-            // Of two servers that want one name, the one with the longer prefix gets it.
-            let mut by_prefix = Vec::from_iter(&mut items);
-            by_prefix.sort_by_key(|(place, _)| Reverse(self.members[*place].proxy.slug().len()));
-            for (place, item) in by_prefix {
-                *item = self.for_client(routes, list, *place, Json::new(item));
-            }
-            let items = Json::array(items.iter().map(|(_, item)| Json::new(item)));
-            Json::default().with(&[list.items], &items)
-        })
+        let of_page = |(place, page): &(usize, Message)| {
+            Vec::from_iter(
+                page.result()
+                    .get(list.items)
+                    .items()
+                    .into_iter()
+                    .map(|item| (*place, item.raw().to_vec())),
+            )
+        };
+        let mut items = Vec::from_iter(pages.iter().flat_map(of_page));
+        let routes = &mut *self.routes.lock();
+        routes.uris.retain(|(own, ..)| *own != list.items);
+        if list.method == TOOLS.method {
+            routes.set_app_tools(&items);
+        }
+        // Of two servers that want one name, the one with the longer prefix gets it.
+        let mut by_prefix = Vec::from_iter(&mut items);
+        by_prefix.sort_by_key(|(place, _)| Reverse(self.members[*place].proxy.slug().len()));
+        for (place, item) in by_prefix {
+            *item = self.for_client(routes, list, *place, Json::new(item));
+        }
+        let items = Json::array(items.iter().map(|(_, item)| Json::new(item)));
+        let result = Json::default().with(&[list.items], &items);
+        vec![rpc::result(request.id(), &result)]
     }
 
     /// A member's item, under a name that leads back to that member.
@@ -305,13 +294,13 @@ impl Merged {
         routes.claim_page(place, item.with(&[list.name], quote(&shown).as_bytes()))
     }
 
-    /// Every page that the members with this capability give, each with its member.
+    /// Every page that the members with this capability give, each with its member, in their order.
     async fn ask_all(
         &self,
         initialize: &Message,
         request: &Message,
         capability: &'static str,
-    ) -> Scrubbed<Vec<(usize, Message)>> {
+    ) -> Vec<(usize, Message)> {
         let mut asking = JoinSet::new();
         for (place, member) in self.members.iter().cloned().enumerate() {
             let (initialize, request) = (initialize.clone(), request.clone());
@@ -324,7 +313,7 @@ impl Merged {
                 let (mut next, mut pages, mut cursors) =
                     (offered.then(|| request.clone()), Vec::new(), HashSet::new());
                 while let Some(asked) = next.take()
-                    && let Some(page) = parsed(member.request(&initialize, asked).await)
+                    && let Some(page) = member.request(&initialize, asked).await.and_then(parsed)
                 {
                     let cursor = page.result().get("nextCursor");
                     room = room.saturating_sub(page.bytes().len());
@@ -336,12 +325,14 @@ impl Merged {
                     {
                         next = request.with(&["params", "cursor"], cursor.raw()).ok();
                     }
-                    pages.push(page.map(|page| (place, page)));
+                    pages.push((place, page));
                 }
                 pages
             });
         }
-        asking.join_all().await.into_iter().flatten().collect()
+        let mut pages = asking.join_all().await.concat();
+        pages.sort_by_key(|(place, _)| *place);
+        pages
     }
 }
 
@@ -368,29 +359,8 @@ fn with_uri(response: Vec<u8>, own: &str, asked: Json<'_>) -> Vec<u8> {
     )
 }
 
-fn no_such_method(id: Json<'_>) -> Reply {
-    Reply::error(id, code::NO_SUCH_METHOD, "Method not found", Era::Legacy)
-}
-
-/// `result` gets the servers' responses in the members' order.
-fn respond(
-    request: &Message,
-    responses: Scrubbed<Vec<(usize, Message)>>,
-    result: impl FnOnce(Vec<(usize, Message)>) -> Vec<u8>,
-) -> Reply {
-    let response = responses.try_map(|mut responses| {
-        responses.sort_by_key(|(place, _)| *place);
-        rpc::parse(rpc::result(request.id(), &result(responses)))
-    });
-    match response {
-        Ok(response) => Reply::relay(response, request.id(), Era::Legacy),
-        Err(_) => Reply::error(
-            request.id(),
-            code::INTERNAL,
-            "The servers' answers cannot be merged.",
-            Era::Legacy,
-        ),
-    }
+fn no_such_method(id: Json<'_>) -> Line {
+    vec![rpc::error(id, code::NO_SUCH_METHOD, "Method not found")]
 }
 
 /// What any of the servers can do.

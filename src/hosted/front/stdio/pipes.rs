@@ -12,18 +12,15 @@ use tokio::task::JoinSet;
 
 use super::elicitor::Elicitor;
 use super::input::StdioInput;
-use super::member::{Member, Output};
+use super::member::{self, Member, Output};
 use super::merge::Merged;
-use crate::audit::Outcome;
 use crate::config::Limits;
 use crate::hosted::budget::Budget;
 use crate::hosted::proxy::Proxy;
-use crate::hosted::reply::Reply;
-use crate::scrub::Scrubbed;
 use crate::text::escape_line_ends;
 use crate::wire::rpc::{self, code};
 use crate::wire::skim::Skim;
-use crate::wire::{Era, Invalid, Json, Kind, Message, Method};
+use crate::wire::{Invalid, Json, Kind, Message, Method};
 
 /// How long calls may still take once stdin has ended. A script closes it after its last request.
 const LAST_CALLS: Duration = Duration::from_secs(2);
@@ -57,7 +54,7 @@ pub(crate) async fn serve(
     };
     tokio::spawn(async move {
         calls.join_all().await;
-        let _ = servers.output.send(Reply::nothing().parts).await;
+        let _ = servers.output.send(Vec::new()).await;
     });
     tokio::time::timeout(LAST_CALLS, writing)
         .await
@@ -82,13 +79,12 @@ impl Servers {
                 .iter()
                 .for_each(|member| member.accept(&message));
         }
-        let reply = match &self.merged {
+        let response = match &self.merged {
             Some(merged) => merged.request(&initialize, message).await,
             None => self.members[0].request(&initialize, message).await,
         };
-        // On stdio, a request that the client has cancelled gets no response.
-        if reply.outcome != Outcome::Cancelled {
-            let _ = self.output.send(reply.parts).await;
+        if let Some(response) = response {
+            let _ = self.output.send(response).await;
         }
     }
 }
@@ -102,7 +98,8 @@ async fn read(
 ) -> io::Result<JoinSet<()>> {
     let mut tasks = JoinSet::new();
     // For a client that sends none.
-    let mut initialize = rpc::request("initialize", &json!({})).map_err(io::Error::other)?;
+    let mut initialize =
+        rpc::request(Method::Initialize.name(), &json!({})).map_err(io::Error::other)?;
     // Past `calls_in_flight` a request is refused at once, so this is reached only if stdout is full.
     let most = limits
         .calls_in_flight
@@ -120,7 +117,7 @@ async fn read(
                 }
                 tasks.spawn(servers.clone().handle(initialize.clone(), message));
             }
-            Err(refusal) => drop(servers.output.send(refusal.parts).await),
+            Err(refusal) => drop(servers.output.send(vec![refusal]).await),
         }
     }
     Ok(tasks)
@@ -154,7 +151,7 @@ async fn next_line(
     Ok(Some(Line::TooLong(skim)))
 }
 
-fn parse(line: Line, limits: Limits, budget: &Budget) -> Result<Option<Message>, Reply> {
+fn parse(line: Line, limits: Limits, budget: &Budget) -> Result<Option<Message>, Bytes> {
     let mut skim = Skim::default();
     let (code, why) = match line {
         Line::Whole(line) if line.trim_ascii().is_empty() => return Ok(None),
@@ -185,19 +182,14 @@ fn parse(line: Line, limits: Limits, budget: &Budget) -> Result<Option<Message>,
         }
     };
     let text = format!("The request was refused: {why}. The call did not run.");
-    Err(Reply::error(
-        Json::new(&skim.id()),
-        code,
-        &text,
-        Era::Legacy,
-    ))
+    Err(rpc::error(Json::new(&skim.id()), code, &text))
 }
 
 /// Ends at an empty line.
-async fn write(mut lines: mpsc::Receiver<Scrubbed<Vec<Bytes>>>) -> io::Result<()> {
+async fn write(mut lines: mpsc::Receiver<member::Line>) -> io::Result<()> {
     let mut stdout = BufWriter::new(tokio::io::stdout());
     while let Some(line) = lines.recv().await.filter(|line| !line.is_empty()) {
-        for part in line.into_inner() {
+        for part in line {
             stdout.write_all(&escape_line_ends(part)).await?;
         }
         stdout.write_all(b"\n").await?;

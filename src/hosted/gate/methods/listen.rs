@@ -8,13 +8,12 @@ use crate::hosted::failure::{Cause, Fate};
 use crate::hosted::gate::call::authorize;
 use crate::hosted::gate::permit::{Exemption, Permit};
 use crate::hosted::gate::refusal::Refusal;
-use crate::hosted::gate::reply::outgoing::scrub_response;
 use crate::hosted::gate::request::{Request, Subject};
 use crate::hosted::gate::state::State;
+use crate::hosted::relayed::scrub_response;
 use crate::hosted::reply::Reply;
 use crate::hosted::upstream;
-use crate::wire::era::SUBSCRIPTION_KEY;
-use crate::wire::{Field, Json};
+use crate::wire::Json;
 
 const RESOURCES: [&str; 3] = ["params", "notifications", "resourceSubscriptions"];
 /// A remote server is reopened without a back-off of its own.
@@ -72,12 +71,8 @@ pub(in crate::hosted::gate) async fn listen(
         }
         connection = gate.connection_for(request).await?;
     };
-    let mut end = scrub_response(&gate.context, end).await?;
-    if end.field(Field::Meta).get(SUBSCRIPTION_KEY).exists() {
-        end = end
-            .try_map(|end| end.with(&["result", "_meta", SUBSCRIPTION_KEY], message.id().raw()))?;
-    }
-    Ok(Reply::relay(end, message.id(), request.era))
+    let end = scrub_response(&gate.context, end).await?;
+    Ok(Reply::end_of_subscription(&end, message.id()))
 }
 
 /// Decides and records each resource like a call. Gives those that passed, and whether the owner

@@ -7,23 +7,22 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::outgoing::scrub;
 use crate::hosted::context::Context;
 use crate::hosted::gate::era::admit;
 use crate::hosted::gate::grant::Grants;
 use crate::hosted::gate::methods::task_id::{self, TaskId};
 use crate::hosted::gate::methods::tasks::Tasks;
 use crate::hosted::gate::permit::{Exemption, Permit};
+use crate::hosted::relayed::{Relayed, scrub};
 use crate::hosted::upstream::{Observer, Sender};
-use crate::scrub::Scrubbed;
 use crate::wire::rpc::{self, code};
 use crate::wire::{Json, Kind, Message, Method};
 
 /// The clients, as the gate sees them. Calls are named by their `Origin::key`, newest first.
 pub(crate) trait Downstream: Send + Sync {
-    fn notification(&self, message: &Scrubbed<Message>, calls: &[u64]);
+    fn notification(&self, message: &Relayed, calls: &[u64]);
 
-    fn request(&self, message: &Scrubbed<Message>, request: ServerRequest, calls: &[u64]);
+    fn request(&self, message: &Relayed, request: ServerRequest, calls: &[u64]);
 
     /// The server no longer waits for these requests.
     fn withdraw(&self, which: &dyn Fn(&ServerRequest) -> bool);

@@ -3,5 +3,4 @@
 pub(super) mod explain;
 pub(super) mod filter;
 pub(super) mod inbound;
-pub(super) mod outgoing;
 pub(super) mod request_state;
