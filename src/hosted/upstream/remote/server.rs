@@ -135,7 +135,7 @@ impl RemoteServer {
         }
     }
 
-    /// Follows the redirects that keep the method and the origin.
+    /// Follows the redirects that keep the method, the origin and each bound secret's `hosts`.
     async fn follow(
         &self,
         draft: &Draft,
@@ -156,7 +156,8 @@ impl RemoteServer {
             Ok(response)
         };
         let resolve = |from: &Uri, location: &str| {
-            net::within_origin(from, location).inspect(|_| recall.returned())
+            let next = self.settings.next_url(from, location);
+            next.inspect(|_| recall.returned())
         };
         net::follow_redirects(&draft.method, url, resolve, send).await
     }
