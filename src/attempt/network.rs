@@ -12,7 +12,7 @@ use super::report::reporter::Reporter;
 use super::{Error, Event};
 use crate::agents::{Client, Scratch};
 use crate::authority::Authority;
-use crate::config::{Config, Isolation, Server, Template, Transport};
+use crate::config::{Config, Handout, Isolation, Server, Template, Transport};
 use crate::egress::{
     Access, Binding, BoxFuture, Egress, HostQuestion, Mechanism, NetworkUse, Observer, Reach,
     Secrets, SetupError,
@@ -21,6 +21,7 @@ use crate::hosted::Answer;
 use crate::isolation::environment::Env;
 use crate::plan::Plan;
 use crate::process::{self, Spawn};
+use crate::secret::Secret;
 use crate::vault::Values;
 
 pub(super) struct Networks {
@@ -219,12 +220,7 @@ impl Networks {
         lent: Lent,
         urls: impl Iterator<Item = String>,
     ) -> Result<AgentAccess, Error> {
-        let Config {
-            agent,
-            caller,
-            logins,
-            ..
-        } = &*self.config;
+        let Config { agent, logins, .. } = &*self.config;
         let mut values = all.clone();
         values.retain(|name, _| agent.secrets().any(|own| own == name));
         // A login's secret has no way round that login's rules.
@@ -251,10 +247,10 @@ impl Networks {
         let access = self.reach_of_agent(plan).map(admit).transpose();
         let access = access.map_err(|why| unavailable("the agent", why))?;
         // Only placeholders are at hand here, so no value can reach the agent.
-        let placeholders = access.as_ref().map(|access| access.placeholders.clone());
-        let placeholders = placeholders.unwrap_or_default();
+        let placeholders = access.as_ref().map(|access| &access.placeholders);
+        let handout = Handout::new(&self.config, &Values::new(), placeholders);
         let render = |(name, template): &(String, Template)| {
-            let value = template.render(&placeholders, caller);
+            let value = handout.render(template);
             (name.into(), value.map(|value| value.expose().into()))
         };
         let mut env = lent.env;
@@ -320,8 +316,9 @@ impl AgentAccess {
     }
 
     pub(super) fn placeholders(&self) -> Values {
-        let access = self.access.as_ref();
-        access.map(|it| it.placeholders.clone()).unwrap_or_default()
+        let all = self.access.iter().flat_map(|access| &access.placeholders);
+        all.map(|(name, it)| (name.clone(), Secret::new(it.clone())))
+            .collect()
     }
 
     pub(super) fn environment(&self, mut env: Env) -> Env {

@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 use super::model::{Config, Template};
 use crate::secret::Secret;
 
+/// By the names of the bound secrets. A placeholder is plain text, so a value cannot pass for one.
+pub(crate) type Placeholders = BTreeMap<String, String>;
+
 /// The values of one program's unbound secrets, and the placeholders of its bound ones.
 pub(crate) struct Handout<'a> {
     secrets: BTreeMap<String, Secret>,
@@ -21,13 +24,15 @@ impl<'a> Handout<'a> {
     pub(crate) fn new(
         config: &'a Config,
         values: &BTreeMap<String, Secret>,
-        placeholders: Option<&BTreeMap<String, Secret>>,
+        placeholders: Option<&Placeholders>,
     ) -> Self {
         let is_bound = |name: &String| config.secrets.get(name).is_some_and(|it| it.is_bound());
         let unbound = values.iter().filter(|(name, _)| !is_bound(name));
-        let all = unbound.chain(placeholders.into_iter().flatten());
+        let unbound = unbound.map(|(name, value)| (name.clone(), value.clone()));
+        let placeholders = placeholders.into_iter().flatten();
+        let placeholders = placeholders.map(|(name, it)| (name.clone(), Secret::new(it.clone())));
         Self {
-            secrets: all.map(|(name, it)| (name.clone(), it.clone())).collect(),
+            secrets: unbound.chain(placeholders).collect(),
             caller: &config.caller,
         }
     }

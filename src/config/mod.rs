@@ -22,7 +22,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use handout::{Handout, Unbound};
+pub(crate) use handout::{Handout, Placeholders, Unbound};
 pub use model::Config;
 pub(crate) use model::*;
 pub(crate) use names::{is_loopback, is_own_header, is_slug, is_variable};

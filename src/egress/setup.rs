@@ -23,7 +23,7 @@ use super::placeholder::{self, PASSWORD_FORM};
 use super::program::{Bindings, Program};
 use super::slots::Slots;
 use crate::authority::Authority;
-use crate::config::{Config, HostPattern, NetworkEntry, OtherHosts, SecretSpec};
+use crate::config::{Config, HostPattern, NetworkEntry, OtherHosts, Placeholders, SecretSpec};
 use crate::net::{Connector, Tls};
 use crate::plan::HostRules;
 use crate::process::{self, Spawn};
@@ -89,7 +89,7 @@ pub(crate) struct Access {
     program: Arc<Program>,
     settings: Settings,
     /// By the names of the bound secrets.
-    pub placeholders: Values,
+    pub placeholders: Placeholders,
 }
 
 impl Egress {
@@ -178,9 +178,7 @@ impl Egress {
             traffic: self.traffic().map_err(SetupError::Threads)?,
         });
         self.programs.lock().push(program.clone());
-        let placeholders = own
-            .iter()
-            .map(|it| (it.name.clone(), Secret::new(it.text().into())));
+        let placeholders = own.iter().map(|it| (it.name.clone(), it.text().to_owned()));
         let placeholders = BTreeMap::from_iter(placeholders);
         let mut bindings = self.bindings.lock();
         *bindings = bindings.iter().cloned().chain(own).collect();

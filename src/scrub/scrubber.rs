@@ -80,8 +80,8 @@ impl Scrubber {
     }
 
     /// A placeholder is no secret, so only [`Self::for_pins`] hides it.
-    pub(crate) fn add_placeholder(&self, name: &str, placeholder: &Secret) {
-        let entry = (marker(&plain(name)), placeholder.clone());
+    pub(crate) fn add_placeholder(&self, name: &str, placeholder: &str) {
+        let entry = (marker(&plain(name)), Secret::new(placeholder.into()));
         let mut known = self.known.lock();
         known.placeholders.push(entry);
         known.index_for_pins = None;
