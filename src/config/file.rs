@@ -10,7 +10,7 @@ use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use super::login_keys::Logins;
 use super::oauth_keys::OAuthKey;
 use super::restrict_keys::{RestrictKeys, Strings};
-use super::syntax::{Argv, Closed, Open, Table, Text};
+use super::syntax::{Argv, Open, Table, Text};
 use super::{
     Context, Decision, Entry, GrantSnapshot, Granularity, Group, Isolation, Protocol, Section,
 };
@@ -161,9 +161,8 @@ pub(super) struct ServerKeys {
     pub reveal: Vec<String>,
     /// Allows secrets without `hosts` in `args`, where `ps` shows them.
     pub secret_args: bool,
-    /// All that it may reach besides its secrets' `hosts`, each as `HOST[:PORT]`. In a registry row
-    /// it stands beside `slug`.
-    pub network: Closed<Option<Vec<String>>>,
+    /// All that it may reach besides its secrets' `hosts`, each as `HOST[:PORT]`.
+    pub network: Option<Vec<String>>,
     /// The Streamable HTTP endpoint of a remote server.
     pub url: Option<String>,
     /// Headers to send it. Values may use `${secret:NAME}` and `${caller:NAME}`.
@@ -173,7 +172,7 @@ pub(super) struct ServerKeys {
     /// A PEM file of further certificate authorities to trust.
     pub ca_file: Option<String>,
     /// Signs in with OAuth: `true`, or a table.
-    pub oauth: Closed<Option<OAuthKey>>,
+    pub oauth: Option<OAuthKey>,
     /// What the agent may call.
     pub allow: Option<Vec<String>>,
     /// What it may call once the owner agrees.
@@ -183,12 +182,12 @@ pub(super) struct ServerKeys {
     /// The decision for what no rule names.
     pub default: Option<Decision>,
     /// The class of its tools, whatever their annotations say: names or patterns under `read`,
-    /// `write`, `destructive` or `external`. In a registry row it stands beside `slug`.
-    pub risk: Closed<Table<Vec<String>>>,
-    /// Conditions on the arguments and the number of calls. In a registry row it stands beside `slug`.
-    pub restrict: Closed<Vec<RestrictKeys>>,
-    /// The arguments whose values go into the audit log. In a registry row it stands beside `slug`.
-    pub audit_arguments: Closed<Vec<String>>,
+    /// `write`, `destructive` or `external`.
+    pub risk: Table<Vec<String>>,
+    /// Conditions on the arguments and the number of calls.
+    pub restrict: Vec<RestrictKeys>,
+    /// The arguments whose values go into the audit log.
+    pub audit_arguments: Vec<String>,
     /// The attempt fails if the server does not come up.
     pub required: bool,
     /// The registered names of its tools.
@@ -204,7 +203,7 @@ pub(super) struct ServerKeys {
     /// What it may ask of the agent's client.
     pub client_features: Option<Vec<ClientFeature>>,
     /// It starts at its first use.
-    pub lazy: Closed<bool>,
+    pub lazy: bool,
 }
 
 #[derive(Deserialize, PartialEq)]

@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::file::File;
 use super::restrict_keys::{Literal, Strings};
-use super::syntax::{Argv, Closed, Open, Table, Text};
+use super::syntax::{Argv, Open, Table, Text};
 
 macro_rules! inline_schema {
     ($type:ident $(<$param:ident>)?, |$generator:pat_param| $schema:expr) => {
@@ -45,7 +45,6 @@ inline_schema!(
     Strings,
     |_| json_schema!({"type": ["array", "string"], "items": {"type": "string"}})
 );
-inline_schema!(Closed<T>, |generator| T::json_schema(generator));
 inline_schema!(Open<T>, |generator| {
     let mut schema = T::json_schema(generator);
     schema.remove("additionalProperties");

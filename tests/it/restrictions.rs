@@ -126,30 +126,36 @@ fn a_profiles_block_for_a_first_party_server_is_refused() {
 }
 
 #[test]
-fn a_rows_keys_get_it_hosted_beside_its_slug_and_are_ignored_aloud_in_its_config() {
+fn a_rows_keys_hold_beside_its_slug_and_in_its_config_or_the_row_is_refused() {
     let grant =
         json!({"entries": [{"resource_type": "mcp:s", "selector": "*", "verbs": {"*": "allow"}}]});
     let snapshot = json!({"dispatchable": true, "root_grant": grant, "agent_grant": grant, "persona_allow_list": grant,
         "resources": [{"resource_type": "mcp:s", "selector": "s", "in_contract_scope": true}]});
     let blocks = json!([{"tools": ["t"], "max_calls": 1}]);
-    for (key, value) in [("restrict", blocks), ("audit_arguments", json!(["sql"]))] {
+    let plan = |row: Value| {
+        let scratch = Scratch::new();
+        scratch.attempt_json(&json!({"servers": [row], "grant_snapshot": snapshot}));
+        scratch.run(&["plan", "--json", "-c", "valet.json"])
+    };
+    let inside = |key: &str, value: &Value| json!({"slug": "s", "transport": "stdio", "config": {"command": "x", key: value}});
+    for (key, value) in [
+        ("restrict", blocks),
+        ("audit_arguments", json!(["sql"])),
+        ("lazy", json!(true)),
+        ("network", json!([])),
+    ] {
         let beside =
             json!({"slug": "s", "transport": "stdio", "config": {"command": "x"}, key: value});
-        let inside =
-            json!({"slug": "s", "transport": "stdio", "config": {"command": "x", key: "theirs"}});
-        for (row, hosted) in [(beside, true), (inside, false)] {
-            let scratch = Scratch::new();
-            scratch.attempt_json(&json!({"servers": [row], "grant_snapshot": snapshot}));
-            let ran = scratch
-                .run(&["plan", "--json", "-c", "valet.json"])
-                .expect_code(0);
-            assert_eq!(
-                ran.json()["evidence"]["granted"][0]["runner_hosted"],
-                hosted
-            );
-            assert_eq!(ran.stderr.contains("beside `slug`"), !hosted);
+        for row in [beside, inside(key, &value)] {
+            let evidence = &plan(row).expect_code(0).json()["evidence"];
+            assert_eq!(evidence["granted"][0]["runner_hosted"], true, "{key}");
         }
+        let refused = plan(inside(key, &json!("theirs"))).expect_code(2);
+        assert_contains(&refused.stderr, &format!("config.{key}"));
     }
+    let remote = json!({"url": "https://mcp.example/mcp", "network": []});
+    let row = json!({"slug": "s", "transport": "streamable_http", "config": remote});
+    assert_contains(&plan(row).expect_code(2).stderr, "config.network");
 }
 
 #[test]

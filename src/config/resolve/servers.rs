@@ -9,7 +9,7 @@ use super::restrict::audit_arguments;
 use super::scope::Scope;
 use super::values::{self, user};
 use crate::config::file::{ClientFeature, Row, RowTransport, RuleKeys, ServerKeys, Servers};
-use crate::config::syntax::{Closed, Key, Node, Problem, Table, Text};
+use crate::config::syntax::{Key, Node, Problem, Table, Text};
 use crate::config::{ClientFeatures, Part, Protocol, Query, Role, Server, Template, Transport};
 
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -73,77 +73,46 @@ impl Scope {
     }
 
     fn listed(&mut self, slug: String, mut keys: ServerKeys, key: &Key) -> Result<Server, Problem> {
-        let stdio_only = [
-            ("args", !keys.args.is_empty()),
-            ("env", !keys.env.0.is_empty()),
-            ("pass_env", !keys.pass_env.is_empty()),
-            ("cwd", keys.cwd.is_some()),
-            ("user", keys.user.is_some()),
-            ("read", !keys.read.is_empty()),
-            ("reveal", !keys.reveal.is_empty()),
-            ("secret_args", keys.secret_args),
-            ("network", matches!(keys.network, Closed::Given(_))),
-        ];
-        let remote_only = [
-            ("headers", !keys.headers.0.is_empty()),
-            ("allow_http", keys.allow_http),
-        ];
-        let (kind, foreign, owner) = match (&keys.command, &keys.url) {
-            (Some(_), None) => (RowTransport::Stdio, &remote_only[..], "url"),
-            (None, Some(_)) => (RowTransport::StreamableHttp, &stdio_only[..], "command"),
+        let kind = match (&keys.command, &keys.url) {
+            (Some(_), None) => RowTransport::Stdio,
+            (None, Some(_)) => RowTransport::StreamableHttp,
             _ => {
                 return key
                     .refuse("give either `command` (a stdio server) or `url` (a remote one)");
             }
         };
-        if let Some((name, _)) = foreign.iter().find(|(_, given)| *given) {
-            let message = format!(
-                "this is only for a server with a `{owner}`; a command takes its secret in `env`, a URL in `headers`"
-            );
-            return key.child(name).refuse(message);
-        }
         let transport = self.transport(kind, &mut keys, key)?;
         self.server(slug, transport, keys, key)
     }
 
     fn registered(&mut self, row: Row, key: &Key) -> Result<Server, Problem> {
-        let (mut keys, config) = (row.config.0, key.child("config"));
-        let transport = self.transport(row.transport, &mut keys, &config)?;
-        keys.required |= row.required;
-        keys.lazy = Closed::Given(row.lazy);
-        keys.tools.splice(..0, row.tools);
-        for (name, ignored) in [
-            ("network", matches!(keys.network, Closed::Ignored)),
-            ("risk", matches!(keys.risk, Closed::Ignored)),
-            ("restrict", matches!(keys.restrict, Closed::Ignored)),
-            (
-                "audit_arguments",
-                matches!(keys.audit_arguments, Closed::Ignored),
-            ),
-        ] {
-            if ignored {
-                self.warn(
-                    &config.child(name),
-                    "this is ignored in `config`; move it beside `slug`",
-                );
-            }
-        }
-        let mut server = self.server(row.slug, transport, keys, &config)?;
-        server.network = network(row.network, key)?;
-        if server.network.is_some() && row.transport != RowTransport::Stdio {
-            let message = "this is only for a stdio server; a remote one is reached at its `url`";
-            return key.child("network").refuse(message);
-        }
-        server.risk = self.classes(row.risk, key)?;
-        server.restrict = self.restrictions(row.restrict, key)?;
-        server.audit_arguments = audit_arguments(row.audit_arguments, key)?;
+        refuse_doubled_keys(&row, key)?;
+        let config = key.child("config");
+        let mut keys = row.config.0;
+        let mut transport = self.transport(row.transport, &mut keys, &config)?;
         if let Some(reference) = row.credential_reference.filter(|name| !name.is_empty()) {
             if row.transport == RowTransport::Stdio {
                 values::variable(&reference, &key.child("credential_reference"))?;
             }
-            server.transport.add_credential(reference);
+            transport.add_credential(reference);
         }
-        server.oauth = self.oauth(row.oauth, &server.transport, &key.child("oauth"))?;
+        keys.required |= row.required;
+        keys.lazy |= row.lazy;
+        keys.tools.splice(..0, row.tools);
+        let mut server = self.server(row.slug, transport, keys, &config)?;
+        if row.network.is_some() && row.transport != RowTransport::Stdio {
+            let message = "this is only for a stdio server; a remote one is reached at its `url`";
+            return key.child("network").refuse(message);
+        }
+        let oauth = self.oauth(row.oauth, &server.transport, &key.child("oauth"))?;
+        server.oauth = server.oauth.or(oauth);
+        server.network = server.network.or(network(row.network, key)?);
+        server.risk.extend(self.classes(row.risk, key)?);
+        server
+            .restrict
+            .extend(self.restrictions(row.restrict, key)?);
+        let audited = audit_arguments(row.audit_arguments, key)?;
+        server.audit_arguments.extend(audited);
         Ok(server)
     }
 
@@ -154,6 +123,7 @@ impl Scope {
         keys: &mut ServerKeys,
         key: &Key,
     ) -> Result<Transport, Problem> {
+        refuse_foreign_keys(kind, keys, key)?;
         let missing = |name| {
             key.problem(format!(
                 "the key `{name}` is missing, and this transport needs it"
@@ -260,15 +230,15 @@ impl Scope {
         Ok(Server {
             slug,
             role: Role::User,
-            oauth: self.oauth(keys.oauth.given(), &transport, &key.child("oauth"))?,
+            oauth: self.oauth(keys.oauth, &transport, &key.child("oauth"))?,
             transport,
             required: keys.required,
             tools: keys.tools,
             rules,
-            risk: self.classes(keys.risk.given(), key)?,
-            network: network(keys.network.given(), key)?,
-            restrict: self.restrictions(keys.restrict.given(), key)?,
-            audit_arguments: audit_arguments(keys.audit_arguments.given(), key)?,
+            risk: self.classes(keys.risk, key)?,
+            network: network(keys.network, key)?,
+            restrict: self.restrictions(keys.restrict, key)?,
+            audit_arguments: audit_arguments(keys.audit_arguments, key)?,
             read: self.paths(&keys.read, &key.child("read"))?,
             reveal: self.paths(&keys.reveal, &key.child("reveal"))?,
             port: keys
@@ -284,7 +254,7 @@ impl Scope {
                 roots: features.contains(&ClientFeature::Roots),
             },
             needs_hosting,
-            lazy: keys.lazy.given(),
+            lazy: keys.lazy,
         })
     }
 
@@ -407,6 +377,50 @@ impl Scope {
             }
         }
         Ok(())
+    }
+}
+
+/// A key of the other transport would have no effect.
+fn refuse_foreign_keys(kind: RowTransport, keys: &ServerKeys, key: &Key) -> Result<(), Problem> {
+    let stdio_only = [
+        ("args", !keys.args.is_empty()),
+        ("env", !keys.env.0.is_empty()),
+        ("pass_env", !keys.pass_env.is_empty()),
+        ("cwd", keys.cwd.is_some()),
+        ("user", keys.user.is_some()),
+        ("read", !keys.read.is_empty()),
+        ("reveal", !keys.reveal.is_empty()),
+        ("secret_args", keys.secret_args),
+        ("network", keys.network.is_some()),
+    ];
+    let remote_only = [
+        ("headers", !keys.headers.0.is_empty()),
+        ("allow_http", keys.allow_http),
+    ];
+    let (foreign, owner) = match kind {
+        RowTransport::Stdio => (&remote_only[..], "url"),
+        RowTransport::StreamableHttp => (&stdio_only[..], "command"),
+    };
+    match foreign.iter().find(|(_, given)| *given) {
+        Some((name, _)) => key.child(name).refuse(format!(
+            "this is only for a server with a `{owner}`; a command takes its secret in `env`, a URL in `headers`"
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Lists beside `slug` and in `config` add up, but of these one would have to give way.
+fn refuse_doubled_keys(row: &Row, key: &Key) -> Result<(), Problem> {
+    let inside = &row.config.0;
+    let doubled = [
+        ("network", row.network.is_some() && inside.network.is_some()),
+        ("oauth", row.oauth.is_some() && inside.oauth.is_some()),
+    ];
+    match doubled.iter().find(|(_, is_doubled)| *is_doubled) {
+        Some((name, _)) => key
+            .child(name)
+            .refuse("this is in `config` too; keep one of the two"),
+        None => Ok(()),
     }
 }
 

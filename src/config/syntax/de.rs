@@ -15,46 +15,6 @@ use super::tree::{Node, Value};
 #[derive(Default, serde::Deserialize)]
 pub(crate) struct Open<T>(pub T);
 
-/// A key that is not read inside an [`Open`], where its name may be a control plane's own.
-#[derive(Default)]
-pub(crate) enum Closed<T> {
-    #[default]
-    Absent,
-    Ignored,
-    Given(T),
-}
-
-impl<T: Default> Closed<T> {
-    pub(crate) fn given(self) -> T {
-        match self {
-            Self::Given(value) => value,
-            Self::Absent | Self::Ignored => T::default(),
-        }
-    }
-}
-
-impl<'de, T: de::Deserialize<'de>> de::Deserialize<'de> for Closed<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Shape<T>(std::marker::PhantomData<T>);
-        impl<'de, T: de::Deserialize<'de>> Visitor<'de> for Shape<T> {
-            type Value = Closed<T>;
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a value")
-            }
-            fn visit_unit<E: de::Error>(self) -> Result<Closed<T>, E> {
-                Ok(Closed::Ignored)
-            }
-            fn visit_newtype_struct<D: Deserializer<'de>>(
-                self,
-                inner: D,
-            ) -> Result<Closed<T>, D::Error> {
-                T::deserialize(inner).map(Closed::Given)
-            }
-        }
-        deserializer.deserialize_newtype_struct("Closed", Shape(std::marker::PhantomData))
-    }
-}
-
 pub(crate) fn read<T: de::DeserializeOwned>(node: &Node) -> Result<T, Problem> {
     read_with_warnings(node).map(|(value, _)| value)
 }
@@ -248,9 +208,6 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Problem> {
-        if name == "Closed" && self.context.open {
-            return visitor.visit_unit();
-        }
         self.context.open |= name == "Open";
         visitor.visit_newtype_struct(self)
     }
@@ -277,7 +234,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     ) -> Result<V::Value, Problem> {
         let Value::Table(entries) = &self.node.value else {
             return match fields.len() {
-                ..=9 => self.mismatch(&format!("a table (its keys: {})", fields.join(", "))),
+                ..=10 => self.mismatch(&format!("a table (its keys: {})", fields.join(", "))),
                 _ => self.mismatch("a table"),
             };
         };

@@ -6,7 +6,7 @@ mod problem;
 mod shapes;
 mod tree;
 
-pub(super) use de::{Closed, Open, read, read_with_warnings};
+pub(super) use de::{Open, read, read_with_warnings};
 pub use document::ConfigError;
 pub(super) use document::Document;
 pub(super) use problem::{Key, Problem, Segment, nearest, suggest};

@@ -136,9 +136,9 @@ fn each_mistake_is_refused_with_its_place_and_its_fix() {
 }
 
 #[test]
-fn a_rows_network_stands_beside_its_slug_and_has_it_hosted() {
+fn a_rows_network_has_it_hosted_wherever_it_stands() {
     let hosted = |beside: Option<[&str; 0]>, inside, agent: Option<[&str; 0]>| {
-        let config = json!({"command": "$FIXTURE", "network": inside, "ca_file": ""});
+        let config = json!({"command": "$FIXTURE", "network": inside});
         let row = json!({"slug": "s", "transport": "stdio", "config": config, "network": beside});
         let scratch = Scratch::new();
         let snapshot = crate::support::snapshot(&[("s", json!({"*": "allow"}))]);
@@ -153,7 +153,7 @@ fn a_rows_network_stands_beside_its_slug_and_has_it_hosted() {
             .as_bool()
             .unwrap()
     };
-    assert!(!hosted(None, json!({"mode": "bridge"}), None));
+    assert!(!hosted(None, json!(null), None) && hosted(None, json!([]), None));
     assert!(hosted(Some([]), json!(null), None) && hosted(None, json!(null), Some([])));
 }
 

@@ -403,7 +403,7 @@ fn mistakes_in_the_key_are_refused_with_their_fix() {
 }
 
 #[test]
-fn in_a_registry_row_the_key_stands_beside_the_slug() {
+fn in_a_registry_row_the_key_stands_beside_the_slug_or_in_the_config() {
     let scratch = Scratch::new();
     let logout = |beside, inside| {
         let row = json!({"slug": "s", "transport": "streamable_http", "oauth": beside,
@@ -412,10 +412,12 @@ fn in_a_registry_row_the_key_stands_beside_the_slug() {
         scratch.run(&["logout", "s", "-c", "valet.json"])
     };
     logout(json!(true), json!(null)).expect_code(0);
-    for inside in [json!(true), json!("a control plane's own")] {
-        assert_contains(
-            &logout(json!(null), inside).expect_code(2).stderr,
-            "does not use OAuth",
-        );
+    logout(json!(null), json!(true)).expect_code(0);
+    for (beside, inside, said) in [
+        (json!(null), json!(null), "does not use OAuth"),
+        (json!(null), json!("a platform's own"), "config.oauth"),
+        (json!(true), json!(true), "keep one of the two"),
+    ] {
+        assert_contains(&logout(beside, inside).expect_code(2).stderr, said);
     }
 }
