@@ -1,6 +1,8 @@
 //! Drives the real proxy, gate and upstream with a paused clock, through seeded runs of calls,
-//! cancels, time-outs, disconnects, grants, approvals, crashes and rotations.
+//! cancels, time-outs, disconnects, grants, leases, approvals, crashes and rotations, with a lazy
+//! server or an eager one, beside the connections that logins and placeholders hold open.
 
+mod attempt;
 mod world;
 
 use std::collections::BTreeSet;
@@ -15,16 +17,13 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use self::world::{TOOLS, World, mark, say};
+use self::attempt::{Attempt, LEASE};
+use self::world::{Account, TOOLS, World, mark, say};
+use super::Answer;
 use super::failure::Cause;
 use super::proxy::{Envelope, Next, Proxy, Session};
 use super::reply::Outbound;
-use super::{Answer, Host};
-use crate::authority::{Authority, Regrant};
-use crate::config::Config;
-use crate::process::Keeper;
-use crate::scrub::Scrubber;
-use crate::secret::Secret;
+use crate::authority::Regrant;
 use crate::wire::{Era, Message};
 
 #[derive(Debug, Clone)]
@@ -42,7 +41,14 @@ enum Event {
     Deaf(bool),
     Wait(u64),
     Crash,
-    Rotate,
+    /// To this account, with a value that starts the server or one that does not.
+    Rotate(u8, bool),
+    List,
+    Renew,
+    /// A request with one of the agent's logins, whose connection then stays open.
+    Borrow(&'static str),
+    /// The same with a placeholder: the server's, or the agent's.
+    Present(Option<&'static str>),
 }
 
 fn event() -> impl Strategy<Value = Event> {
@@ -60,7 +66,11 @@ fn event() -> impl Strategy<Value = Event> {
         3 => any::<bool>().prop_map(Event::Deaf),
         2 => (0..8_000_u64).prop_map(Event::Wait),
         1 => Just(Event::Crash),
-        1 => Just(Event::Rotate),
+        2 => (0..3_u8, prop::bool::weighted(0.7)).prop_map(|(to, works)| Event::Rotate(to, works)),
+        4 => Just(Event::List),
+        3 => Just(Event::Renew),
+        3 => select(&TOOLS[..]).prop_map(Event::Borrow),
+        2 => select(&[Some("s"), None][..]).prop_map(Event::Present),
     ]
 }
 
@@ -71,26 +81,6 @@ fn snapshot(grant: [&str; 2]) -> Value {
     json!({"dispatchable": grant != ["deny"; 2], "root_grant": all, "persona_allow_list": all,
         "agent_grant": entries(Value::from_iter(TOOLS.into_iter().zip(grant))),
         "resources": [{"resource_type": "mcp:s", "selector": "*", "in_contract_scope": true}]})
-}
-
-fn proxy(world: &World) -> (Arc<Proxy>, Arc<Authority>) {
-    world.0.lock().grant = ["allow"; 2];
-    let server = json!({"command": "unused", "call_timeout_seconds": 10, "default": "allow"});
-    let config = Config::from_json(&json!({"servers": {"s": server}}).to_string()).unwrap();
-    let authority = Authority::new(&config);
-    let world = Arc::new(world.clone());
-    let host = Host::new(
-        Secret::new("bearer".into()),
-        Scrubber::default(),
-        config.limits,
-        crate::wire::budget::Budget::new(config.limits.buffered_bytes),
-        Keeper::at("unused".into()),
-        authority.clone(),
-        world.clone(),
-    );
-    let plan = crate::plan::plan(&config);
-    let proxy = host.proxy(&plan.granted()[0], world, Default::default());
-    (proxy, authority)
 }
 
 fn message(mut value: Value) -> Message {
@@ -119,6 +109,17 @@ async fn session(proxy: &Arc<Proxy>) -> Arc<Session> {
         panic!()
     };
     proxy.session(reply.session.unwrap().as_bytes()).unwrap()
+}
+
+async fn list(proxy: &Arc<Proxy>, session: &Arc<Session>) -> Vec<Value> {
+    let request = message(json!({"id": "list", "method": "tools/list"}));
+    let mut exchange = proxy.request(request, envelope(Some(session.clone())));
+    loop {
+        if let Next::End(reply) = poll_fn(|cx| exchange.poll_next(cx)).await {
+            let tools = value(reply.message)["result"]["tools"].take();
+            return serde_json::from_value(tools).unwrap_or_default();
+        }
+    }
 }
 
 struct Client {
@@ -169,9 +170,22 @@ fn server_says(event: &Event, call: &Value, step: usize) -> Value {
     }
 }
 
-async fn run(events: Vec<Event>) {
+async fn run(is_lazy: bool, events: Vec<Event>) {
     let world = World::default();
-    let (proxy, authority) = proxy(&world);
+    let caches = tempfile::tempdir().unwrap();
+    let caches = is_lazy.then(|| caches.path());
+    if let Some(caches) = caches {
+        // Earlier attempts have left the lists of two accounts, and none of the third.
+        for number in 0..2 {
+            let earlier = Attempt::new(&World::default(), number, Some(caches));
+            assert!(earlier.proxy.gate.tools().await.is_ok());
+        }
+    }
+    let mut attempt = Attempt::new(&world, 0, caches);
+    attempt.run_lease();
+    let proxy = attempt.proxy.clone();
+    let authority = attempt.authority.clone();
+    let mut account = 0;
     let seen = &*world.0;
     let sessions = [session(&proxy).await, session(&proxy).await];
     let mut clients: Vec<Client> = Vec::new();
@@ -237,14 +251,42 @@ async fn run(events: Vec<Event>) {
                 let newest = seen.lock().processes.last().cloned();
                 newest.inspect(|inbox| inbox.closed(Cause::NoResponse));
             }
-            Event::Rotate => proxy
-                .gate
-                .replace(Arc::new(world.clone()), Default::default())
-                .await
-                .unwrap(),
+            &Event::Rotate(number, is_valid) => {
+                let next = Account {
+                    world: world.clone(),
+                    number,
+                    is_valid,
+                };
+                let must_start = proxy.gate.is_asleep();
+                let identity = next.identity();
+                match proxy.gate.replace(Arc::new(next), identity).await {
+                    Ok(()) => {
+                        assert!(
+                            is_valid || !must_start,
+                            "a sleeping server took a bad value"
+                        );
+                        account = number;
+                    }
+                    Err(error) => assert!(!is_valid, "{error}"),
+                }
+            }
+            Event::List => {
+                let was_asleep = proxy.gate.is_asleep();
+                let tools = list(&proxy, &sessions[0]).await;
+                let is_own = |tool: &Value| tool["description"] == account;
+                assert!(tools.iter().all(is_own), "{tools:?} are not {account}'s");
+                assert!(!was_asleep || !tools.is_empty() && proxy.gate.is_asleep());
+            }
+            Event::Renew => {
+                authority.renew();
+                seen.lock().leased_until = Some(tokio::time::Instant::now() + LEASE);
+            }
+            Event::Borrow(tool) => attempt.borrow(tool),
+            Event::Present(holder) => attempt.present(*holder),
         }
         // With a paused clock this returns once every other task is idle.
         sleep(Duration::from_millis(1)).await;
+        attempt.assert_all_that_is_open_is_permitted();
         let seen = seen.lock();
         assert!(
             seen.grant != ["deny"; 2] || seen.running == 0,
@@ -253,7 +295,7 @@ async fn run(events: Vec<Event>) {
     }
     sleep(Duration::from_secs(60)).await;
 
-    let count = clients.len();
+    let count = clients.len() + attempt.finish().await;
     for (mark, client) in clients.into_iter().enumerate() {
         assert!(client.received.is_finished(), "call {mark} never ended");
         let received = match client.received.await {
@@ -294,7 +336,7 @@ async fn run(events: Vec<Event>) {
 
 #[tokio::test(start_paused = true)]
 async fn each_call_times_out_at_its_own_deadline() {
-    let (proxy, _) = proxy(&World::default());
+    let proxy = Attempt::new(&World::default(), 0, None).proxy;
     // The second overlaps the first, and the third comes when nothing has waited for a while.
     let time = async |after: u64| {
         sleep(Duration::from_secs(after)).await;
@@ -310,8 +352,8 @@ proptest! {
     #![proptest_config(Cases { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Cases::default() })]
 
     #[test]
-    fn every_request_gets_one_answer_and_none_is_sent_without_a_verdict_that_holds(events in prop::collection::vec(event(), 1..60)) {
+    fn every_request_gets_one_answer_and_none_is_sent_without_a_verdict_that_holds(is_lazy in any::<bool>(), events in prop::collection::vec(event(), 1..60)) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        runtime.unwrap().block_on(run(events));
+        runtime.unwrap().block_on(run(is_lazy, events));
     }
 }

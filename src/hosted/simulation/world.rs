@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::audit;
 use crate::hosted::context::Context;
@@ -15,6 +15,8 @@ use crate::hosted::failure::Cause;
 use crate::hosted::owner::BoxFuture;
 use crate::hosted::upstream::link::{Connector, Inbox, Link, Outgoing, Transport, Withdrawn};
 use crate::hosted::{Answer, Owner, Question};
+use crate::secret::Secret;
+use crate::vault::Identity;
 
 pub(super) const TOOLS: [&str; 2] = ["a", "b"];
 
@@ -29,6 +31,8 @@ pub(super) struct Seen {
     ids: BTreeSet<u64>,
     /// The decision for each of `TOOLS`.
     pub grant: [&'static str; 2],
+    /// `None` without a lease.
+    pub leased_until: Option<Instant>,
     /// By the mark of their call, as is `approved`.
     pub questions: Vec<(usize, oneshot::Sender<Answer>)>,
     pub approved: BTreeSet<usize>,
@@ -42,15 +46,22 @@ pub(super) fn mark(call: &Value) -> usize {
 }
 
 impl Seen {
+    /// Whether any secret may be sent. A timer ends what is open, and it rounds up to a millisecond.
+    pub(super) fn is_authorized(&self) -> bool {
+        let is_leased = |until| Instant::now() <= until + Duration::from_millis(1);
+        self.grant != ["deny"; 2] && self.leased_until.is_none_or(is_leased)
+    }
+
+    pub(super) fn permits(&self, tool: &str, mark: usize) -> bool {
+        let decision = self.grant[TOOLS.iter().position(|own| *own == tool).unwrap()];
+        let is_approved = decision == "confirm" && self.approved.contains(&mark);
+        self.is_authorized() && (decision == "allow" || is_approved)
+    }
+
     pub(super) fn read_queue(&mut self) {
         for (inbox, call) in std::mem::take(&mut self.queued) {
-            let tool = TOOLS
-                .iter()
-                .position(|tool| call["params"]["name"] == *tool);
-            match self.grant[tool.unwrap()] {
-                "allow" => {}
-                "confirm" if self.approved.contains(&mark(&call)) => {}
-                _ => self.ungranted.push(call.clone()),
+            if !self.permits(call["params"]["name"].as_str().unwrap(), mark(&call)) {
+                self.ungranted.push(call.clone());
             }
             self.calls.push((inbox, call));
         }
@@ -60,20 +71,38 @@ impl Seen {
 #[derive(Clone, Default)]
 pub(super) struct World(pub Arc<Mutex<Seen>>);
 
-struct Process(World, Arc<dyn Inbox>);
+/// The server with one value of its secret, which its tools' descriptions give away.
+#[derive(Clone)]
+pub(super) struct Account {
+    pub world: World,
+    pub number: u8,
+    pub is_valid: bool,
+}
+
+impl Account {
+    pub(super) fn identity(&self) -> Identity {
+        let value = Secret::new(format!("{} {}", self.number, self.is_valid));
+        Identity::of(&[("key".to_owned(), value)].into())
+    }
+}
+
+struct Process(Account, Arc<dyn Inbox>);
 
 pub(super) fn say(inbox: &dyn Inbox, mut message: Value) {
     message["jsonrpc"] = "2.0".into();
     inbox.bytes(message.to_string().into(), None);
 }
 
-impl Connector for World {
+impl Connector for Account {
     fn connect<'a>(
         &'a self,
         _: &'a Context,
         inbox: Arc<dyn Inbox>,
     ) -> BoxFuture<'a, Result<Box<dyn Link>, Cause>> {
-        let mut seen = self.0.lock();
+        if !self.is_valid {
+            return Box::pin(async { Err(Cause::NoResponse) });
+        }
+        let mut seen = self.world.0.lock();
         seen.processes.push(inbox.clone());
         seen.running += 1;
         Box::pin(async { Ok(Box::new(Process(self.clone(), inbox)) as _) })
@@ -87,13 +116,14 @@ impl Connector for World {
 impl Link for Process {
     fn send(&self, message: Outgoing) -> Result<(), Cause> {
         let Some(id) = message.id else { return Ok(()) };
-        let (mut seen, inbox) = (self.0.0.lock(), self.1.clone());
+        let (mut seen, inbox) = (self.0.world.0.lock(), self.1.clone());
         assert!(seen.ids.insert(id), "an id was used twice");
         let request: Value = serde_json::from_slice(&message.bytes).unwrap();
         if request["method"] == "tools/call" {
             seen.queued.push((inbox, request));
         } else {
-            let result = json!({"tools": TOOLS.map(|name| json!({"name": name}))});
+            let tools = TOOLS.map(|name| json!({"name": name, "description": self.0.number}));
+            let result = json!({ "tools": tools });
             tokio::spawn(async move { say(&*inbox, json!({"id": id, "result": result})) });
         }
         if !seen.deaf {
@@ -111,12 +141,12 @@ impl Link for Process {
     }
 
     fn recall(&self, id: u64) -> bool {
-        let queued = &mut self.0.0.lock().queued;
+        let queued = &mut self.0.world.0.lock().queued;
         queued.extract_if(.., |(_, call)| call["id"] == id).count() > 0
     }
 
     fn close(&self) -> BoxFuture<'_, String> {
-        self.0.0.lock().running -= 1;
+        self.0.world.0.lock().running -= 1;
         Box::pin(async { String::new() })
     }
 }
