@@ -109,7 +109,7 @@ pub(crate) fn one_line(json: &str) -> String {
 /// [`one_line`] for a message, or a piece of one, that has no CR or LF of its own.
 pub(crate) fn escape_line_ends(json: Bytes) -> Bytes {
     let has = |(raw, _): &(&str, &str)| memchr::memmem::find(&json, raw.as_bytes()).is_some();
-    match LINE_ENDS.iter().any(has) {
+    match !json.is_ascii() && LINE_ENDS.iter().any(has) {
         true => one_line(&String::from_utf8_lossy(&json)).into(),
         false => json,
     }
@@ -174,11 +174,13 @@ pub(crate) fn line_at(text: &[u8], offset: usize) -> usize {
 
 /// Lower-case hexadecimal.
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
+    let digit = |value: u8| char::from(b"0123456789abcdef"[usize::from(value)]);
+    let mut text = String::with_capacity(2 * bytes.len());
+    for byte in bytes {
+        text.push(digit(byte >> 4));
+        text.push(digit(byte & 15));
+    }
+    text
 }
 
 /// The SHA-256 digest, in hexadecimal.

@@ -2,25 +2,31 @@
 
 use std::io;
 
+use ring::digest::{Context, SHA256};
 use serde_json::Value;
 
 use super::folder::AttemptLog;
 use super::reader::LogReader;
-use crate::text::sha256;
+use crate::text::hex;
 
 const KEY: &[u8] = br#","hash":""#;
 /// 128 bits, in hex.
 const DIGITS: usize = 32;
 
 fn link(previous: &str, record: &[u8]) -> String {
-    sha256(&[previous.as_bytes(), record].concat())[..DIGITS].to_owned()
+    let mut hash = Context::new(&SHA256);
+    hash.update(previous.as_bytes());
+    hash.update(record);
+    hex(&hash.finish().as_ref()[..DIGITS / 2])
 }
 
 /// Adds a line to `out` with its hash, which becomes the `head`.
 pub(super) fn seal(head: &mut String, line: &[u8], out: &mut Vec<u8>) {
     let open = line.strip_suffix(b"}\n").unwrap_or(line);
     *head = link(head, open);
-    out.extend([open, KEY, head.as_bytes(), b"\"}\n"].concat());
+    for part in [open, KEY, head.as_bytes(), b"\"}\n"] {
+        out.extend_from_slice(part);
+    }
 }
 
 /// A stored line's record and its hash.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::record::{Call, Ending, Heading, Sent, line};
+use super::record::{Call, Ending, Entry, Heading, Sent, line};
 use super::retention::Retention;
 use super::unlisted::Unlisted;
 use super::writer::LogWriter;
@@ -40,7 +40,9 @@ struct LineQueue {
 }
 
 struct Waiting {
-    lines: String,
+    entries: Vec<Entry>,
+    /// The weight of `entries`.
+    bytes: usize,
     dropped: u64,
     /// All the records so far that were dropped, or that the disk refused.
     lost: u64,
@@ -85,23 +87,21 @@ impl AuditLog {
         let line = line("start", json!({ "server": slug, "started": started }));
         self.0
             .queue
-            .push(|unlisted| unlisted.start(slug, started, line));
+            .push(|unlisted| unlisted.start(slug, started, line).map(Entry::Line));
     }
 
-    pub(crate) fn sent(&self, record: &Scrubbed<Sent>) {
-        let line = line("sent", record);
-        self.0.queue.push(|unlisted| unlisted.sent(record, line));
+    pub(crate) fn sent(&self, record: Scrubbed<Sent>) {
+        self.0.queue.push(|unlisted| Some(unlisted.sent(record)));
     }
 
-    pub(crate) fn call(&self, record: &Scrubbed<Call>) {
-        let line = line("call", record);
-        self.0.queue.push(|unlisted| unlisted.call(record, line));
+    pub(crate) fn call(&self, record: Scrubbed<Call>) {
+        self.0.queue.push(|unlisted| unlisted.call(record));
     }
 
     /// Any event that the agent cannot cause at will. `fields` is an object.
     pub(crate) fn note(&self, event: &str, fields: &Scrubbed<Value>) {
         let line = line(event, fields);
-        self.0.queue.push(|_| Some(line));
+        self.0.queue.push(|_| Some(Entry::Line(line)));
     }
 
     /// Returns once the records so far are in the file, where they outlast a kill. A disk that
@@ -143,7 +143,8 @@ impl LineQueue {
     fn new(max_bytes: u64) -> Self {
         Self {
             waiting: Mutex::new(Waiting {
-                lines: String::new(),
+                entries: Vec::new(),
+                bytes: 0,
                 dropped: 0,
                 lost: 0,
                 closed: false,
@@ -155,18 +156,19 @@ impl LineQueue {
         }
     }
 
-    fn push(&self, choose: impl FnOnce(&mut Unlisted) -> Option<String>) {
+    fn push(&self, choose: impl FnOnce(&mut Unlisted) -> Option<Entry>) {
         let waiting = &mut *self.waiting.lock();
-        let Some(line) = choose(&mut waiting.unlisted) else {
+        let Some(entry) = choose(&mut waiting.unlisted) else {
             return;
         };
-        let first = waiting.lines.is_empty();
-        if waiting.closed || waiting.lines.len() >= BACKLOG {
+        let first = waiting.entries.is_empty();
+        if waiting.closed || waiting.bytes >= BACKLOG {
             waiting.dropped += 1;
             waiting.lost += 1;
             return;
         }
-        waiting.lines += &line;
+        waiting.bytes += entry.weight();
+        waiting.entries.push(entry);
         if first || waiting.is_due() {
             self.changed.notify_one();
         }
@@ -189,16 +191,19 @@ impl LineQueue {
         loop {
             let mut waiting = self.waiting.lock();
             self.changed
-                .wait_while(&mut waiting, |w| w.lines.is_empty() && !w.is_due());
+                .wait_while(&mut waiting, |w| w.entries.is_empty() && !w.is_due());
             self.changed
                 .wait_while_for(&mut waiting, |w| !w.is_due(), MOMENT);
-            let (mut lines, flushes) = (take(&mut waiting.lines), take(&mut waiting.flushes));
+            let mut entries = take(&mut waiting.entries);
+            waiting.bytes = 0;
+            let flushes = take(&mut waiting.flushes);
             let (dropped, closed) = (take(&mut waiting.dropped), waiting.closed);
             if closed {
-                lines.extend(waiting.unlisted.last_count());
+                entries.extend(waiting.unlisted.last_count().map(Entry::Line));
             }
             drop(waiting);
 
+            let lines = String::from_iter(entries.into_iter().map(Entry::into_line));
             let lost = writer.write(lines.as_bytes(), dropped);
             self.waiting.lock().lost += lost;
             drop(flushes);
@@ -212,7 +217,7 @@ impl LineQueue {
 
 impl Waiting {
     fn is_due(&self) -> bool {
-        self.closed || self.lines.len() >= BATCH || !self.flushes.is_empty()
+        self.closed || self.bytes >= BATCH || !self.flushes.is_empty()
     }
 }
 
@@ -250,9 +255,9 @@ mod tests {
     fn a_stalled_disk_costs_bounded_memory_and_every_record_is_accounted_for() {
         let (queue, padding) = (LineQueue::new(256 << 20), "x".repeat(10_000));
         for _ in 0..1000 {
-            queue.push(|_| Some(line("note", json!({ "padding": padding }))));
+            queue.push(|_| Some(Entry::Line(line("note", json!({ "padding": padding })))));
         }
-        assert!(queue.waiting.lock().lines.len() < BACKLOG + 11_000);
+        assert!(queue.waiting.lock().bytes < BACKLOG + 11_000);
 
         let (dir, warnings) = (
             tempfile::tempdir().unwrap(),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use chrono::{SecondsFormat, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -45,7 +45,7 @@ pub(crate) enum Ending {
 }
 
 /// A call's audit record. It has no result, and only the arguments that the owner chose.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Call {
     /// The call's id, unique within the attempt.
@@ -190,8 +190,43 @@ impl Outcome {
     }
 }
 
+/// A record that waits for the writer's thread. The two that every call has become lines there.
+pub(super) enum Entry {
+    Line(String),
+    Sent(DateTime<Utc>, Scrubbed<Sent>),
+    Call(DateTime<Utc>, Scrubbed<Call>),
+}
+
+impl Entry {
+    /// Roughly the memory that it holds.
+    pub(super) fn weight(&self) -> usize {
+        let texts = |method: &str, tool: &str, arguments: &Option<Box<Value>>| {
+            let arguments = arguments.as_ref().map_or(0, |it| it.to_string().len());
+            method.len() + tool.len() + arguments
+        };
+        size_of::<Self>()
+            + match self {
+                Self::Line(line) => line.len(),
+                Self::Sent(_, it) => texts(&it.method, &it.tool, &it.arguments) + it.rule.len(),
+                Self::Call(_, it) => texts(&it.method, &it.tool, &it.arguments) + it.rule.len(),
+            }
+    }
+
+    pub(super) fn into_line(self) -> String {
+        match self {
+            Self::Line(line) => line,
+            Self::Sent(at, sent) => line_at(at, "sent", sent),
+            Self::Call(at, call) => line_at(at, "call", call),
+        }
+    }
+}
+
 /// One line of the log: `at`, `event` and the members of `fields`, which is an object.
 pub(super) fn line(event: &str, fields: impl Serialize) -> String {
+    line_at(Utc::now(), event, fields)
+}
+
+fn line_at(at: DateTime<Utc>, event: &str, fields: impl Serialize) -> String {
     #[derive(Serialize)]
     struct Line<'a, T> {
         at: String,
@@ -199,6 +234,6 @@ pub(super) fn line(event: &str, fields: impl Serialize) -> String {
         #[serde(flatten)]
         fields: T,
     }
-    let at = Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true);
+    let at = at.to_rfc3339_opts(SecondsFormat::Millis, true);
     crate::text::json_line(&Line { at, event, fields }).unwrap_or_default()
 }

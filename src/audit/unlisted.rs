@@ -1,22 +1,24 @@
 //! Keeps a flood out of the log. Records that the agent can cause without a call being sent are
 //! listed until they have used their share of the limit, and from then on only counted.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use chrono::Utc;
 use serde_json::json;
 
-use super::record::{Call, Sent, line};
+use super::record::{Call, Entry, Sent, line};
+use crate::scrub::Scrubbed;
 
 const SHARES_IN_LIMIT: u64 = 32;
 const SMALLEST_SHARE: u64 = 2 << 10;
 const LARGEST_SHARE: u64 = 256 << 10;
 
-/// Each method takes a record's line, and returns the line to write in its place, if any.
+/// Each method takes a record, and returns what to write in its place, if anything.
 #[derive(Default)]
 pub(super) struct Unlisted {
     /// The bytes that are left of the share.
     room: u64,
-    in_flight: HashSet<u64>,
+    in_flight: BTreeSet<u64>,
     /// The servers whose latest start failed.
     down: HashSet<String>,
     counts: BTreeMap<&'static str, u64>,
@@ -30,16 +32,17 @@ impl Unlisted {
         }
     }
 
-    pub(super) fn sent(&mut self, sent: &Sent, line: String) -> Option<String> {
+    pub(super) fn sent(&mut self, sent: Scrubbed<Sent>) -> Entry {
         self.in_flight.insert(sent.call);
-        Some(line)
+        Entry::Sent(Utc::now(), sent)
     }
 
-    pub(super) fn call(&mut self, call: &Call, line: String) -> Option<String> {
+    pub(super) fn call(&mut self, call: Scrubbed<Call>) -> Option<Entry> {
         if self.in_flight.remove(&call.call) {
-            return Some(line);
+            return Some(Entry::Call(Utc::now(), call));
         }
-        self.list_or_count(call.outcome, line)
+        let listed = self.list_or_count(call.outcome, line("call", &call));
+        listed.map(Entry::Line)
     }
 
     /// A request to a server that is down may start it again, so repeated failures can flood.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -25,15 +26,19 @@ pub(crate) enum Field {
     IsError,
     ResultType,
     InputResponses,
+    RequestState,
+    Task,
 }
 
-const FIELDS: [&str; 6] = [
+const FIELDS: [&str; 8] = [
     "name",
     "arguments",
     "_meta",
     "isError",
     "resultType",
     "inputResponses",
+    "requestState",
+    "task",
 ];
 const ENVELOPE: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
 
@@ -53,9 +58,12 @@ pub(crate) enum Invalid {
     Shape(&'static str),
 }
 
-/// A valid message, on one line.
+/// A valid message, on one line. It is one pointer, since a call moves it through many futures.
 #[derive(Debug, Clone)]
-pub(crate) struct Message {
+pub(crate) struct Message(Arc<Parsed>);
+
+#[derive(Debug, Clone)]
+struct Parsed {
     bytes: Bytes,
     kind: Kind,
     method: Method,
@@ -137,41 +145,37 @@ impl Message {
                 .map(|b| if b"\r\n".contains(b) { b' ' } else { *b })
                 .collect();
         }
-        Ok(Self {
+        Ok(Self(Arc::new(Parsed {
             bytes,
             kind,
             method,
             envelope,
             fields,
-        })
+        })))
     }
 
     /// The same message, owned through another handle on the same bytes.
-    pub(crate) fn backed_by(self, same: Bytes) -> Self {
-        if std::ptr::eq(&same[..], &self.bytes[..]) {
-            Self {
-                bytes: same,
-                ..self
-            }
-        } else {
-            self
+    pub(crate) fn backed_by(mut self, same: Bytes) -> Self {
+        if std::ptr::eq(&same[..], &self.0.bytes[..]) {
+            Arc::make_mut(&mut self.0).bytes = same;
         }
+        self
     }
 
     pub(crate) fn bytes(&self) -> &Bytes {
-        &self.bytes
+        &self.0.bytes
     }
 
     pub(crate) fn kind(&self) -> Kind {
-        self.kind
+        self.0.kind
     }
 
     pub(crate) fn json(&self) -> Json<'_> {
-        Json::new(&self.bytes)
+        Json::new(&self.0.bytes)
     }
 
     pub(crate) fn id(&self) -> Json<'_> {
-        self.at(&self.envelope[1])
+        self.at(&self.0.envelope[1])
     }
 
     /// Empty for a response.
@@ -180,37 +184,33 @@ impl Message {
     }
 
     pub(crate) fn known(&self) -> Method {
-        self.method
-    }
-
-    pub(crate) fn is(&self, method: &str) -> bool {
-        self.method_json().is(method)
+        self.0.method
     }
 
     pub(crate) fn method_json(&self) -> Json<'_> {
-        self.at(&self.envelope[2])
+        self.at(&self.0.envelope[2])
     }
 
     pub(crate) fn params(&self) -> Json<'_> {
-        self.at(&self.envelope[3])
+        self.at(&self.0.envelope[3])
     }
 
     pub(crate) fn result(&self) -> Json<'_> {
-        self.at(&self.envelope[4])
+        self.at(&self.0.envelope[4])
     }
 
     pub(crate) fn error(&self) -> Json<'_> {
-        self.at(&self.envelope[5])
+        self.at(&self.0.envelope[5])
     }
 
     pub(crate) fn field(&self, field: Field) -> Json<'_> {
-        self.at(&self.fields[field as usize])
+        self.at(&self.0.fields[field as usize])
     }
 
     /// What comes before and after the id, without a copy.
     pub(crate) fn around_id(&self) -> (Bytes, Bytes) {
-        let id = &self.envelope[1];
-        (self.bytes.slice(..id.start), self.bytes.slice(id.end..))
+        let id = &self.0.envelope[1];
+        (self.0.bytes.slice(..id.start), self.0.bytes.slice(id.end..))
     }
 
     /// A copy with separate parts of this message replaced. Parts that it lacks are left out.
@@ -219,23 +219,23 @@ impl Message {
             let start = part
                 .raw()
                 .first()
-                .and_then(|first| self.bytes.element_offset(first));
+                .and_then(|first| self.0.bytes.element_offset(first));
             (start.map(|start| (start, start + part.raw().len())), new)
         });
         edits.sort_unstable_by_key(|(place, _)| *place);
         // Exact, since `Bytes` needs a second allocation for a vector with room to spare.
-        let size = edits.iter().fold(self.bytes.len(), |size, (place, new)| {
+        let size = edits.iter().fold(self.0.bytes.len(), |size, (place, new)| {
             place.map_or(size, |(start, end)| size + new.len() - (end - start))
         });
         let mut out = Vec::with_capacity(size);
         let mut copied = 0;
         for (place, new) in edits {
             let Some((start, end)) = place else { continue };
-            out.extend_from_slice(&self.bytes[copied..start]);
+            out.extend_from_slice(&self.0.bytes[copied..start]);
             out.extend_from_slice(new);
             copied = end;
         }
-        out.extend_from_slice(&self.bytes[copied..]);
+        out.extend_from_slice(&self.0.bytes[copied..]);
         out.into()
     }
 
@@ -245,7 +245,7 @@ impl Message {
     }
 
     fn at(&self, place: &Range<usize>) -> Json<'_> {
-        Json::new(&self.bytes[place.clone()])
+        Json::new(&self.0.bytes[place.clone()])
     }
 }
 

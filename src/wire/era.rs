@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::envelope::{Field, Invalid, Message};
+use super::method::Method;
 
 /// Oldest first.
 pub(crate) const LEGACY_VERSIONS: [&str; 5] = [
@@ -34,7 +35,8 @@ impl Era {
     pub(crate) fn of(request: &Message, header: Option<&[u8]>) -> Self {
         let is_legacy = |version| LEGACY_VERSIONS.map(str::as_bytes).contains(&version);
         // The header of an `initialize` is a wish, and the answer settles the version.
-        let newer = header.is_some_and(|version| !is_legacy(version)) && !request.is("initialize");
+        let newer = header.is_some_and(|version| !is_legacy(version))
+            && request.known() != Method::Initialize;
         if newer || request.field(Field::Meta).get(VERSION_KEY).exists() {
             Self::Modern
         } else {

@@ -67,7 +67,7 @@ pub(crate) fn task_id(response: &Message) -> Option<String> {
     let task = match response.field(Field::ResultType) {
         kind if kind.is("task") => response.result(),
         kind if kind.exists() => return None,
-        _ => response.result().get("task"),
+        _ => response.field(Field::Task),
     };
     task.get("taskId").string().map(String::from)
 }

@@ -254,6 +254,11 @@ fn unescape(quoted: &[u8]) -> Cow<'_, [u8]> {
 
 /// How many bytes come before the first quote, backslash or control character.
 fn plain_run(text: &[u8]) -> usize {
+    // Most strings are keys and names, which end before a vectorised search has been set up.
+    let is_special = |byte: &u8| matches!(byte, b'"' | b'\\' | ..b' ');
+    if let Some(length) = text.iter().take(16).position(is_special) {
+        return length;
+    }
     let run = &text[..memchr::memchr2(b'"', b'\\', text).unwrap_or(text.len())];
     match run.iter().copied().min() {
         Some(..b' ') => run.iter().take_while(|&&byte| byte >= b' ').count(),

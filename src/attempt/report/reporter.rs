@@ -156,7 +156,7 @@ impl Reporter {
 
     pub(in crate::attempt) fn sent(&self, sent: Sent) {
         if let Some(audit) = &self.audit {
-            audit.sent(&self.scrubber.scrub(sent));
+            audit.sent(self.scrubber.scrub(sent));
         }
     }
 
@@ -193,7 +193,7 @@ impl Reporter {
     pub(in crate::attempt) fn called(&self, call: Call) {
         let call = self.scrubber.scrub(call);
         if let Some(audit) = &self.audit {
-            audit.call(&call);
+            audit.call(call.clone());
         }
         if let Some(traces) = &self.traces {
             traces.exporter.call(&call);

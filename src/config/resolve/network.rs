@@ -83,7 +83,7 @@ impl Scope {
 pub(super) fn bind_secrets(config: &Config) -> Result<(), Problem> {
     for server in &config.servers {
         bind_server(server, &config.secrets)?;
-        // In a registry row, a key that does not apply has always been ignored.
+        // A registry serves many agents, and a `ca_file` that is not needed must not stop them all.
         if let Transport::Stdio { ca_files, .. } = &server.transport
             && !ca_files.is_empty()
             && server.network.is_none()

@@ -1,6 +1,5 @@
 //! Who may speak to the endpoint, and how much and how slowly.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use hyper::{Response, StatusCode};
 
 use super::peer::{Peer, Unauthenticated};
 use super::response::{self, Body};
-use crate::config::Limits;
+use crate::config::{self, Limits};
 use crate::hosted::budget::Budget;
 use crate::hosted::reply::Reply;
 use crate::secret::Secret;
@@ -231,11 +230,5 @@ fn is_loopback(authority: &str) -> bool {
         Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
         _ => authority,
     };
-    let address = name
-        .strip_prefix('[')
-        .and_then(|name| name.strip_suffix(']'))
-        .unwrap_or(name);
-    name == "127.0.0.1"
-        || name.eq_ignore_ascii_case("localhost")
-        || address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    name == "127.0.0.1" || config::is_loopback(name)
 }

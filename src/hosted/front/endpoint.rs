@@ -11,7 +11,7 @@ use super::peer::Peer;
 use super::response::{self, Body};
 use crate::hosted::proxy::{Envelope, Proxy, Session};
 use crate::wire::mcp_headers::{McpHeaders, SESSION, VERSION};
-use crate::wire::{Era, Kind, Message, era};
+use crate::wire::{self, Era, Kind, Message, era};
 
 pub(super) async fn handle(
     admission: &Admission,
@@ -38,9 +38,7 @@ pub(super) async fn handle(
     admission.check_sizes(&head, &body)?;
     match (&head.method, session) {
         (&Method::POST, session) => match (admission.read(body).await?, session) {
-            (message, _) if message.is("initialize") => {
-                post(proxy, &head.headers, message, None).await
-            }
+            (message, _) if is_opening(&message) => post(proxy, &head.headers, message, None).await,
             (message, Some(None))
                 if !is_modern || Era::of(&message, version(&head.headers)) == Era::Legacy =>
             {
@@ -55,6 +53,10 @@ pub(super) async fn handle(
         }
         _ => no_such_session(),
     }
+}
+
+fn is_opening(message: &Message) -> bool {
+    message.known() == wire::Method::Initialize
 }
 
 fn version(headers: &HeaderMap) -> Option<&[u8]> {
@@ -85,7 +87,7 @@ async fn post(
         return Ok(accepted);
     }
     let version = version(headers);
-    let (mut era, opening) = (Era::of(&message, version), message.is("initialize"));
+    let (mut era, opening) = (Era::of(&message, version), is_opening(&message));
     // The session's id is a header, so the answer to `initialize` cannot be a stream.
     let may_stream = accepts_events(headers) && !opening;
     let bare = era == Era::Legacy && !may_stream && !opening && version.is_none();
@@ -106,10 +108,7 @@ async fn post(
 }
 
 fn accepts_events(headers: &HeaderMap) -> bool {
-    let values = headers
-        .get_all(ACCEPT)
-        .iter()
-        .filter_map(|value| value.to_str().ok());
-    let mut kinds = values.flat_map(|value| value.split([',', ';']));
-    kinds.any(|kind| kind.trim().eq_ignore_ascii_case("text/event-stream"))
+    let values = headers.get_all(ACCEPT).iter().map(|value| value.as_bytes());
+    let mut kinds = values.flat_map(|value| value.split(|byte| matches!(byte, b',' | b';')));
+    kinds.any(|kind| kind.trim_ascii().eq_ignore_ascii_case(b"text/event-stream"))
 }

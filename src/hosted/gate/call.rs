@@ -62,7 +62,8 @@ async fn rounds(gate: &State, request: &Request, record: &Record<'_>) -> Result<
         if !needs_input || !translate::applies(request, &passed.connection) {
             return pass_back(gate, request, record, passed).await;
         }
-        message = translate::next_round(&gate.inbound, request, &passed.response).await?;
+        let next = translate::next_round(&gate.inbound, request, &passed.response);
+        message = Box::pin(next).await?;
     }
     Err(Cause::EndlessInput(MOST_ROUNDS)
         .with(Fate::MayHaveRun)
@@ -84,7 +85,7 @@ async fn pass(
     let is_subscription = matches!(message.known(), Method::Subscribe | Method::Unsubscribe);
     let response = match &record.action.subject {
         Subject::Resource(uri) if is_subscription && translate::applies(request, &connection) => {
-            subscribe_in_translation(gate, request, record, uri).await?
+            Box::pin(subscribe_in_translation(gate, request, record, uri)).await?
         }
         _ => {
             let message = task_id::for_server(message.clone())?;
@@ -184,7 +185,7 @@ pub(super) async fn authorize<'a>(
     };
     match gate.continuations.take(&request.message) {
         Some(by) => record.answered(by),
-        None => gate.decider.ask(record, catalog, asking).await?,
+        None => Box::pin(gate.decider.ask(record, catalog, asking)).await?,
     }
     Err(Cause::Outdated.with(Fate::Retry).into())
 }

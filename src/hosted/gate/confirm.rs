@@ -105,12 +105,12 @@ impl<T> Continuations<T> {
     pub(super) fn add(&self, request: &Message, response: &Message, by: T) {
         let mut open = self.0.lock();
         open.truncate(63);
-        open.push_front((digest(request, response.result().get("requestState")), by));
+        open.push_front((digest(request, response.field(Field::RequestState)), by));
     }
 
     /// What was kept for the call that this request continues.
     pub(super) fn take(&self, request: &Message) -> Option<T> {
-        let state = request.params().get("requestState");
+        let state = request.field(Field::RequestState);
         if !state.exists() && !request.field(Field::InputResponses).exists() {
             return None;
         }

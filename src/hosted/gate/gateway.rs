@@ -218,21 +218,22 @@ impl Gate {
     }
 }
 
+/// A future is as large as its largest branch, and is copied for each call, so rare ones are boxed.
 async fn by_method(gate: &State, request: &Request, subscribed: bool) -> Result<Reply, Refusal> {
     use Method::*;
     match (request.message.known(), request.era) {
-        (Initialize, Era::Legacy) => open::initialize(gate, request).await,
-        (Listen, Era::Modern) => listen::listen(gate, request).await,
+        (Initialize, Era::Legacy) => Box::pin(open::initialize(gate, request)).await,
+        (Listen, Era::Modern) => Box::pin(listen::listen(gate, request)).await,
         (Initialize | Listen, _)
         | (Discover, Era::Legacy)
         | (SetLevel | Subscribe | Unsubscribe, Era::Modern) => {
             gate.connection_for(request).await?;
             Err(Refusal::NoSuchMethod)
         }
-        (ListTasks, _) => poll::list(gate, request).await,
-        (method, _) if method.is_about_tasks() => poll::poll(gate, request).await,
+        (ListTasks, _) => Box::pin(poll::list(gate, request)).await,
+        (method, _) if method.is_about_tasks() => Box::pin(poll::poll(gate, request)).await,
         (Unsubscribe, _) if !subscribed => call::call(gate, request).await,
-        (method, _) if is_open(method) => open::relay(gate, request).await,
+        (method, _) if is_open(method) => Box::pin(open::relay(gate, request)).await,
         _ if could_be_misread(&request.message) => Err(Refusal::NoSuchMethod),
         _ => call::call(gate, request).await,
     }
@@ -241,6 +242,9 @@ async fn by_method(gate: &State, request: &Request, subscribed: bool) -> Result<
 /// Whether a forgiving server could take the request for a notification, or for a method that
 /// the gate would have decided otherwise.
 fn could_be_misread(request: &Message) -> bool {
+    if request.known() == Method::CallTool {
+        return false;
+    }
     let name = folded(&request.method());
     name.starts_with("notifications/")
         || request.known() == Method::Other && Method::resembles_one(&name)

@@ -153,7 +153,7 @@ impl Connection {
                 void,
                 is_subscription,
                 may_start_task: request.known() == Method::CallTool
-                    && (self.era() == Era::Modern || request.params().get("task").exists()),
+                    && (self.era() == Era::Modern || request.field(Field::Task).exists()),
                 is_about_task: request.known().is_about_tasks(),
             },
             outgoing,
@@ -255,8 +255,8 @@ impl Connection {
                 table.tasks.insert(id, origin);
             }
         }
+        self.wake_if_ending(&table);
         drop(table);
-        self.changed.notify_waiters();
         let _ = waiter.reply.send(outcome);
         true
     }
@@ -281,10 +281,15 @@ impl Connection {
 
     fn take(&self, id: u64) -> Option<Waiter> {
         let mut table = self.table.lock();
+        self.wake_if_ending(&table);
+        table.waiting.remove(&id)
+    }
+
+    /// Only the end of a connection waits for its requests to finish.
+    fn wake_if_ending(&self, table: &Table) {
         if !matches!(table.status, Status::Open) {
             self.changed.notify_waiters();
         }
-        table.waiting.remove(&id)
     }
 
     /// For whom the open subscriptions, or else the other open requests, were sent: all of them,

@@ -59,7 +59,8 @@ pub(crate) async fn catalog(
             .collect();
         connection.ask(connection.era(), Own::ListTools, params)
     };
-    let listing = pages(connection, page).await;
+    // Boxed, or each call would carry the room for a listing.
+    let listing = Box::pin(pages(connection, page)).await;
     let Listing {
         response, catalog, ..
     } = listing.map_err(Failure::in_preparation)?;
