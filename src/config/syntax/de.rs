@@ -234,7 +234,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     ) -> Result<V::Value, Problem> {
         let Value::Table(entries) = &self.node.value else {
             return match fields.len() {
-                ..=10 => self.mismatch(&format!("a table (its keys: {})", fields.join(", "))),
+                ..=12 => self.mismatch(&format!("a table (its keys: {})", fields.join(", "))),
                 _ => self.mismatch("a table"),
             };
         };
