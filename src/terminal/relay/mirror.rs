@@ -264,7 +264,7 @@ mod tests {
     const PARTS: &[&str] = &[
         "word ", "日本", "e\u{301}", "\r\n", "\x08", "\t", "\x1b[31;1m", "\x1b[m", "\x1b[3;4H", "\x1b[K",
         "\x1b[2J", "\x1b[2;5r", "\x1b[r", "\x1bM", "\x1b[?25l", "\x1b[?2004h", "\x1b[?1002h",
-        "\x1b[?1006h", "\x1b[2L", "\x1b[3P", "\x1b[2@", "\x1b]0;title\x07", "x\x1b[500b",
+        "\x1b[?1006h", "\x1b[2L", "\x1b[3P", "\x1b[2@", "\x1b]0;title\x07",
     ];
 
     fn output() -> impl Strategy<Value = String> {
@@ -306,6 +306,20 @@ mod tests {
                 mirror.resize(Size { rows, columns });
                 prop_assert!(!mirror.give_back().is_empty());
             }
+        }
+    }
+
+    #[test]
+    fn a_shortened_repeat_draws_the_same_screen() {
+        for count in (60..100).chain([65535]) {
+            let output = format!("\x1b[?1049hword x\x1b[{count}by");
+            let mut mirror = Mirror::new(SIZE);
+            mirror.pass(output.as_bytes(), &mut Vec::new());
+            let (rows, columns) = SIZE.of_copy();
+            let mut terminal = vt100::Parser::new(rows, columns, 0);
+            terminal.process(output.as_bytes());
+            let copy = mirror.state.alternate.unwrap();
+            assert_eq!(copy.screen().contents(), terminal.screen().contents());
         }
     }
 

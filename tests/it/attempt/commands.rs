@@ -171,7 +171,7 @@ fn colour_is_for_a_terminal_that_wants_it() {
 }
 
 #[test]
-fn json_on_a_terminal_keeps_its_meaning_and_cannot_redraw_it() {
+fn json_keeps_its_meaning_and_cannot_redraw_a_terminal() {
     let (text, escaped) = (
         "<\u{9b}2J\u{202e}\u{e0041}>",
         r"<\u009b2J\u202e\udb40\udc41>",
@@ -194,7 +194,7 @@ fn json_on_a_terminal_keeps_its_meaning_and_cannot_redraw_it() {
         &["messages", "--json", "transcript", id, id],
         &[&call[..], &["s", "echo", &echo]].concat(),
     ] {
-        assert_contains(&scratch.run(args).expect_code(0).stdout, text);
+        assert_contains(&scratch.run(args).expect_code(0).stdout, escaped);
         let mut console = Console::on_terminal(&scratch.command(args));
         console.wait_for("\"<");
         assert_eq!(console.wait_for(">"), escaped[1..], "{args:?}");
