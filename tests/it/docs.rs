@@ -1,11 +1,13 @@
 //! The manual's attempt files, run through the real binary.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::Scratch;
+use crate::support::{BINARY, Ran, Scratch, fixture};
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -81,6 +83,50 @@ fn each_plan_shown_is_what_the_file_before_it_gives() {
         compared += 1;
     }
     assert_eq!(compared, page.matches("$ mcp-valet").count());
+}
+
+/// Whether `printed` is what the manual has `shown`, where `…` stands for any text.
+fn fits(shown: &str, printed: &str) -> bool {
+    let shown = shown.replace("…\n", "…");
+    let pattern = glob::Pattern::escape(shown.trim_end()).replace('…', "*");
+    glob::Pattern::new(&pattern).unwrap().matches(printed.trim_end())
+}
+
+/// Follows each page from top to bottom. A `toml` block becomes `valet.toml`, and a block whose
+/// language is followed by a name becomes that file. `tracker-mcp` is the test server.
+#[test]
+fn each_command_of_a_task_prints_what_its_page_shows() {
+    for page in ["commands", "init", "memory", "pins", "secrets"] {
+        let scratch = Scratch::new();
+        let bin = scratch.root().join("bin");
+        fs::create_dir(&bin).unwrap();
+        symlink(BINARY, bin.join("mcp-valet")).unwrap();
+        symlink(fixture(), bin.join("tracker-mcp")).unwrap();
+        let run = |line: &str| {
+            let mut shell = Command::new("sh");
+            shell.args(["-c", line]).current_dir(scratch.work());
+            shell.env_clear().env("HOME", scratch.root().join("home"));
+            shell.env("PATH", format!("{}:/usr/bin:/bin", bin.display()));
+            let printed = Ran::of(&mut shell, "").expect_code(0).stdout;
+            printed.replace(&scratch.expand("$WORK"), "/home/me/shop")
+        };
+        let mut commands = 0;
+        for (info, text) in blocks(&read(&format!("docs/{page}.md"))) {
+            match info.split_once(' ') {
+                Some((_, name)) => drop(scratch.write(name, text)),
+                None if info == "toml" => drop(scratch.write("valet.toml", text)),
+                None => {
+                    for step in format!("\n{text}").split("\n$ ").skip(1) {
+                        let (line, shown) = step.split_once('\n').unwrap_or((step, ""));
+                        let printed = run(line);
+                        assert!(fits(shown, &printed), "{page}.md: {line}\n{printed}");
+                        commands += 1;
+                    }
+                }
+            }
+        }
+        assert!(commands > 0, "{page}.md has no command");
+    }
 }
 
 #[test]

@@ -13,7 +13,7 @@ from .model import LAST_WORDS, Call
 def test_the_tutorial(box, repo):
     page = (repo / "docs/tutorial.md").read_text()
     blocks = re.findall(r"```(\w+)\n(.*?)\n```", page, re.DOTALL)
-    config, init, attempt, check, run, question, audit = (text for _, text in blocks)
+    config, init, attempt, check, listed, run, question, audit = (text for _, text in blocks)
     Claude(box)
     box.write(".mcp.json", config)
     box.run("git", "commit", "--allow-empty", "-m", "Begin")
@@ -23,10 +23,8 @@ def test_the_tutorial(box, repo):
 
     first.run(init)
     assert tomllib.loads((box.work / "valet.toml").read_text()) == tomllib.loads(attempt)
-    checked = first.run(check)
-    assert re.search(r"get-env +allow", checked) and re.search(
-        r"git_create_branch +confirm", checked
-    )
+    checked = " ".join(first.run(check).split())
+    assert all(line in checked for line in listed.splitlines()), checked
 
     first.begin(run)
     first.expect(question)
@@ -36,7 +34,7 @@ def test_the_tutorial(box, repo):
     assert LAST_WORDS in first.end()
 
     assert "try-valet" in box.run("git", "branch").stdout
-    assert "[redacted:api_token]" in box.model.results[0]
+    assert "API_TOKEN" in box.model.results[0] and "[redacted" not in box.model.results[0]
     assert not any("a-made-up-token" in turn.text for turn in box.model.turns)
     table = first.run(audit)
     assert re.search(r"get-env +allow .*ok", table), table

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use serde_json::json;
 
 use super::console::Console;
-use super::{example, one_server};
+use super::one_server;
 use crate::support::{BINARY, Ran, Scratch, assert_contains};
 
 #[test]
@@ -45,13 +45,13 @@ fn call_prints_the_result_and_fails_when_the_call_does() {
 }
 
 #[test]
-fn the_manuals_call_works_with_a_server_of_either_era() {
+fn a_call_works_with_a_server_of_either_era() {
     for era in ["legacy", "modern"] {
         let scratch = Scratch::new();
         scratch.attempt(&format!(
             "[servers.tracker]\ncommand = '$FIXTURE'\nargs = ['--era', '{era}']\ndefault = 'allow'"
         ));
-        let script = example("commands.md", "sh").replace("mcp-valet", BINARY);
+        let script = format!("{BINARY} run -- {BINARY} call tracker echo '{{\"text\":\"hello\"}}'");
         let mut shell = Command::new("sh");
         shell
             .args(["-c", &script])

@@ -54,7 +54,7 @@ fn pending(client: &mut Client) -> Value {
 #[test]
 fn a_send_emits_its_metadata_and_the_manuals_wake_and_never_the_body() {
     let scratch = Scratch::new();
-    let examples = blocks("first-party.md", "toml");
+    let examples = blocks("messages.md", "toml");
     scratch.attempt(
         examples
             .iter()
@@ -80,7 +80,7 @@ fn a_send_emits_its_metadata_and_the_manuals_wake_and_never_the_body() {
         (&sent["size_bytes"], &sent["sender_agent_id"]),
         (&json!(17), &json!(id(30)))
     );
-    let mut wake: Value = serde_json::from_str(&blocks("first-party.md", "json")[0]).unwrap();
+    let mut wake: Value = serde_json::from_str(&blocks("messages.md", "json")[0]).unwrap();
     wake["payload"]["message_id"] = sent["message_id"].clone();
     assert_eq!(serve.event("wake"), wake);
     sent["event"] = "message".into();
