@@ -9,6 +9,7 @@ import pwd
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -149,8 +150,8 @@ def test_the_static_binary_does_without_the_hosts_lookup_plugins(home):
     assert int(uid) == pwd.getpwnam("nobody").pw_uid
 
 
-def test_the_packages_keep_their_names(dist, valet):
-    version = run(dist, valet, "--version").split()[1]
+def test_the_packages_keep_their_names(dist, repo):
+    version = tomllib.loads((repo / "Cargo.toml").read_text())["package"]["version"]
     machine, arch = os.uname().machine, run(dist, "dpkg", "--print-architecture").strip()
     assert set(os.listdir(dist)) == {
         f"mcp-valet-{version}.crate",
@@ -229,4 +230,4 @@ def test_the_wheel(home, tools):
     with zipfile.ZipFile(*home.glob("*.whl")) as wheel:
         files = {Path(name).name: wheel.read(name) for name in wheel.namelist()}
     has_notices(files["LICENSE-THIRD-PARTY"].decode())
-    assert b"drives `mcp-valet serve`." in files["METADATA"] and b"](" not in files["METADATA"]
+    assert b"a Python program be a runner:" in files["METADATA"] and b"](" not in files["METADATA"]

@@ -89,7 +89,9 @@ fn each_plan_shown_is_what_the_file_before_it_gives() {
 fn fits(shown: &str, printed: &str) -> bool {
     let shown = shown.replace("…\n", "…");
     let pattern = glob::Pattern::escape(shown.trim_end()).replace('…', "*");
-    glob::Pattern::new(&pattern).unwrap().matches(printed.trim_end())
+    glob::Pattern::new(&pattern)
+        .unwrap()
+        .matches(printed.trim_end())
 }
 
 /// Follows each page from top to bottom. A `toml` block becomes `valet.toml`, and a block whose
