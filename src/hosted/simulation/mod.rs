@@ -136,9 +136,10 @@ fn call(
     id: u8,
     tool: &str,
     mark: usize,
+    token: usize,
 ) -> Client {
     let params =
-        json!({"name": tool, "arguments": {"mark": mark}, "_meta": {"progressToken": "p"}});
+        json!({"name": tool, "arguments": {"mark": mark}, "_meta": {"progressToken": token}});
     let request = message(json!({"id": id, "method": "tools/call", "params": params}));
     let mut exchange = proxy.request(request, envelope(session.clone()));
     let received = tokio::spawn(async move {
@@ -189,13 +190,18 @@ async fn run(is_lazy: bool, events: Vec<Event>) {
     let seen = &*world.0;
     let sessions = [session(&proxy).await, session(&proxy).await];
     let mut clients: Vec<Client> = Vec::new();
+    // Each call's session and progress token.
+    let mut tokens: Vec<(usize, usize)> = Vec::new();
     // Calls that the server answered while they were open, which must get that answer.
     let mut answered = BTreeSet::new();
     for (step, event) in events.iter().enumerate() {
         match event {
             Event::Call(session, id, tool) => {
+                // A session's tokens differ from each other, and are those of the other session.
+                let token = tokens.iter().filter(|(own, _)| own == session).count();
+                tokens.push((*session, token));
                 let session = sessions.get(*session).cloned();
-                clients.push(call(&proxy, session, *id, tool, clients.len()));
+                clients.push(call(&proxy, session, *id, tool, clients.len(), token));
             }
             Event::Cancel(_) | Event::Disconnect(_) if clients.is_empty() => {}
             Event::Cancel(which) => {
@@ -311,10 +317,11 @@ async fn run(is_lazy: bool, events: Vec<Event>) {
         assert_eq!(response["result"]["mark"], json!(own), "{response}");
         for message in before {
             if message["method"].as_str().unwrap() == "notifications/progress" {
-                assert_eq!(
-                    message["params"],
-                    json!({"progressToken": "p", "mark": mark})
-                );
+                // The progress of a call whose stream has ended may come with another of its session.
+                let about = message["params"]["mark"].as_u64().unwrap() as usize;
+                let (session, token) = tokens[about];
+                assert!(about == mark || session == tokens[mark].0 && session < sessions.len());
+                assert_eq!(message["params"]["progressToken"], token);
             }
         }
     }
@@ -341,7 +348,7 @@ async fn each_call_times_out_at_its_own_deadline() {
     let time = async |after: u64| {
         sleep(Duration::from_secs(after)).await;
         let sent = tokio::time::Instant::now();
-        let received = call(&proxy, None, 0, "a", 0).received.await.unwrap();
+        let received = call(&proxy, None, 0, "a", 0, 0).received.await.unwrap();
         assert!(received[0].to_string().contains("call_timeout_seconds"));
         sent.elapsed().as_secs()
     };
