@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::envelope::{Field, Invalid, Message};
 use super::json::{Json, quote};
+use super::method::Method;
 
 /// Error codes. Ours are outside the range that JSON-RPC and MCP reserve.
 pub(crate) mod code {
@@ -44,7 +45,7 @@ pub(crate) fn notification(method: &str, params: &[u8]) -> Bytes {
 
 pub(crate) fn cancelled(id: u64, reason: &str) -> Bytes {
     let params = json!({"requestId": id, "reason": reason}).to_string();
-    notification("notifications/cancelled", params.as_bytes())
+    notification(Method::Cancelled.name(), params.as_bytes())
 }
 
 /// It gets its id when it is sent.

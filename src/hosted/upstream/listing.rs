@@ -1,6 +1,5 @@
 //! Reads all the pages of `tools/list`, for the catalog or for a client.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,10 +8,9 @@ use super::connection::Connection;
 use crate::hosted::failure::{Cause, Failure, Fate};
 use crate::hosted::gate::{Own, Permit};
 use crate::hosted::origin::Origin;
-use crate::wire::Message;
 use crate::wire::rpc::{self, code};
+use crate::wire::{Cursors, Message};
 
-const MOST_PAGES: usize = 10_000;
 /// A server that logs an argument lets the agent guess at the id of our listing. It gets no more
 /// guesses than this.
 const MOST_STRAYS: u64 = 16;
@@ -118,7 +116,7 @@ async fn pages<F: Future<Output = Result<Message, Failure>>>(
     connection: &Connection,
     fetch: impl Fn(Option<String>) -> F,
 ) -> Result<Listing, Failure> {
-    let (mut catalog, mut cursors) = (Catalog::default(), HashSet::new());
+    let (mut catalog, mut cursors) = (Catalog::default(), Cursors::default());
     let (mut first, mut cursor, mut ttl, mut size) = (None, None, None::<u64>, 0);
     loop {
         let page = fetch(cursor).await?;
@@ -137,15 +135,7 @@ async fn pages<F: Future<Output = Result<Message, Failure>>>(
         let repeats = !tools.is_empty() && catalog.entries.len() == known;
         ttl = ttl.into_iter().chain(result.get("ttlMs").integer()).min();
         size += page.bytes().len();
-        // Servers written in Go end with an empty cursor.
-        let next = result
-            .get("nextCursor")
-            .string()
-            .filter(|next| !next.is_empty());
-        // Some servers' cursors never advance, or never run out. What has been seen is then all.
-        let advances =
-            |next: &String| !repeats && cursors.len() < MOST_PAGES && cursors.insert(next.clone());
-        cursor = next.map(String::from).filter(advances);
+        cursor = cursors.after(&page).filter(|_| !repeats);
         let response = first.take().unwrap_or(page);
         if cursor.is_none() {
             return Ok(Listing {

@@ -10,7 +10,7 @@ use super::lazy_cache::LazyCache;
 use super::listing;
 use crate::hosted::gate::Own;
 use crate::wire::rpc::{self, code};
-use crate::wire::{Era, Json};
+use crate::wire::{Cursors, Era, Json};
 
 const OTHER_LISTS: [(Own, &str); 3] = [
     (Own::ListPrompts, "prompts"),
@@ -42,9 +42,10 @@ pub(super) async fn refresh(
         Era::Modern => r#"{"resultType":"complete","ttlMs":0}"#,
     };
     let tools = Json::new(empty.as_bytes()).with(&["tools"], &tools);
-    cache
-        .lists
-        .insert("tools/list".into(), serde_json::from_slice(&tools).ok()?);
+    cache.lists.insert(
+        Own::ListTools.method().into(),
+        serde_json::from_slice(&tools).ok()?,
+    );
     for (list, capability) in OTHER_LISTS {
         let result = match handshake.capabilities().get(capability).exists() {
             true => whole_list(&connection, list).await,
@@ -85,7 +86,7 @@ async fn whole_list(connection: &Connection, list: Own) -> Option<Box<RawValue>>
     if rpc::error_code(&response) == code::NO_SUCH_METHOD {
         return Some(RawValue::NULL.to_owned());
     }
-    let next = response.result().get("nextCursor").string();
-    next.is_none_or(|next| next.is_empty())
+    let next = Cursors::default().after(&response);
+    next.is_none()
         .then(|| serde_json::from_slice(response.result().raw()).ok())?
 }

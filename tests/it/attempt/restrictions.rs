@@ -225,6 +225,18 @@ fn a_legacy_clients_call_counts_once_before_a_lazy_modern_server() {
 }
 
 #[test]
+fn a_restriction_in_a_rows_config_holds() {
+    let mut config = row("s", "KEY")["config"].take();
+    config["restrict"] = json!([{"tools": ["*"], "max_calls": 1}]);
+    let keys = json!({ "config": config });
+    let (scratch, _serve, mut client) = runner(keys, json!({"*": "allow"}), json!({}));
+    let call = json!({"name": "get_item", "arguments": {}});
+    client.request("tools/call", call.clone());
+    assert_contains(&client.request("tools/call", call).to_string(), "used up");
+    assert_eq!(reached(&scratch), ["get_item"]);
+}
+
+#[test]
 fn a_task_counts_once_however_it_is_polled() {
     let scratch = restricted("tools = ['*']\nmax_calls = 2");
     let mut serve = scratch.serve();

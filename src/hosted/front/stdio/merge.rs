@@ -1,7 +1,6 @@
 //! Several servers as one of the legacy era. Tools and prompts are named `<slug>__<name>`.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -12,9 +11,7 @@ use super::routes::{PAGES, Route, Routes};
 use crate::wire::apps;
 use crate::wire::era::{LEGACY_VERSIONS, identity};
 use crate::wire::rpc::{self, code};
-use crate::wire::{Era, Field, Json, Message, Method, quote};
-
-const MOST_PAGES: usize = 1000;
+use crate::wire::{Cursors, Era, Field, Json, Message, Method, quote};
 
 #[derive(Clone, Copy)]
 struct List {
@@ -310,20 +307,19 @@ impl Merged {
                     .open_soon(&initialize)
                     .await
                     .is_some_and(|it| it.capabilities().get(capability).exists());
-                let (mut next, mut pages, mut cursors) =
-                    (offered.then(|| request.clone()), Vec::new(), HashSet::new());
+                let (mut next, mut pages, mut cursors) = (
+                    offered.then(|| request.clone()),
+                    Vec::new(),
+                    Cursors::default(),
+                );
                 while let Some(asked) = next.take()
                     && let Some(page) = member.request(&initialize, asked).await.and_then(parsed)
                 {
-                    let cursor = page.result().get("nextCursor");
                     room = room.saturating_sub(page.bytes().len());
-                    if cursor.exists()
-                        && room > 0
-                        && !cursor.is("")
-                        && cursors.len() < MOST_PAGES
-                        && cursors.insert(cursor.raw().to_vec())
-                    {
-                        next = request.with(&["params", "cursor"], cursor.raw()).ok();
+                    if let Some(cursor) = cursors.after(&page).filter(|_| room > 0) {
+                        next = request
+                            .with(&["params", "cursor"], quote(&cursor).as_bytes())
+                            .ok();
                     }
                     pages.push((place, page));
                 }
