@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::home::{Start, made};
+use super::home::{Own, Start, made};
 use super::sessions::Sessions;
 use super::settings::Object;
 use super::setup::Client;
@@ -24,9 +24,6 @@ use crate::process::own_folder;
 const PAUSE: Duration = Duration::from_millis(100);
 /// The name of the file, beside a copy, that holds the owner's keys as they were when last compared.
 const BASE_SUFFIX: &str = ".mcp-valet";
-
-/// A place in a folder that the agent writes: that folder, and a path inside it.
-pub(crate) type Own = (PathBuf, PathBuf);
 
 /// A file that holds a JSON object.
 struct Carried {

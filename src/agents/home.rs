@@ -20,6 +20,9 @@ const GEMINI_SETTINGS: &str = ".env acknowledgments agents commands extension_in
     extensions hooks installation_id keybindings.json policies skills trusted_hooks.json *.md";
 const OPENCODE_CONFIGS: [&str; 3] = ["config.json", "opencode.json", "opencode.jsonc"];
 
+/// A place in a folder that the agent writes: that folder, and a path inside it.
+pub(crate) type Own = (PathBuf, PathBuf);
+
 /// All paths are absolute, and as the owner sees them.
 #[derive(Default)]
 pub(crate) struct Needs {

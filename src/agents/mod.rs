@@ -26,11 +26,11 @@ use std::ffi::OsString;
 use serde_json::{Map, Value, json};
 
 use self::args::Args;
-pub(crate) use self::carried::{Carrier, Own};
+pub(crate) use self::carried::Carrier;
 pub(crate) use self::configs::usual_places;
 use self::draft::Draft;
 use self::error::{LONGEST_ARGUMENT, LaunchError};
-pub(crate) use self::home::{Needs, Start};
+pub(crate) use self::home::{Needs, Own, Start};
 pub(crate) use self::names::{dropped_names, suits_every_client};
 pub(crate) use self::prompt::{prompt, with_confinement};
 pub(crate) use self::scratch::{Contents, Scratch};

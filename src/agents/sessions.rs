@@ -5,8 +5,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::carried::Own;
-use super::home::{Start, made};
+use super::home::{Own, Start, made};
 use super::setup::Client;
 use crate::files;
 use crate::process::{own_folder, wildcard};

@@ -17,6 +17,7 @@ mod load;
 mod logins;
 mod network;
 mod options;
+mod packages;
 mod ready;
 mod report;
 mod servers;

@@ -5,8 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 
 use super::Options;
-use super::network;
 use super::report::reporter::Reporter;
+use super::{network, packages};
 use crate::authority::Authority;
 use crate::builtin;
 use crate::config::{Config, Handout, SecretSource, Server, Template, Transport};
@@ -69,10 +69,11 @@ impl Sources {
                     io: Io::Piped,
                 };
                 self.withhold_bound(&mut spawn, server);
+                let packages = access.and_then(|_| packages::of(server, &spawn, confiner));
                 if let Some(access) = access {
                     network::confine(&mut spawn, server, access);
                 }
-                Source::Stdio(Box::new(spawn))
+                Source::Stdio(Box::new(spawn), packages.map(Box::new))
             }
             Transport::Remote {
                 url,

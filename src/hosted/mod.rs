@@ -33,7 +33,7 @@ pub(crate) use gate::{GateOptions, Named, Pass, RequestGate, Tool};
 pub(crate) use owner::{Answer, Owner, Question};
 pub(crate) use pin::{Digests, Pinned};
 pub(crate) use upstream::{
-    Extensions, LazyFiles, Remote, Responder, ServerError, Source, StartOptions,
+    Extensions, LazyFiles, Packages, Remote, Responder, ServerError, Source, StartOptions,
 };
 
 use self::context::Context;

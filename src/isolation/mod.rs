@@ -13,6 +13,7 @@ mod draft;
 pub(crate) mod enforced;
 pub(crate) mod environment;
 pub(crate) mod exposure;
+mod fetcher;
 mod git_config;
 mod hidden;
 pub(crate) mod hints;

@@ -119,7 +119,17 @@ pub(crate) async fn run(
         confinement: Confinement::default(),
         io: Io::Prompting,
     };
-    let mut child = super::spawn(keeper, &spawn).await?;
+    complete(keeper, &spawn, input, wanted).await
+}
+
+/// Like [`run`], for a program that the caller has confined.
+pub(crate) async fn complete(
+    keeper: &Keeper,
+    spawn: &Spawn,
+    input: &[u8],
+    wanted: Option<usize>,
+) -> Result<Finished, SpawnError> {
+    let mut child = super::spawn(keeper, spawn).await?;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let feed = async {
         if let Some(mut stdin) = stdin {

@@ -65,7 +65,9 @@ def test_the_signatures_are_the_same():
         parameters = inspect.signature(module.RunnerHostedServer).parameters.values()
         return [(p.name, p.kind, p.default) for p in parameters]
 
-    assert shape(mcp_valet) == shape(original)
+    *same, read, reveal = shape(mcp_valet)
+    assert same == shape(original)
+    assert [read, reveal] == [(it, inspect.Parameter.KEYWORD_ONLY, ()) for it in ("read", "reveal")]
 
 
 @asynchronous
@@ -354,6 +356,21 @@ async def test_the_server_is_confined(hosted, ours, fixture_server, tmp_path):
     async with hosted("-c", script, *arguments, command="sh") as server:
         await call(server.url, TOKEN, "echo")
     assert (tmp_path / "status").read_text() == ("1\n" if ours else "0\n")
+
+
+@pytest.mark.parametrize("key", [None, "read", "reveal"])
+@asynchronous
+async def test_a_folder_in_the_home(hosted, ours, fixture_server, tmp_path, monkeypatch, key):
+    data = tmp_path / "home/data"
+    data.mkdir(parents=True)
+    (data / "old").write_text("kept")
+    monkeypatch.setenv("HOME", str(data.parent))
+    script = f"export SEEN=$(cat ~/data/old); touch ~/data/new; exec {fixture_server}"
+    options = {key: [data]} if key and ours else {}
+    async with hosted("-c", script, command="/bin/sh", **options) as server:
+        seen = text(await call(server.url, TOKEN, "env", name="SEEN"))
+    assert (seen == "kept") == (key is not None or not ours)
+    assert (data / "new").exists() == (key == "reveal" or not ours)
 
 
 @asynchronous

@@ -1,5 +1,5 @@
 //! What the agent finds in its workspace and environment, and what it leaves there to run later.
-//! `tests/interop/test_workspace.py` has the cases that need git itself.
+//! `tests/interop/agents/test_daily_work.py` has the cases that need git itself.
 
 use std::fs;
 
@@ -226,14 +226,17 @@ fn what_would_run_later_is_named_at_the_end_and_by_check(site: Site) {
     repository(&site, "");
     site.scratch.write("vendor/lib/.git/config", "");
     site.scratch.write("vendor/other/.git/config", "");
-    site.scratch
-        .write(".git/config", "[core]\nhooksPath = tools/hooks\n");
+    site.scratch.write(
+        ".git/config",
+        "[core]\nhooksPath = tools/hooks\n[include]\npath = ../team.ini\n",
+    );
     let planted = [
         ".claude/settings.json",
         "app/.vscode/tasks.json",
         "vendor/lib/.git/config",
         "bare/config",
         "tools/hooks/pre-commit",
+        "team.ini",
     ];
     let script = format!(
         "for f in {} bare/HEAD src/main.c; do mkdir -p $(dirname $f); echo x >>$f; done",

@@ -2,9 +2,11 @@
 
 use super::package::{Invocation, Registry};
 
-/// With these flags the launcher fetches nothing, or keeps its packages where the user says.
+/// With these flags the launcher fetches nothing, keeps its packages where the user says, or reads
+/// a file by which an agent could steer the fetch.
 const OWN_WAYS: &str = "--no --no-install --offline --cache --prefix -c --call --cache-dir -n \
-    --no-cache --refresh --refresh-package --reinstall";
+    --no-cache --refresh --refresh-package --reinstall --userconfig --config-file --env-file \
+    --directory --project --with-requirements --with-editable --constraints --overrides";
 
 pub(crate) struct Fetch {
     /// The launcher's arguments for each way to get the package. One of them must succeed.

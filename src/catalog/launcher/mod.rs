@@ -4,7 +4,8 @@ mod fetch;
 mod package;
 mod project;
 
-pub(crate) use self::package::{Invocation, name_of};
+pub(crate) use self::fetch::Fetch;
+pub(crate) use self::package::{Invocation, Registry, name_of};
 pub(crate) use self::project::{local_package, needs_project, refuse_namesake};
 
 /// The programs that have a `.cmd` or `.exe` on Windows and the same name elsewhere.

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::link::{Connector, Inbox, Link, Outgoing, Transport, Withdrawn};
+use super::packages::{FetchError, Packages};
 use super::stderr;
 use crate::catalog::launcher::name_of;
 use crate::catalog::variables::KINDS;
@@ -37,6 +38,8 @@ const FLUSH_WAIT: Duration = Duration::from_millis(500);
 enum Error {
     #[error("could not be started: {0}")]
     Spawn(process::SpawnError),
+    #[error(transparent)]
+    Fetch(FetchError),
     #[error("could not be started: it has no pipes")]
     NoPipes,
     #[error("ended with {0}")]
@@ -57,6 +60,7 @@ impl From<Error> for Cause {
 
 pub(super) struct Program {
     pub spawn: Spawn,
+    pub packages: Option<Box<Packages>>,
     pub keeper: Keeper,
 }
 
@@ -89,7 +93,12 @@ impl Connector for Program {
         inbox: Arc<dyn Inbox>,
     ) -> BoxFuture<'a, Result<Box<dyn Link>, Cause>> {
         Box::pin(async move {
-            let child = process::spawn(&self.keeper, &self.spawn)
+            let mut supplied = None;
+            if let Some(packages) = &self.packages {
+                let spawn = packages.supply(&self.spawn, &self.keeper, context).await;
+                supplied = Some(spawn.map_err(Error::Fetch)?);
+            }
+            let child = process::spawn(&self.keeper, supplied.as_ref().unwrap_or(&self.spawn))
                 .await
                 .map_err(Error::Spawn)?;
             Ok(Box::new(attach(child, context, inbox)?) as _)

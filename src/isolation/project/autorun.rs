@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::isolation::git_config;
-use crate::isolation::places::{entries, start_of, text_of};
+use crate::isolation::places::{entries, real, start_of, text_of};
 use crate::isolation::repository::Repository;
 use crate::text::sha256;
 
@@ -74,6 +74,7 @@ pub(super) fn digests(repository: &Repository, notable: &[PathBuf]) -> BTreeMap<
         let config = git_config::parse(&text_of(&git_dir.join("config")));
         let hooks = config.iter().filter(|it| it.is("core", "hookspath"));
         paths.extend(hooks.map(|it| repository.root.join(&it.value)));
+        paths.extend(included(&git_dir.join("config"), DEEPEST));
     }
     for path in notable {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
@@ -105,6 +106,24 @@ pub(super) fn digests(repository: &Repository, notable: &[PathBuf]) -> BTreeMap<
         (path, digest)
     };
     all.map(digest).collect()
+}
+
+/// The further configs that git reads with this one. A team's is often a tracked file.
+fn included(config: &Path, depth: u8) -> Vec<PathBuf> {
+    let settings = git_config::parse(&text_of(config));
+    let named = settings.iter();
+    let named = named.filter(|it| it.is("include", "path") || it.is("includeif", "path"));
+    let mut paths = Vec::new();
+    for path in named.map(|it| real(&config.with_file_name(&it.value))) {
+        paths.extend(
+            depth
+                .checked_sub(1)
+                .into_iter()
+                .flat_map(|it| included(&path, it)),
+        );
+        paths.push(path);
+    }
+    paths
 }
 
 fn files(path: PathBuf, depth: u8) -> Vec<PathBuf> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::mask::{self, Secrets};
 use super::notes::{Notes, Store, key};
 use super::scan::{Found, Scan};
-use super::{Rules, autorun, index};
+use super::{autorun, index};
 use crate::isolation::homes::Homes;
 use crate::isolation::places::{real, start_of};
 use crate::isolation::repository::Repository;
@@ -16,6 +16,17 @@ use crate::vault::MOST_BYTES;
 
 /// A folder that is no repository may be the home, or hold many projects.
 const DEPTH_OUTSIDE_A_REPOSITORY: usize = 3;
+
+/// What a project adds to a program's policy.
+#[derive(Default)]
+pub(crate) struct Rules {
+    pub root: PathBuf,
+    /// What stands in place of each `.env` file with a secret, and of each folder that is locked.
+    pub masks: BTreeMap<PathBuf, Access>,
+    /// The files that a pattern of `agent.hide` matches, but that git tracks or an agent wrote.
+    pub spared: Vec<PathBuf>,
+    pub read_only: Vec<PathBuf>,
+}
 
 pub(super) struct Project {
     repository: Repository,

@@ -16,12 +16,13 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use self::files::Project;
+pub(super) use self::files::Rules;
 pub(crate) use self::files::{Visit, accept};
 use self::mask::Secrets;
 use super::homes::Homes;
 use super::places::real;
 use crate::config::{Config, Protect, SecretSource};
-use crate::process::{Access, Policy};
+use crate::process::Policy;
 use crate::scrub::Scrubber;
 use crate::vault::Values;
 
@@ -43,17 +44,6 @@ pub(crate) struct Projects {
     pub lent: Values,
     /// By the folder in which a program starts.
     known: Mutex<BTreeMap<PathBuf, Project>>,
-}
-
-/// What a project adds to a program's policy.
-#[derive(Default)]
-pub(super) struct Rules {
-    pub root: PathBuf,
-    /// What stands in place of each `.env` file with a secret, and of each folder that is locked.
-    pub masks: BTreeMap<PathBuf, Access>,
-    /// The files that a pattern of `agent.hide` matches, but that git tracks or an agent wrote.
-    pub spared: Vec<PathBuf>,
-    pub read_only: Vec<PathBuf>,
 }
 
 impl Projects {

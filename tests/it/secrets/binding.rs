@@ -265,9 +265,8 @@ fn a_host_that_cannot_enforce_a_binding_gets_none() {
     };
     site.scratch
         .write(".mcp.json", json!({"a": usual()}).to_string());
-    let text = Ran::of(&mut site.shell("$VALET init -c -"), "")
-        .expect_code(0)
-        .stdout;
+    let mut init = site.shell("MCP_VALET_LANDLOCK_ABI=0 $VALET init -c -");
+    let text = Ran::of(&mut init, "").expect_code(0).stdout;
     let file: Value = toml::from_str(&text).unwrap();
     assert_eq!(file["secrets"]["token"], json!({"env": "TOKEN"}));
 }

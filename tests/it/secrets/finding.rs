@@ -296,10 +296,8 @@ mod on_linux {
             assert_eq!(typed(&scratch, &["init"], answer).0, 0);
             assert_eq!(read(&scratch, ".mcp.json").contains("LEAK"), stays);
             let (status, screen) = typed(&scratch, RUN, "n\n");
-            assert!(
-                !screen.contains("[y/N]") && (status == 0) != stays,
-                "{screen}"
-            );
+            assert!(status == 0 && !screen.contains("[y/N]"), "{screen}");
+            assert_eq!(screen.contains("TOKEN is not set"), stays, "{screen}");
         }
     }
 

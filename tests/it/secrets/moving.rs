@@ -31,8 +31,9 @@ fn behind(scratch: &Scratch, reference: &Value) -> String {
     )
 }
 
+/// With a port among its settings `init` binds nothing, so the server gets the value itself.
 fn server(token: &str) -> String {
-    let server = json!({"command": "$FIXTURE", "env": {"TOKEN": token}});
+    let server = json!({"command": "$FIXTURE", "env": {"TOKEN": token, "PORT": "80"}});
     json!({"mcpServers": {"s": server}}).to_string()
 }
 
@@ -268,7 +269,7 @@ fn add_keeps_the_text_and_gives_no_server_anothers_secret() {
     let mine = "\u{feff}# mine\r\n[secrets]\r\ntoken = { env = 'TOKEN' } # why\r\n\r\n[servers.a]\r\ncommand = 'edited'\r\n[servers.renamed]\r\ncommand = 'b'";
     scratch.write("valet.toml", mine);
     let servers = json!({"a": {"command": "a", "env": {"A_KEY": "LEAK-a"}}, "b": {"command": "b"},
-                         "c": {"command": "c", "env": {"TOKEN": "LEAK-c"}}});
+                         "c": {"command": "c", "env": {"TOKEN": "LEAK-c", "PORT": "80"}}});
     scratch.write(".mcp.json", json!({"mcpServers": servers}).to_string());
     scratch.run(&["init", "--add"]).expect_code(0);
     let (text, file) = (read(&scratch, "valet.toml"), written(&scratch));

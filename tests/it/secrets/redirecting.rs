@@ -13,8 +13,9 @@ use crate::support::{BINARY, Ran, Scratch, assert_contains};
 
 const TOKEN: &str = "LEAK-0123456789";
 
+/// With a port among its settings `init` binds nothing, so the server gets the value itself.
 fn entry(scratch: &Scratch, token: &str) -> Value {
-    json!({"command": scratch.expand("$FIXTURE"), "env": {"TOKEN": token}})
+    json!({"command": scratch.expand("$FIXTURE"), "env": {"TOKEN": token, "PORT": "80"}})
 }
 
 fn json_file(scratch: &Scratch, path: &str) -> Value {
@@ -72,13 +73,13 @@ fn each_client_starts_a_moved_entry_through_us_in_its_own_dialect() {
     scratch.write("../home/.claude.json", claude.to_string());
     let cursor = json!({"mcpServers": {"s": entry(&scratch, "LEAK-of-another-account")}});
     scratch.write("../home/.cursor/mcp.json", cursor.to_string());
-    let opencode = json!({"mcp": {"s": {"type": "local", "command": [fixture], "environment": {"TOKEN": TOKEN}}}});
+    let opencode = json!({"mcp": {"s": {"type": "local", "command": [fixture], "environment": {"TOKEN": TOKEN, "PORT": "80"}}}});
     scratch.write(
         "../home/.config/opencode/opencode.json",
         opencode.to_string(),
     );
     let codex = format!(
-        "[mcp_servers.s]\ncommand = '{fixture}'\n\n[mcp_servers.s.env]\nTOKEN = '{TOKEN}'\n\n\
+        "[mcp_servers.s]\ncommand = '{fixture}'\n\n[mcp_servers.s.env]\nTOKEN = '{TOKEN}'\nPORT = '80'\n\n\
          [mcp_servers.web]\nurl = 'https://a.example'\nbearer_token = 'LEAK-of-the-web'\n\
          env_http_headers = {{ X-Api-Key = 'WEB_API_KEY' }}\n\n[history]\npersistence = 'none'\n"
     );
