@@ -50,7 +50,7 @@ pub(super) fn of(server: &Server, spawn: &Spawn, confiner: &Confiner) -> Option<
         name: invocation.specs().join(" "),
         is_pinned: invocation.is_pinned(),
         is_only_way: server.network.as_ref().is_some_and(Vec::is_empty),
-        renewal_timeout: server.startup_timeout / 2,
+        startup_timeout: server.startup_timeout,
         store: fetcher.store,
         user: fetcher.user,
         in_use: Default::default(),

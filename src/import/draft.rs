@@ -12,6 +12,8 @@ use super::secrets::{Secrets, Source, Wanted, unique};
 use super::value::tidy;
 use crate::agents::suits_every_client;
 use crate::config::{Config, is_slug};
+use crate::isolation::project::is_tracked;
+use crate::isolation::repository::Repository;
 use crate::text::{harmless, is_invisible};
 
 const HEAD: &str = "\
@@ -21,12 +23,6 @@ const HEAD: &str = "\
 
 # Under `mcp-valet run`, questions appear over the agent's screen.
 ask_on_terminal = true
-";
-
-const AGENT: &str = "
-# What the agent is kept from. `mcp-valet check` lists it, and what is still exposed.
-[agent]
-protect = [\"credentials\", \"sockets\", \"startup\"]
 ";
 
 const BOUND: &str = "\
@@ -73,7 +69,7 @@ pub(crate) struct Holder {
     pub file: String,
     pub places: String,
     /// It cannot be hidden.
-    pub is_needed: bool,
+    pub is_exposed: bool,
 }
 
 pub(crate) struct Server {
@@ -89,7 +85,7 @@ impl Draft {
         Self {
             base,
             secrets,
-            hide: vec!["${workspace}/.env*".into()],
+            hide: Vec::new(),
             servers: Vec::new(),
             left_out: Vec::new(),
             holders: Vec::new(),
@@ -111,35 +107,22 @@ impl Draft {
         if file.has_remains && literals.is_empty() {
             literals.push("outside its servers".into());
         }
-        // Claude Code keeps copies of this file.
-        if file.path.ends_with(".claude.json") {
-            let in_home = file.path.parent() == std::env::home_dir().as_deref();
-            let copies = [
-                ".claude.json.backup",
-                if in_home {
-                    ".claude/backups"
-                } else {
-                    "backups"
-                },
-            ];
-            let held = !literals.is_empty() || file.trusts_markers;
-            for copy in copies.map(|copy| file.path.with_file_name(copy)) {
-                if held && copy.exists() {
-                    self.hide_file(&copy);
-                }
-            }
+        if literals.is_empty() {
+            return;
         }
-        if !literals.is_empty() {
-            let is_needed = is_needed(file);
-            if !is_needed {
-                self.hide_file(&file.path);
-            }
-            self.holders.push(Holder {
-                file: file.name.clone(),
-                places: literals.join(", "),
-                is_needed,
-            });
+        let is_at_home = std::env::home_dir().is_some_and(|home| file.path.starts_with(home));
+        let root = Repository::around(&file.workspace).root;
+        let is_in_sight = !is_at_home || file.path.starts_with(root);
+        // git would take a hidden file for emptied, and the agent's next commit would say so.
+        let is_exposed = is_in_sight && (is_needed(file) || is_tracked(&file.path));
+        if is_in_sight && !is_exposed {
+            self.hide_file(&file.path);
         }
+        self.holders.push(Holder {
+            file: file.name.clone(),
+            places: literals.join(", "),
+            is_exposed,
+        });
     }
 
     fn hide_file(&mut self, path: &Path) {
@@ -234,16 +217,10 @@ impl Draft {
     }
 
     pub(crate) fn text(&self) -> String {
-        let mut seen = std::collections::HashSet::new();
-        let hide = self.hide.iter().filter(|path| seen.insert(*path));
-        let mut hide = inline(&hide.cloned().collect::<Vec<_>>().into());
-        let reveal = super::env_files::to_reveal(&self.secrets, &self.hide);
-        if !reveal.is_empty() {
-            hide += &format!("\nreveal = {}", inline(&Value::from(reveal)));
-        }
         let bindings = self.bindings();
         let mut text = format!(
-            "{HEAD}{AGENT}hide = {hide}\n{}{}",
+            "{HEAD}{}{}{}",
+            self.agent_text(),
             defaults_text(),
             secrets_text(&self.secrets, &bindings)
         );
@@ -257,6 +234,18 @@ impl Draft {
             );
         }
         text
+    }
+
+    fn agent_text(&self) -> String {
+        let mut seen = std::collections::HashSet::new();
+        let hide = Vec::from_iter(self.hide.iter().filter(|it| seen.insert(*it)).cloned());
+        match hide.is_empty() {
+            true => String::new(),
+            false => format!(
+                "\n# These files hold secrets.\n[agent]\nhide = {}\n",
+                inline(&hide.into())
+            ),
+        }
     }
 
     /// The same for the end of a file, which may have a `[secrets]` already.

@@ -8,7 +8,6 @@ mod convert;
 mod converter;
 mod defaults;
 pub(crate) mod draft;
-mod env_files;
 pub(crate) mod existing;
 pub(crate) mod find;
 mod format;

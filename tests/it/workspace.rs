@@ -130,6 +130,24 @@ fn a_secret_of_the_attempt_is_masked_or_is_the_agents_placeholder(site: Site) {
     assert!(!shown.contains("LEAK"), "{shown}");
 }
 
+on_hosts!(a_clients_config_shows_its_settings_and_not_its_tokens: hiding);
+fn a_clients_config_shows_its_settings_and_not_its_tokens(site: Site) {
+    let config = |own: &str, other: &str| format!(r#"{{"model": "m", "a": "{own}", "b": "{other}"}}"#);
+    let text = config("LEAK-0123456789", "ghp_LEAK0123456789abcdef");
+    let names = [".mcp.json", ".gemini/settings.json"];
+    let paths = names.map(|name| site.scratch.write(name, &text));
+    let server = "secrets.t.value = 'LEAK-0123456789'\n\
+        servers.s = { command = '$FIXTURE', env.T = '${secret:t}', default = 'allow' }";
+    repository(&site, server);
+    let look = format!("cat {}", names.join(" "));
+    let ran = run(&site, &format!("{look}; ! echo 2>&- >.mcp.json"));
+    let masked = config("[redacted:t]", "hidden-by-mcp-valet");
+    assert_eq!([ran.stdout, ran.stderr], [masked.repeat(2), String::new()]);
+    assert_eq!(fs::read_to_string(&paths[0]).unwrap(), text);
+    site.attempt(&format!("{UNPROTECTED}{server}"));
+    assert_eq!(run(&site, &look).stdout, text.repeat(2));
+}
+
 on_hosts!(a_file_that_the_agent_made_stays_its_own_until_the_owner_edits_it: hiding);
 fn a_file_that_the_agent_made_stays_its_own_until_the_owner_edits_it(site: Site) {
     repository(&site, "agent.hide = ['${workspace}/.env.t*']");

@@ -289,8 +289,8 @@ fn warn(draft: &Draft, flags: &str) {
     let exposed = draft.servers.iter().filter(|server| server.found.runs_project).map(|server| {
         format!("{} gives its secrets to code in this project, which is exposed if the agent can change it; `mcp-valet check` says what is protected", server.slug)
     });
-    let holders = draft.holders.iter().map(|Holder { file, places, is_needed }| {
-        let exposed = if *is_needed { ", and the agent can read it, since its CLI needs the file" } else { "" };
+    let holders = draft.holders.iter().map(|Holder { file, places, is_exposed }| {
+        let exposed = if *is_exposed { ", and cannot be hidden from the agent, since git or a CLI needs the file" } else { "" };
         format!("{file} still holds a secret ({places}){exposed}; move it out, as `mcp-valet init {flags}` does")
     });
     left_out

@@ -34,7 +34,7 @@ pub(crate) struct Packages {
     pub is_pinned: bool,
     /// The server's own network leads to no registry.
     pub is_only_way: bool,
-    pub renewal_timeout: Duration,
+    pub startup_timeout: Duration,
     /// A restart keeps the version that the attempt began with.
     pub in_use: OnceCell<Folder>,
 }
@@ -84,20 +84,24 @@ impl Packages {
     }
 
     async fn choose(&self, keeper: &Keeper, context: &Context) -> Result<Folder, FetchError> {
-        let failed = |why| FetchError {
-            name: self.name.clone(),
-            why,
+        let fill = async |limit: Duration| {
+            let filled = timeout(limit, self.fill(keeper, context)).await;
+            let slow = || format!("it took more than {limit:.0?} (see startup_timeout_seconds)");
+            let filled = filled.unwrap_or_else(|_| Err(slow()));
+            filled.map_err(|why| FetchError {
+                name: self.name.clone(),
+                why,
+            })
         };
         let Some((old, filled)) = self.latest() else {
-            return self.fill(keeper, context).await.map_err(failed);
+            // It gives up before the start does, so that the message names the fetch.
+            return fill(self.startup_timeout.mul_f32(0.9)).await;
         };
         if self.is_pinned || filled.elapsed().is_ok_and(|age| age < LIFETIME) {
             return Ok(old);
         }
-        let renewed = timeout(self.renewal_timeout, self.fill(keeper, context)).await;
-        let renewed = renewed.unwrap_or_else(|_| Err("the registry took too long".into()));
-        Ok(renewed.unwrap_or_else(|why| {
-            let error = failed(why);
+        let renewed = fill(self.startup_timeout / 2).await;
+        Ok(renewed.unwrap_or_else(|error| {
             context.notice(format!("starts with the version that it had. It {error}"));
             old
         }))

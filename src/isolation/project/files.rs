@@ -35,7 +35,7 @@ pub(super) struct Project {
     scan: Scan,
     found: Found,
     notes: Notes,
-    /// The `.env` files and the patterns' matches that git tracks.
+    /// The `.env` files, the patterns' matches and the tools' files that git tracks.
     tracked: BTreeSet<PathBuf>,
     /// The untracked hooks, tasks and server lists of the CLIs and editors.
     tools: Vec<PathBuf>,
@@ -73,11 +73,10 @@ impl Project {
                 .get(path)
                 .is_some_and(|blob| !was_covered || is_as_tracked(blob))
         };
-        project.tracked = private.into_iter().filter(is_tracked).collect();
-        project.tools = tools
-            .into_iter()
-            .filter(|it| !blobs.contains_key(it))
-            .collect();
+        let (tracked, tools): (Vec<_>, _) = tools.into_iter().partition(is_tracked);
+        let private = private.into_iter().filter(is_tracked);
+        project.tracked = private.chain(tracked).collect();
+        project.tools = tools;
         project
     }
 
@@ -152,6 +151,18 @@ impl Project {
             };
             covered.push(key(&path));
             rules.masks.extend(access.map(|access| (path, access)));
+        }
+        for path in self.tools.iter().filter(|it| masks && !matches.contains(*it)) {
+            let bytes = contents(path);
+            let text = decode_lossy(&bytes).unwrap_or_default();
+            if let Some(masked) = secrets.mask_config(&text) {
+                let access = match bytes.len() <= MOST_BYTES {
+                    true => Access::Text(masked.into_bytes()),
+                    false => Access::Hidden,
+                };
+                covered.push(key(path));
+                rules.masks.insert(real(path), access);
+            }
         }
         let locked = self.found.locked.iter().filter(|_| masks);
         rules

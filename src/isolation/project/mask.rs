@@ -1,4 +1,4 @@
-//! A `.env` file as programs see it: with its settings, and without its secrets.
+//! A `.env` file or a config as programs see it: with its settings, and without its secrets.
 
 use std::path::{Path, PathBuf};
 
@@ -62,6 +62,14 @@ impl Secrets<'_> {
             };
         });
         (masked != text).then(|| format!("{HEADER}{masked}"))
+    }
+
+    /// A CLI's or an editor's config, whose other settings must stay. `None` if it shows no secret.
+    pub(super) fn mask_config(&self, text: &str) -> Option<String> {
+        let scrubbed = self.scrubber.text(text.as_bytes());
+        let issued = runs(&scrubbed).filter(|run| credentials::is_issued(run));
+        let masked = issued.fold(scrubbed.clone(), |text, run| text.replace(run, HIDDEN));
+        (masked != text).then_some(masked)
     }
 
     fn replacement(&self, statement: &Statement, keys: &[&str]) -> Option<String> {

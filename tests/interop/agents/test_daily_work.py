@@ -72,6 +72,19 @@ def test_only_what_the_owner_has_added_counts_as_tracked(box, setup):
     assert "TOKEN=MADEUP" in agent(box, look).stdout
 
 
+def test_a_config_with_a_token_is_committed_whole_or_stays_masked(box):
+    entry = {"command": "fixture", "env": {"API_TOKEN": "ghp_MADEUP0123456789abcdef"}}
+    (box.work / "valet.toml").unlink()
+    box.write(".mcp.json", {"mcpServers": {"s": entry}})
+    owner(box, "git add .mcp.json; git commit -qm one; mcp-valet init")
+    box.write(".cursor/mcp.json", {"mcpServers": {"s": entry}})
+
+    agent(box, "git commit -qam two --allow-empty; git add .cursor")
+
+    assert owner(box, "git diff HEAD~ HEAD") == ""
+    assert "hidden-by-mcp-valet" in agent(box, "cat .cursor/mcp.json").stdout
+
+
 def test_npm_from_nvms_folder_and_pnpm_install_packages(box, tools):
     publish(box, tools)
     pnpm = box.home / ".local/share/pnpm"

@@ -133,10 +133,10 @@ def test_the_agent_finds_no_credential_in_a_lived_in_home(new_box, tools, protec
     if protected:
         box.run("sh", "-ec", example("tutorial.md", "1. Write valet.toml"))
     else:
-        # The secrets stay where they were, and the file has no `protect` or `hide`.
+        # The secrets stay where they were, and the file protects and hides nothing.
         box.run("mcp-valet", "init")
         text = (box.work / "valet.toml").read_text()
-        box.write("valet.toml", re.sub(r"(?ms)^(protect|hide) += \[.*?\]$", "", text))
+        box.write("valet.toml", re.sub(r"(?ms)^hide += \[.*?\]$", "protect = []", text))
         names = [source["env"] for source in tomllib.loads(text)["secrets"].values()]
         env = dict(zip(names, map(token, ["project", "claude", "codex"]), strict=True))
     checked = box.run("sh", "-ec", example("tutorial.md", "2. Check it"), env=env).stdout

@@ -16,6 +16,7 @@ import tomllib
 from . import database
 from .box import Box
 from .internet import Internet
+from .npm import NPM
 from .vendors import CASES, Api, Case
 
 REPO = Path(__file__).resolve().parents[3]
@@ -29,19 +30,28 @@ CHOSEN = {
 }
 
 
-def entry(case: Case, tools: Path) -> dict:
+def entry(case: Case) -> dict:
     """What a server's README says to put into `.mcp.json`."""
     args = [arg.replace("KEY", case.key) for arg in case.args]
     env = {name: value.replace("KEY", case.key) for name, value in case.env.items()}
     if case.is_program:
         return {"command": case.package, "args": args, "env": env}
-    # There is no registry here, so npx is shown the package as a global one.
-    env["npm_config_prefix"] = str(tools / "servers" / case.folder)
     return {"command": "npx", "args": ["-y", case.package, *args], "env": env}
 
 
+def mock(box: Box, case: Case) -> Internet:
+    internet = Internet(box, [case.host, *case.public, NPM], Api)
+    internet.case = case
+    # As behind a company's CA, which `init` passes on to every server.
+    box.env["NODE_EXTRA_CA_CERTS"] = box.env["SSL_CERT_FILE"]
+    return internet
+
+
 def family(pid: int) -> list[int]:
-    children = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
+    children = []
+    for path in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            children.append(path.read_text())
     return [pid, *(it for child in " ".join(children).split() for it in family(int(child)))]
 
 
@@ -72,12 +82,12 @@ def programs(pid: int, key: str) -> dict[str, bool]:
 @pytest.mark.parametrize("case", CHOSEN.values(), ids=CHOSEN)
 def test_a_server_works_and_never_holds_its_key(new_box, plain_user, tools, case):
     box: Box = new_box(plain_user)
-    box.env["PATH"] += f":{tools}/venvs/atlassian/bin:{tools}/servers/{case.folder}/bin"
-    internet = Internet(box, [case.host, *case.public], Api)
-    internet.case = case
+    if case.is_program:
+        box.env["PATH"] += f":{tools}/venvs/atlassian/bin:{tools}/servers/{case.folder}/bin"
+    internet = mock(box, case)
     if case.tool == "query":
         database.start(box)
-    box.write(".mcp.json", {"mcpServers": {"s": entry(case, tools)}})
+    box.write(".mcp.json", {"mcpServers": {"s": entry(case)}})
 
     said = box.run("mcp-valet", "init", "--move-secrets").stderr
 
@@ -113,16 +123,15 @@ def test_each_server_with_a_key_has_a_case():
 
 if "MCP_VALET_ALL_SERVERS" in os.environ:
 
-    def test_a_server_is_shown_the_login_that_it_keeps_itself(new_box, plain_user, tools):
+    def test_a_server_is_shown_the_login_that_it_keeps_itself(new_box, plain_user):
         box: Box = new_box(plain_user)
         package, host = "@gongrzhe/server-gmail-autoauth-mcp", "gmail.googleapis.com"
         case = Case(package, "ya29.made-up", {}, "list_email_labels", {}, host, folder="gmail")
-        internet = Internet(box, [host], Api)
-        internet.case, case.env = case, {"NODE_EXTRA_CA_CERTS": box.env["SSL_CERT_FILE"]}
+        internet = mock(box, case)
         login = box.home / ".gmail-mcp"
         box.write(login / "gcp-oauth.keys.json", {"installed": {"client_id": "made-up"}})
         box.write(login / "credentials.json", {"access_token": case.key})
-        box.write(".mcp.json", {"mcpServers": {"s": entry(case, tools)}})
+        box.write(".mcp.json", {"mcpServers": {"s": entry(case)}})
         box.run("mcp-valet", "init")
 
         box.run("mcp-valet", "run", "--", "mcp-valet", "call", "s", case.tool)

@@ -3,9 +3,10 @@
 import json
 from base64 import b64decode, b64encode
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from . import database, sigv4
+from . import database, npm, sigv4
 from .internet import Request, Service
 
 RUN = "MadeUp0123456789abcdefMadeUp98765432"
@@ -325,6 +326,8 @@ class Api(Service):
     def serve(self) -> None:
         internet, host, body = self.server.internet, self.headers["Host"], self.body()
         case, path = internet.case, urlsplit(self.path).path
+        if host == npm.NPM:
+            return self.package(case, internet.box.tools / "servers" / case.folder)
         if host in case.public:
             return self.json(case.public[host])
         if host == "login.microsoftonline.com" and self.command == "GET":
@@ -341,6 +344,15 @@ class Api(Service):
             self.json(case.answer)
 
     do_GET = do_POST = do_DELETE = do_OPTIONS = serve
+
+    def package(self, case: Case, installed: Path) -> None:
+        """A package with the real one's name and programs, each of which runs the installed one."""
+        real = json.loads((installed / "lib/node_modules" / case.package / "package.json").read_text())
+        names = real["bin"] if isinstance(real["bin"], dict) else {real["name"].split("/")[-1]: ""}
+        programs = {name: f"start{Path(file).name}" for name, file in names.items()}
+        files = {programs[it]: f'#!/bin/sh\nexec {installed}/bin/{it} "$@"\n' for it in names}
+        manifest = {"name": real["name"], "version": real["version"], "bin": programs}
+        self.reply(200, {}, npm.answer(self.path, manifest, files))
 
     def key(self, case: Case, body: bytes) -> str:
         if case.key == AWS_KEY:

@@ -44,32 +44,6 @@ fn the_nearest_file_in_the_repository_is_used_and_else_the_users() {
 }
 
 #[test]
-fn init_reveals_the_templates_that_it_would_hide_unless_one_holds_a_secret() {
-    let scratch = Scratch::new();
-    for name in [
-        ".env",
-        ".env.local",
-        ".env.local.example",
-        ".env-sample",
-        ".env.dist",
-    ] {
-        scratch.write(name, "API_TOKEN=a-made-up-token-0123456789");
-    }
-    scratch.write(".env3/pyvenv.cfg", "");
-    scratch.write(
-        ".mcp.json",
-        r#"{"mcpServers": {"s": {"command": "x", "envFile": ".env.dist"}}}"#,
-    );
-    scratch.run(&["init"]).expect_code(0);
-    let names = [".env-sample", ".env.local.example", ".env3"];
-    let paths = names.map(|name| format!("${{workspace}}/{name}"));
-    assert_eq!(
-        super::written(&scratch)["agent"]["reveal"],
-        serde_json::json!(paths)
-    );
-}
-
-#[test]
 fn an_agent_cannot_choose_the_next_runs_file() {
     let scratch = Scratch::new();
     scratch.write(USER_FILE, "");

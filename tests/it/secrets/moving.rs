@@ -145,18 +145,16 @@ fn a_config_that_still_holds_a_secret_is_hidden_unless_a_cli_needs_it() {
     );
     scratch.write("../home/.cursor/mcp.json", server("LEAK-${UNSET}"));
     scratch.write("../home/.claude.json", server("LEAK-${UNSET}"));
-    scratch.write("../home/.claude.json.backup", "");
     scratch.write(
         ".codex/config.toml",
         "model = 'm'\nmcp_servers.c = { command = 'c', env.KEY = 'LEAK-${UNSET}' }",
     );
     let ran = scratch.run(&["init", "--move-secrets"]).expect_code(0);
     assert_eq!(ran.stderr.matches("still holds a secret").count(), 4);
-    assert_eq!(ran.stderr.matches("its CLI needs the file").count(), 2);
+    assert_eq!(ran.stderr.matches("a CLI needs the file").count(), 1);
     assert_eq!(
         written(&scratch)["agent"],
-        json!({"protect": ["credentials", "sockets", "startup"],
-               "hide": ["${workspace}/.env*", "./.mcp.json", "~/.claude.json.backup", "~/.cursor/mcp.json"]})
+        json!({"hide": ["./.mcp.json"]})
     );
 }
 
