@@ -132,7 +132,8 @@ fn a_secret_of_the_attempt_is_masked_or_is_the_agents_placeholder(site: Site) {
 
 on_hosts!(a_clients_config_shows_its_settings_and_not_its_tokens: hiding);
 fn a_clients_config_shows_its_settings_and_not_its_tokens(site: Site) {
-    let config = |own: &str, other: &str| format!(r#"{{"model": "m", "a": "{own}", "b": "{other}"}}"#);
+    let config =
+        |own: &str, other: &str| format!(r#"{{"model": "m", "a": "{own}", "b": "{other}"}}"#);
     let text = config("LEAK-0123456789", "ghp_LEAK0123456789abcdef");
     let names = [".mcp.json", ".gemini/settings.json"];
     let paths = names.map(|name| site.scratch.write(name, &text));

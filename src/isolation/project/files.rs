@@ -152,7 +152,11 @@ impl Project {
             covered.push(key(&path));
             rules.masks.extend(access.map(|access| (path, access)));
         }
-        for path in self.tools.iter().filter(|it| masks && !matches.contains(*it)) {
+        for path in self
+            .tools
+            .iter()
+            .filter(|it| masks && !matches.contains(*it))
+        {
             let bytes = contents(path);
             let text = decode_lossy(&bytes).unwrap_or_default();
             if let Some(masked) = secrets.mask_config(&text) {

@@ -8,8 +8,10 @@ NPM = "registry.npmjs.org"
 
 
 def answer(path: str, manifest: dict, files: dict[str, str]) -> bytes:
-    """The tarball or the index of a package that has one version."""
+    """The tarball, the index or the clean audit of a package that has one version."""
     name, version = manifest["name"], manifest["version"]
+    if path.startswith("/-/"):
+        return b"{}"
     if not path.endswith(".tgz"):
         release = manifest | {"dist": {"tarball": f"https://{NPM}/{version}.tgz"}}
         release["hasInstallScript"] = "scripts" in manifest

@@ -113,7 +113,7 @@ def test_a_server_works_and_never_holds_its_key(new_box, plain_user, tools, case
         assert {it.token for it in internet.requests} - {""} == {case.key}, result
     # Finding it in mcp-valet shows that the search works.
     assert {name for name, has in held.items() if has} == {"mcp-valet"}
-    assert len(held) > 3 and case.key not in result
+    assert set(held) - {"mcp-valet", "dash", "cat"} and case.key not in result
 
 
 def test_each_server_with_a_key_has_a_case():

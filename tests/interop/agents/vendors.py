@@ -347,7 +347,9 @@ class Api(Service):
 
     def package(self, case: Case, installed: Path) -> None:
         """A package with the real one's name and programs, each of which runs the installed one."""
-        real = json.loads((installed / "lib/node_modules" / case.package / "package.json").read_text())
+        real = json.loads(
+            (installed / "lib/node_modules" / case.package / "package.json").read_text()
+        )
         names = real["bin"] if isinstance(real["bin"], dict) else {real["name"].split("/")[-1]: ""}
         programs = {name: f"start{Path(file).name}" for name, file in names.items()}
         files = {programs[it]: f'#!/bin/sh\nexec {installed}/bin/{it} "$@"\n' for it in names}

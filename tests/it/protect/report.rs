@@ -113,7 +113,8 @@ fn what_another_user_may_not_read_is_not_exposed() {
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o600);
     std::fs::set_permissions(site.scratch.write(".cursor/mcp.json", TOKEN), private).unwrap();
     site.attempt(&format!(
-        "{SECRET}agent.user = '{PLAIN}'\nservers.s = {{ command = '$FIXTURE', {WITH_SECRET} }}"
+        "{SECRET}agent = {{ user = '{PLAIN}', protect = [] }}\n\
+         servers.s = {{ command = '$FIXTURE', {WITH_SECRET} }}"
     ));
     let report = check(&site, "");
     assert_eq!(why(&site, &report, "$WORK/.cursor/mcp.json"), "");

@@ -152,10 +152,7 @@ fn a_config_that_still_holds_a_secret_is_hidden_unless_a_cli_needs_it() {
     let ran = scratch.run(&["init", "--move-secrets"]).expect_code(0);
     assert_eq!(ran.stderr.matches("still holds a secret").count(), 4);
     assert_eq!(ran.stderr.matches("a CLI needs the file").count(), 1);
-    assert_eq!(
-        written(&scratch)["agent"],
-        json!({"hide": ["./.mcp.json"]})
-    );
+    assert_eq!(written(&scratch)["agent"], json!({"hide": ["./.mcp.json"]}));
 }
 
 /// A limit on file size makes each write of the move fail in turn.
