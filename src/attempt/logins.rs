@@ -9,7 +9,7 @@ use super::network::Lent;
 use crate::agents::Contents;
 use crate::hosted::Host;
 use crate::isolation::confinement::Confiner;
-use crate::isolation::settings::without_credentials;
+use crate::isolation::settings::{LentFile, without_credentials};
 use crate::logins::{Lending, Provision};
 use crate::plan::Plan;
 use crate::vault::Values;
@@ -45,9 +45,10 @@ pub(super) fn lend(
     // Each file is in the agent's home. A variable names a copy too, since an agent may have no home
     // of its own, and without mounts two attempts in one repository share theirs.
     let mut contents = Contents::default();
-    for (file, text) in &provision.files {
-        let path = contents.file(file.variable.to_lowercase(), text.clone());
-        env.insert(file.variable.into(), Some(path.into()));
+    for (file, text) in provision.files {
+        let copy = contents.file(file.variable.to_lowercase(), text.clone());
+        env.insert(file.variable.into(), Some(copy.clone().into()));
+        confiner.lend(LentFile { in_home: file.in_home, text, copy });
     }
     confiner.projects_mut().lent = provision.dotenv;
     let files = contents.create(context.config.agent.user.as_deref());

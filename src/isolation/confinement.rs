@@ -15,6 +15,7 @@ use super::layers::{self, Drawn};
 use super::places::{Variables, is_within, real};
 use super::project::Projects;
 use super::repository::Repository;
+use super::settings::LentFile;
 use super::terms::{Program, Role, Terms, TrustedCode, helpers};
 use super::{shortfall, signing};
 use crate::agents::{Client, Own, Start};
@@ -98,6 +99,7 @@ impl Confiner {
             projects: Projects::new(config),
             code: helpers(config),
             binaries: Vec::from_iter(env::current_exe()),
+            lent_files: Vec::new(),
         };
         let mut confiner = Self {
             hidden: [&terms.own[..], &terms.given].concat(),
@@ -155,6 +157,10 @@ impl Confiner {
             self.terms.held.extend(found);
         }
         Ok(())
+    }
+
+    pub(crate) fn lend(&mut self, file: LentFile) {
+        self.terms.lent_files.push(file);
     }
 
     pub(crate) fn projects(&self) -> &Projects {

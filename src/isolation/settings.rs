@@ -106,7 +106,7 @@ pub(crate) fn without_credentials(path: &Path) -> String {
         });
         let has = |text: &str| CREDENTIALS.iter().any(|word| text.contains(word));
         // git's helper may be a script, and a TOML table may stand in one line.
-        has(name) || (name.trim() == "helper" || line.contains('{')) && has(&line)
+        has(name) || line.contains("private key") || (name.trim() == "helper" || line.contains('{')) && has(&line)
     };
     let text = text_of(path);
     let lines = text.split_inclusive('\n').filter(|line| !holds_one(line));
@@ -125,8 +125,21 @@ fn without_logins(line: &str) -> String {
     plain
 }
 
+/// A file in which one of the agent's tools finds the placeholder of a login.
+pub(crate) struct LentFile {
+    pub in_home: &'static str,
+    pub text: String,
+    /// The same text for this attempt alone, which a variable of the agent's names.
+    pub copy: PathBuf,
+}
+
 /// Files for the agent's own home that make up for what it does not see of the owner's.
-pub(super) fn add_for_agent(draft: &mut Draft, variables: Variables) {
+pub(super) fn add_for_agent(draft: &mut Draft, variables: Variables, lent: &[LentFile]) {
+    if let Some(home) = variables.home() {
+        for file in lent {
+            draft.replace(&home.join(file.in_home), file.text.clone().into());
+        }
+    }
     let mut supply = |entry: &str, text: &dyn Fn(&Path) -> String| {
         let path = variables.paths(entry).pop().unwrap_or_default();
         if !draft.policy.shows(&real(&path)) {

@@ -6,6 +6,7 @@ use super::code::{Code, Command};
 use super::homes::Homes;
 use super::places::Variables;
 use super::project::Projects;
+use super::settings::LentFile;
 use crate::agents::Needs;
 use crate::config::{Agent, Config, Protect, SecretSource};
 use crate::process::{self, Confinement, HiddenFile, IsolationLevel, User, helper};
@@ -24,6 +25,7 @@ pub(super) struct Terms {
     pub code: Vec<TrustedCode>,
     /// mcp-valet itself, which agents and servers run too.
     pub binaries: Vec<PathBuf>,
+    pub lent_files: Vec<LentFile>,
 }
 
 impl Terms {

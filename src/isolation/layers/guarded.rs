@@ -18,7 +18,8 @@ impl Layers<'_> {
         for variables in [Variables(&ours), self.program.variables] {
             let mut found = Vec::new();
             if self.terms.limits_writes() {
-                let logins = session::moved_logins(variables, self.program.workspace);
+                let mut logins = session::moved_logins(variables, self.program.workspace);
+                logins.retain(|path| self.terms.lent_files.iter().all(|it| it.copy != *path));
                 found.extend(logins.into_iter().map(|it| (it, Access::Hidden)));
             }
             if self.terms.protects(Protect::Sockets) {

@@ -114,7 +114,7 @@ impl Layers<'_> {
             toolchains::show(&mut self.draft, variables);
             settings::show(&mut self.draft, variables);
             if self.program.role == Role::Agent {
-                settings::add_for_agent(&mut self.draft, variables);
+                settings::add_for_agent(&mut self.draft, variables, &self.terms.lent_files);
             }
         }
     }

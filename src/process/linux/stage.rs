@@ -5,9 +5,9 @@
 //! a namespace of its own making the kernel locks them together, so it cannot lift one.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -57,6 +57,15 @@ pub(super) fn entries<'a>(
     })
 }
 
+/// A text in a program's own home is private to it. libpq takes no password from any other file.
+fn fit_to_home(item: &Path, policy: &Policy, path: &Path) -> io::Result<()> {
+    let (_, Access::Own(folder)) = policy.enclosing(path) else {
+        return Ok(());
+    };
+    chown(item, Some(folder.metadata()?.uid()), None)?;
+    fs::set_permissions(item, Permissions::from_mode(0o600))
+}
+
 pub(super) struct Stage {
     pub root: Handle,
     pub device: u64,
@@ -96,10 +105,10 @@ impl Stage {
         for (index, (path, access)) in policy.rules().enumerate() {
             let item = root.join(index.to_string());
             match access {
-                Access::Text(text) => match fs::write(item, text) {
+                Access::Text(text) => match fs::write(&item, text) {
                     // Under `ulimit -f` the empty file stands in, which shows no more.
                     Err(error) if error.kind() == io::ErrorKind::FileTooLarge => continue,
-                    written => written?,
+                    written => written.and_then(|()| fit_to_home(&item, policy, path))?,
                 },
                 Access::Redirect(target) => symlink(target, item)?,
                 Access::Hidden | Access::Socket if policy.below(path).next().is_some() => {

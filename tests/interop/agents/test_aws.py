@@ -1,5 +1,6 @@
 """`sign = "aws"`: real SDKs sign with a placeholder, and the mock accepts only the real key."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from . import sigv4
 from .box import Box
 from .services import (
+    AWS,
     AWS_KEY,
     AWS_KEY_ID,
     REGION,
@@ -38,7 +40,8 @@ def run(box: Box, *command: str, session: bool = False) -> str:
         secrets.key = {{ env = "KEY", hosts = ["*.amazonaws.com"], sign = "aws" }}
         secrets.token = {{ env = "SESSION", hosts = ["*.amazonaws.com"] }}
         [agent]
-        network = []
+        # A wildcard does not lead to loopback, where the mocks are.
+        network = {json.dumps(AWS)}
         env.AWS_ACCESS_KEY_ID = "{key_id}"
         env.AWS_SECRET_ACCESS_KEY = "${{secret:key}}"
         env.AWS_DEFAULT_REGION = "{REGION}"
