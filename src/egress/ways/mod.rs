@@ -22,8 +22,9 @@ pub(super) async fn find(
 ) -> Result<Vec<Arc<Binding>>, Stop> {
     let bindings = program.bindings.lock().clone();
     let mut carried = header::find(request, &bindings)?;
-    carried.extend(field::find(program, request, &bindings).await?);
+    // A presigned URL holds the session token, and is to be refused for what it is.
     carried.extend(aws::find(program, request, &bindings).await?);
+    carried.extend(field::find(program, request, &bindings).await?);
     carried.sort_by(|a, b| (&a.name, &a.holder).cmp(&(&b.name, &b.holder)));
     carried.dedup_by(|a, b| Arc::ptr_eq(a, b));
     Ok(carried)

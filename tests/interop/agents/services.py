@@ -97,6 +97,9 @@ class Handler(Service):
         elif host == "api.github.com" or self.path.startswith("/api/"):
             self.rest(token)
         else:
+            if self.path.endswith("/git-receive-pack"):
+                commands = body.partition(b"PACK")[0].decode()
+                services.mutations += re.findall(r"refs/[\w/]+", commands)
             self.git(body)
 
     do_GET = do_POST = do_PUT = do_DELETE = serve

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import subprocess
 
 import pytest
 import tomllib
@@ -114,7 +115,7 @@ def test_a_push_is_decided_on_its_refs(box, services):
     assert re.search(r"remote rejected\] +main -> main \(mcp-valet: .push acme/api", output)
     assert re.search(r"remote rejected\] +topic \(mcp-valet: .delete acme/api", output)
     assert services.refs("acme/api") == ["refs/heads/main", "refs/heads/topic"]
-    assert sum(request.path.endswith("/git-receive-pack") for request in services.requests) == 2
+    assert services.mutations == ["refs/heads/topic"]
     denied = agent(box, 'logins.github.allow = ["query *"]', "! git -C api fetch")
     assert 'remote: mcp-valet: "fetch acme/api"' in denied
 
@@ -243,7 +244,7 @@ PROJECT = {
 }
 DAYS_WORK = """set -e
 rm -rf app; git clone -q https://github.com/acme/app.git; cd app
-npm install --no-audit; npm test
+npm install --no-audit; npm test; cat ../.env ~/.npmrc ~/.pgpass
 node serve.js
 git checkout -qB work origin/work 2>/dev/null || git checkout -qb work
 git commit -q --allow-empty -m Work; git push -qu origin work
@@ -271,7 +272,9 @@ def codex(box: Box) -> tuple[str, Call]:
 def test_a_days_work_takes_three_questions_and_then_none(box, services, cli, contained):
     services.repository("acme/app", PROJECT)
     database.start(box)
-    box.write(".env", f"COLOUR=red\nDATABASE_URL={database.url()}\n")
+    # A container cannot mask `.env`, so there the password is in ~/.pgpass alone.
+    url = re.sub(r":[^:]*@", "@", database.url()) if contained else database.url()
+    box.write(".env", f"COLOUR=red\nDATABASE_URL={url}\n")
     box.write("day.sh", DAYS_WORK)
     command, call = cli(box)
     outside = Container(box).outside if contained else box.enter
@@ -289,9 +292,8 @@ def test_a_days_work_takes_three_questions_and_then_none(box, services, cli, con
         terminal.enter("s")
 
     def fetch_from_outside() -> bool:
-        curl = os.popen(" ".join([*map(repr, outside), "curl -s http://127.0.0.1:3456/"]))
-        with curl:
-            return curl.read() == "boiling"
+        curl = [*outside, "curl", "-s", "http://127.0.0.1:3456/"]
+        return subprocess.run(curl, env=box.env, capture_output=True).stdout == b"boiling"
 
     for is_first in [True, False]:
         box.model.play(call)
@@ -306,6 +308,8 @@ def test_a_days_work_takes_three_questions_and_then_none(box, services, cli, con
         terminal.press_until("C-c", "the CLI ends", lambda: "ended with" in terminal.screen())
         result = box.model.results[0]
         assert "tests pass" in result and "https://github.com/acme/api/pull/7" in result, result
+        assert not any(secret in result for secret in [*SECRETS, "5b1e7c"])
+        assert "gh, and git over HTTPS; glab" in box.model.turns[0].text
 
-    assert len(services.mutations) == 2 and "refs/heads/work" in services.refs("acme/app")
+    assert services.mutations[::2] == ["refs/heads/work"] * 2 and len(services.mutations) == 4
     assert {decision for _, decision in decisions(box)} == {"allow"}
