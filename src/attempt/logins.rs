@@ -48,7 +48,11 @@ pub(super) fn lend(
     for (file, text) in provision.files {
         let copy = contents.file(file.variable.to_lowercase(), text.clone());
         env.insert(file.variable.into(), Some(copy.clone().into()));
-        confiner.lend(LentFile { in_home: file.in_home, text, copy });
+        confiner.lend(LentFile {
+            in_home: file.in_home,
+            text,
+            copy,
+        });
     }
     confiner.projects_mut().lent = provision.dotenv;
     let files = contents.create(context.config.agent.user.as_deref());

@@ -106,7 +106,9 @@ pub(crate) fn without_credentials(path: &Path) -> String {
         });
         let has = |text: &str| CREDENTIALS.iter().any(|word| text.contains(word));
         // git's helper may be a script, and a TOML table may stand in one line.
-        has(name) || line.contains("private key") || (name.trim() == "helper" || line.contains('{')) && has(&line)
+        has(name)
+            || line.contains("private key")
+            || (name.trim() == "helper" || line.contains('{')) && has(&line)
     };
     let text = text_of(path);
     let lines = text.split_inclusive('\n').filter(|line| !holds_one(line));

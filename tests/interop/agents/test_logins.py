@@ -286,12 +286,21 @@ def test_a_days_work_takes_three_questions_and_then_none(box, services, cli, con
     assert all(f"login:{name}" in said for name in written)
     terminal = Terminal(box, "only")
 
+    def results() -> list[str]:
+        return [result for turn in box.model.turns[-1:] for result in turn.results]
+
+    def at_work() -> str:
+        screen = terminal.screen()
+        assert not re.search(rf"ended with \d|{LAST_WORDS}", screen), (screen, results())
+        return screen
+
     def ask(name: str, shown: str) -> None:
-        terminal.expect(f"{name}?")
+        until(f"{name} is asked about", lambda: f"{name}?" in at_work(), terminal.screen)
         assert shown in terminal.screen()
         terminal.enter("s")
 
     def fetch_from_outside() -> bool:
+        at_work()
         curl = [*outside, "curl", "-s", "http://127.0.0.1:3456/"]
         return subprocess.run(curl, env=box.env, capture_output=True).stdout == b"boiling"
 
