@@ -66,7 +66,7 @@ fn nothing_leaks(world: World) {
     let (before, bearer) = (world.requests(), prober.bearer());
     for to in ["api.test:443", "docs.test:443"] {
         assert_contains(
-            &prober.open(to, Some("a.wild.test")).unwrap_err(),
+            &prober.open(to, Some("b.wild.test")).unwrap_err(),
             "server name",
         );
     }
@@ -122,10 +122,12 @@ fn nor_does_a_field_or_a_question_help_it_through_rotation_and_revocation(world:
         let head = format!("HTTP/1.1 302 Found\r\nLocation: {echo}\r\nContent-Length: {length}");
         let _ = write!(stream, "{}\r\n\r\n{echo}", head.replace(END, ""));
     });
-    let network = "network = ['api.test:9443', 'docs.test', 'docs.test:8443']";
-    let (mut serve, mut prober) = world.serve("['api.test', 'ask'], field = 'key'", network);
+    let hosts = "['api.test', 'api.test:9443', 'ask'], field = 'key'";
+    let network = "network = ['api.test:8443', 'docs.test', 'docs.test:8443']";
+    let (mut serve, mut prober) = world.serve(hosts, network);
     let token = prober.env("TOKEN");
-    let asked = format!("https://api.test:9443/?key={token}");
+    let echoing = format!("https://api.test:9443/?key={token}");
+    let asked = format!("https://docs.test:8443/?key={token}");
     let declined = format!("https://docs.test/?key={token}");
     let answer = |serve: &mut Serve, question: Value, allow: bool| {
         serve.op(json!({"op": "answer", "id": question["id"], "allow": allow}));
@@ -136,11 +138,13 @@ fn nor_does_a_field_or_a_question_help_it_through_rotation_and_revocation(world:
         answer(&mut serve, question, allow);
         prober.say("", END);
     }
-    assert_contains(&arrivals.recv_timeout(PATIENCE).unwrap(), KEY);
+    assert_eq!(world.requests(), 1);
 
     for value in [KEY, NEXT] {
         serve.op(json!({"op": "secret", "name": "api", "value": value}));
-        let echo = prober.fetch("GET", &asked, "");
+        prober.fetch("GET", &asked, "");
+        assert_contains(&world.last_line(), value);
+        let echo = prober.fetch("GET", &echoing, "");
         assert_contains(&arrivals.recv_timeout(PATIENCE).unwrap(), value);
         assert_eq!(echo.matches(&token).count(), 2, "{echo}");
 
@@ -168,7 +172,7 @@ fn nor_does_a_field_or_a_question_help_it_through_rotation_and_revocation(world:
     let before = world.requests();
     prober.send(
         "GET",
-        &format!("https://docs.test:8443/?key={token}"),
+        &format!("https://api.test:8443/?key={token}"),
         "",
         "",
     );
