@@ -1,6 +1,6 @@
 //! A connection of a program whose network is limited. Its address tells which host it is for.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,6 +50,10 @@ fn is_local(dialled: SocketAddr) -> bool {
 /// address can have several names.
 fn candidates(scope: &Scope, dialled: SocketAddr) -> Vec<Host> {
     let mut hosts = scope.system.names(dialled.ip());
+    // Many programs try this address first when they are given `localhost`.
+    if dialled.ip() == Ipv6Addr::LOCALHOST && !hosts.iter().any(Host::is_localhost) {
+        hosts.insert(0, Host::Name("localhost".into()));
+    }
     hosts.push(scope.program.names.lock().host(dialled.ip()));
     hosts.dedup_by(|one, other| one.is(other));
     hosts

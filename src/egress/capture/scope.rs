@@ -138,6 +138,8 @@ impl Scope {
     fn namespace(&self) -> NetworkLimit {
         let wide = self.wide_ports();
         let mut listen = self.exact_addresses();
+        let local = self.rules.exact().filter(|(host, _)| host.is_localhost());
+        listen.extend(local.map(|(_, port)| SocketAddr::from((Ipv6Addr::LOCALHOST, port))));
         listen.retain(|address| !wide.contains(&address.port()));
         for port in wide {
             listen.push((Ipv4Addr::UNSPECIFIED, port).into());

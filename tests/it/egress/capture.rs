@@ -185,7 +185,12 @@ fn a_placeholder_works_through_the_agents_own_proxy(world: World) {
 }
 
 fn a_limit_allows_what_is_listed_and_reports_the_rest(world: World) {
-    for at in ["127.0.0.1:5432", "127.0.0.1:6379", "127.0.0.2:3306"] {
+    for at in [
+        "127.0.0.1:5432",
+        "127.0.0.1:6379",
+        "127.0.0.1:6380",
+        "127.0.0.2:3306",
+    ] {
         greeter(at);
     }
     let network = "agent.network = ['docs.test', 'localhost:5432', 'db.test:3306']";
@@ -195,7 +200,7 @@ fn a_limit_allows_what_is_listed_and_reports_the_rest(world: World) {
         assert_contains(&agent.fetch(host), "200");
         assert_eq!(world.last("authorization") == KEY, gets_key);
     }
-    for to in ["localhost:5432", "db.test:3306"] {
+    for to in ["localhost:5432", "[::1]:5432", "db.test:3306"] {
         agent.open(to, None).unwrap();
         assert_eq!(agent.say("", ";"), "hello;", "{to}");
     }
@@ -204,6 +209,7 @@ fn a_limit_allows_what_is_listed_and_reports_the_rest(world: World) {
     agent.open("localhost:3000", None).unwrap_err();
     for (to, line) in [
         ("localhost:6379", "localhost:6379"),
+        ("[::1]:6380", "localhost:6380"),
         ("127.0.0.9:6379", "127.0.0.9:6379"),
         ("secret.unlisted.test:443", "secret.unlisted.test"),
         ("192.0.2.1:22", "192.0.2.1:22"),
