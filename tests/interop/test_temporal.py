@@ -134,7 +134,14 @@ def fleet(request, enter, temporal, repo, valet, fixture_server, state, tmp_path
     example = [*enter, sys.executable, repo / "packaging/python/examples/temporal_worker.py"]
     command = ["--attempt", tmp_path / "attempt.json"]
     command += ["--", sys.executable, PEERS / "waiting_agent.py", folder]
-    command += [state, tmp_path / "secret", tmp_path / "attempt.json", folder / "public"]
+    # Without mounts, the agent finds its own home in the state folder.
+    command += [
+        "--exclude-dir=homes",
+        state,
+        tmp_path / "secret",
+        tmp_path / "attempt.json",
+        folder / "public",
+    ]
     env = {"PATH": os.defpath, "HOME": home, "PYTHONPATH": repo / "packaging/python"}
     env |= {"MCP_VALET_BIN": valet, "MCP_VALET_STATE_DIR": state, "TRACKER_TOKEN": SECRET}
     wires = [Wire(temporal) for _ in range(2)]

@@ -87,10 +87,10 @@ def test_git_pushes_and_clones_over_https(box, internet):
     (box.work / "large").write_bytes(content)
     give_the_agent_a_token(box, "github.com/acme/")
     script = """
-        git config --global credential.helper '!gh auth git-credential'
+        git config credential.helper '!gh auth git-credential'
         git add large; git commit -qm one
         git push -q https://github.com/acme/api.git HEAD:main
-        git clone -q https://github.com/acme/api.git clone
+        git clone -qc credential.helper='!gh auth git-credential' https://github.com/acme/api.git clone
     """
 
     agent(box, script)
@@ -112,7 +112,7 @@ def test_postgresql_is_reached_at_its_port_and_only_if_that_is_allowed(box, tool
     until("PostgreSQL is up", lambda: box.start(*ready).wait() == 0, lambda: "")
     query = "psql -h localhost -p 5544 -U me -d postgres -Atc 'select 6 * 7'"
 
-    box.write("valet.toml", 'agent.network = ["localhost:5544"]')
+    box.write("valet.toml", 'agent = { network = ["localhost:5544"], pass_env = ["PGPASSWORD"] }')
     assert agent(box, query) == "42\n"
     box.write("valet.toml", 'agent.network = ["localhost:5545"]')
     assert "Connection refused" in agent(box, f"! {query} 2>&1")

@@ -67,7 +67,11 @@ pub fn sealed_as(uid: &str, through: &[&str], test: impl FnOnce(World)) {
         .arg(std::env::current_exe().unwrap())
         .env(SEALED, "1");
     let ran = Ran::of(
-        command.args(["--exact", thread::current().name().unwrap()]),
+        command.args([
+            "--include-ignored",
+            "--exact",
+            thread::current().name().unwrap(),
+        ]),
         "",
     );
     match ran.code {
