@@ -182,6 +182,7 @@ impl Context {
                 self.servers.bind(&hosting, granted, &confiner, pins)?;
             } else {
                 self.servers.add_direct(&server.slug);
+                confiner.add_direct(server);
             }
         }
         let mut members = self.servers.members();

@@ -96,6 +96,7 @@ impl Confiner {
             given: given.filter_map(to_cover).collect(),
             held: Vec::new(),
             homes: Homes::open(state_dir),
+            direct: Vec::new(),
             projects: Projects::new(config),
             code: helpers(config),
             binaries: Vec::from_iter(env::current_exe()),

@@ -17,7 +17,7 @@ use crate::process::{Access, Confinement, own_folder};
 pub(super) struct Setting {
     section: String,
     subsection: Option<String>,
-    key: String,
+    pub key: String,
     pub value: String,
     /// Its place among the file's lines.
     line: usize,

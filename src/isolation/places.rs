@@ -107,8 +107,10 @@ pub(crate) fn is_within(path: &Path, folders: &[PathBuf]) -> bool {
 
 /// `None` for what is no plain file: opening a named pipe would wait.
 pub(crate) fn start_of(path: &Path, most: u64) -> Option<Zeroizing<Vec<u8>>> {
-    let mut bytes = Zeroizing::new(Vec::new());
     let file = path.is_file().then(|| File::open(path).ok())??;
+    // A buffer that grows would leave copies behind that are not wiped.
+    let length = file.metadata().ok()?.len().min(most);
+    let mut bytes = Zeroizing::new(Vec::with_capacity(length.try_into().ok()?));
     file.take(most).read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }

@@ -43,6 +43,19 @@ impl Repository {
         }
     }
 
+    /// The git folder of each other worktree, with the file in its checkout that names that folder.
+    pub(super) fn other_worktrees(&self) -> Vec<(PathBuf, PathBuf)> {
+        let folders = self.common_dir.iter();
+        let folders = folders.flat_map(|it| entries(&it.join("worktrees")));
+        let with_pointer = |git_dir: PathBuf| {
+            let pointer = real(&git_dir.join(text_of(&git_dir.join("gitdir")).trim()));
+            let (named, _) = git_dirs(pointer.parent()?)?;
+            (named == git_dir).then_some((git_dir, pointer))
+        };
+        let others = folders.filter(|it| Some(it) != self.git_dir.as_ref());
+        others.filter_map(with_pointer).collect()
+    }
+
     /// The files that tell git what to run, whether or not they exist, apart from the main config.
     pub(crate) fn git_settings(&self) -> Vec<PathBuf> {
         let mut folders = Vec::from_iter(self.common_dir.clone());
@@ -50,10 +63,14 @@ impl Repository {
         while let Some(folder) = folders.pop() {
             found.extend(["hooks", "config.worktree", "commondir"].map(|name| folder.join(name)));
             for worktree in entries(&folder.join("worktrees")) {
-                // `git worktree remove` must be able to delete the others'.
-                if Some(&worktree) == self.git_dir.as_ref() {
-                    found.extend(["config.worktree", "commondir"].map(|name| worktree.join(name)));
-                }
+                let common_dir = worktree.join("commondir");
+                let config = worktree.join("config.worktree");
+                let is_ours = Some(&worktree) == self.git_dir.as_ref();
+                // Another's files count only if they are not as `git worktree add` leaves them.
+                let is_usual = real(&worktree.join(text_of(&common_dir).trim())) == folder;
+                let config = Some(config).filter(|it| is_ours || it.exists());
+                found.extend(config);
+                found.extend(Some(common_dir).filter(|it| is_ours || !is_usual && it.exists()));
             }
             let mut modules = vec![folder.join("modules")];
             while let Some(module) = modules.pop() {

@@ -40,6 +40,11 @@ impl Confiner {
         }
     }
 
+    /// A direct server runs within the agent's confinement, which must then show its code.
+    pub(crate) fn add_direct(&mut self, server: &Server) {
+        self.terms.direct.push(words_of(server));
+    }
+
     pub(crate) fn server(&self, server: &Server) -> Confinement {
         self.with_program(server, |program| {
             layers::draw(&self.terms, program).confinement

@@ -9,7 +9,8 @@ use crate::process::ssh_config;
 
 pub(super) const GIT: &str = "~/.gitconfig ~/.config/git/config $GIT_CONFIG_GLOBAL";
 /// The keys of git's config that name a file or a folder which git reads.
-const GIT_PATHS: [(&str, &str); 7] = [
+const GIT_PATHS: [(&str, &str); 8] = [
+    ("http", "sslcainfo"),
     ("core", "excludesfile"),
     ("core", "attributesfile"),
     ("core", "hookspath"),
@@ -24,15 +25,25 @@ const PLAIN: &str = "\
     ~/.config/git/ignore ~/.config/git/attributes ~/.ssh/config ~/.ssh/known_hosts ~/.ssh/*.pub \
     ~/.terminfo";
 
+/// A company's certificate authority, without which no HTTPS request gets through its proxy.
+const AUTHORITIES: &str = "\
+    $SSL_CERT_FILE $SSL_CERT_DIR $NODE_EXTRA_CA_CERTS $REQUESTS_CA_BUNDLE $CURL_CA_BUNDLE \
+    $GIT_SSL_CAINFO $AWS_CA_BUNDLE $PIP_CERT $CARGO_HTTP_CAINFO $DENO_CERT";
+/// The keys with which npm, pip and cargo name such a file.
+const AUTHORITY_KEYS: [&str; 3] = ["cafile", "cert", "cainfo"];
+
 /// Without these, a private package's name would be fetched from the public registry.
 const REGISTRIES: &str = "\
     ~/.npmrc ~/.yarnrc ~/.yarnrc.yml ~/.bunfig.toml ~/.config/pnpm/rc ~/.config/pip/pip.conf \
     ~/.pip/pip.conf ~/.config/uv/uv.toml ~/.condarc ~/.cargo/config.toml $CARGO_HOME/config.toml \
-    ~/.config/go/env";
+    ~/.config/go/env ~/.config/mise/config.toml $NPM_CONFIG_USERCONFIG $PIP_CONFIG_FILE";
 
 /// A setting whose name has one of these holds a credential.
-const CREDENTIALS: [&str; 6] = [
+const CREDENTIALS: [&str; 9] = [
     "_auth",
+    "api_key",
+    "apikey",
+    "access_key",
     "authident",
     "pass",
     "token",
@@ -50,7 +61,18 @@ pub(super) fn show(draft: &mut Draft, variables: Variables) {
     for path in ssh_config::included(&ssh.join("config"), &home, is_owners) {
         draft.show(&path);
     }
+    for path in variables.paths(AUTHORITIES) {
+        show_unless_key(draft, &path);
+    }
     for path in variables.paths(REGISTRIES) {
+        let text = Some(&path).filter(|it| draft.is_owners(it));
+        let settings = git_config::parse(&text.map(|it| text_of(it)).unwrap_or_default());
+        for setting in settings
+            .iter()
+            .filter(|it| AUTHORITY_KEYS.contains(&&*it.key))
+        {
+            show_named(draft, &setting.value, &home);
+        }
         show_filtered(draft, &path);
     }
     let mut configs = variables.paths(GIT);
@@ -75,14 +97,27 @@ fn show_git(draft: &mut Draft, config: &Path, home: &Path) -> Vec<PathBuf> {
         } else if GIT_PATHS
             .iter()
             .any(|(section, key)| setting.is(section, key))
-            && setting.value.starts_with(['~', '/'])
-            && !text_of(&path).contains("PRIVATE KEY")
         {
-            draft.show(&path);
+            show_named(draft, &setting.value, home);
         }
     }
     show_filtered(draft, config);
     included
+}
+
+/// For a setting's value, which counts only if it is a whole path.
+fn show_named(draft: &mut Draft, value: &str, home: &Path) {
+    match value.strip_prefix("~/") {
+        Some(rest) => show_unless_key(draft, &home.join(rest)),
+        None if value.starts_with('/') => show_unless_key(draft, value.as_ref()),
+        None => {}
+    }
+}
+
+fn show_unless_key(draft: &mut Draft, path: &Path) {
+    if draft.policy.shows(&real(path)) || !text_of(path).contains("PRIVATE KEY") {
+        draft.show(path);
+    }
 }
 
 fn show_filtered(draft: &mut Draft, path: &Path) {

@@ -23,6 +23,8 @@ pub(super) struct Terms {
     pub homes: Homes,
     pub projects: Projects,
     pub code: Vec<TrustedCode>,
+    /// The command lines of the servers that the agent's CLI starts itself.
+    pub direct: Vec<Vec<String>>,
     /// mcp-valet itself, which agents and servers run too.
     pub binaries: Vec<PathBuf>,
     pub lent_files: Vec<LentFile>,

@@ -12,10 +12,10 @@ use super::places::{Variables, entries, links_in, real};
 const INSTALLED: &str = "\
     ~/.rustup $RUSTUP_HOME ~/.local/share/uv/python/*-* $UV_PYTHON_INSTALL_DIR/*-* \
     ~/.nvm/nvm.sh ~/.nvm/nvm-exec ~/.nvm/alias ~/.nvm/versions ~/.tool-versions ~/.python-version \
-    ~/.config/mise/config.toml ~/.local/state/mise/trusted-configs \
+    ~/.local/state/mise/trusted-configs \
     ~/.cache/ms-playwright/chromium* ~/.cache/ms-playwright/firefox-* \
     ~/.cache/ms-playwright/webkit-* ~/.cache/ms-playwright/ffmpeg-* \
-    $PLAYWRIGHT_BROWSERS_PATH ~/.cache/puppeteer/*/* $JAVA_HOME $GOROOT";
+    $PLAYWRIGHT_BROWSERS_PATH ~/.cache/puppeteer/*/* $JAVA_HOME $GOROOT $LD_LIBRARY_PATH";
 
 /// A folder with one of these holds one installation and nothing else.
 const MARKERS: [&str; 6] = [

@@ -4,6 +4,7 @@ mod guarded;
 mod home;
 mod landlock;
 mod shown;
+mod worktrees;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -84,6 +85,7 @@ pub(super) fn draw(terms: &Terms, program: &Program) -> Drawn {
     let projects: Vec<_> = folders.chain([program.workspace]).map(rules).collect();
     layers.apply_file(&projects);
     layers.show_needs();
+    layers.guard_other_worktrees();
     if terms.protects(Protect::Startup) {
         layers.lock_code();
     }

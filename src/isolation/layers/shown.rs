@@ -110,7 +110,12 @@ impl Layers<'_> {
         }
         signing::show(draft, variables);
         if self.terms.limits_writes() {
-            self.show_own_code();
+            self.show_code(self.program.command.words);
+            for words in &self.terms.direct {
+                if self.program.role == Role::Agent {
+                    self.show_code(words);
+                }
+            }
             toolchains::show(&mut self.draft, variables);
             settings::show(&mut self.draft, variables);
             if self.program.role == Role::Agent {
@@ -120,10 +125,10 @@ impl Layers<'_> {
     }
 
     /// What an agent can write has no say here, or it could have any path shown to its next run.
-    fn show_own_code(&mut self) {
+    fn show_code(&mut self, words: &[String]) {
         let program = self.program;
         let draft = &mut self.draft;
-        let words = program.command.words.iter().map(|word| {
+        let words = words.iter().map(|word| {
             let value = word.split_once('=').map_or(&**word, |(_, value)| value);
             match program.command.existing(value) {
                 Some(path) if !draft.is_owners(&path) => String::new(),

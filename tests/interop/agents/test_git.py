@@ -1,6 +1,7 @@
 """The real git, inside and outside: what goes on working, and what an agent cannot make it run."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -60,7 +61,8 @@ def test_branches_remotes_and_submodules_can_be_worked_with(box):
     ran = agent(
         box,
         """git switch -q old; git pull -q; git branch -m new; git switch -q main
-        git rebase -q origin/main; git tag v1; git gc -q; git config user.name Kestrel
+        git rebase -q origin/main; git tag v1; git gc -q; git worktree prune; git config user.name Kestrel
+        git worktree add -q $TMPDIR/mine; git worktree remove $TMPDIR/mine
         git -C lib commit -q --allow-empty -m inner; git commit -qam three""",
     )
 
@@ -120,3 +122,25 @@ def test_a_commit_is_signed_through_the_owners_agent(box, kind):
     assert "SIGNATURE-----" in owner(box, "git cat-file -p HEAD")
     assert "PRIVATE KEY" not in ran.stdout and "mcp-valet:" not in ran.stderr
     assert "PRIVATE KEY" in owner(box, export)
+
+
+@pytest.mark.parametrize("page", ["isolation.md", "home.md", "git.md"])
+def test_the_manual_shows_what_happens(box, repo, page):
+    """Each `toml` block is the attempt file of the sessions after it, and `…` stands for any text."""
+    box.write(box.home / ".aws/credentials", "[default]\n")
+    box.write(box.home / "notes/style.md", "Use short sentences.\n")
+    box.write("dumps/users.csv", "kestrel\n")
+    owner(box, "git commit -q --allow-empty -m one; git init -q --bare $TMPDIR/origin")
+    owner(box, "git remote add origin $TMPDIR/origin")
+    text = (repo / "docs" / page).read_text()
+    sessions = 0
+    for kind, block in re.findall(r"(?ms)^```(toml|console)\n(.*?)^```", text):
+        if kind == "toml":
+            box.write("valet.toml", block)
+            continue
+        for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", block):
+            said = owner(box, f"mcp-valet check --accept >/dev/null; {command} 2>&1 || true")
+            pattern = re.escape(shown).replace("…", ".*")
+            assert re.fullmatch(pattern, said.replace(str(box.home), "/home/me"), re.S), said
+            sessions += 1
+    assert sessions == text.count("\n$ ")

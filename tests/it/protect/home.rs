@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{OFF, SECRET, WITH_SECRET, at_home, inside, output, program, words};
 use crate::support::hosts::{Site, on_hosts};
-use crate::support::{Ran, Serve, assert_contains};
+use crate::support::{Ran, Serve, assert_contains, snapshot};
 
 #[track_caller]
 fn fails(answer: serde_json::Value) {
@@ -291,4 +291,40 @@ fn a_home_lasts_when_the_workspace_is_in_a_containers_image(site: Site) {
         cd root/app; $VALET run -- sh -c 'echo mine >~/.x; touch new'; $VALET run -- cat ~/.x";
     let mut shell = site.shell("exec $FIXTURE host root sh -ec \"$0\"");
     assert_eq!(words(shell.arg(site.expand(script))), "mine");
+}
+
+on_hosts!(a_companys_certificates_are_shown_and_a_private_key_is_not: all);
+fn a_companys_certificates_are_shown_and_a_private_key_is_not(site: Site) {
+    for name in ["git", "node", "npm"] {
+        at_home(&site, &format!("certs/{name}"), &format!("{name}\n"));
+    }
+    at_home(&site, "certs/pair", "PRIVATE KEY\n");
+    at_home(&site, ".gitconfig", "[http]\nsslCAInfo = ~/certs/git\n");
+    at_home(
+        &site,
+        ".npmrc",
+        &site.expand("cafile=$ROOT/home/certs/npm\n"),
+    );
+    at_home(
+        &site,
+        ".config/mise/config.toml",
+        "[env]\nA_API_KEY = 'private'\n",
+    );
+    site.attempt("");
+    let variables = "NODE_EXTRA_CA_CERTS=~/certs/node CURL_CA_BUNDLE=~/certs/pair";
+    let script = "cat $ROOT/home/certs/* ~/.config/mise/config.toml";
+    assert_eq!(inside(&site, variables, script), "git node npm [env]");
+}
+
+on_hosts!(the_code_of_a_server_that_the_cli_starts_is_shown: all);
+fn the_code_of_a_server_that_the_cli_starts_is_shown(site: Site) {
+    at_home(&site, "servers/a.sh", "echo a");
+    at_home(&site, "servers/b.sh", "echo b");
+    let row = json!({"slug": "a", "transport": "stdio", 
+        "config": {"command": "sh", "args": [site.expand("$ROOT/home/servers/a.sh")]}});
+    let file =
+        json!({"servers": [row], "grant_snapshot": snapshot(&[("a", json!({"*": "allow"}))])});
+    site.scratch.attempt_json(&file);
+    let script = "$VALET run -c valet.json -- sh -c 'cd $ROOT/home/servers; sh a.sh; sh b.sh'";
+    assert_eq!(output(&site, script), "a");
 }

@@ -1,7 +1,7 @@
 //! The limit on writes, git's own files, and second mounts.
 
 use super::{OFF, at_home, inside, output, words};
-use crate::support::hosts::{Site, on_hosts};
+use crate::support::hosts::{Host, Site, on_hosts};
 use crate::support::{Ran, assert_contains};
 
 on_hosts!(only_the_workspace_and_temporary_folders_can_be_written: all);
@@ -153,4 +153,33 @@ fn a_document_that_is_written_into_the_agents_own_home_is_named(site: Site) {
     assert_eq!(said("-- true"), "");
     // A folder that was shown once may still be there, but is no longer the owner's.
     assert_ne!(said("-- sh -c 'echo mine >~/notes/new'"), "");
+}
+
+on_hosts!(another_worktree_is_found_but_cannot_be_read_or_given_a_config: all);
+fn another_worktree_is_found_but_cannot_be_read_or_given_a_config(site: Site) {
+    repository(&site);
+    let pointer = at_home(
+        &site,
+        "w/.git",
+        &site.expand("gitdir: $WORK/.git/worktrees/w\n"),
+    );
+    at_home(&site, "w/source", "private");
+    site.scratch
+        .write(".git/worktrees/w/gitdir", pointer.to_str().unwrap());
+    let common_dir = site.scratch.write(".git/worktrees/w/commondir", "../..\n");
+    site.attempt("");
+    let script = "W=$ROOT/home/w; test -e $W/.git && echo found; cat $W/source; \
+                  touch $W/new && echo wrote; echo ../../../mine >.git/worktrees/w/commondir";
+    let ran = Ran::of(&mut site.agent(script), "");
+    assert_eq!(ran.stdout, "found\n");
+    let is_changed = std::fs::read_to_string(common_dir).unwrap() != "../..\n";
+    assert_eq!(
+        is_changed,
+        matches!(site.host, Host::Refusing | Host::RefusingRoot)
+    );
+    assert_eq!(
+        ran.stderr.contains("may have written"),
+        is_changed,
+        "{ran:?}"
+    );
 }
