@@ -43,6 +43,9 @@ impl Context {
         let confiner = Confiner::new(config, &self.options.state_dir)
             .map_err(|error| Error::new("isolation_unavailable", error))?;
         confiner.warnings().iter().for_each(|warning| warn(warning));
+        for server in &config.servers {
+            hints::for_settings(&confiner, server).inspect(|warning| warn(warning));
+        }
         Ok((lock, confiner))
     }
 

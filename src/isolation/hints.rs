@@ -9,7 +9,7 @@ use nix::unistd::{AccessFlags, access};
 use super::code::{Command, is_project, words_of};
 use super::confinement::Confiner;
 use super::exposure::short;
-use super::places::real;
+use super::places::{is_within, real};
 use crate::config::{Server, Transport};
 use crate::process::Cwd;
 
@@ -36,6 +36,56 @@ pub(crate) fn for_failure(confiner: &Confiner, server: &Server, failure: &str) -
     Some(format!("\nHint: {hint}"))
 }
 
+/// Warns of a path in the owner's home that a server's settings name and that it does not see. Such
+/// a server may well start, find nothing there, and keep its data in its own home.
+pub(crate) fn for_settings(confiner: &Confiner, server: &Server) -> Option<String> {
+    let Transport::Stdio { env, .. } = &server.transport else {
+        return None;
+    };
+    let home = real(&env::home_dir().filter(|_| confiner.limits_writes())?);
+    // A cache or a home is meant to be the server's own.
+    let is_private = |name: &str| name.to_uppercase().contains("CACHE") || name.ends_with("HOME");
+    let set = env.iter().filter(|(name, _)| !is_private(name));
+    let words = words_of(server).into_iter().skip(1);
+    let words = words.chain(set.filter_map(|(_, value)| value.plain()));
+    let paths = words.filter(|it| it.contains(['/', '~']));
+    let paths = paths
+        .filter_map(|it| path_in(server, &it))
+        .map(|it| real(&it));
+    let mut paths: Vec<_> = paths
+        .filter(|it| it.starts_with(&home) && it.exists())
+        .collect();
+    paths.retain(|it| !is_within(it, confiner.hidden()));
+    let policy = (!paths.is_empty()).then(|| confiner.server(server).policy)?;
+    let path = paths.iter().find(|path| !policy.shows(path))?;
+    Some(format!(
+        "the server {} names a path that it cannot use: {}",
+        server.slug,
+        how_to_show(server, path)
+    ))
+}
+
+fn how_to_show(server: &Server, path: &Path) -> String {
+    let path = short(path);
+    format!(
+        "mcp-valet hides {path:?} from it. Under [servers.{}], add read = [{path:?}], or \
+         reveal = [{path:?}] if it writes there.",
+        server.slug
+    )
+}
+
+/// The path that an argument, or a word of a message, stands for.
+fn path_in(server: &Server, word: &str) -> Option<PathBuf> {
+    let Transport::Stdio { cwd, .. } = &server.transport else {
+        return None;
+    };
+    let value = word.split_once('=').map_or(word, |(_, value)| value);
+    let at_home = value.strip_prefix("~/").zip(env::home_dir());
+    let path = at_home.map_or(value.into(), |(rest, home)| home.join(rest));
+    let path: PathBuf = cwd.as_deref().unwrap_or(Path::new("")).join(path);
+    path.is_absolute().then_some(path)
+}
+
 /// About a path that is closed to the server, and that its settings or its last words name.
 fn closed_path(confiner: &Confiner, server: &Server, failure: &str) -> Option<String> {
     let Transport::Stdio {
@@ -47,42 +97,23 @@ fn closed_path(confiner: &Confiner, server: &Server, failure: &str) -> Option<St
     let policy = confiner.server(server).policy;
     let set = env.iter().filter_map(|(_, value)| value.plain());
     let passed = pass_env.iter().filter_map(|name| env::var(name).ok());
+    let words = words_of(server).into_iter().chain(set).chain(passed);
+    let named = words.filter_map(|it| path_in(server, &it));
     let said = failure.split(|c: char| c.is_whitespace() || "'\"`:,()".contains(c));
     let said = said.filter(|word| word.starts_with(['/', '~']));
-    let path_in = |word: &str| {
-        let value = word.split_once('=').map_or(word, |(_, value)| value);
-        let at_home = value.strip_prefix("~/").zip(env::home_dir());
-        let path = at_home.map_or(value.into(), |(rest, home)| home.join(rest));
-        let path: PathBuf = cwd.as_deref().unwrap_or(Path::new("")).join(path);
-        path.is_absolute().then_some(path)
-    };
-    let said: Vec<_> = said.filter_map(path_in).collect();
-    let words = words_of(server).into_iter().chain(set).chain(passed);
-    let named = cwd
-        .clone()
-        .into_iter()
-        .chain(words.filter_map(|it| path_in(&it)));
+    let mut said: Vec<_> = said.filter_map(|it| path_in(server, it)).collect();
     // A file that the server was to make is closed to it if its folder is.
-    let folders = said
-        .iter()
-        .filter(|it| !it.exists())
-        .filter_map(|it| it.parent());
-    let folders = folders.filter(|it| Some(*it) != env::home_dir().as_deref());
-    let said: Vec<_> = said
-        .iter()
-        .map(PathBuf::as_path)
-        .chain(folders)
-        .map(Path::to_owned)
+    let missing = said.iter().filter(|it| !it.exists());
+    let folders = missing.filter_map(|it| it.parent().map(Path::to_owned));
+    let folders: Vec<_> = folders
+        .filter(|it| Some(it) != env::home_dir().as_ref())
         .collect();
-    let mut all = named.chain(said.iter().cloned()).filter(|it| it.exists());
-    let slug = &server.slug;
-    if let Some(path) = all.find(|path| !policy.shows(&real(path))) {
-        let path = short(&path);
-        return Some(format!(
-            "mcp-valet hides {path:?} from it. Under [servers.{slug}], add read = [{path:?}], or \
-             reveal = [{path:?}] if it writes there."
-        ));
+    said.extend(folders);
+    let mut all = cwd.clone().into_iter().chain(named).chain(said.clone());
+    if let Some(path) = all.find(|path| path.exists() && !policy.shows(&real(path))) {
+        return Some(how_to_show(server, &path));
     }
+    let slug = &server.slug;
     let refused = [
         "read-only file system",
         "erofs",

@@ -86,3 +86,18 @@ fn npx_outside_the_project_that_has_the_package_is_refused(site: Site) {
         assert_eq!(stderr.contains("the registry's"), refused, "{stderr}");
     }
 }
+
+on_hosts!(a_server_that_would_keep_its_data_out_of_the_owners_sight_gets_a_warning: as_a_user = User);
+fn a_server_that_would_keep_its_data_out_of_the_owners_sight_gets_a_warning(site: Site) {
+    at_home(&site, "memory.json", "{}");
+    at_home(&site, ".npm/index", "");
+    let said = |more: &str| {
+        site.attempt(&format!(
+            "[servers.s]\ncommand = '$FIXTURE'\ndefault = 'allow'\n{more}\n\
+             env = {{ npm_config_cache = '$ROOT/home/.npm', MEMORY = '$ROOT/home/memory.json' }}"
+        ));
+        Ran::of(&mut site.agent("true"), "").expect_code(0).stderr
+    };
+    assert_contains(&said(""), "reveal = [\"~/memory.json\"]");
+    assert_eq!(said("reveal = ['~/memory.json']"), "");
+}
