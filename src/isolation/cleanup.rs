@@ -58,28 +58,21 @@ fn documents(confinement: &Confinement) -> BTreeMap<PathBuf, Time> {
     let Some(home) = confinement.homes.first() else {
         return BTreeMap::new();
     };
-    // Links and texts that stand for the owner's files are not the agent's work.
-    let is_agents = |path: &Path| {
-        let outside = home
-            .outside
-            .join(path.strip_prefix(&home.folder).unwrap_or(path));
-        confinement.policy.rule(&outside).0 != outside
-    };
     let is_cache = |path: &Path| is_dot_file(path) || CACHES.iter().any(|it| path.ends_with(it));
     let plain = entries(&home.folder).filter(|path| !is_cache(path));
-    let with_time = |path: PathBuf| latest_file(&path, is_agents).map(|time| (path, time));
+    let with_time = |path: PathBuf| latest_file(&path).map(|time| (path, time));
     plain.filter_map(with_time).collect()
 }
 
 /// An empty file does not count, since it may only be there to be mounted on.
-fn latest_file(top: &Path, counts: impl Fn(&Path) -> bool) -> Option<Time> {
+fn latest_file(top: &Path) -> Option<Time> {
     let mut pending = vec![top.to_owned()];
     let mut latest = None;
     for _ in 0..MOST_ENTRIES {
         let Some(path) = pending.pop() else { break };
         match path.symlink_metadata() {
             Ok(found) if found.is_dir() => pending.extend(entries(&path).take(MOST_ENTRIES)),
-            Ok(found) if found.is_file() && found.len() > 0 && counts(&path) => {
+            Ok(found) if found.is_file() && found.len() > 0 => {
                 latest = latest.max(Some((found.ctime(), found.ctime_nsec())));
             }
             _ => {}

@@ -292,7 +292,8 @@ impl Confiner {
 
     /// What an agent that starts in our folder should be known to lack, or to be able to do.
     pub(crate) fn agent_warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let shortfall = shortfall::of_workspace(&self.terms, &self.workspace);
+        let mut warnings = Vec::from_iter(shortfall);
         // With the set, such a helper is refused.
         if !self.terms.protects(Protect::Startup) {
             let policy = self.agent().confinement.policy;

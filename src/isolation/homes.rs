@@ -3,6 +3,7 @@
 //! ```text
 //! homes/NAME-DIGEST/workspace.json    which repository these are for
 //!                  /PROGRAM-DIGEST/home, and one folder for each other that is replaced
+//!                                 /home.texts, /tmp   only where a program needs them
 //! ```
 
 use std::ffi::OsString;

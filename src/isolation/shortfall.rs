@@ -66,6 +66,16 @@ pub(super) fn warning(terms: &Terms, workspace: &Path) -> Option<String> {
     }
 }
 
+/// For an agent, which could not tell why it may edit its files but make no new one.
+pub(super) fn of_workspace(terms: &Terms, workspace: &Path) -> Option<String> {
+    let is_split = terms.level == IsolationLevel::Landlock && terms.limits_writes();
+    (is_split && holds_home(workspace) && workspace.parent().is_some()).then(|| {
+        "your home is in the workspace, and Landlock can hide its dot files only by forbidding new \
+         files beside them. Start in a project's folder"
+            .into()
+    })
+}
+
 /// Whether the sockets that the policy names are out of reach.
 pub(super) fn guards_sockets(terms: &Terms) -> bool {
     let can = terms.level.hides_files() || process::support().landlock_abi >= GUARDS_SOCKETS;

@@ -12,6 +12,7 @@ use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 
 use super::policy::{Access, Policy};
+use super::spec::Home;
 
 /// No more of a file is read, so that a program cannot make us read for ever.
 const MOST_BYTES: u64 = 256 << 20;
@@ -60,17 +61,27 @@ pub(super) fn make(folder: &Path, relative: &Path, entry: Entry) -> io::Result<O
     Ok(at)
 }
 
-/// Fills a private folder that cannot be mounted at `outside` with links to what is shown there.
-pub(super) fn furnish(folder: &Path, outside: &Path, policy: &Policy) -> io::Result<()> {
+/// Fills a private folder that cannot be mounted with links to what is shown of the owner's.
+pub(super) fn furnish(home: &Home, policy: &Policy) -> io::Result<()> {
+    let Home {
+        folder, outside, ..
+    } = home;
+    let store = folder.parent().unwrap_or(folder);
     let mut linked = None;
     for (path, access) in policy.below(outside) {
-        if linked.is_some_and(|linked| path.starts_with(linked)) || path.starts_with(folder) {
+        if linked.is_some_and(|linked| path.starts_with(linked)) || path.starts_with(store) {
             continue;
         }
+        let relative = path.strip_prefix(outside).map_err(io::Error::other)?;
         let moved;
         let entry = match access {
             Access::Write | Access::Read => Entry::Link(path),
-            Access::Text(text) => Entry::Text(text),
+            Access::Text(text) => {
+                // In the home itself an edit would succeed, and be undone by the next start.
+                write(&home.texts(), relative, text)?;
+                moved = home.texts().join(relative);
+                Entry::Link(&moved)
+            }
             Access::Link(_) => {
                 // What it leads to may be private in part, and so is reached through the folder.
                 let target = crate::files::follow_links(path).unwrap_or_default();
@@ -83,7 +94,6 @@ pub(super) fn furnish(folder: &Path, outside: &Path, policy: &Policy) -> io::Res
             _ => continue,
         };
         linked = Some(path);
-        let relative = path.strip_prefix(outside).map_err(io::Error::other)?;
         make(folder, relative, entry)?;
     }
     Ok(())

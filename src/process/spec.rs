@@ -127,6 +127,11 @@ pub(crate) struct Home {
 }
 
 impl Home {
+    /// For one that is not mounted: the read-only folder with the texts that its links lead to.
+    pub(crate) fn texts(&self) -> PathBuf {
+        self.folder.with_extension("texts")
+    }
+
     /// Where the program finds it.
     pub(crate) fn path(&self) -> &Path {
         if self.is_mounted {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::env;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::Layers;
@@ -127,7 +126,7 @@ impl Layers<'_> {
         }
     }
 
-    /// Mounts each private folder in its place, or else leads the program's variables to it.
+    /// Mounts each private folder in its place if that can be done, and else opens it where it lies.
     pub(super) fn place_homes(&mut self) {
         let mounts = self.confinement.level.hides_files();
         let policy = &mut self.draft.policy;
@@ -138,25 +137,28 @@ impl Layers<'_> {
             home.is_mounted = mounts && policy.own(&home.outside).is_some();
             self.confinement.folders.push(home.folder.clone());
             if !home.is_mounted {
+                // The keeper tries again, and reports a failure.
+                let _ = homes::make_for(&home.texts(), self.program.user.as_ref());
+                self.confinement.folders.push(home.texts());
+                policy.set(home.texts(), Access::Read);
                 policy.set(&home.folder, Access::Write);
             }
         }
-        let variables = self.program.variables;
+    }
+
+    /// Leads `HOME`, and each variable that names a hidden path in a home, to the private folder.
+    pub(super) fn redirect_variables(&mut self) {
         let home = self.home.iter().map(|home| ("HOME".into(), home.into()));
-        let all: Vec<(OsString, OsString)> = variables.0.iter().cloned().chain(home).collect();
+        let all = self.program.variables.0.iter().cloned().chain(home);
         for (name, value) in all {
-            let path = Path::new(&value);
-            let is_one_path = path.is_absolute() && !value.as_encoded_bytes().contains(&b':');
-            let path = Some(path)
-                .filter(|_| is_one_path)
-                .map(real)
-                .unwrap_or_default();
-            let moved = homes
-                .iter()
-                .rfind(|it| !it.is_mounted && path.starts_with(&it.outside));
-            if let Some(home) = moved
+            if !Path::new(&value).is_absolute() || value.as_encoded_bytes().contains(&b':') {
+                continue;
+            }
+            let mut unmounted = self.confinement.homes.iter().filter(|it| !it.is_mounted);
+            let path = real(value.as_ref());
+            if let Some(home) = unmounted.rfind(|it| path.starts_with(&it.outside))
                 && let Ok(rest) = path.strip_prefix(&home.outside)
-                && (name == "HOME" || !policy.shows(&path))
+                && (name == "HOME" || !self.draft.policy.shows(&path))
             {
                 let moved: PathBuf = home.folder.join(rest).components().collect();
                 self.confinement.variables.push((name, moved.into()));
@@ -174,15 +176,16 @@ impl Layers<'_> {
         let is_split = self.is_landlock() && !self.draft.policy.below(&usual).all(is_open);
         let runs_from_it = self.program.role == Role::TrustedServer
             && ["bun", "bunx"].contains(&self.program.command.name());
-        if let Some(home) = self
-            .confinement
-            .homes
-            .first()
-            .filter(|_| is_split || runs_from_it)
-        {
-            self.confinement
-                .variables
-                .push(("TMPDIR".into(), home.path().into()));
+        let Some(home) = self.confinement.homes.first() else {
+            return;
+        };
+        let folder = home.folder.with_file_name("tmp");
+        let user = self.program.user.as_ref();
+        if (is_split || runs_from_it) && homes::make_for(&folder, user).is_ok() {
+            self.draft.policy.set(&folder, Access::Write);
+            self.confinement.folders.push(folder.clone());
+            let variable = ("TMPDIR".into(), folder.into());
+            self.confinement.variables.push(variable);
         }
     }
 }

@@ -141,6 +141,7 @@ impl Layers<'_> {
             false => Vec::new(),
         };
         self.place_homes();
+        self.redirect_variables();
         self.give_temporary_folder();
         let policy = self.draft.policy;
         let is_in_reach = |path: &PathBuf| policy.own(&unfollowed(path)).is_none();

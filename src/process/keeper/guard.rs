@@ -60,7 +60,7 @@ fn guard(socket: &UnixStream) -> Result<(), SpawnError> {
         crate::files::private_dir(folder).context(format_args!("make the folder {folder:?}"))?;
     }
     for home in setup.confinement.homes.iter().filter(|it| !it.is_mounted) {
-        own_folder::furnish(&home.folder, &home.outside, &setup.confinement.policy)
+        own_folder::furnish(home, &setup.confinement.policy)
             .context(format_args!("prepare the home {:?}", home.folder))?;
     }
     let is_private = setup.cwd == Cwd::PrivateEmpty;

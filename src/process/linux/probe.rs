@@ -34,11 +34,12 @@ fn probe() -> Support {
         ),
         Err(error) => {
             apparmor = std::fs::read(APPARMOR).is_ok_and(|value| value.starts_with(b"1"));
-            let cause = match apparmor {
-                true => {
+            let cause = match error {
+                _ if apparmor => {
                     "AppArmor restricts them; `mcp-valet check` gives the profile that allows them"
                 }
-                false => error.desc(),
+                Errno::ENOSPC => "a limit in /proc/sys/user is reached",
+                _ => error.desc(),
             };
             let lack = format!("this host refuses user namespaces ({cause})");
             // The first version lets no file move between folders.

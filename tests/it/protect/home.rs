@@ -158,7 +158,7 @@ fn settings_are_shown_without_their_credentials(site: Site) {
         "registry=ours\n//ours/:_authToken=private\n",
     );
     site.attempt("");
-    let script = "cd; cat .gitconfig work.inc .ssh/more/* .ssh/id* .npmrc; cd $ROOT/home; \
+    let script = "cd; (echo lost >>.npmrc); cat .gitconfig work.inc .ssh/more/* .ssh/id* .npmrc; cd $ROOT/home; \
                   cat dotfiles/* .npmrc .ssh/id | grep private";
     assert_eq!(
         inside(&site, "", script),

@@ -212,3 +212,11 @@ fn a_server_cannot_read_a_secrets_file_in_the_workspace(site: Site) {
     client.text("read_file", json!({"path": "src/public"}));
     client.text("write_file", json!({"path": "src/new", "text": "x"}));
 }
+
+on_hosts!(a_workspace_that_takes_no_new_file_is_explained: as_a_user = Refusing);
+fn a_workspace_that_takes_no_new_file_is_explained(site: Site) {
+    at_home(&site, ".netrc", TOKEN);
+    at_home(&site, "valet.toml", "");
+    let ran = Ran::of(&mut site.shell("cd; $VALET run -- touch new"), "").expect_code(1);
+    assert_contains(&ran.stderr, "Start in a project's folder");
+}

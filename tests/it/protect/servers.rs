@@ -101,3 +101,15 @@ fn a_server_that_would_keep_its_data_out_of_the_owners_sight_gets_a_warning(site
     assert_contains(&said(""), "reveal = [\"~/memory.json\"]");
     assert_eq!(said("reveal = ['~/memory.json']"), "");
 }
+
+on_hosts!(bunx_with_a_secret_runs_no_package_from_the_shared_temporary_folder: all);
+fn bunx_with_a_secret_runs_no_package_from_the_shared_temporary_folder(site: Site) {
+    let script = "touch $TMPDIR/package && echo $TMPDIR >$WORK/folder && exec $FIXTURE";
+    program(&site, "../home/bin/bunx", script);
+    site.attempt(&format!(
+        "{SECRET}servers.s = {{ command = '$ROOT/home/bin/bunx', required = true, {WITH_SECRET} }}"
+    ));
+    let script = "grep -c /homes/ folder; echo planted >$(cat folder)/package || echo closed";
+    let ran = Ran::of(&mut site.agent(script), "").expect_code(0);
+    assert_eq!(ran.stdout, "1\nclosed\n");
+}
