@@ -137,7 +137,7 @@ pub(super) fn unwatched(
 ) -> Result<String, Failure> {
     let is_full = matches!(
         error.kind(),
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge
     );
     if is_full || config.agent.isolation == Isolation::Require {
         return Err(Failure::failed(format!(

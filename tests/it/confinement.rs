@@ -258,7 +258,8 @@ fn a_server_with_a_secret_starts_in_a_private_empty_folder(site: Site) {
     let lister =
         "[servers.lister]\ncommand = './lister'\nenv.T = '${secret:token}'\ndefault = 'allow'";
     site.attempt(&format!("{TWO_SERVERS}{lister}"));
-    let script = site.expand("#!/bin/sh\n{ ls -A; stat -c %a .; } >$WORK/out/listing; exec $FIXTURE");
+    let script =
+        site.expand("#!/bin/sh\n{ ls -A; stat -c %a .; } >$WORK/out/listing; exec $FIXTURE");
     site.scratch.write("out/listing", "");
     let lister = site.scratch.write("lister", script);
     fs::set_permissions(lister, fs::Permissions::from_mode(0o755)).unwrap();

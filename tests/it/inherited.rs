@@ -68,7 +68,10 @@ fn a_limit_on_file_size_is_a_warning_and_still_kills_a_child() {
         return;
     };
     site.attempt(&servers(1, "required = true"));
-    let script = "ulimit -f 0; exec $VALET run -- sh -c \
+    let unwatched = Ran::of(&mut site.shell("ulimit -f 0; exec $VALET run -- true"), "");
+    assert_contains(&unwatched.expect_code(125).stderr, "would go unnoticed");
+    // An attempt file that is piped needs no record.
+    let script = "ulimit -f 0; cat valet.toml | $VALET run -c /dev/fd/3 3<&0 </dev/null -- sh -c \
                   '$VALET call s0 echo \"$0\" && echo too much >file' '{\"text\":\"answered\"}'";
     let ran = Ran::of(&mut site.shell(script), "").expect_code(128 + Signal::SIGXFSZ as i32);
     assert_contains(&ran.stdout, "answered");
