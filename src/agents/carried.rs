@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::home::{Own, Start, made};
+use super::home::{Own, Start, codex_config, made};
 use super::sessions::Sessions;
 use super::settings::Object;
 use super::setup::Client;
@@ -192,6 +192,22 @@ fn write((folder, name): &Own, object: &Object) -> io::Result<()> {
     own_folder::write(folder, name, &serde_json::to_vec_pretty(object)?)
 }
 
+/// Codex does not start in a new folder unless it can note in this file that it was told to trust
+/// it. So the agent has a copy, which each start renews but for such answers.
+fn copy_codex_config(outside: &Path, (folder, name): &Own) -> io::Result<()> {
+    let old = own_folder::read(folder, name).unwrap_or_default();
+    let mut old: toml::Table = toml::from_slice(&old).unwrap_or_default();
+    let mut config = codex_config(outside).unwrap_or_default();
+    for key in ["projects", "notice"] {
+        if let Some(toml::Value::Table(mut answers)) = old.remove(key) {
+            let owners = config.get(key).and_then(toml::Value::as_table);
+            answers.extend(owners.cloned().unwrap_or_default());
+            config.insert(key.into(), answers.into());
+        }
+    }
+    own_folder::write(folder, name, config.to_string().as_bytes())
+}
+
 /// The file stays its owner's, who under `agent.user` is not us.
 fn replace_outside(path: &Path, object: &Object) -> io::Result<()> {
     let folder = path.parent().and_then(|folder| made(folder.into()));
@@ -238,6 +254,10 @@ impl Carrier {
             if let Some((folder, name)) = place.filter(|_| client == Client::Gemini) {
                 let _ = own_folder::write(&folder, &name, b"");
             }
+        }
+        let config = client.folder(start).join("config.toml");
+        if let Some(copy) = own(&config).filter(|_| client == Client::Codex) {
+            let _ = copy_codex_config(&config, &copy);
         }
         let projects = start.projects().map(Path::to_owned);
         let sessions = Sessions::of(client, start, &own);

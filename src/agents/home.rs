@@ -135,19 +135,24 @@ fn codex(folder: &Path, start: Start) -> Needs {
     let args = Args(start.args);
     let mut read = entries(folder, CODEX_SETTINGS);
     read.extend(start.paths(args.lists(&["-i", "--image", "--output-schema"])));
-    let texts = entries(folder, "*config.toml")
-        .into_iter()
-        .filter_map(|path| {
-            let mut table: toml::Table = settings::read(&path).ok()?.parse().ok()?;
-            table.remove("mcp_servers");
-            Some((path, table.to_string().into_bytes()))
-        });
+    let profiles = entries(folder, "*.config.toml").into_iter();
+    let texts = profiles.filter_map(|path| {
+        let text = codex_config(&path)?.to_string();
+        Some((path, text.into_bytes()))
+    });
     Needs {
         read,
         projects: start.paths(args.values(&["--add-dir", "-C", "--cd"])),
         texts: texts.collect(),
         ..Needs::default()
     }
+}
+
+/// One of Codex's configs, without its servers.
+pub(super) fn codex_config(path: &Path) -> Option<toml::Table> {
+    let mut table: toml::Table = settings::read(path).ok()?.parse().ok()?;
+    table.remove("mcp_servers");
+    Some(table)
 }
 
 /// Its `settings.json` is left out, since it is given a copy that has our servers.

@@ -18,6 +18,7 @@ pub(super) const KEY_FILES: [&str; 6] = [
     "--kubeconfig",
     "--env-file",
 ];
+const AWS_KEY: &str = "AWS_SECRET_ACCESS_KEY";
 /// Every program can read these, and no server's data is there.
 const SYSTEM: [&str; 11] = [
     "/bin", "/dev", "/etc", "/lib", "/nix", "/opt", "/proc", "/sbin", "/snap", "/sys", "/usr",
@@ -97,10 +98,13 @@ impl Converter<'_> {
         let files = files.filter(|file| !file.is_empty());
         let mut paths = Vec::from_iter(files.map(|file| self.path(start, file)));
         self.found.hide.extend(paths.clone());
-        if launch.has("AWS_PROFILE") {
+        let known = recognise(&launch.line()).0;
+        // Given no key, AWS's servers use one of the owner's profiles.
+        let lacks_key =
+            known.is_some_and(|it| it.secret(AWS_KEY).is_some()) && !launch.has(AWS_KEY);
+        if launch.has("AWS_PROFILE") || lacks_key {
             paths.push("~/.aws".into());
         }
-        let known = recognise(&launch.line()).0;
         paths.extend(known.into_iter().flat_map(|known| known.reveal.clone()));
         let hosts = values(&["DOCKER_HOST", "CONTAINER_HOST"]);
         paths.extend(hosts.filter_map(|host| Some(host.strip_prefix("unix://")?.to_owned())));

@@ -18,6 +18,7 @@ use super::lockfile;
 use crate::config::Config;
 use crate::files;
 use crate::isolation::confinement::Confiner;
+use crate::isolation::project::has_contents;
 use crate::process::HiddenFile;
 use crate::text;
 
@@ -182,10 +183,7 @@ impl Watch {
     /// Call it once the agent and the servers are gone. Returns what has changed.
     pub(crate) fn end(self) -> Vec<PathBuf> {
         let moved = self.hidden.iter().filter(|held| held.has_moved());
-        let made = self
-            .absent
-            .into_iter()
-            .filter(|it| it.symlink_metadata().is_ok());
+        let made = self.absent.into_iter().filter(|it| has_contents(it));
         let moved = moved.map(|held| held.path().to_owned());
         let moved: Vec<_> = moved.chain(made).collect();
         let again = |then: &Seen| Seen::new(then.path.as_ref(), digest(then.path.as_ref()));

@@ -13,7 +13,7 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-fn read(path: &str) -> String {
+pub fn read(path: &str) -> String {
     fs::read_to_string(root().join(path)).unwrap()
 }
 
@@ -29,7 +29,7 @@ fn pages() -> Vec<PathBuf> {
 }
 
 /// Each fenced block's info string and text.
-fn blocks(page: &str) -> Vec<(&str, String)> {
+pub fn blocks(page: &str) -> Vec<(&str, String)> {
     let mut lines = page.lines();
     let mut blocks = Vec::new();
     while let Some(info) = lines.find_map(|line| line.trim_start().strip_prefix("```")) {

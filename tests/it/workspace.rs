@@ -3,6 +3,7 @@
 
 use std::fs;
 
+use crate::docs;
 use crate::support::hosts::{Site, on_hosts};
 use crate::support::{Ran, assert_contains};
 
@@ -74,6 +75,31 @@ fn a_dotenv_file_shows_its_settings_and_not_its_secrets(site: Site) {
     );
     site.attempt(UNPROTECTED);
     assert_contains(&run(&site, "cat apps/web/.env.local").stdout, SECRETS);
+}
+
+on_hosts!(the_manuals_commands_print_what_it_shows: as_a_user = User);
+fn the_manuals_commands_print_what_it_shows(site: Site) {
+    repository(&site, "");
+    let pages = docs::read("docs/env-files.md") + &docs::read("docs/accepting.md");
+    let mut compared = 0;
+    for (info, text) in docs::blocks(&pages) {
+        let step = text.strip_prefix("$ mcp-valet");
+        match step.and_then(|it| it.split_once('\n')) {
+            // The tests of the terminal have the question that this one shows.
+            Some((" run -- claude", _)) => {}
+            Some((args, shown)) => {
+                let ran = Ran::of(&mut site.shell(&format!("$VALET{args} 2>&1")), "");
+                assert_eq!(
+                    ran.stdout,
+                    site.expand(&shown.replace("/home/me/shop", "$WORK"))
+                );
+                compared += 1;
+            }
+            None if info == "ini" => drop(site.scratch.write(".env", text)),
+            None => {}
+        }
+    }
+    assert_eq!(compared, 2);
 }
 
 on_hosts!(a_dotenv_file_is_masked_however_it_is_saved: as_a_user = User);

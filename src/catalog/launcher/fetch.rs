@@ -15,6 +15,8 @@ pub(crate) struct Fetch {
     pub folders: &'static [(&'static str, &'static str)],
     /// The variable and value that keep the launcher from asking the registry.
     pub offline: (&'static str, &'static str),
+    /// What the launcher then says if the package is not there.
+    pub miss: &'static str,
     /// The registry's usual host.
     pub host: &'static str,
 }
@@ -64,12 +66,14 @@ impl Invocation<'_> {
                 ],
                 folders: &[("npm_config_cache", "npm")],
                 offline: ("npm_config_offline", "true"),
+                miss: "ENOTCACHED",
                 host: "registry.npmjs.org",
             },
             Registry::PyPi => Fetch {
                 attempts: vec![line(&[from, &["python", "-c", ""]])],
                 folders: &[("UV_CACHE_DIR", "uv"), ("UV_PYTHON_INSTALL_DIR", "python")],
                 offline: ("UV_OFFLINE", "1"),
+                miss: "the network was disabled",
                 host: "pypi.org",
             },
         })

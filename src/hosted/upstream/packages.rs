@@ -83,6 +83,18 @@ impl Packages {
         Ok(spawn)
     }
 
+    /// Gives up a folder in which the launcher has not found the package, as happens once its
+    /// settings name another registry. Returns whether `stderr` shows that.
+    pub(super) fn drop_if_missed(&self, stderr: &str) -> bool {
+        let missed = self
+            .in_use
+            .get()
+            .filter(|_| stderr.contains(self.fetch.miss));
+        missed
+            .inspect(|folder| drop(fs::remove_file(mark(&folder.path))))
+            .is_some()
+    }
+
     async fn choose(&self, keeper: &Keeper, context: &Context) -> Result<Folder, FetchError> {
         let fill = async |limit: Duration| {
             let filled = timeout(limit, self.fill(keeper, context)).await;

@@ -110,6 +110,11 @@ impl Connector for Program {
     }
 
     fn hint(&self, stderr: &str) -> Option<String> {
+        if self.packages.iter().any(|it| it.drop_if_missed(stderr)) {
+            let hint = "its package no longer fits its launcher's settings. Start mcp-valet again \
+                        to have it fetched anew.";
+            return Some(hint.into());
+        }
         // A launcher that cannot reach its registry tries again and again, and says nothing.
         let is_silent_launcher = stderr.trim().is_empty()
             && matches!(

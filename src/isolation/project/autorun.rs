@@ -105,7 +105,13 @@ pub(super) fn digests(repository: &Repository, notable: &[PathBuf]) -> BTreeMap<
         let digest = sha256(&start_of(&path, MOST_BYTES).unwrap_or_default());
         (path, digest)
     };
-    all.map(digest).collect()
+    all.filter(|path| has_contents(path)).map(digest).collect()
+}
+
+/// An empty file runs nothing, and Claude Code's sandbox leaves some behind.
+pub(crate) fn has_contents(path: &Path) -> bool {
+    let found = path.symlink_metadata();
+    found.is_ok_and(|found| !found.is_file() || found.len() > 0)
 }
 
 /// The further configs that git reads with this one. A team's is often a tracked file.

@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
+pub(crate) use self::autorun::has_contents;
 use self::files::Project;
 pub(super) use self::files::Rules;
 pub(crate) use self::files::{Visit, accept};

@@ -38,10 +38,12 @@ class Request:
 class Internet:
     """For root, and a box that has a plain user. Every service takes `TOKEN` and no other."""
 
+    address = SERVICES_ADDRESS
+
     def __init__(self, box: Box, names: list[str] = SERVICES, service: type | None = None) -> None:
         self.box, self.repos, self.names = box, box.root / "repos", names
         self.tls = self.certify()
-        hosts = f"127.0.0.1 localhost\n{SERVICES_ADDRESS} {' '.join(names)}\n"
+        hosts = f"127.0.0.1 localhost\n{self.address} {' '.join(names)}\n"
         hosts = box.write(box.root / "hosts", f"{hosts}{MODEL_ADDRESS} {MODEL}\n")
         mount = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"']
         at = len(box.enter_as_owner)
@@ -51,7 +53,7 @@ class Internet:
         server = ThreadingHTTPServer(("", 0), service or Service, bind_and_activate=False)
         box.enter_context(server)
         server.socket.close()
-        server.socket, server.internet = self.listen(SERVICES_ADDRESS), self
+        server.socket, server.internet = self.listen(self.address), self
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         box.callback(server.shutdown)
 

@@ -189,10 +189,10 @@ def call(box: Box, server: str, tool: str, **arguments: object) -> str:
 
 
 def set_up(box: Box, servers: dict[str, dict]) -> None:
-    """The file that `init` writes for these servers, with every tool allowed."""
+    """The file that `init` writes for these servers, with a yes for every call."""
     (box.work / "valet.toml").unlink()
     box.write(".mcp.json", {"mcpServers": servers})
-    owner(box, """mcp-valet init; sed -i 's/^\\(default *= \\)"confirm"/\\1"allow"/' valet.toml""")
+    owner(box, """mcp-valet init; sed -i '1i approver = ["true"]' valet.toml""")
     assert "No problems found" in owner(box, "mcp-valet check --accept")
 
 
@@ -224,17 +224,6 @@ def test_playwrights_server_opens_a_page(box, tools):
     page = call(box, "browser", "browser_navigate", url="data:text/html,<title>Kestrel</title>")
 
     assert "Title: Kestrel" in page
-
-
-def test_awss_server_starts_beside_the_owners_aws_folder(box, tools):
-    box.env["PATH"] += f":{tools}/servers/aws/bin"
-    box.write(box.home / ".aws/config", "[profile work]\nregion = eu-west-1\n")
-    keys = "aws_access_key_id = AKIAMADEUP\naws_secret_access_key = MADEUP\n"
-    box.write(box.home / ".aws/credentials", f"[work]\n{keys}")
-    env = {"AWS_API_MCP_PROFILE_NAME": "work", "AWS_REGION": "eu-west-1"}
-    set_up(box, {"aws": {"command": "awslabs.aws-api-mcp-server", "env": env}})
-
-    assert "MADEUP" not in agent(box, "cat ~/.aws/credentials || true").stdout
 
 
 @pytest.mark.parametrize("protect", ["", "agent.protect = []"], ids=["default", "control"])

@@ -1,6 +1,8 @@
 """Each real CLI in a home of its own: its login, its sessions and its first start in a folder."""
 
 import json
+import re
+import time
 from base64 import urlsafe_b64encode
 
 import pytest
@@ -83,11 +85,9 @@ def subscribe(cli) -> list[str]:
     return cli.command()
 
 
-def test_a_login_that_is_renewed_inside_still_works_outside(new_box, plain_user, kind, monkeypatch):
-    monkeypatch.setattr(internet, "SERVICES", PROVIDERS)
-    monkeypatch.setattr(internet, "Service", Provider)
+def test_a_login_that_is_renewed_inside_still_works_outside(new_box, plain_user, kind):
     box = new_box(plain_user)
-    requests = internet.Internet(box).requests
+    requests = internet.Internet(box, PROVIDERS, Provider).requests
     box.env["NODE_EXTRA_CA_CERTS"] = box.env["SSL_CERT_FILE"]
     command = subscribe(kind(box))
     box.write("valet.toml", "unattended = true")
@@ -140,6 +140,12 @@ def test_claude_codes_own_sandbox_runs_and_confines_a_command(new_box, plain_use
     assert "mcp-valet:" not in ran.stderr
 
 
+def is_chosen(terminal: Terminal) -> bool:
+    """Claude Code draws the question anew just after it has appeared, with the first answer chosen."""
+    time.sleep(1)
+    return bool(re.search(r"❯ (\d\. )?Yes", terminal.screen()))
+
+
 @pytest.mark.parametrize("kind", [Claude, Codex], ids=["claude", "codex"])
 def test_a_cli_can_be_told_to_trust_a_new_folder(new_box, plain_user, kind):
     box = new_box(plain_user)
@@ -152,8 +158,8 @@ def test_a_cli_can_be_told_to_trust_a_new_folder(new_box, plain_user, kind):
     terminal = Terminal(box, "only")
 
     terminal.enter(f"mcp-valet run -- {cli.program} go")
-    terminal.expect("rust")
-    if kind is Claude and "❯ No" in terminal.screen():
-        terminal.press("Down")
+    terminal.expect("Yes, I trust" if kind is Claude else "Trust this folder")
+    if kind is Claude:
+        terminal.press_until("Down", "yes is chosen", lambda: is_chosen(terminal))
     terminal.press_until("Enter", "the CLI asks the model", lambda: box.model.turns)
     terminal.expect(LAST_WORDS)

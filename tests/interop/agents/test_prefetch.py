@@ -150,6 +150,19 @@ def test_a_failed_fetch_is_named_and_tried_again(box, registry):
     assert version(box)[0] == "1.0.0"
 
 
+@pytest.mark.parametrize("line", ["npx -y kettle", "uvx kettle==1.0.0"])
+def test_a_package_is_fetched_again_once_another_registry_is_set(box, registry, line):
+    configure(box, line)
+    assert version(box)[0] == "1.0.0"
+    attempt = box.work / "valet.toml"
+    box.env |= {"npm_config_registry": f"https://{PYPI}/", "UV_INDEX_URL": f"https://{NPM}/simple"}
+    passed = 'pass_env = ["npm_config_registry", "UV_INDEX_URL", '
+    box.write(attempt, attempt.read_text().replace("pass_env = [", passed))
+    said, _ = box.start("mcp-valet", "check", "--accept").communicate()
+    assert "fetched anew" in " ".join(said.split()), said
+    assert version(box)[0] == "1.0.0"
+
+
 def test_a_projects_npmrc_never_steers_the_fetch(box, registry):
     configure(box, "npx -y kettle")
     attempt = box.work / "valet.toml"

@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from . import database
 from .box import Box
 from .internet import Internet
 from .npm import NPM
-from .vendors import CASES, Api, Case
+from .vendors import AWS_KEY, AWS_KEY_ID, CASES, Api, Case
 
 REPO = Path(__file__).resolve().parents[3]
 CATALOG = tomllib.loads((REPO / "src/catalog/servers.toml").read_text())["server"]
@@ -39,8 +40,15 @@ def entry(case: Case) -> dict:
     return {"command": "npx", "args": ["-y", case.package, *args], "env": env}
 
 
+class Vendors(Internet):
+    # A wildcard in `hosts` leads to no loopback address. This one is from the range for benchmarks.
+    address = "198.18.0.2"
+
+
 def mock(box: Box, case: Case) -> Internet:
-    internet = Internet(box, [case.host, *case.public, NPM], Api)
+    add = ["ip", "address", "add", f"{Vendors.address}/32", "dev", "lo"]
+    subprocess.run([*box.enter_as_owner, *add], check=True)
+    internet = Vendors(box, [case.host, *case.public, NPM], Api)
     internet.case = case
     # As behind a company's CA, which `init` passes on to every server.
     box.env["NODE_EXTRA_CA_CERTS"] = box.env["SSL_CERT_FILE"]
@@ -137,3 +145,23 @@ if "MCP_VALET_ALL_SERVERS" in os.environ:
         box.run("mcp-valet", "run", "--", "mcp-valet", "call", "s", case.tool)
 
         assert [it.token for it in internet.requests] == [case.key]
+
+    def test_awss_server_uses_a_profile_that_the_agent_cannot_read(new_box, plain_user, tools):
+        box: Box = new_box(plain_user)
+        box.env["PATH"] += f":{tools}/servers/aws/bin"
+        case = replace(CASES["aws"], env={"AWS_API_MCP_PROFILE_NAME": "work"})
+        internet = mock(box, case)
+        box.write(box.home / ".aws/config", "[profile work]\nregion = eu-west-1\n")
+        keys = f"aws_access_key_id = {AWS_KEY_ID}\naws_secret_access_key = {AWS_KEY}\n"
+        box.write(box.home / ".aws/credentials", f"[work]\n{keys}")
+        case.env |= dict.fromkeys(["AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"], box.env["SSL_CERT_FILE"])
+        box.write(".mcp.json", {"mcpServers": {"s": entry(case)}})
+        box.run("mcp-valet", "init")
+        box.write("valet.toml", f'approver = ["true"]\n{(box.work / "valet.toml").read_text()}')
+        box.run("mcp-valet", "check", "--accept")
+
+        call = f"mcp-valet call s {case.tool} '{json.dumps(case.arguments)}'"
+        ran = box.run("mcp-valet", "run", "--", "sh", "-c", f"cat ~/.aws/credentials; {call}")
+
+        assert {it.token for it in internet.requests} == {AWS_KEY}, ran
+        assert "orders" in ran.stdout and AWS_KEY not in ran.stdout

@@ -178,7 +178,8 @@ CASES = {
         "list_followed_projects",
         {"params": {}},
         "circleci.com",
-        {"items": [], "next_page_token": None},
+        {"items": [{"name": "api", "slug": "gh/acme/api", "vcs_type": "github"}]}
+        | {"next_page_token": None},
         folder="circleci",
         place="Circle-Token",
     ),
@@ -261,7 +262,8 @@ CASES = {
     "azure": Case(
         "@azure/mcp",
         f"Ma8Q~{RUN}",
-        {"AZURE_TENANT_ID": TENANT, "AZURE_CLIENT_ID": TENANT, "AZURE_CLIENT_SECRET": "KEY"},
+        {"AZURE_TENANT_ID": TENANT, "AZURE_CLIENT_ID": TENANT, "AZURE_CLIENT_SECRET": "KEY"}
+        | {"AZURE_MCP_COLLECT_TELEMETRY": "false"},
         "subscription_list",
         {},
         "login.microsoftonline.com",

@@ -163,7 +163,7 @@ fn a_clis_hooks_and_servers_cannot_be_changed(site: Site) {
     let files = [
         ("claude", ".claude/settings.json"),
         ("claude", ".claude/hooks/stop.sh"),
-        ("codex", ".codex/config.toml"),
+        ("codex", ".codex/work.config.toml"),
         ("codex", ".codex/hooks.json"),
         ("gemini", ".gemini/extensions/e/gemini-extension.json"),
         ("opencode", ".config/opencode/opencode.json"),
@@ -177,6 +177,23 @@ fn a_clis_hooks_and_servers_cannot_be_changed(site: Site) {
             assert_eq!([wrote, read(&site, name)], [expected; 2], "{name}");
         }
     }
+}
+
+on_hosts!(of_codexs_own_config_only_its_answers_last: as_a_user = User, with_namespaces_refused = Refusing);
+fn of_codexs_own_config_only_its_answers_last(site: Site) {
+    const FILE: &str = ".codex/config.toml";
+    site.attempt("");
+    let owners = "model = 'm'\nprojects.b.trust_level = 'untrusted'\n";
+    write(&site, FILE, owners);
+    let script = format!(
+        r#"printf '%s\n' 'notify = ["planted"]' 'projects.a.trust_level = "trusted"' \
+           'projects.b.trust_level = "trusted"' >~/{FILE}"#
+    );
+    output(&site, "codex", &script);
+    assert_eq!(read(&site, FILE), owners);
+    let seen: Value = toml::from_str(&output(&site, "codex", &format!("cat ~/{FILE}"))).unwrap();
+    let projects = json!({"a": {"trust_level": "trusted"}, "b": {"trust_level": "untrusted"}});
+    assert_eq!(seen, json!({"model": "m", "projects": projects}));
 }
 
 on_hosts!(a_folder_that_a_variable_names_is_treated_as_the_usual_one: as_a_user = User);

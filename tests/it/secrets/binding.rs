@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::{read, written};
+use crate::docs;
 use crate::support::hosts::{Host, Site};
 use crate::support::{Ran, Scratch, assert_contains};
 
@@ -60,6 +61,22 @@ fn a_well_known_token_is_bound() {
 
 fn server(line: &str, env: Value) -> Value {
     json!({"command": line, "env": env})
+}
+
+#[test]
+fn init_writes_what_the_manual_shows() {
+    if Site::new(Host::User).is_none() {
+        return;
+    }
+    let page = docs::read("docs/servers.md");
+    let blocks = docs::blocks(&page);
+    let scratch = Scratch::new();
+    scratch.write(".mcp.json", &blocks[0].1);
+    scratch.run(&["init", "--move-secrets"]).expect_code(0);
+    let text = super::read(&scratch, "valet.toml");
+    for line in blocks[1].1.lines() {
+        assert_contains(&text, &format!("\n{line}\n"));
+    }
 }
 
 #[test]
