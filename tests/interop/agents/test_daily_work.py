@@ -141,7 +141,8 @@ def test_cargo_installs_a_crate_through_rustup(box):
 
     ran = agent(
         box,
-        """cargo new -q --lib $TMPDIR/dep; git -C $TMPDIR/dep add -A; git -C $TMPDIR/dep commit -qm a
+        """cargo new -q --lib $TMPDIR/dep; git -C $TMPDIR/dep add -A
+        git -C $TMPDIR/dep commit -qm a
         cargo new -q app; cd app; cargo add -q --git file://$TMPDIR/dep dep
         cargo install -q --path . --root ../tools; ../tools/bin/app; cat ~/.cargo/cred* || true""",
     )

@@ -141,7 +141,7 @@ def test_claude_codes_own_sandbox_runs_and_confines_a_command(new_box, plain_use
 
 
 def is_chosen(terminal: Terminal) -> bool:
-    """Claude Code draws the question anew just after it has appeared, with the first answer chosen."""
+    """Claude Code may draw the question anew, and then has the first answer chosen again."""
     time.sleep(1)
     return bool(re.search(r"❯ (\d\. )?Yes", terminal.screen()))
 

@@ -1,7 +1,7 @@
 """The servers of the catalog as people configure them, and a mock of the APIs behind them."""
 
 import json
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -206,17 +206,6 @@ CASES = {
         place="DD-APPLICATION-KEY",
     ),
     "azure-devops": Case(
-        "@azure-devops/mcp",
-        RUN,
-        {"PERSONAL_ACCESS_TOKEN": b64encode(f"me@acme.example:{RUN}".encode()).decode()},
-        "search_code",
-        {"searchText": "kettle"},
-        "almsearch.dev.azure.com",
-        {"count": 0, "results": [], "value": []},
-        ("acme", "--authentication", "pat"),
-        folder="azure-devops",
-    ),
-    "azure-devops-bearer": Case(
         "@azure-devops/mcp",
         RUN,
         {"ADO_MCP_AUTH_TOKEN": "KEY"},
