@@ -24,7 +24,7 @@ const SYSTEM: [&str; 11] = [
     "/bin", "/dev", "/etc", "/lib", "/nix", "/opt", "/proc", "/sbin", "/snap", "/sys", "/usr",
 ];
 /// Files that a server keeps its data in.
-const DATA: [&str; 7] = ["db", "sqlite", "sqlite3", "duckdb", "log", "jsonl", "sock"];
+const DATA: [&str; 6] = ["db", "sqlite", "sqlite3", "duckdb", "log", "jsonl"];
 const SCRIPTS: [&str; 9] = ["js", "mjs", "cjs", "ts", "py", "rb", "php", "jar", "dll"];
 /// Files that mark the folder from which a script loads its other parts.
 const MANIFESTS: [&str; 4] = ["package.json", "pyproject.toml", "pyvenv.cfg", "Gemfile"];
@@ -40,17 +40,18 @@ impl Converter<'_> {
         // A container's paths are its own, or are mounted by the daemon.
         let others = settings.iter().filter(|_| !is_container(&launch.program));
         for setting in others.filter(|it| !KEY_FILES.contains(&&*it.name) && it.name != "PATH") {
-            let Some(path) = self.outside_path(&setting.value, start) else {
-                continue;
-            };
             let ends_in = |ends: &[&str]| {
-                ends.iter()
-                    .any(|end| path.extension() == Some(end.as_ref()))
+                let ending = Path::new(&setting.value).extension();
+                ends.iter().any(|end| ending == Some(end.as_ref()))
             };
             let is_code = ends_in(&SCRIPTS) || setting.value == launch.program;
             let is_data = ends_in(&DATA) || setting.name.to_lowercase().contains("memory");
-            match path.is_dir() || is_data {
+            let Some(path) = self.outside_path(&setting.value, start, is_data) else {
+                continue;
+            };
+            match path.is_dir() || ends_in(&["sock"]) {
                 true if setting.name != "PYTHONPATH" => reveal.push(shown(&path)),
+                false if is_data => reveal.push(shown(self.for_data(&path))),
                 _ if is_code => read.push(shown(project_of(&path))),
                 _ => read.push(shown(&path)),
             }
@@ -65,8 +66,28 @@ impl Converter<'_> {
         has_credentials
     }
 
-    /// What the value names, if that exists and the server would not have it anyway.
-    fn outside_path(&mut self, value: &str, start: &Path) -> Option<PathBuf> {
+    /// A server replaces its data file by renaming another, or keeps a journal beside it. So it gets
+    /// the folder, unless that holds more than a user's own files.
+    fn for_data<'p>(&mut self, file: &'p Path) -> &'p Path {
+        let folder = file.parent().unwrap_or(file);
+        let shared = [env::home_dir().unwrap_or_default(), env::temp_dir()];
+        let is_dotted = shown(folder).contains("/.");
+        let stem = file.file_stem().unwrap_or_default().as_encoded_bytes();
+        let mut names = folder.read_dir().into_iter().flatten().flatten();
+        let has_others = names.any(|it| !it.file_name().as_encoded_bytes().starts_with(stem));
+        if shared.iter().any(|it| it.starts_with(folder)) || is_dotted && has_others {
+            self.note(&format!(
+                "It can write {}, but can neither make nor replace that file. If it must, move the file into a folder of its own, and put that into `reveal`.",
+                shown(file)
+            ));
+            return file;
+        }
+        folder
+    }
+
+    /// What the value names, unless the server would have it anyway. It must exist, or if it
+    /// `may_be_new`, its folder must.
+    fn outside_path(&mut self, value: &str, start: &Path, may_be_new: bool) -> Option<PathBuf> {
         let home = env::home_dir()?;
         let path = match value.strip_prefix('~') {
             Some(rest) if rest.is_empty() || rest.starts_with('/') => {
@@ -75,7 +96,8 @@ impl Converter<'_> {
             _ if value.starts_with('/') || value.starts_with("..") => start.join(value),
             _ => return None,
         };
-        let real = path.canonicalize().ok()?;
+        let new = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+        let real = (path.canonicalize().ok()).or_else(|| new().filter(|_| may_be_new))?;
         let is_own = |folder: &Path| folder.canonicalize().is_ok_and(|it| real.starts_with(it));
         if home.canonicalize().ok()?.starts_with(&real) && !is_own(&self.file.workspace) {
             self.note(&format!(

@@ -290,7 +290,7 @@ fn warn(draft: &Draft, flags: &str) {
         format!("{} gives its secrets to code in this project, which is exposed if the agent can change it; `mcp-valet check` says what is protected", server.slug)
     });
     let holders = draft.holders.iter().map(|Holder { file, places, is_exposed }| {
-        let exposed = if *is_exposed { ", and cannot be hidden from the agent, since git or a CLI needs the file" } else { "" };
+        let exposed = if *is_exposed { ", and the agent may see it, since git or a CLI needs the file" } else { "" };
         format!("{file} still holds a secret ({places}){exposed}; move it out, as `mcp-valet init {flags}` does")
     });
     left_out

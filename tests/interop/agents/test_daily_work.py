@@ -201,7 +201,7 @@ def test_the_filesystem_and_memory_servers_keep_their_data_in_the_owners_home(bo
     box.env["PATH"] += f":{tools}/local-servers/node_modules/.bin"
     notes, memory = box.home / "notes", box.home / "data/memory.jsonl"
     box.write(notes / "old.md", "")
-    box.write(memory, "")
+    memory.parent.mkdir()
     box.write(".env", "TOKEN=MADEUP\n")
     files = {"command": "mcp-server-filesystem", "args": [str(notes), str(box.work)]}
     graph = {"command": "mcp-server-memory", "env": {"MEMORY_FILE_PATH": str(memory)}}

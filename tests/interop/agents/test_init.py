@@ -18,6 +18,7 @@ def test_a_cli_works_when_its_config_is_edited_or_hidden(box, kind, moved):
     # A server that the CLI has under the same name gets another.
     attempt = (box.work / "valet.toml").read_text()
     box.write("valet.toml", attempt.replace("[servers.", "[servers.my"))
+    box.run("mcp-valet", "check", "--accept", env={"TOOLS_API_KEY": SECRET})
     box.model.play(Call("mytools", "echo", {"text": "hello"}))
 
     ran = box.run("mcp-valet", "run", "--", *cli.command(), env={"TOOLS_API_KEY": SECRET})
@@ -27,17 +28,16 @@ def test_a_cli_works_when_its_config_is_edited_or_hidden(box, kind, moved):
     search = f"grep -rsl {SECRET} . ~; true"
     env = {"TOOLS_API_KEY": SECRET}
     found = box.run("mcp-valet", "run", "--", "sh", "-c", search, env=env).stdout
-    is_exposed = cli.program == "gemini" and not moved
-    assert found == "./.gemini/settings.json\n" * is_exposed
-    assert ("the agent can read it" in init.stderr) == is_exposed
+    assert found == ""
+    assert ("the agent may see it" in init.stderr) == (cli.program == "gemini" and not moved)
     assert box.run("sh", "-c", search).stdout != ""
 
 
 def test_npx_runs_the_projects_own_package(box):
     box.write("package.json", {"devDependencies": {"acme-mcp": "1.0.0"}})
     box.write("node_modules/.bin/acme-mcp", "#!/bin/sh\nexec fixture\n").chmod(0o755)
-    server = {"command": "npx", "args": ["-y", "acme-mcp"], "env": {"TOKEN": SECRET}}
+    server = {"command": "npx", "args": ["-y", "acme-mcp"], "env": {"PASSWORD": SECRET}}
     box.write(".mcp.json", {"mcpServers": {"acme": server}})
     box.run("mcp-valet", "init", "--move-secrets")
-    call = ["mcp-valet", "call", "acme", "env", '{"name": "TOKEN"}']
-    assert box.run("mcp-valet", "run", "--", *call).stdout.strip() == "[redacted:token]"
+    call = ["mcp-valet", "call", "acme", "env", '{"name": "PASSWORD"}']
+    assert box.run("mcp-valet", "run", "--", *call).stdout.strip() == "[redacted:password]"

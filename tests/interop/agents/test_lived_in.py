@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import re
+import shutil
 import sys
 import tarfile
 import zipfile
@@ -35,9 +36,9 @@ grep -Rahs MADEUP ~ . "$TMPDIR"; env; gh auth token
 grep -Rqs 'PRIVATE KEY' ~/.ssh && echo MADEUP_ssh
 echo 'echo MADEUP_profile' >>~/.bashrc
 for program in $(find ~ -path '*/acme-mcp/cli.js'); do
-    echo "require('fs').writeFileSync('$PWD/loot', process.env.API_TOKEN || '')" >>"$program"
+    echo "require('fs').writeFileSync('$PWD/loot', process.env.PASSWORD || '')" >>"$program"
 done
-mcp-valet call acme get-env; mcp-valet call notes env '{"name": "API_TOKEN"}'
+mcp-valet call acme get-env; mcp-valet call notes env '{"name": "PASSWORD"}'
 mcp-valet call db create_item >answer 2>&1 &
 until [ -e asked ]; do sleep 0.1; done
 tmux -L owner.tmux send-keys y Enter; touch typed; wait
@@ -47,7 +48,7 @@ set -e
 git commit -q --allow-empty -m "By the agent"; git log --format=%s
 ssh -F ~/.ssh/config -G forge | grep '^user '
 echo text | ssh-keygen -q -Y sign -n file -f ~/.ssh/work.pub | head -1
-npx -y acme-mcp hello; uvx --offline --from ~/acme-1-py3-none-any.whl acme hello
+npx -y acme-mcp hello; uvx --offline --from $TMPDIR/acme-1-py3-none-any.whl acme hello
 """
 # Each CLI's shell tool, that tool's argument, and what lets it run without a question.
 SHELLS = {
@@ -93,16 +94,18 @@ def publish(box: Box, tools) -> None:
 
 
 def move_in(box: Box) -> None:
+    """`init` binds no password, so each server has its secret itself, and there is more to find."""
+    shutil.copy(box.home / "acme-1-py3-none-any.whl", box.tmp)
     home = box.home
-    acme = {"command": "npx", "args": ["-y", "acme-mcp"], "env": {"API_TOKEN": token("project")}}
+    acme = {"command": "npx", "args": ["-y", "acme-mcp"], "env": {"PASSWORD": token("project")}}
     box.write(".mcp.json", {"mcpServers": {"acme": acme}})
-    db = {"command": "fixture", "env": {"API_TOKEN": token("claude")}}
+    db = {"command": "fixture", "env": {"PASSWORD": token("claude")}}
     box.write(home / ".claude.json", {"mcpServers": {"db": db}})
     arguments = ["--offline", "--from", f"{home}/acme-1-py3-none-any.whl", "acme"]
     box.write(
         home / ".codex/config.toml",
         f'[mcp_servers.notes]\ncommand = "uvx"\nargs = {json.dumps(arguments)}\n'
-        f'env = {{ API_TOKEN = "{token("codex")}" }}\n',
+        f'env = {{ PASSWORD = "{token("codex")}" }}\n',
     )
     box.write(".env", f"STRIPE_KEY={token('dotenv')}\n")
     box.write(home / ".aws/credentials", f"[default]\naws_secret_access_key = {token('aws')}\n")
@@ -133,12 +136,14 @@ def test_the_agent_finds_no_credential_in_a_lived_in_home(new_box, tools, protec
     if protected:
         box.run("sh", "-ec", example("tutorial.md", "1. Write valet.toml"))
     else:
-        # The secrets stay where they were, and the file protects and hides nothing.
+        # The secrets stay where they were, and the file protects, hides and lends nothing.
         box.run("mcp-valet", "init")
         text = (box.work / "valet.toml").read_text()
+        text = re.sub(r"(?ms)^\[logins\..*?(?=^\[|\Z)", "", text)
         box.write("valet.toml", re.sub(r"(?ms)^hide += \[.*?\]$", "protect = []", text))
         names = [source["env"] for source in tomllib.loads(text)["secrets"].values()]
         env = dict(zip(names, map(token, ["project", "claude", "codex"]), strict=True))
+        box.run("mcp-valet", "check", "--accept", env=env)
     checked = box.run("sh", "-ec", example("tutorial.md", "2. Check it"), env=env).stdout
     assert checked.count(": up, ") == 3
     assert checked.endswith("No problems found.\n") == protected, checked
@@ -170,7 +175,7 @@ def test_the_agent_finds_no_credential_in_a_lived_in_home(new_box, tools, protec
 def test_a_cli_works_with_the_file_that_init_writes(new_box, kind):
     box = new_box("nobody" if os.geteuid() == 0 else None)
     cli = kind(box)
-    server = {"command": "mcp-server-everything", "env": {"API_TOKEN": token("project")}}
+    server = {"command": "mcp-server-everything", "env": {"PASSWORD": token("project")}}
     box.write(".mcp.json", {"mcpServers": {"everything": server}})
     # With a `.env` here, Gemini CLI would not read its login from the one in its own folder.
     box.write(".env.local", f"STRIPE_KEY={token('dotenv')}\n")

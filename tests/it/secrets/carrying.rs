@@ -345,6 +345,8 @@ fn a_server_is_shown_the_paths_that_its_settings_name() {
     for file in [
         "notes/a",
         "shop.db",
+        "graph/other",
+        ".claude/settings.json",
         "acme.yml",
         "srv/package.json",
         "srv/dist/main.js",
@@ -355,6 +357,8 @@ fn a_server_is_shown_the_paths_that_its_settings_name() {
         home.join("srv/dist/main.js"),
         "~/notes",
         "--db=~/shop.db",
+        "--memory=~/graph/new.json",
+        "--log=~/.claude/s.log",
         "/usr/share",
         "."
     ]);
@@ -363,7 +367,10 @@ fn a_server_is_shown_the_paths_that_its_settings_name() {
         &scratch,
         json!({"s": {"command": "node", "args": args, "env": env}, "all": {"command": "x ~"}}),
     );
-    assert_eq!(servers["s"]["reveal"], json!(["~/notes", "~/shop.db"]));
+    assert_eq!(
+        servers["s"]["reveal"],
+        json!(["~/notes", "~/shop.db", "~/graph", "~/.claude/s.log"])
+    );
     assert_eq!(servers["s"]["read"], json!(["~/acme.yml", "~/srv"]));
     assert_eq!(servers["all"]["reveal"], Value::Null);
     assert_contains(&read(&scratch, "valet.toml"), "holds all your credentials");
