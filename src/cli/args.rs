@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 use super::{Failure, output};
 pub(super) use crate::config::flags::state_flag;
 use crate::config::flags::{STATE_VARIABLE, default_state_dir, flag, own_folder};
-use crate::config::{Agent, Config, MAX_ATTEMPT_FILE_BYTES};
+use crate::config::{Agent, Config, MAX_ATTEMPT_FILE_BYTES, Transport};
 use crate::isolation::repository::Repository;
 use crate::process::wildcard;
 
@@ -82,6 +82,7 @@ impl ConfigArg {
                 output::note(&format!("using {}", path.display()));
             }
             Config::load(&path).map(|mut config| {
+                work_in_this_worktree(&mut config);
                 config.origin.passed_over = Some(passed_over);
                 config
             })
@@ -110,21 +111,37 @@ fn project_folders() -> Vec<PathBuf> {
     folders.map(Path::to_path_buf).collect()
 }
 
-/// For a git worktree's [`project_folders`], the same ones in its main checkout. An attempt file is
+/// In a git worktree, its root and that of its main checkout.
+fn worktree() -> Option<(PathBuf, PathBuf)> {
+    let repository = Repository::around(&env::current_dir().ok()?);
+    let main = repository.main_folder().to_owned();
+    let is_worktree = repository.git_dir != repository.common_dir && main.join(".git").is_dir();
+    is_worktree.then_some((repository.root, main))
+}
+
+/// For a worktree's [`project_folders`], the same ones in its main checkout. An attempt file is
 /// often left out of git, and a worktree then has none.
 fn in_main_checkout(folders: &[PathBuf]) -> Vec<PathBuf> {
-    let Some(here) = folders.first() else {
+    let Some((root, main)) = worktree() else {
         return Vec::new();
     };
-    let repository = Repository::around(here);
-    let main = repository.main_folder();
-    if repository.git_dir == repository.common_dir || !main.join(".git").is_dir() {
-        return Vec::new();
-    }
-    let inside = folders
-        .iter()
-        .flat_map(|it| it.strip_prefix(&repository.root));
+    let inside = folders.iter().flat_map(|it| it.strip_prefix(&root));
     inside.map(|it| main.join(it)).collect()
+}
+
+/// A server that the main checkout's file starts in the project is to work on this branch.
+fn work_in_this_worktree(config: &mut Config) {
+    let Some((root, main)) = worktree() else {
+        return;
+    };
+    for server in &mut config.servers {
+        if let Transport::Stdio { cwd: Some(cwd), .. } = &mut server.transport
+            && !cwd.starts_with(&root)
+            && let Ok(inside) = cwd.strip_prefix(&main)
+        {
+            *cwd = root.join(inside);
+        }
+    }
 }
 
 /// From a subfolder, `${workspace}/.env*` alone would leave the project's own `.env` in sight. So

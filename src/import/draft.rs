@@ -297,7 +297,7 @@ impl Server {
     }
 }
 
-fn defaults_text() -> String {
+pub(super) fn defaults_text() -> String {
     let lines = String::from_iter(super::defaults::keys().iter().map(|key| pair(key) + "\n"));
     match lines.is_empty() {
         true => lines,

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::draft::{Draft, Server};
+use super::draft::{Draft, Server, defaults_text};
 use super::secrets::{Secrets, Source, Wanted, unique};
+use super::settings::references;
 use crate::config::scalars::{scalars, splice};
 use crate::config::{Config, Isolation, SecretSource, Template};
 use crate::text::decode;
@@ -52,7 +53,12 @@ impl Existing {
         let mut moved = Vec::new();
         for server in std::mem::take(&mut draft.servers) {
             match self.counterpart(&server) {
-                Some(own) => moved.extend(self.now_stored(own, &server, &draft.secrets)),
+                Some(own) => {
+                    moved.extend(self.now_stored(own, &server, &draft.secrets));
+                    draft
+                        .left_out
+                        .extend(self.clash(&server, &draft.secrets, &moved));
+                }
                 None => draft.servers.push(server),
             }
         }
@@ -76,7 +82,10 @@ impl Existing {
             Some((at.key..at.range.end, format!("stored = \"{stored}\"")))
         });
         let text = splice(&self.text, edits.collect());
-        let more = draft.additions(!matches!(self.config.agent.isolation, Isolation::None));
+        let mut more = draft.additions(!matches!(self.config.agent.isolation, Isolation::None));
+        if !more.is_empty() && self.root["defaults"].is_null() {
+            more.insert_str(0, &defaults_text());
+        }
         let gap = if more.is_empty() || text.is_empty() || text.ends_with('\n') {
             ""
         } else {
@@ -119,6 +128,32 @@ impl Existing {
         servers
             .get(&server.slug)
             .or_else(|| servers.values().find(|own| is_same(own, &keys)))
+    }
+
+    /// Says so if the client's server of a known name has a stored secret that the file does not use.
+    fn clash(
+        &self,
+        server: &Server,
+        secrets: &Secrets,
+        moved: &[(String, String)],
+    ) -> Option<String> {
+        let keys = server.keys().to_string();
+        let is_used = |stored: &String| {
+            let mut sources = self.config.secret_sources();
+            sources.any(|source| matches!(source, SecretSource::Stored(name) if name == stored))
+                || moved.iter().any(|(_, name)| name == stored)
+        };
+        let stored = secrets.0.iter().find_map(|wanted| match &wanted.source {
+            Source::Stored(stored) if references(&keys).any(|name| name == wanted.name) => {
+                Some(stored).filter(|stored| !is_used(stored))
+            }
+            _ => None,
+        })?;
+        Some(format!(
+            "{:?} in {}: the attempt file has a server of that name with another secret. To use the \
+             client's value there too, give that secret the source stored = {stored:?}",
+            server.slug, server.from
+        ))
     }
 
     /// The secrets that wait for an unset variable, where this server's value is stored by now.

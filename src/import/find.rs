@@ -131,6 +131,21 @@ impl ClientFile {
         })
     }
 
+    /// Whether the client starts this server in whichever project it is used.
+    pub(super) fn is_for_all_projects(&self, entry: &Entry<'_>) -> bool {
+        let is_home = env::home_dir().is_some_and(|home| home.starts_with(&self.workspace));
+        (is_home || !self.path.starts_with(&self.workspace)) && entry.at[0] != "projects"
+    }
+
+    /// Without [`super::moved::recall`]'s changes.
+    pub(super) fn as_written(&self) -> Result<Self, String> {
+        let root = self.format.parse(&self.text).map_err(|(_, why)| why)?;
+        Ok(Self {
+            root,
+            ..self.clone()
+        })
+    }
+
     /// The same file with only this server in it, for work that must not grow with the file.
     pub(super) fn with_only(&self, entry: &Entry<'_>) -> Self {
         let project = entry.at.get(1).filter(|_| !entry.applies);

@@ -41,7 +41,10 @@ impl Moved {
     pub(super) fn of(file: &ClientFile, state_dir: &Path) -> Result<Self, String> {
         let real = fs::canonicalize(&file.path).unwrap_or_else(|_| file.path.clone());
         let name = &sha256(real.as_os_str().as_encoded_bytes())[..16];
-        let folder = state_dir.join(FOLDER).join(name);
+        let mut folder = state_dir.join(FOLDER).join(name);
+        if !folder.exists() {
+            folder = before_renaming(file, state_dir).unwrap_or(folder);
+        }
         let stored =
             load(&folder).map_err(|why| format!("{} {why}", folder.join(ENTRIES).display()))?;
         let originals = stored.map(|stored| stored.entries).unwrap_or_default();
@@ -85,6 +88,25 @@ impl Moved {
     }
 }
 
+/// The folder that this config had before it, or its project, was renamed.
+fn before_renaming(file: &ClientFile, state_dir: &Path) -> Option<PathBuf> {
+    let written = file.as_written().ok()?;
+    let entries = written.entries();
+    let has = |original: &Original| entries.iter().any(|entry| entry.words() == original.words);
+    let mut all = all(state_dir).filter(|(_, stored)| stored.entries.iter().any(has));
+    // While the old path exists, this is a copy or a stranger's file, and gets none of its secrets.
+    let is_gone = |path: &Path| path == file.path || !path.exists();
+    Some(all.find(|(_, stored)| is_gone(stored.path.as_ref()))?.0)
+}
+
+fn all(state_dir: &Path) -> impl Iterator<Item = (PathBuf, Stored)> {
+    let folders = fs::read_dir(state_dir.join(FOLDER))
+        .into_iter()
+        .flatten()
+        .flatten();
+    folders.filter_map(|folder| Some((folder.path(), load(&folder.path()).ok()??)))
+}
+
 fn load(folder: &Path) -> Result<Option<Stored>, LoadError> {
     files::load(&folder.join(ENTRIES), VERSION)
 }
@@ -119,10 +141,6 @@ pub(super) fn is_about_reach(key: &str) -> bool {
 
 /// Every config that has had an entry redirected, and is still there.
 pub(crate) fn configs(state_dir: &Path) -> Vec<PathBuf> {
-    let folders = fs::read_dir(state_dir.join(FOLDER))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let paths = folders.filter_map(|folder| Some(PathBuf::from(load(&folder.path()).ok()??.path)));
+    let paths = all(state_dir).map(|(_, stored)| PathBuf::from(stored.path));
     paths.filter(|path| path.is_file()).collect()
 }

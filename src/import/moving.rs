@@ -12,7 +12,7 @@ use super::find::{ClientFile, Entry};
 use super::format::quoted;
 use super::moved::Moved;
 use super::redirect::alone;
-use super::reference::marker;
+use super::reference::{marker, names_workspace};
 use super::secrets::stored_name;
 use crate::config::scalars::{Scalars, scalars, splice};
 use crate::secret::Secret;
@@ -94,6 +94,10 @@ fn mark_entry(
     names: &mut Names,
 ) -> Option<Marked> {
     let mut only = file.with_only(entry);
+    // An attempt file would have this project's path in place of the client's variable.
+    if file.is_for_all_projects(entry) && names_workspace(&only.root.to_string()) {
+        return None;
+    }
     let literals = survey(&only).literals;
     let mut marked = Marked::default();
     for literal in &literals {

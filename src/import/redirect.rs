@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use super::draft::{Draft, survey};
+use super::draft::{Draft, defaults_text, survey};
 use super::find::{ClientFile, Entry};
 use super::format::{Change, Format};
 use super::moved::{Moved, Original, is_about_reach};
@@ -33,7 +33,7 @@ pub(super) fn alone(only: &ClientFile) -> Option<String> {
         .0
         .iter()
         .any(|it| matches!(it.source, Source::Picked { .. }));
-    (!draft.servers.is_empty() && !waits).then(|| draft.additions(true))
+    (!draft.servers.is_empty() && !waits).then(|| defaults_text() + &draft.additions(true))
 }
 
 /// Returns the names of the entries that it changed. `config` is the attempt file that `init` wrote.
@@ -46,8 +46,9 @@ pub(crate) fn redirect(
         return Ok(Vec::new());
     }
     let mut moved = Moved::of(file, state_dir)?;
-    let mut as_written = file.clone();
-    as_written.root = file.format.parse(&file.text).map_err(|(_, why)| why)?;
+    let as_written = file.as_written()?;
+    let is_projects = (config.origin.path.iter()).any(|path| path.starts_with(&file.workspace))
+        && env::home_dir().is_none_or(|home| !home.starts_with(&file.workspace));
     let mut edits = Vec::new();
     for (entry, written) in file.entries().iter().zip(as_written.entries()) {
         let only = file.with_only(entry);
@@ -55,7 +56,9 @@ pub(crate) fn redirect(
         if found.markers == 0 || !found.literals.is_empty() || has_own_file(&written, &moved) {
             continue;
         }
-        let Some(start) = Start::of(&only, entry.applies, config, &moved, state_dir)? else {
+        // One project's file must not be what a server of all projects depends on.
+        let applies = entry.applies && !(is_projects && file.is_for_all_projects(entry));
+        let Some(start) = Start::of(&only, applies, config, &moved, state_dir)? else {
             continue;
         };
         if start.words != written.words() {

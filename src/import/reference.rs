@@ -97,15 +97,28 @@ fn reference<'a>(text: &'a str, file: &ClientFile) -> Result<Option<(Piece, &'a 
         .transpose()
 }
 
+/// The clients' names for the project's folder.
+const WORKSPACE: [&str; 5] = [
+    "workspaceFolder",
+    "workspaceRoot",
+    "cwd",
+    "PWD",
+    "CLAUDE_PROJECT_DIR",
+];
+
+pub(super) fn names_workspace(text: &str) -> bool {
+    WORKSPACE
+        .iter()
+        .any(|name| text.contains(&format!("${{{name}")))
+}
+
 fn variable(body: &str, file: &ClientFile) -> Result<Piece, ClientOnly> {
     let (name, default) = body
         .split_once(":-")
         .map_or((body, None), |(name, default)| (name, Some(default)));
     let path = |path: &std::ffi::OsStr| Ok(Piece::Text(path.to_string_lossy().into_owned()));
     match name {
-        "workspaceFolder" | "workspaceRoot" | "cwd" | "PWD" | "CLAUDE_PROJECT_DIR" => {
-            path(file.workspace.as_ref())
-        }
+        name if WORKSPACE.contains(&name) => path(file.workspace.as_ref()),
         "workspaceFolderBasename" => path(file.workspace.file_name().unwrap_or_default()),
         "userHome" | "HOME" => path(std::env::home_dir().unwrap_or("~".into()).as_ref()),
         "/" | "pathSeparator" => Ok(Piece::Text("/".into())),

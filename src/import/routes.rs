@@ -12,7 +12,6 @@ use crate::config::{Host, HostPattern};
 use crate::secret::Secret;
 
 pub(super) const ASK: &str = "ask";
-/// The variables in which programs take further certificate authorities.
 
 /// A secret's `hosts`, `field` and `sign`.
 #[derive(Clone, Default)]

@@ -69,7 +69,16 @@ fn later_edits(then: &Value, now: &Entry<'_>) -> Vec<Change> {
     let edited = keys
         .into_iter()
         .filter(|key| !is_about_reach(key) && then.get(key) != now.keys.get(*key));
-    edited
-        .map(|key| (key.clone(), now.keys.get(key).cloned()))
-        .collect()
+    let edited = edited.map(|key| (key.clone(), now.keys.get(key).cloned()));
+    let with_added = |key: &str| {
+        let mut added = now.keys.get(key)?.as_object()?.clone();
+        // These only hand a variable on to `mcp-valet stdio`.
+        added.retain(|name, value| *value != format!("${name}"));
+        let mut all = then[key].as_object().cloned().unwrap_or_default();
+        let is_edited = !added.is_empty();
+        all.extend(added);
+        is_edited.then(|| (key.to_owned(), Some(all.into())))
+    };
+    let variables = ["env", "environment"].into_iter().filter_map(with_added);
+    edited.chain(variables).collect()
 }

@@ -20,8 +20,8 @@ impl Converter<'_> {
             };
             // A secret is encoded when it is sent, which would encode this one twice.
             if value.contains('%') && is_secret(value) || holds_secret(name) {
-                self.without_secrets(part, "its URL");
                 self.refuse("its URL has a percent-encoded key; write the key as it was issued");
+                self.without_secrets(part, "its URL");
                 continue;
             }
             let label = if name.is_empty() { "its URL" } else { name };

@@ -162,6 +162,11 @@ impl Memory {
         let Some(asked) = answer.remember.filter(|_| !topic.is_host) else {
             return false;
         };
+        // What is saved at a restriction's question is its values, and nothing about the tool.
+        let asked = match answer.save && topic.objection.is_some() {
+            true => Remember::Values,
+            false => asked,
+        };
         // Whoever says "this tool" to a restriction's question means that same question too.
         let is_wide = answer.allow && topic.objection.is_some() && asked != Remember::Values;
         let also = topic.with_values(Values::Named(BTreeMap::new()));

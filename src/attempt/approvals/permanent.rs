@@ -25,6 +25,7 @@ pub(crate) enum Permanent {
     Values {
         table: Vec<String>,
         block: usize,
+        tool: String,
         args: Vec<(String, String)>,
     },
 }
@@ -60,6 +61,9 @@ impl Permanent {
                     "Raise `max_calls` in the block of this rule: {rule}"
                 ));
             }
+            if !names.is_empty() {
+                return Err("This rule says which values count, so name none.".into());
+            }
             let block = only_block(rule).ok_or_else(|| {
                 format!("Let these values pass in each block of this rule: {rule}")
             })?;
@@ -72,14 +76,19 @@ impl Permanent {
                 )
             });
             let args = args(values)?;
-            return Ok(Self::Values { table, block, args });
+            return Ok(Self::Values {
+                table,
+                block,
+                tool: only(tool)?,
+                args,
+            });
         }
         if !rule.starts_with("rules:") && !rule.starts_with("destructiveHint") {
             return Err(format!(
                 "The server's own rules did not ask. Change the rule that did: {rule}"
             ));
         }
-        let tool = only(tool).ok_or("No rule can name this alone.")?;
+        let tool = only(tool)?;
         let given = question.arguments.as_ref().map_or("", |raw| raw.get());
         let value = |name: &String| Some(Json::new(given.as_bytes()).get(name));
         let args = args(names.iter().map(|name| (name, value(name))))?;
@@ -141,9 +150,12 @@ fn only_block(rule: &str) -> Option<usize> {
 }
 
 /// The rule for this name and no other. The agent chooses the name, and could choose `*`.
-fn only(name: &str) -> Option<String> {
+fn only(name: &str) -> Result<String, &'static str> {
     let is_class = name.starts_with("group:") || name.starts_with("risk:");
-    (!is_class && !name.contains(['*', '?', '['])).then(|| string(name))
+    match is_class || name.contains(['*', '?', '[']) {
+        true => Err("No rule can name this alone."),
+        false => Ok(string(name)),
+    }
 }
 
 /// Leaving out a value that no rule compares would allow more than was asked for.

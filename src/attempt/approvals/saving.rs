@@ -49,24 +49,62 @@ fn apply(change: &Permanent, file: &mut DocumentMut) -> Result<(), String> {
             if let Some(confirm) = server.get_mut("confirm").and_then(Item::as_array_mut) {
                 remove(confirm, &name);
             }
-            add(list_at(server, "allow")?, name);
-            if !args.is_empty() {
-                add_block(server, has_header, &block_of(tool, args))?;
+            add(list_at(server, "allow")?, name.clone());
+            if args.is_empty() {
+                return Ok(());
             }
+            // Every block must hold, so a second one would undo what an earlier answer saved.
+            for index in 0.. {
+                let Some(block) = block_at(server, index) else {
+                    break;
+                };
+                if let Some(tests) = tests_for(block, &name)
+                    && let_pass(tests, args)?
+                {
+                    return Ok(());
+                }
+            }
+            add_block(server, has_header, &block_of(tool, args))?;
         }
-        Permanent::Values { table, block, args } => {
-            let blocks = as_table(item_at(file, table)?)?.get_mut("restrict");
-            let block = blocks.and_then(|blocks| blocks.get_mut(*block));
-            let block = as_table(block.ok_or("it no longer has that `restrict` block")?)?;
-            let tests = block.get_mut("args").ok_or("that block has no `args`")?;
-            let_pass(as_table(tests)?, args)?;
+        Permanent::Values {
+            table,
+            block,
+            tool,
+            args,
+        } => {
+            let block = block_at(as_table(item_at(file, table)?)?, *block);
+            let block = block.ok_or("it no longer has that `restrict` block")?;
+            let tests = tests_for(block, &parse(tool)?);
+            let tests = tests
+                .ok_or("that block is about other tools too, which you were not asked about")?;
+            if !let_pass(tests, args)? {
+                return Err("that block has no list that lacks these values".into());
+            }
         }
     }
     Ok(())
 }
 
-/// Only one argument's list may grow. With two, every mix of old and new values would pass.
-fn let_pass(tests: &mut dyn TableLike, args: &[(String, String)]) -> Result<(), String> {
+fn block_at(server: &mut dyn TableLike, index: usize) -> Option<&mut dyn TableLike> {
+    server
+        .get_mut("restrict")?
+        .get_mut(index)?
+        .as_table_like_mut()
+}
+
+/// The `args` of a block that is about this tool and no other.
+fn tests_for<'a>(block: &'a mut dyn TableLike, tool: &Value) -> Option<&'a mut dyn TableLike> {
+    let tools = items(block.get("tools")?.as_value()?.clone());
+    let is_alone = matches!(&tools[..], [only] if is_same(only, tool));
+    block
+        .get_mut("args")
+        .filter(|_| is_alone)?
+        .as_table_like_mut()
+}
+
+/// Says whether a list lacked one of the values. Only one list may grow: with two, every mix of old
+/// and new values would pass.
+fn let_pass(tests: &mut dyn TableLike, args: &[(String, String)]) -> Result<bool, String> {
     let mut lacking = Vec::new();
     for (key, value) in args {
         let name = name_of(key)?;
@@ -81,12 +119,15 @@ fn let_pass(tests: &mut dyn TableLike, args: &[(String, String)]) -> Result<(), 
             lacking.push((name, new));
         }
     }
-    let Ok([(name, new)]) = <[_; 1]>::try_from(lacking) else {
-        return Err("only one more value in one argument's list can be added without allowing more than was asked".into());
+    let Some((name, new)) = lacking.pop() else {
+        return Ok(false);
     };
+    if !lacking.is_empty() || tests.len() != args.len() {
+        return Err("only one more value in one argument's list can be added without allowing more than was asked".into());
+    }
     let list = list_at(tests, &name)?;
     new.into_iter().for_each(|value| add(list, value));
-    Ok(())
+    Ok(true)
 }
 
 fn add_block(server: &mut dyn TableLike, has_header: bool, keys: &str) -> Result<(), String> {
@@ -162,14 +203,26 @@ fn add(list: &mut Array, mut value: Value) {
     list.set_trailing("\n");
 }
 
-/// The next item takes the place in the layout.
+/// The next item takes the place in the layout, and no comment is lost.
 fn remove(list: &mut Array, value: &Value) {
     let Some(index) = list.iter().position(|known| is_same(known, value)) else {
         return;
     };
-    let before = list.remove(index).decor().prefix().cloned();
-    if let (Some(next), Some(before)) = (list.get_mut(index), before) {
-        next.decor_mut().set_prefix(before);
+    let prefix = |value: &Value| {
+        let text = value.decor().prefix().and_then(|it| it.as_str());
+        text.unwrap_or_default().to_owned()
+    };
+    let before = prefix(&list.remove(index));
+    let joined = |after: &str| match after.contains('#') {
+        true => [before.trim_end(), after].concat(),
+        false => before.clone(),
+    };
+    if let Some(next) = list.get_mut(index) {
+        let text = joined(&prefix(next));
+        next.decor_mut().set_prefix(text);
+    } else if before.contains('#') {
+        let text = joined(list.trailing().as_str().unwrap_or_default());
+        list.set_trailing(text.trim_end_matches(' '));
     }
 }
 

@@ -136,8 +136,18 @@ fn write(args: &Args, here: &Path) -> Result<(), Failure> {
         draft = draft_of(&files, existing.as_ref());
     }
     let is_empty = draft.servers.is_empty() && found.is_empty();
+    if is_empty && args.move_secrets && !draft.holders.is_empty() {
+        // Only other projects' servers, or disabled ones, have secrets.
+        let state_dir = args.state.dir()?;
+        let no_servers = Config::parse("", b"", None).map_err(Failure::failed)?;
+        let all_moved =
+            move_all(&mut files, &state_dir) & redirect_all(&mut files, &no_servers, &state_dir);
+        warn(&draft_of(&files, None), None);
+        output::say("No server is for this project, so no attempt file was written.")?;
+        return all_moved.then_some(()).ok_or(Failure::silent(1));
+    }
     if is_empty || to_stdout {
-        warn(&draft, "--move-secrets");
+        warn(&draft, Some("--move-secrets"));
         return match is_empty {
             true => Err(nothing_found(&files)),
             false => output::print(fresh),
@@ -196,7 +206,8 @@ fn write(args: &Args, here: &Path) -> Result<(), Failure> {
             .map(|dir| state_flag(&dir))
             .unwrap_or_default();
     let said = output::say(&summary(head, &draft, &found, &flags));
-    warn(&draft, &format!("--add --move-secrets{flags}"));
+    let to_move = format!("--add --move-secrets{flags}");
+    warn(&draft, Some(&*to_move).filter(|_| !moves || !all_moved));
     said.and(if all_moved {
         Ok(())
     } else {
@@ -284,14 +295,25 @@ fn for_each(
     all_done
 }
 
-fn warn(draft: &Draft, flags: &str) {
+/// `to_move` has the flags that would move the secrets, unless that has just been done.
+fn warn(draft: &Draft, to_move: Option<&str>) {
+    let fix = match to_move {
+        Some(flags) => format!("move it out, as `mcp-valet init {flags}` does"),
+        None => "its entry would not work through mcp-valet, so take it out by hand".into(),
+    };
     let left_out = draft.left_out.iter().map(|why| format!("left out {why}"));
     let exposed = draft.servers.iter().filter(|server| server.found.runs_project).map(|server| {
         format!("{} gives its secrets to code in this project, which is exposed if the agent can change it; `mcp-valet check` says what is protected", server.slug)
     });
-    let holders = draft.holders.iter().map(|Holder { file, places, is_exposed }| {
-        let exposed = if *is_exposed { ", and the agent may see it, since git or a CLI needs the file" } else { "" };
-        format!("{file} still holds a secret ({places}){exposed}; move it out, as `mcp-valet init {flags}` does")
+    let holders = draft.holders.iter().map(|holder| {
+        let exposed = match holder.is_exposed {
+            true => ", and the agent may see it, since git or a CLI needs the file",
+            false => "",
+        };
+        format!(
+            "{} still holds a secret ({}){exposed}; {fix}",
+            holder.file, holder.places
+        )
     });
     left_out
         .chain(exposed)

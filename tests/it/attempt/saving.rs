@@ -112,6 +112,39 @@ fn saved_values_allow_no_others_in_any_layout() {
 }
 
 #[test]
+fn a_second_saved_value_joins_the_first_and_every_comment_stays() {
+    let rules =
+        "confirm = [\n  # one\n  'echo', # two\n  # three\n  'delete_item', # four\n  'pid',\n]";
+    let scratch = one_server("", rules);
+    let mut session = Session::start(&scratch);
+    let arguments = |repo: &str| json!({"text": "hi", "repo": repo}).to_string();
+    for repo in ["web", "api"] {
+        session.allow(&format!("echo {}", arguments(repo)), "s repo");
+    }
+    session.allow("pid {}", "s");
+    drop(session);
+    for (repo, code) in [("web", 0), ("api", 0), ("prod", 1)] {
+        assert_eq!(next_run(&scratch, "echo", &arguments(repo)), Some(code));
+    }
+    for comment in ["# one", "# two", "# three\n  'delete_item'", "# four"] {
+        assert_contains(&file(&scratch), comment);
+    }
+}
+
+#[test]
+fn saving_at_a_restriction_allows_no_other_tool_and_no_other_value() {
+    let rules = "default = 'confirm'\nallow = ['delete_item']\n[[servers.s.restrict]]\n\
+                 tools = ['*']\nargs = { repo = ['api'] }\notherwise = 'confirm'";
+    let scratch = one_server("", rules);
+    let before = file(&scratch);
+    let mut session = Session::start(&scratch);
+    session.allow(r#"get_item {"repo":"prod"}"#, "s");
+    assert_eq!(file(&scratch), before);
+    session.ask(r#"get_item {"repo":"api"}"#);
+    assert_eq!(reached(&scratch), ["get_item"]);
+}
+
+#[test]
 fn what_no_rule_can_say_exactly_is_neither_shown_nor_saved() {
     let scratch = one_server("", "default = 'confirm'");
     let mut session = Session::start(&scratch);

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Ran, Scratch, Serve, assert_contains, fixture};
+use crate::support::{BINARY, Ran, Scratch, Serve, assert_contains, fixture};
 
 const PROXY: &str = "http://127.0.0.1:3128";
 
@@ -131,6 +131,13 @@ fn a_worktree_uses_its_main_checkouts_file() {
     assert_contains(&plan("../tree").expect_code(0).stdout, "of-main");
     assert_contains(&plan("../tree/docs").stdout, "of-main");
     assert_contains(&plan("../tree/web").stdout, "of-web");
+    scratch.attempt("[servers.s]\ncommand = '$FIXTURE'\ncwd = '.'\ndefault = 'allow'");
+    let tree = scratch.root().join("tree");
+    for folder in [scratch.work(), tree] {
+        let mut call = scratch.command(&["run", "--", BINARY, "call", "s", "cwd"]);
+        let said = Ran::of(call.current_dir(&folder), "").expect_code(0).stdout;
+        assert_eq!(said.trim(), folder.to_str().unwrap());
+    }
     scratch.write("../tree/valet.toml", server("of-tree"));
     assert_contains(&plan("../tree").stdout, "of-tree");
 

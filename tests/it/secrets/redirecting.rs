@@ -181,6 +181,68 @@ fn an_entry_that_would_stop_working_keeps_its_secret_and_one_of_ours_is_not_impo
     );
 }
 
+#[test]
+fn a_renamed_project_is_redirected_again_and_undone_but_a_copy_is_not() {
+    let scratch = Scratch::new();
+    let config = json!({"mcpServers": {"s": entry(&scratch, TOKEN)}});
+    scratch.write("p/.mcp.json", config.to_string());
+    let init = |folder: &str, flags: &[&str]| {
+        let mut command = scratch.command(&[&["init"], flags].concat());
+        Ran::of(command.current_dir(scratch.path(folder)), "").expect_code(0)
+    };
+    init("p", &["--move-secrets"]);
+    scratch.write("copy/.mcp.json", read(&scratch, "p/.mcp.json"));
+    init("copy", &["--undo", ".mcp.json"]);
+    assert!(!read(&scratch, "copy/.mcp.json").contains(TOKEN));
+
+    fs::rename(scratch.path("p"), scratch.path("q")).unwrap();
+    init("q", &["--add"]);
+    let mut moved = json_file(&scratch, "q/.mcp.json");
+    assert_contains(&moved.to_string(), "/q/valet.toml");
+    moved["mcpServers"]["s"]["env"] = json!({"ADDED": "later"});
+    scratch.write("q/.mcp.json", moved.to_string());
+    init("q", &["--undo"]);
+    assert_eq!(
+        json_file(&scratch, "q/.mcp.json")["mcpServers"]["s"]["env"],
+        json!({"TOKEN": TOKEN, "ADDED": "later"})
+    );
+}
+
+#[test]
+fn a_server_of_all_projects_depends_on_none_of_them() {
+    let scratch = Scratch::new();
+    let mut rooted = entry(&scratch, "LEAK-9876543210");
+    rooted["args"] = json!(["${workspaceFolder}"]);
+    let config = json!({"mcpServers": {"s": entry(&scratch, TOKEN), "rooted": rooted}});
+    scratch.write("../home/.cursor/mcp.json", config.to_string());
+    let mut init = scratch.command(&["init", "--move-secrets"]);
+    let ran = Ran::of(init.env("MISE_DATA_DIR", "/opt/mise"), "").expect_code(0);
+    assert_contains(&ran.stderr, "take it out by hand");
+    let servers = json_file(&scratch, "../home/.cursor/mcp.json")["mcpServers"].take();
+    assert_eq!(servers["rooted"], rooted);
+    let file = servers["s"]["args"][2].as_str().unwrap();
+    assert!(Path::new(file).starts_with(scratch.state_dir()), "{file}");
+    assert_contains(&fs::read_to_string(file).unwrap(), "MISE_DATA_DIR");
+}
+
+#[test]
+fn only_other_projects_secrets_are_moved_too_and_a_replaced_token_is_named() {
+    let scratch = Scratch::new();
+    let servers = |token| json!({"mcpServers": {"s": entry(&scratch, token)}});
+    let others = json!({"projects": {"/other": servers(TOKEN)}});
+    scratch.write("../home/.claude.json", others.to_string());
+    scratch.run(&["init", "--move-secrets"]).expect_code(0);
+    assert!(!read(&scratch, "../home/.claude.json").contains(TOKEN));
+
+    scratch.write(".mcp.json", servers("LEAK-first-0123456").to_string());
+    scratch.run(&["init", "--move-secrets"]).expect_code(0);
+    scratch.write(".mcp.json", servers("LEAK-second-012345").to_string());
+    let ran = scratch
+        .run(&["init", "--add", "--move-secrets"])
+        .expect_code(0);
+    assert_contains(&ran.stderr, "a server of that name with another secret");
+}
+
 /// The folder that `moved/` has for the config at this path.
 fn moved_folder(scratch: &Scratch, config: &Path) -> std::path::PathBuf {
     let digest = ring::digest::digest(&ring::digest::SHA256, config.as_os_str().as_encoded_bytes());
