@@ -69,6 +69,7 @@ fn each_client_starts_a_moved_entry_through_us_in_its_own_dialect() {
     typed["type"] = "stdio".into();
     let elsewhere = scratch.root().join("other");
     let claude = json!({"mcpServers": {"s": typed}, "projects": {
+        scratch.expand("$WORK"): {"mcpServers": {"ours": entry(&scratch, "LEAK-of-this-project")}},
         elsewhere.to_str().unwrap(): {"mcpServers": {"theirs": entry(&scratch, "LEAK-of-another-project")}}}});
     scratch.write("../home/.claude.json", claude.to_string());
     let cursor = json!({"mcpServers": {"s": entry(&scratch, "LEAK-of-another-account")}});
@@ -98,10 +99,12 @@ fn each_client_starts_a_moved_entry_through_us_in_its_own_dialect() {
     assert!(now["mcp_servers"]["web"].get("url").is_none());
     let valet_toml = scratch.path("valet.toml");
     let theirs = &claude["projects"][elsewhere.to_str().unwrap()]["mcpServers"]["theirs"];
+    let ours = &claude["projects"][scratch.expand("$WORK")]["mcpServers"]["ours"];
     for (entry, name, is_shared) in [
-        (&claude["mcpServers"]["s"], "token", true),
-        (&opencode["mcp"]["s"], "token", true),
-        (&now["mcp_servers"]["s"], "token", true),
+        (ours, "ours_token", true),
+        (&claude["mcpServers"]["s"], "token", false),
+        (&opencode["mcp"]["s"], "token", false),
+        (&now["mcp_servers"]["s"], "token", false),
         (theirs, "theirs_token", false),
         (&cursor["mcpServers"]["s"], "s_token", false),
     ] {
@@ -204,7 +207,7 @@ fn a_renamed_project_is_redirected_again_and_undone_but_a_copy_is_not() {
     init("q", &["--undo"]);
     assert_eq!(
         json_file(&scratch, "q/.mcp.json")["mcpServers"]["s"]["env"],
-        json!({"TOKEN": TOKEN, "ADDED": "later"})
+        json!({"TOKEN": TOKEN, "PORT": "80", "ADDED": "later"})
     );
 }
 
