@@ -11,6 +11,8 @@
 //! [`spawn`] takes a [`Spawn`], sends it to a new guard as `protocol` lays down, and returns a
 //! [`Child`]. `keeper` is the code of the other two processes, and `system` confines the program.
 #![allow(unsafe_code)]
+// Parts of the policy and of the protocol serve only the confinement that Linux has.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 mod channel;
 mod child;

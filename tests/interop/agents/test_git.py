@@ -61,7 +61,8 @@ def test_branches_remotes_and_submodules_can_be_worked_with(box):
     ran = agent(
         box,
         """git switch -q old; git pull -q; git branch -m new; git switch -q main
-        git rebase -q origin/main; git tag v1; git gc -q; git worktree prune; git config user.name Kestrel
+        git rebase -q origin/main; git tag v1; git gc -q; git worktree prune
+        git config user.name Kestrel
         git worktree add -q $TMPDIR/mine; git worktree remove $TMPDIR/mine
         git -C lib commit -q --allow-empty -m inner; git commit -qam three""",
     )
@@ -126,7 +127,7 @@ def test_a_commit_is_signed_through_the_owners_agent(box, kind):
 
 @pytest.mark.parametrize("page", ["isolation.md", "home.md", "git.md"])
 def test_the_manual_shows_what_happens(box, repo, page):
-    """Each `toml` block is the attempt file of the sessions after it, and `…` stands for any text."""
+    """A `toml` block is the attempt file of the sessions after it. `…` stands for any text."""
     box.write(box.home / ".aws/credentials", "[default]\n")
     box.write(box.home / "notes/style.md", "Use short sentences.\n")
     box.write("dumps/users.csv", "kestrel\n")
