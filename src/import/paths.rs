@@ -72,9 +72,9 @@ impl Converter<'_> {
         let folder = file.parent().unwrap_or(file);
         let shared = [env::home_dir().unwrap_or_default(), env::temp_dir()];
         let is_dotted = shown(folder).contains("/.");
-        let stem = file.file_stem().unwrap_or_default().as_encoded_bytes();
+        let name = file.file_name().unwrap_or_default().as_encoded_bytes();
         let mut names = folder.read_dir().into_iter().flatten().flatten();
-        let has_others = names.any(|it| !it.file_name().as_encoded_bytes().starts_with(stem));
+        let has_others = names.any(|it| !it.file_name().as_encoded_bytes().starts_with(name));
         if shared.iter().any(|it| it.starts_with(folder)) || is_dotted && has_others {
             self.note(&format!(
                 "It can write {}, but can neither make nor replace that file. If it must, move the file into a folder of its own, and put that into `reveal`.",
