@@ -70,6 +70,10 @@ def box(new_box, plain_user: str) -> Box:
 
 @pytest.fixture
 def registry(box: Box) -> Internet:
+    return mock_registries(box)
+
+
+def mock_registries(box: Box) -> Internet:
     internet = Internet(box, [NPM, PYPI], Registry)
     internet.version = "1.0.0"
     box.env |= {"NODE_EXTRA_CA_CERTS": box.env["SSL_CERT_FILE"], "TOKEN": TOKEN}
@@ -172,3 +176,17 @@ def test_a_projects_npmrc_never_steers_the_fetch(box, registry):
     run = box.start("mcp-valet", "run", "--", "true")
     run.communicate()
     assert run.returncode == 125 and registry.requests == []
+
+
+@pytest.mark.parametrize("how", ["without namespaces", "as another user"])
+def test_a_package_is_fetched_under_each_confinement(new_box, plain_user, how):
+    box = new_box(plain_user if how == "without namespaces" else None)
+    registry = mock_registries(box)
+    configure(box, "npx -y kettle")
+    if box.user:
+        box.enter += ["fixture", "host", "refusing"]
+    else:
+        attempt = box.work / "valet.toml"
+        box.write(attempt, f'{attempt.read_text()}user = "{plain_user}"\n')
+    assert version(box)[0] == "1.0.0"
+    assert all(it.path != "/from-server" for it in registry.requests)
