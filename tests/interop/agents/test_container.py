@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import selectors
 import socket
 import subprocess
@@ -56,11 +57,22 @@ class Site:
         box.callback(setattr, self, "is_open", False)
 
         box.write(box.root / "hosts", "127.0.0.1 localhost\n::1 localhost\n")
-        settings = box.write(box.root / "resolv.conf", RESOLV_CONF)
-        mount = 'mount --bind "$0" /etc/resolv.conf && exec "$@"'
-        at = len(box.enter_as_owner)
-        box.enter[at:at] = ["unshare", "--mount", "sh", "-c", mount, str(settings)]
+        self.replace("resolv.conf", RESOLV_CONF)
+        if agent_user:
+            # As in an image, the account has a home with its CLI's settings, and root has another.
+            home = pwd.getpwnam(agent_user).pw_dir
+            accounts = Path("/etc/passwd").read_text()
+            self.replace("passwd", accounts.replace(f":{home}:", f":{box.home}:"))
+            (box.root / "root").mkdir(mode=0o700)
+            box.env["HOME"] = str(box.root / "root")
         Container(box)
+
+    def replace(self, name: str, text: str) -> None:
+        """Gives the container this text in a file of /etc."""
+        file = self.box.write(self.box.root / name, text)
+        mount = f'mount --bind "$0" /etc/{name} && exec "$@"'
+        at = len(self.box.enter_as_owner)
+        self.box.enter[at:at] = ["unshare", "--mount", "sh", "-c", mount, str(file)]
 
     def bind(self, address: str, port: int, kind: int) -> socket.socket:
         ours, theirs = socket.socketpair()
