@@ -96,6 +96,9 @@ class Handler(Service):
             self.graphql(json.loads(body)["query"])
         elif host == "api.github.com" or self.path.startswith("/api/"):
             self.rest(token)
+        elif not self.path.startswith("/acme/"):
+            # Claude Code looks for its plugins.
+            self.reply(404, {}, b"")
         else:
             if self.path.endswith("/git-receive-pack"):
                 commands = body.partition(b"PACK")[0].decode()

@@ -254,7 +254,9 @@ gh pr create --title Work --body Done
 
 def claude(box: Box) -> tuple[str, Call]:
     Claude(box)
-    return "claude --allowedTools Bash -- go", Call(None, "Bash", {"command": "sh day.sh 2>&1"})
+    # Its automatic mode needs a check that the scripted model does not offer.
+    command = "claude --permission-mode default --allowedTools Bash -- go"
+    return command, Call(None, "Bash", {"command": "sh day.sh 2>&1"})
 
 
 def codex(box: Box) -> tuple[str, Call]:
@@ -315,6 +317,7 @@ def test_a_days_work_takes_three_questions_and_then_none(box, services, cli, con
             ask("login:github mutation createPullRequest", "Done")
         terminal.expect(LAST_WORDS)
         terminal.press_until("C-c", "the CLI ends", lambda: "ended with" in terminal.screen())
+        terminal.expect("shell>")
         result = box.model.results[0]
         assert "tests pass" in result and "https://github.com/acme/api/pull/7" in result, result
         assert not any(secret in result for secret in [*SECRETS, "5b1e7c"])
