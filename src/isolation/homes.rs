@@ -20,6 +20,8 @@ use super::places::entries;
 use crate::process::User;
 use crate::{files, text};
 
+/// Without a mount, another user cannot reach into the state folder. Its homes are then kept here.
+pub(super) const FOR_OTHER_USERS: &str = "/var/lib/mcp-valet";
 const FOLDER: &str = "homes";
 const RECORD: &str = "workspace.json";
 const VERSION: u32 = 1;
@@ -106,6 +108,14 @@ pub(super) fn make_for(folder: &Path, user: Option<&User>) -> io::Result<()> {
         Some(user) => lchown(folder, Some(user.uid), Some(user.gid)),
         None => Ok(()),
     }
+}
+
+/// Lets any user pass through to a program's folder in [`FOR_OTHER_USERS`], but list nothing.
+pub(super) fn let_pass(store: &Path) -> io::Result<()> {
+    let mut way = store
+        .ancestors()
+        .take_while(|it| it.starts_with(FOR_OTHER_USERS));
+    way.try_for_each(|folder| fs::set_permissions(folder, Permissions::from_mode(0o711)))
 }
 
 /// A name that a person can recognise, and that nothing else has.

@@ -1,13 +1,14 @@
 //! The limit on writes, and the private folders that stand in for the owner's home.
 
 use std::collections::BTreeSet;
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, fs, io};
 
 use super::Layers;
+use crate::isolation::homes::{self, Homes};
 use crate::isolation::places::{entries, is_dot_file, real};
+use crate::isolation::session;
 use crate::isolation::terms::Role;
-use crate::isolation::{homes, session};
 use crate::process::{Access, Home};
 
 /// The kernel's own folders, which hold no file of the owner's.
@@ -40,13 +41,10 @@ impl Layers<'_> {
 
     pub(super) fn replace_homes(&mut self) {
         let program = self.program;
-        // Without a mount, another user cannot reach into the state folder.
-        if !(self.is_landlock() && self.is_other_user()) {
-            let user = program.user.as_ref().map(|user| user.uid);
-            let identity = format!("{user:?} {}", program.identity);
-            let project = self.repository.main_folder();
-            let homes = &self.terms.homes;
-            self.store = homes.of_program(project, program.name, &identity).ok();
+        self.store = self.make_store().ok();
+        let of_others = Path::new(homes::FOR_OTHER_USERS);
+        if self.is_landlock() && (nix::unistd::geteuid().is_root() || of_others.exists()) {
+            self.draft.policy.set(real(of_others), Access::Hidden);
         }
         let ours = env::home_dir().map(|home| real(&home));
         let programs = self.home.clone();
@@ -67,6 +65,24 @@ impl Layers<'_> {
         for path in &program.needs.private {
             self.replace_moved_part(&real(path));
         }
+    }
+
+    fn make_store(&self) -> io::Result<PathBuf> {
+        let program = self.program;
+        let user = program.user.as_ref().map(|user| user.uid);
+        let identity = format!("{user:?} {}", program.identity);
+        let project = self.repository.main_folder();
+        if !(self.is_landlock() && self.is_other_user()) {
+            return self
+                .terms
+                .homes
+                .of_program(project, program.name, &identity);
+        }
+        // A bare image has no `/var/lib`, which must not become private.
+        fs::create_dir_all(homes::FOR_OTHER_USERS)?;
+        let homes = Homes::open(homes::FOR_OTHER_USERS.as_ref());
+        let store = homes.of_program(project, program.name, &identity)?;
+        homes::let_pass(&store).map(|()| store)
     }
 
     fn hide_home(&mut self, home: &Path) {
