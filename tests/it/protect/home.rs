@@ -262,7 +262,7 @@ fn a_dot_file_that_the_agent_makes_in_such_a_workspace_stops_the_next_run(site: 
     };
     run("touch notes").expect_code(0);
     assert!(site.scratch.path("../home/notes").exists());
-    assert_contains(&run("touch .zshenv").stderr, ".zshenv");
+    assert_contains(&run("sh -c 'echo true >.zshenv'").stderr, ".zshenv");
     run("true").expect_code(125);
 }
 
