@@ -100,7 +100,7 @@ impl Sources {
                     .filter(|spec| spec.is_bound())
                     .map(|spec| spec.hosts.clone())
                     .collect(),
-                oauth: Target::new(server, values, caller)
+                oauth: Target::new(server, values, &self.config)
                     .map(|target| Arc::new(Authorizer::new(target, &self.vault))),
                 ca_files: ca_files.clone(),
             }),

@@ -52,11 +52,12 @@ pub(super) struct Discovered {
 pub(super) async fn discover(http: &Http<'_>, last: &Record) -> Result<Discovered, Error> {
     let challenge = challenge(http).await?;
     let named = challenge.resource_metadata.map(|url| vec![url]);
-    let candidates = named.unwrap_or_else(|| urls::of_resource_metadata(&http.server));
+    let base = http.target.base()?;
+    let candidates = named.unwrap_or_else(|| urls::of_resource_metadata(&base));
     let (resource, mut tried) = match first_of(http, candidates).await {
         Err(Error::NoMetadata(tried)) => {
             let resource = Resource {
-                resource: urls::canonical(&http.server),
+                resource: urls::canonical(&base),
                 authorization_servers: None,
                 scopes_supported: None,
             };

@@ -155,11 +155,14 @@ impl<'a> Http<'a> {
             }
         }
         if url.origin() == self.server.origin() {
+            // `hosts` are held against the address as it is sent, which is the parsed one.
+            let uri = request.uri_ref()?.clone();
+            let own = self.target.headers.iter().filter(|it| it.may_go_to(&uri));
             // The link reports a header that cannot be sent, by its name.
-            let own = self.target.headers.iter().filter_map(|(name, value)| {
-                HeaderName::try_from(name)
+            let own = own.filter_map(|header| {
+                HeaderName::try_from(&header.name)
                     .ok()
-                    .zip(HeaderValue::try_from(value.0.expose()).ok())
+                    .zip(HeaderValue::try_from(header.value.0.expose()).ok())
             });
             request.headers_mut()?.extend(own);
         }

@@ -1,15 +1,15 @@
 //! A server with `oauth`, and all that it takes to sign in to it.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use hyper::Uri;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::error::Error;
 use super::store::{Exposed, Store};
 use super::urls;
-use crate::config::{OAuth, Part, Server, Template, Transport};
+use crate::config::{Config, OAuth, Part, Server, Template, Transport, covers_url};
 use crate::net;
 use crate::secret::Secret;
 use crate::text::sha256;
@@ -22,20 +22,36 @@ pub(crate) struct Target {
     pub(super) oauth: OAuth,
     pub(super) client_secret: Option<Exposed>,
     /// The owner's, which go to the server's own origin alone.
-    pub(super) headers: Vec<(String, Exposed)>,
+    pub(super) headers: Vec<Header>,
     pub(super) ca_files: Vec<PathBuf>,
     url: Exposed,
-    /// The URL's query, with the names of its secrets in place of their values, which may rotate.
-    query: String,
+    /// The URL, up to the query or the path segment that holds its first secret.
+    base: String,
+    /// The query, or the path from that segment on, with its first `?` or `/`. It has the names of
+    /// its secrets in place of their values, which may rotate and which `logout` does not read.
+    rest: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Header {
+    pub name: String,
+    pub value: Exposed,
+    /// The `hosts` of each bound secret in the value.
+    bound_to: Vec<Vec<String>>,
+}
+
+impl Header {
+    pub(super) fn may_go_to(&self, url: &Uri) -> bool {
+        self.bound_to.iter().all(|hosts| {
+            let hosts = Vec::from_iter(hosts.iter().filter_map(|entry| entry.parse().ok()));
+            covers_url(&hosts, url)
+        })
+    }
 }
 
 impl Target {
     /// `None` for a server without `oauth`.
-    pub(crate) fn new(
-        server: &Server,
-        values: &Values,
-        caller: &BTreeMap<String, String>,
-    ) -> Option<Self> {
+    pub(crate) fn new(server: &Server, values: &Values, config: &Config) -> Option<Self> {
         let oauth = server.oauth.clone()?;
         let Transport::Remote {
             url,
@@ -52,19 +68,31 @@ impl Target {
             .as_ref()
             .and_then(|name| values.get(name));
         let header = |(name, value): &(String, Template)| {
-            Some((name.clone(), Exposed(value.render(values, caller)?)))
+            let specs = value.secrets().filter_map(|name| config.secrets.get(name));
+            let bound_to = specs
+                .filter(|spec| spec.is_bound())
+                .map(|spec| spec.hosts.iter().map(ToString::to_string).collect());
+            Some(Header {
+                name: name.clone(),
+                value: Exposed(value.render(values, &config.caller)?),
+                bound_to: bound_to.collect(),
+            })
         };
-        let query_text = match query {
-            Some(query) => String::from_iter(query.template.0.iter().map(|part| match part {
-                Part::Text(text) => text.clone(),
-                Part::Secret(name) | Part::SecretFile(name) | Part::Caller(name) => {
-                    format!("${{{name}}}")
-                }
-            })),
-            None => url.split_once('?').unwrap_or_default().1.to_owned(),
+        let rest = match query {
+            Some(query) => {
+                let parts = query.template.0.iter().map(|part| match part {
+                    Part::Text(text) => text.clone(),
+                    Part::Secret(name) | Part::SecretFile(name) | Part::Caller(name) => {
+                        format!("${{{name}}}")
+                    }
+                });
+                format!("{}{}", query.start, String::from_iter(parts))
+            }
+            None => url.find('?').map_or("", |at| &url[at..]).to_owned(),
         };
         Some(Self {
-            query: query_text,
+            base: url.clone(),
+            rest,
             slug: server.slug.clone(),
             client_secret: client_secret.cloned().map(Exposed),
             headers: headers.iter().filter_map(header).collect(),
@@ -80,7 +108,12 @@ impl Target {
     }
 
     pub(super) fn url(&self) -> Result<Url, Error> {
-        Url::parse(self.url.0.expose()).map_err(|_| Error::Server(net::Error::Url.into()))
+        parse(self.url.0.expose())
+    }
+
+    /// What may be shown of the URL, to a browser or in the address of its metadata.
+    pub(super) fn base(&self) -> Result<Url, Error> {
+        parse(&self.base)
     }
 
     /// A token goes only to the address that it was issued for. Two slugs are two accounts, and so
@@ -91,10 +124,17 @@ impl Target {
             let digest = sha256(format!("{address}\n{client}").as_bytes());
             state_dir.join(format!("oauth/{}-{}.json", self.slug, &digest[..32]))
         };
-        let address = urls::canonical(&self.url()?);
-        Ok(match self.query.as_str() {
-            "" => Store::at(path(&address), None),
-            query => Store::at(path(&format!("{address}?{query}")), Some(path(&address))),
+        let address = urls::canonical(&self.base()?);
+        Ok(match self.rest.as_str() {
+            "" | "?" => Store::at(path(&address), None),
+            rest => {
+                let without_query = rest.starts_with('?').then(|| path(&address));
+                Store::at(path(&format!("{address}{rest}")), without_query)
+            }
         })
     }
+}
+
+fn parse(url: &str) -> Result<Url, Error> {
+    Url::parse(url).map_err(|_| Error::Server(net::Error::Url.into()))
 }

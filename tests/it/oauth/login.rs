@@ -289,6 +289,24 @@ fn two_queries_are_two_logins_and_one_stored_without_its_query_goes_to_the_first
 }
 
 #[test]
+fn a_login_at_a_path_with_a_secret_outlasts_a_rotation_but_not_a_logout() {
+    let account = Account::new("true");
+    let file = fs::read_to_string(account.scratch.path("valet.toml")).unwrap();
+    let file = file.replace("/mcp'", "/mcp/${secret:k}'");
+    let set_key = |key: &str| {
+        let file = format!("secrets.k.value = '{key}'\n{file}");
+        account.scratch.attempt(&file);
+    };
+    set_key("made-up-key-1");
+    account.login().expect_code(0);
+    set_key("made-up-key-2");
+    account.assert_works();
+    let ran = account.scratch.run(&["logout", "s"]).expect_code(0);
+    assert_contains(&ran.stdout, "Forgot the tokens");
+    account.scratch.run(&["check"]).expect_code(1);
+}
+
+#[test]
 fn the_first_format_of_the_store_opens_and_a_newer_one_is_left_alone() {
     let account = Account::signed_in();
     let (file, provider) = (account.file(), &account.provider);

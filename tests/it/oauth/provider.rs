@@ -124,7 +124,9 @@ impl Provider {
 fn answer(shared: &Mutex<State>, upstream: &Upstream, request: &Request, peer: &mut Peer) {
     let origin = format!("http://127.0.0.1:{}", upstream.port);
     let mut state = shared.lock().unwrap();
-    match request.head.line.split([' ', '?']).nth(1).unwrap() {
+    let path = request.head.line.split([' ', '?']).nth(1).unwrap();
+    // Some servers take a key as the last segment.
+    match path.split("/made-up-key").next().unwrap() {
         "/.well-known/oauth-protected-resource/mcp" => {
             let metadata =
                 json!({"resource": format!("{origin}/mcp"), "authorization_servers": [origin]});

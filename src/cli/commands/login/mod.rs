@@ -105,7 +105,7 @@ pub(in crate::cli) fn login(
     let failed = |error| account.failure(&error, &vault.scrubber);
     block_on(async {
         let values = fetch(&vault, server).await?;
-        let target = Target::new(server, &values, &config.caller).ok_or_else(no_target)?;
+        let target = Target::new(server, &values, &config).ok_or_else(no_target)?;
         if oauth.grant == OAuthGrant::ClientCredentials {
             let authorizer = Authorizer::new(target, &vault);
             authorizer.token().await.map_err(failed)?;
@@ -177,7 +177,7 @@ pub(in crate::cli) fn login(
 
 pub(in crate::cli) fn logout(account: Account) -> Result<(), Failure> {
     let (config, slug) = (account.config.load()?, &account.server);
-    let target = Target::new(account.find(&config)?.0, &Values::new(), &config.caller);
+    let target = Target::new(account.find(&config)?.0, &Values::new(), &config);
     let had_tokens = oauth::logout(&target.ok_or_else(no_target)?, &account.state.dir()?);
     match had_tokens.map_err(|error| account.failure(&error, &Scrubber::default()))? {
         true => output::say(&format!("Forgot the tokens of {slug}.")),

@@ -16,7 +16,7 @@ use super::{SECRET, attempt};
 use crate::protocol::{Hosting, assert_works};
 use crate::support::http::Head;
 use crate::support::upstream::{Script, Upstream};
-use crate::support::{Serve, assert_contains};
+use crate::support::{Scratch, Serve, assert_contains};
 
 const CA_FILE: &str = "ca_file = 'ca.pem'";
 
@@ -173,6 +173,37 @@ fn a_bound_secret_follows_no_redirect_or_endpoint_out_of_its_hosts() {
     assert_contains(&failure(hosting(&(https(&upstream) + "/old"))), "`hosts`");
     let mut lines = upstream.requests().into_iter().map(|it| it.head.line);
     assert!(!lines.any(|line| line.contains("/other")));
+}
+
+#[test]
+fn oauth_takes_a_bound_header_to_no_address_out_of_its_hosts() {
+    let ca = Authority::new("private");
+    let upstream = ca.scripted("127.0.0.1", 4000, |_, request, peer| {
+        match request.head.line.split(' ').nth(1).unwrap() {
+            "/mcp" => peer.reply(307, "location: /other\r\n", ""),
+            "/other" => peer.reply(401, "", ""),
+            _ => peer.reply(404, "", ""),
+        }
+    });
+    let scratch = Scratch::new();
+    scratch.write("ca.pem", ca.0.pem());
+    scratch.attempt(&format!(
+        "secrets.key = {{ value = '{SECRET}', hosts = ['127.0.0.1:{}/mcp'] }}\n\
+         [servers.s]\nurl = '{}'\noauth = true\ndefault = 'allow'\n{CA_FILE}\n\
+         headers = {{ X-Key = '${{secret:key}}', X-Team = 'ours' }}",
+        upstream.port,
+        https(&upstream)
+    ));
+    let ran = scratch.run(&["login", "s", "--no-browser"]).expect_code(1);
+    assert_contains(&ran.stderr, "has no OAuth metadata");
+    let requests = upstream.requests();
+    assert!(requests.len() > 3);
+    for request in requests {
+        let line = &request.head.line;
+        let key = if line.contains(" /mcp ") { SECRET } else { "" };
+        assert_eq!(request.header("x-key"), key, "{line}");
+        assert_eq!(request.header("x-team"), "ours", "{line}");
+    }
 }
 
 /// A server with a certificate like that of `openssl req -x509`, and that certificate.
