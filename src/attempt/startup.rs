@@ -143,7 +143,9 @@ impl Context {
             .iter()
             .flat_map(Otlp::secrets)
             .any(|name| name == missing.name);
-        let for_agent = self.config.agent.secrets().any(|name| name == missing.name);
+        let of_logins = plan.lent().filter_map(|it| it.login.secret.as_deref());
+        let mut of_agent = self.config.agent.secrets().chain(of_logins);
+        let for_agent = of_agent.any(|name| name == missing.name);
         if users.is_empty() || !optional || for_agent || for_otlp {
             return Err(missing.into());
         }

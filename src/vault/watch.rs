@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::{Instant, sleep};
+
 use super::error::Unavailable;
 use super::secrets::Vault;
 use super::source;
@@ -15,24 +17,30 @@ pub(crate) struct Watch<'a> {
     vault: &'a Vault,
     name: &'a str,
     source: &'a SecretSource,
-    /// `refresh_seconds`. With it, a failure is tried again and reported at each period. Without it
-    /// the source is the store, and each change there is acted on once.
-    refresh: Option<Duration>,
-    /// The value that needs no action. `None` if the store has none.
-    known: Option<Secret>,
+    /// The time between two readings.
+    period: Duration,
+    /// `refresh_seconds`. A reading that did not help is acted on again after this long, and
+    /// without it only once.
+    retry: Option<Duration>,
+    /// The value that every server has. After a rotation that failed, only some may have it.
+    applied: Option<Secret>,
+    /// The last reading that was acted on in vain, with `None` for a failure to read.
+    tried: Option<(Option<Secret>, Instant)>,
 }
 
 impl<'a> Watch<'a> {
     /// `None` for a secret that is read only once.
     pub(crate) fn new(vault: &'a Vault, name: &'a str, value: Secret) -> Option<Self> {
         let spec = vault.config.secrets.get(name)?;
-        let is_stored = matches!(spec.source, SecretSource::Stored(_));
-        (is_stored || spec.refresh.is_some()).then_some(Self {
+        let of_store = matches!(spec.source, SecretSource::Stored(_)).then_some(STORE_PERIOD);
+        Some(Self {
             vault,
             name,
             source: &spec.source,
-            refresh: spec.refresh,
-            known: Some(value),
+            period: spec.refresh.into_iter().chain(of_store).min()?,
+            retry: spec.refresh,
+            applied: Some(value),
+            tried: None,
         })
     }
 
@@ -40,27 +48,36 @@ impl<'a> Watch<'a> {
     pub(crate) async fn next(&mut self) -> Result<Secret, Unavailable> {
         let vault = self.vault;
         loop {
-            tokio::time::sleep(self.refresh.unwrap_or(STORE_PERIOD)).await;
+            sleep(self.period).await;
             let read = source::read(self.source, &vault.keeper, &vault.state_dir).await;
-            let is_known = match (&read, &self.known) {
-                (Ok(value), Some(known)) => known.matches(value.expose().as_bytes()),
-                (Err(_), None) => true,
-                _ => false,
-            };
-            if is_known {
+            let reading = read.as_ref().ok();
+            if reading.is_some() && same(reading, self.applied.as_ref()) {
+                self.tried = None;
                 continue;
             }
-            if self.refresh.is_none() {
-                self.known = read.as_ref().ok().cloned();
+            if let Some((tried, at)) = &self.tried
+                && same(reading, tried.as_ref())
+                && self.retry.is_none_or(|retry| at.elapsed() < retry)
+            {
+                continue;
             }
+            self.tried = Some((reading.cloned(), Instant::now()));
             let value = read.map_err(|error| vault.explain(self.name, error))?;
             vault.protect(self.name, &value);
+            self.applied = None;
             return Ok(value);
         }
     }
 
     /// Every server has taken this value.
     pub(crate) fn applied(&mut self, value: Secret) {
-        self.known = Some(value);
+        self.applied = Some(value);
+    }
+}
+
+fn same(one: Option<&Secret>, other: Option<&Secret>) -> bool {
+    match (one, other) {
+        (Some(one), Some(other)) => one.matches(other.expose().as_bytes()),
+        _ => one.is_none() && other.is_none(),
     }
 }

@@ -269,6 +269,31 @@ fn secret_set_reaches_a_running_attempt_and_a_value_that_fails_is_tried_once() {
 }
 
 #[test]
+fn a_value_that_only_some_servers_took_can_be_taken_back_whatever_refresh_seconds_says() {
+    let scratch = lazy("legacy", "");
+    let file = fs::read_to_string(scratch.path("valet.toml")).unwrap();
+    let source = "stored = 't', refresh_seconds = 900";
+    let tolerant = "[servers.tolerant]\ncommand = 'sh'\ndefault = 'allow'\n\
+        args = ['-c', 'echo \"$T\" >> \"$0\"; exec \"$1\"', 'SEEN', '$FIXTURE']\n\
+        env.T = '${secret:t}'\nreveal = ['SEEN']";
+    let seen = scratch.write("seen", "");
+    let tolerant = tolerant.replace("SEEN", seen.to_str().unwrap());
+    let file = file.replace("value = 'first-made-up-token'", source);
+    scratch.attempt(&format!("{file}\n{tolerant}"));
+    let set = |value| Ran::of(&mut scratch.command(&["secret", "set", "t"]), value).expect_code(0);
+    set("first-made-up-token");
+    let mut serve = scratch.serve();
+    assert_works(&mut serve.client("s"));
+    set("bad-made-up-token");
+    assert_eq!(serve.event("error")["code"], "refresh_failed");
+    set("first-made-up-token");
+    let values = "first-made-up-token\nbad-made-up-token\nfirst-made-up-token\n";
+    wait_until("both servers have the first value", || {
+        fs::read_to_string(&seen).unwrap() == values
+    });
+}
+
+#[test]
 fn an_unset_secret_costs_only_a_lazy_server_that_is_not_required() {
     let scratch = Scratch::new();
     let attempt = |keys| {
@@ -286,8 +311,11 @@ fn an_unset_secret_costs_only_a_lazy_server_that_is_not_required() {
         "mcp-valet secret set t",
     );
     scratch.run(&["check"]).expect_code(1);
-    for keys in ["lazy = true\nrequired = true", ""] {
+    let for_a_login = "lazy = true\n[logins.github]\nsecret = 't'\ndefault = 'allow'";
+    for keys in ["lazy = true\nrequired = true", "", for_a_login] {
         attempt(keys);
-        assert_eq!(scratch.serve().event("error")["fatal"], true);
+        let error = scratch.serve().event("error");
+        assert_eq!(error["fatal"], true);
+        assert_contains(error["message"].as_str().unwrap(), "nothing is stored as t");
     }
 }
