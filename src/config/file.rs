@@ -1,19 +1,14 @@
 //! The attempt file as it is written. The comments here become the JSON Schema's descriptions.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::Deserialize;
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::login_keys::Logins;
-use super::oauth_keys::OAuthKey;
 use super::restrict_keys::{RestrictKeys, Strings};
+use super::server_keys::Servers;
 use super::syntax::{Argv, Open, Table, Text};
-use super::{
-    Context, Decision, Entry, GrantSnapshot, Granularity, Group, Isolation, Protocol, Section,
-};
+use super::{Context, Decision, Entry, GrantSnapshot, Granularity, Group, Isolation, Section};
 use crate::secret::Secret;
 
 /// One run of one agent: its servers, their secrets and what it may call.
@@ -57,7 +52,7 @@ pub(super) struct File {
     pub approver: Option<Argv>,
     /// How long a question waits before it counts as a no.
     pub confirm_timeout_seconds: Option<f64>,
-    /// `false` withholds every stdio server.
+    /// `false` withholds every stdio server under `servers`.
     pub stdio: Option<bool>,
     /// How the agent is confined.
     pub agent: AgentKeys,
@@ -73,7 +68,8 @@ pub(super) struct File {
     pub caller: Table<Option<Text>>,
     /// Texts by which `audit --label` finds this attempt's log.
     pub labels: Table<Text>,
-    /// With no `renew` from the runner for this long, every call is refused until the next one.
+    /// With no `renew` from the runner for this long, every call and every request with a
+    /// placeholder is refused until the next one.
     pub lease_seconds: Option<f64>,
     /// A call that cannot be written to the audit log is refused.
     pub audit_required: bool,
@@ -100,7 +96,7 @@ pub(super) struct File {
 pub(super) struct DefaultKeys {
     /// Variables that every stdio server inherits.
     pub pass_env: Vec<String>,
-    /// A PEM file of further certificate authorities, for remote servers and bound hosts.
+    /// A PEM file of further certificate authorities, for remote servers, bound hosts and logins.
     pub ca_file: Option<String>,
     /// Paths that every stdio server may read.
     pub read: Vec<String>,
@@ -130,6 +126,7 @@ pub(super) struct SecretKeys {
     pub refresh_seconds: Option<f64>,
     /// Binds it: programs get a placeholder, and the value goes only into HTTPS requests that match
     /// an entry, `[METHOD ]HOST[:PORT][/PATH-PREFIX]`.
+    /// A PostgreSQL URL's password goes only into logins at an entry `HOST:PORT`.
     /// With `"ask"`, alone or in the list, the owner is asked about any other host.
     pub hosts: Option<Strings>,
     /// With `hosts`: the one query parameter, or top-level field of a form or JSON body, that may
@@ -137,82 +134,6 @@ pub(super) struct SecretKeys {
     pub field: Option<String>,
     /// With `hosts`: it is a key that signs requests, and mcp-valet signs with it.
     pub sign: Option<super::Sign>,
-}
-
-#[derive(Default, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct ServerKeys {
-    /// The program of a stdio server.
-    pub command: Option<String>,
-    /// Its arguments.
-    pub args: Vec<Text>,
-    /// Its environment. Values may use `${secret:NAME}` and `${caller:NAME}`.
-    pub env: Table<Text>,
-    /// Variables to inherit besides PATH, HOME, LANG and TZ.
-    pub pass_env: Vec<String>,
-    /// The folder that it starts in.
-    pub cwd: Option<String>,
-    /// The user that it runs as.
-    pub user: Option<String>,
-    /// Paths that this server may read.
-    pub read: Vec<String>,
-    /// Paths that this server may read and write.
-    pub reveal: Vec<String>,
-    /// Allows secrets without `hosts` in `args`, where `ps` shows them.
-    pub secret_args: bool,
-    /// All that it may reach besides its secrets' `hosts`, each as `HOST[:PORT]`.
-    pub network: Option<Vec<String>>,
-    /// The Streamable HTTP endpoint of a remote server.
-    pub url: Option<String>,
-    /// Headers to send it. Values may use `${secret:NAME}` and `${caller:NAME}`.
-    pub headers: Table<Text>,
-    /// Allows plain http:// to a host that is not loopback.
-    pub allow_http: bool,
-    /// A PEM file of further certificate authorities to trust.
-    pub ca_file: Option<String>,
-    /// Signs in with OAuth: `true`, or a table.
-    pub oauth: Option<OAuthKey>,
-    /// What the agent may call.
-    pub allow: Option<Vec<String>>,
-    /// What it may call once the owner agrees.
-    pub confirm: Option<Vec<String>>,
-    /// What it may not call.
-    pub deny: Option<Vec<String>>,
-    /// The decision for what no rule names.
-    pub default: Option<Decision>,
-    /// The class of its tools, whatever their annotations say: names or patterns under `read`,
-    /// `write`, `destructive` or `external`.
-    pub risk: Table<Vec<String>>,
-    /// Conditions on the arguments and the number of calls.
-    pub restrict: Vec<RestrictKeys>,
-    /// The arguments whose values go into the audit log.
-    pub audit_arguments: Vec<String>,
-    /// The attempt fails if the server does not come up.
-    pub required: bool,
-    /// The registered names of its tools.
-    pub tools: Vec<String>,
-    /// The loopback port of its endpoint. By default any free one.
-    pub port: Option<u64>,
-    /// How long it may take to answer its first request.
-    pub startup_timeout_seconds: Option<f64>,
-    /// How long a call may stay silent.
-    pub call_timeout_seconds: Option<f64>,
-    /// The MCP era to speak to it.
-    pub protocol: Option<Protocol>,
-    /// What it may ask of the agent's client.
-    pub client_features: Option<Vec<ClientFeature>>,
-    /// It starts at its first use.
-    pub lazy: bool,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub(super) enum ClientFeature {
-    Elicitation,
-    Sampling,
-    Roots,
 }
 
 #[derive(Deserialize)]
@@ -227,46 +148,6 @@ pub(super) struct OtlpKeys {
     /// Allows plain http:// to a host that is not loopback.
     #[serde(default)]
     pub allow_http: bool,
-}
-
-/// A server as a runner's registry has it.
-#[derive(Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields)]
-pub(super) struct Row {
-    pub slug: String,
-    /// All that a stdio server may reach besides its secrets' `hosts`, each as `HOST[:PORT]`.
-    pub network: Option<Vec<String>>,
-    pub transport: RowTransport,
-    pub config: Open<ServerKeys>,
-    /// It starts at its first use.
-    #[serde(default)]
-    pub lazy: bool,
-    /// The secret that the server gets, as the variable of that name or as its bearer.
-    pub credential_reference: Option<String>,
-    /// Signs in with OAuth: `true`, or a table.
-    pub oauth: Option<OAuthKey>,
-    /// The class of its tools, whatever their annotations say.
-    #[serde(default)]
-    pub risk: Table<Vec<String>>,
-    /// Conditions on the arguments and the number of calls.
-    #[serde(default)]
-    pub restrict: Vec<RestrictKeys>,
-    /// The arguments whose values go into the audit log.
-    #[serde(default)]
-    pub audit_arguments: Vec<String>,
-    #[serde(default)]
-    pub required: bool,
-    #[serde(default)]
-    pub tools: Vec<String>,
-}
-
-#[derive(Deserialize, Clone, Copy, PartialEq)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub(super) enum RowTransport {
-    Stdio,
-    StreamableHttp,
 }
 
 #[derive(Default, Deserialize)]
@@ -302,7 +183,8 @@ pub(super) struct RunnerLimit {
 pub(super) struct AgentKeys {
     /// The user that the agent runs as.
     pub user: Option<String>,
-    /// `auto` takes the best that the host allows; `require` fails unless files can be hidden.
+    /// `auto` takes the best that the host allows, and starts no agent that could read a secret.
+    /// `require` starts nothing without namespaces, and `none` confines nothing.
     pub isolation: Option<Isolation>,
     /// More paths that the agent must not read. `*` and `?` match within a name.
     pub hide: Vec<String>,
@@ -314,7 +196,8 @@ pub(super) struct AgentKeys {
     pub read: Vec<String>,
     /// Paths that the agent may read and write.
     pub reveal: Vec<String>,
-    /// All that it may reach besides its servers and its secrets' `hosts`, each as `HOST[:PORT]`.
+    /// All that it may reach, each as `HOST[:PORT]`, besides its servers and the hosts of its CLI,
+    /// its secrets and its logins.
     pub network: Option<Vec<String>>,
     /// With `network`: whether any other host is refused, or the owner is asked about it.
     pub other_hosts: Option<super::OtherHosts>,
@@ -436,38 +319,4 @@ pub(super) struct MemoryKeys {
 pub(super) enum MemoryScope {
     Shared,
     Contract,
-}
-
-/// A person's table, or a runner's list of registry rows.
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(untagged))]
-pub(super) enum Servers {
-    Table(Table<ServerKeys>),
-    /// `None` stands for a row that cannot be read.
-    Registry(#[cfg_attr(test, schemars(with = "Vec<Row>"))] Vec<Option<Row>>),
-}
-
-impl Default for Servers {
-    fn default() -> Self {
-        Self::Table(Table::default())
-    }
-}
-
-impl<'de> Deserialize<'de> for Servers {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Shape;
-        impl<'de> Visitor<'de> for Shape {
-            type Value = Servers;
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a table of servers by slug, or a list of registry rows")
-            }
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Servers, A::Error> {
-                Table::deserialize(MapAccessDeserializer::new(map)).map(Servers::Table)
-            }
-            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Servers, A::Error> {
-                let rows = std::iter::from_fn(|| list.next_element().transpose());
-                Ok(Servers::Registry(rows.map(Result::ok).collect()))
-            }
-        }
-        deserializer.deserialize_any(Shape)
-    }
 }

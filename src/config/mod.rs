@@ -18,6 +18,7 @@ mod restrict_keys;
 pub(crate) mod scalars;
 #[cfg(test)]
 mod schema;
+mod server_keys;
 mod syntax;
 #[cfg(test)]
 mod tests;

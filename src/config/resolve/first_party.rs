@@ -5,7 +5,8 @@ use uuid::Uuid;
 use super::scope::Scope;
 use super::servers::pass_env;
 use super::values;
-use crate::config::file::{Attachment, Bridge, MemoryKeys, MemoryScope, MessageKeys, ServerKeys};
+use crate::config::file::{Attachment, Bridge, MemoryKeys, MemoryScope, MessageKeys};
+use crate::config::server_keys::ServerKeys;
 use crate::config::syntax::{Argv, Key, Problem, Table};
 use crate::config::{GrantSnapshot, Memory, Messages, ROLE_CHARS, Role, Server, Transport};
 

@@ -4,7 +4,7 @@
 use serde::Deserialize;
 
 use super::scope::Scope;
-use crate::config::file::{Row, ServerKeys};
+use crate::config::server_keys::{Row, ServerKeys};
 use crate::config::syntax::{self, Key, Node, Open, Problem};
 use crate::config::{Server, Transport};
 use crate::text::harmless;

@@ -26,7 +26,8 @@ use std::time::Duration;
 
 pub(super) use self::rules::runner_limit;
 use self::scope::Scope;
-use super::file::{File, Servers};
+use super::file::File;
+use super::server_keys::Servers;
 use super::syntax::{Document, Key, Problem, suggest};
 use super::{Config, Granularity, Origin, SecretSource, Server, is_slug};
 

@@ -8,7 +8,8 @@ use super::network::network;
 use super::restrict::audit_arguments;
 use super::scope::Scope;
 use super::values::{self, user};
-use crate::config::file::{ClientFeature, Row, RowTransport, RuleKeys, ServerKeys, Servers};
+use crate::config::file::RuleKeys;
+use crate::config::server_keys::{ClientFeature, Row, RowTransport, ServerKeys, Servers};
 use crate::config::syntax::{Key, Node, Problem, Table, Text};
 use crate::config::{ClientFeatures, Part, Protocol, Query, Role, Server, Template, Transport};
 
