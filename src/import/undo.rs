@@ -62,6 +62,10 @@ pub(crate) fn undo(file: &mut ClientFile, state_dir: &Path) -> Result<Vec<String
     Ok(names.into_iter().collect())
 }
 
+pub(crate) fn is_redirected(file: &ClientFile) -> bool {
+    file.entries().iter().any(Entry::starts_valet)
+}
+
 /// What the user or the client has changed in the entry since it was redirected.
 fn later_edits(then: &Value, now: &Entry<'_>) -> Vec<Change> {
     let earlier = then.as_object().into_iter().flat_map(|keys| keys.keys());

@@ -62,7 +62,9 @@ pub(in crate::cli) fn run(args: Args) -> Result<(), Failure> {
 
 fn put_back(args: &Args, here: &Path) -> Result<(), Failure> {
     let state_dir = args.state.dir()?;
-    let mut files = read_all(&args.files, moved::configs(&state_dir), here)?;
+    let configs = moved::configs(&state_dir).into_iter();
+    let own = configs.filter(|path| path.starts_with(here)).collect();
+    let mut files = read_all(&args.files, own, here)?;
     let mut changed = false;
     let all_done = for_each(&mut files, "put back the secrets of", |file| {
         let names = undo::undo(file, &state_dir)?.join(", ");
@@ -74,7 +76,20 @@ fn put_back(args: &Args, here: &Path) -> Result<(), Failure> {
             "They are still stored too. An agent can read them in any of these files that it sees.",
         )?;
     } else if all_done {
-        output::say("No config has a secret that was moved.")?;
+        output::say("No config of this folder or this user has a secret that was moved.")?;
+    }
+    let mut others = moved::configs(&state_dir);
+    others.retain(|path| files.iter().all(|file| file.path != *path));
+    others.retain(|path| ClientFile::read(path, here).is_ok_and(|file| undo::is_redirected(&file)));
+    let others = Vec::from_iter(
+        others
+            .iter()
+            .map(|path| harmless(&path.to_string_lossy()).into_owned()),
+    );
+    if let Some(others) = some(&others) {
+        output::say(&format!(
+            "These are left as they are; name one to restore it too: {others}"
+        ))?;
     }
     all_done.then_some(()).ok_or(Failure::silent(1))
 }

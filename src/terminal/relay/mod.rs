@@ -31,7 +31,7 @@ use device::Device;
 pub(crate) use device::Tty;
 use keys::{Input, Keys};
 use mirror::Mirror;
-use prompt::{Outcome, Phase, Prompt};
+use prompt::{Phase, Prompt};
 
 /// A question takes keys only once it has been on the screen, with none typed, for this long.
 const QUIET: Duration = Duration::from_millis(750);
@@ -228,14 +228,13 @@ impl Relay {
         let Some(prompt) = self.shown.as_mut().filter(asking) else {
             return self.unsettle();
         };
-        match prompt.take(input) {
-            Some(Outcome::Answer(answer)) => {
-                let answered = News::Answered(prompt.question.confirm.id, answer);
-                self.news.push_back(answered);
-                self.give_back();
-            }
-            Some(Outcome::Permanent(lines)) => self.news.push_back(News::Permanent(lines)),
-            None => {}
+        if let Some(answer) = prompt.take(input) {
+            // The screen with those lines is about to go, and the owner may want to copy them.
+            let lines = prompt.permanent.take().filter(|_| !answer.save);
+            self.news.extend(lines.map(News::Permanent));
+            let answered = News::Answered(prompt.question.confirm.id, answer);
+            self.news.push_back(answered);
+            self.give_back();
         }
     }
 

@@ -29,11 +29,8 @@ pub(super) struct Prompt {
     /// How many of the rows were last shown.
     room: usize,
     typed: String,
-}
-
-pub(super) enum Outcome {
-    Answer(Answer),
-    Permanent(String),
+    /// The lines for the attempt file that the owner last asked to see.
+    pub permanent: Option<String>,
 }
 
 impl Prompt {
@@ -46,10 +43,11 @@ impl Prompt {
             top: 0,
             room: 1,
             typed: String::new(),
+            permanent: None,
         }
     }
 
-    pub(super) fn take(&mut self, input: &Input) -> Option<Outcome> {
+    pub(super) fn take(&mut self, input: &Input) -> Option<Answer> {
         match *input {
             Input::Key('\r' | '\n') => return self.enter(),
             Input::Key('\x7f' | '\x08') => drop(self.typed.pop()),
@@ -67,14 +65,14 @@ impl Prompt {
         None
     }
 
-    fn enter(&mut self) -> Option<Outcome> {
-        let (page, outcome) = match self.question.respond(&std::mem::take(&mut self.typed)) {
-            Response::Answer(answer) => return Some(Outcome::Answer(answer)),
-            Response::Page(page) => (page, None),
-            Response::Permanent(lines) => (Line::plain(&lines), Some(Outcome::Permanent(lines))),
+    fn enter(&mut self) -> Option<Answer> {
+        let page = match self.question.respond(&std::mem::take(&mut self.typed)) {
+            Response::Answer(answer) => return Some(answer),
+            Response::Page(page) => page,
+            Response::Permanent(lines) => Line::plain(self.permanent.insert(lines)),
         };
         (self.page, self.rows, self.top) = (page, None, 0);
-        outcome
+        None
     }
 
     pub(super) fn draw(&mut self, size: Size) -> String {

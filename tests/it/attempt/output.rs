@@ -73,6 +73,13 @@ fn audit_fits_a_screen_and_keeps_what_went_wrong() {
 }
 
 #[test]
+fn audit_says_that_nobody_answered() {
+    let scratch = one_server("", "default = 'confirm'");
+    scratch.run(&["run", "--", BINARY, "call", "s", "get_item"]);
+    assert_contains(&scratch.run(&["audit"]).stdout, "confirm; nobody answered");
+}
+
+#[test]
 fn help_explains_each_of_our_words_that_it_uses() {
     let scratch = Scratch::new();
     let top = scratch.run(&["--help"]).expect_code(0).stdout;

@@ -195,7 +195,8 @@ fn a_renamed_project_is_redirected_again_and_undone_but_a_copy_is_not() {
     };
     init("p", &["--move-secrets"]);
     scratch.write("copy/.mcp.json", read(&scratch, "p/.mcp.json"));
-    init("copy", &["--undo", ".mcp.json"]);
+    assert_contains(&init("copy", &["--undo"]).stdout, "/p/.mcp.json");
+    assert!(!read(&scratch, "p/.mcp.json").contains(TOKEN));
     assert!(!read(&scratch, "copy/.mcp.json").contains(TOKEN));
 
     fs::rename(scratch.path("p"), scratch.path("q")).unwrap();

@@ -23,7 +23,7 @@ Examples:
   mcp-valet audit                                 The last attempt
   mcp-valet audit --follow                        A live one, until it ends
   mcp-valet audit --server github --tool 'get_*'  Only these calls
-  mcp-valet audit --outcome refused --json        The records themselves
+  mcp-valet audit --outcome refused,declined      What a rule or you refused
   mcp-valet audit --label workflow=nightly        The last attempt with this label
   mcp-valet audit --list                          The attempts that have a log";
 

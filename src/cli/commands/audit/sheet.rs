@@ -222,7 +222,10 @@ fn row(record: &Value) -> Row {
                 Value::Null => field("rule"),
                 arguments => format!("{}; {arguments}", field("rule")),
             };
+            let is_unanswered = field("decision") == "confirm"
+                && matches!(&*field("outcome"), "refused" | "declined");
             match field("approver") {
+                by if by.is_empty() && is_unanswered => format!("{rule}; nobody answered"),
                 by if by.is_empty() => rule,
                 by => format!("{rule}; answered by {by}"),
             }
