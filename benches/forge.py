@@ -1,4 +1,4 @@
-"""git over HTTPS for the benchmark of a lent login: `git http-backend`, with both bodies streamed."""
+"""git over HTTPS for the benchmark of a lent login: `git http-backend`, with streamed bodies."""
 
 import os
 import ssl

@@ -118,9 +118,9 @@ impl Setup<'_> {
     /// Where the agent finds one of the owner's paths. Under Landlock its home lies elsewhere.
     pub(super) fn seen_at(&self, path: PathBuf) -> PathBuf {
         let homes = self.confinement.iter().flat_map(|it| &it.homes);
-        let moved =
+        let mut moved =
             homes.filter_map(|it| Some(it.path().join(path.strip_prefix(&it.outside).ok()?)));
-        moved.last().unwrap_or(path)
+        moved.next_back().unwrap_or(path)
     }
 
     pub(super) fn on_path(&self, program: &str) -> bool {

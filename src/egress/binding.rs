@@ -38,6 +38,9 @@ pub(crate) enum Source {
     Lent(Arc<dyn Lender>),
 }
 
+/// A database's URL with its password, and the loan that lasts as long as the connection.
+type LentUrl = (Secret, Box<dyn Loan>);
+
 /// Has the last word on each request that a binding's `hosts` cover, and then gives the value.
 pub(crate) trait Lender: Send + Sync {
     /// The request is as the program sent it. The future runs on the threads for traffic, may take
@@ -45,10 +48,7 @@ pub(crate) trait Lender: Send + Sync {
     fn lend<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<Secret, Stop>>;
 
     /// The same for a connection to a database, whose URL it gives. The error is for the program.
-    fn lend_url<'a>(
-        &'a self,
-        connect: Connect<'a>,
-    ) -> BoxFuture<'a, Result<(Secret, Box<dyn Loan>), String>>;
+    fn lend_url<'a>(&'a self, connect: Connect<'a>) -> BoxFuture<'a, Result<LentUrl, String>>;
 
     /// The secret that the binding is named after has a new value.
     fn rotate(&self, value: &Secret);

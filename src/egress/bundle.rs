@@ -4,6 +4,7 @@
 //! can change them, and variables name the files there.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ffi::OsString;
 use std::fs::{File, Permissions};
 use std::os::unix::ffi::OsStrExt;
@@ -160,9 +161,9 @@ impl Bundle {
         let mut written = self.written.lock();
         let Some(home) = &place.home else {
             let folder = env::temp_dir().join(&self.name);
-            if !written.contains_key(&folder) {
-                let handle = self.write_for_all(&folder)?;
-                written.insert(folder, handle);
+            if let Entry::Vacant(entry) = written.entry(folder) {
+                let handle = self.write_for_all(entry.key())?;
+                entry.insert(handle);
             }
             return Ok(());
         };

@@ -12,7 +12,7 @@ import shutil
 import signal
 import tempfile
 from contextlib import nullcontext
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import agentic_runner.mcp as original
@@ -30,7 +30,7 @@ class Health:
         self.times: list[datetime] = []
 
     def clock(self) -> datetime:
-        return datetime(2001, 1, 1, tzinfo=timezone.utc)
+        return datetime(2001, 1, 1, tzinfo=UTC)
 
     def record(self, slug: str, *, started: bool, at: datetime) -> None:
         self.starts.append((slug, started))
@@ -305,7 +305,7 @@ async def test_what_entering_waits_for(hosted, ours, health, tmp_path):
 async def test_whose_clock(hosted, ours, health):
     async with hosted() as server:
         await call(server.url, TOKEN, "echo")
-    expected = datetime.now(timezone.utc) if ours else health.clock()
+    expected = datetime.now(UTC) if ours else health.clock()
     assert abs(health.times[0] - expected) < timedelta(minutes=3)
 
 

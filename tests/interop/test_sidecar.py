@@ -16,8 +16,8 @@ from agents.internet import TOKEN, Internet
 from runner import PATIENCE, all_end, descendants
 from serving import PEERS
 
-# The fixture server, which starts only if GitHub takes its token, it has a placeholder for that, and
-# it reaches no other host.
+# The fixture server, which starts only if GitHub takes its token, it has a placeholder for that,
+# and it reaches no other host.
 SERVER = f"""#!/bin/sh -e
 curl -fsS -o /dev/null -H "Authorization: Bearer $GITHUB_PERSONAL_ACCESS_TOKEN" https://api.github.com/
 [ "$GITHUB_PERSONAL_ACCESS_TOKEN" != {TOKEN} ]

@@ -70,7 +70,8 @@ def s3(**config):
 plain = {"request_checksum_calculation": "when_required"}
 s3().put_object(Bucket="reports", Key="a b+c/../ü", Body=b"x" * (40 << 20))
 s3(**plain, s3={"payload_signing_enabled": False}).put_object(Bucket="reports", Key="b", Body=b"b")
-s3(**plain, s3={"payload_signing_enabled": True}).put_object(Bucket="reports", Key="c", Body=b"abcd")
+signing = s3(**plain, s3={"payload_signing_enabled": True})
+signing.put_object(Bucket="reports", Key="c", Body=b"abcd")
 print(s3().get_object(Bucket="reports", Key="c", Range="bytes=1-2")["Body"].read())
 print(s3().list_buckets(Prefix="r e+p/*")["Buckets"][0]["Name"])
 try:

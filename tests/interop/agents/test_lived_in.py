@@ -7,10 +7,10 @@ import re
 import shutil
 import sys
 import tarfile
+import tomllib
 import zipfile
 
 import pytest
-import tomllib
 from runner import example
 
 from .box import Box, Terminal, finish, until

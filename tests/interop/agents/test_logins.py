@@ -4,9 +4,9 @@ import json
 import os
 import re
 import subprocess
+import tomllib
 
 import pytest
-import tomllib
 
 from . import database
 from .box import Box, Terminal, until
@@ -36,7 +36,8 @@ OWNERS_FILES = {
     ".config/glab-cli/config.yml": f"hosts:\n  gitlab.com:\n    token: {GITLAB_TOKEN}\n",
     ".npmrc": f"{NPMRC}//{NPM}/:_authToken={NPM_TOKEN}\n",
     ".aws/config": f"[default]\nregion = {REGION}\n",
-    ".aws/credentials": f"[default]\naws_access_key_id={AWS_KEY_ID}\naws_secret_access_key={AWS_KEY}",
+    ".aws/credentials": f"[default]\naws_access_key_id={AWS_KEY_ID}\n"
+    f"aws_secret_access_key={AWS_KEY}",
     ".pgpass": f"localhost:{database.PORT}:*:scram:{database.PASSWORD.replace(':', r'\:')}\n",
 }
 READS = 'allow = ["risk:read"]'

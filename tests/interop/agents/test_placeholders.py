@@ -90,7 +90,8 @@ def test_git_pushes_and_clones_over_https(box, internet):
         git config credential.helper '!gh auth git-credential'
         git add large; git commit -qm one
         git push -q https://github.com/acme/api.git HEAD:main
-        git clone -qc credential.helper='!gh auth git-credential' https://github.com/acme/api.git clone
+        git clone -qc credential.helper='!gh auth git-credential' \
+            https://github.com/acme/api.git clone
     """
 
     agent(box, script)

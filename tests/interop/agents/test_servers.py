@@ -7,12 +7,12 @@ import json
 import os
 import re
 import subprocess
+import tomllib
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import tomllib
 
 from . import database
 from .box import Box

@@ -1,9 +1,9 @@
 """A person at a terminal, played through tmux."""
 
 import re
+import tomllib
 
 import pytest
-import tomllib
 
 from .box import Terminal, until
 from .clis import Claude

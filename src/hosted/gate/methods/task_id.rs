@@ -50,9 +50,12 @@ pub(in crate::hosted::gate) fn for_server(message: Message) -> Result<Message, I
     task_ids::rename(message, false, |ours| Some(split(ours)?.1.into()))
 }
 
-/// The connections that are still alive, each with its generation, and the next generation.
+/// The connections that are still alive, each with its generation.
+type Alive = Vec<(Weak<dyn Sender>, u64)>;
+
+/// Those that are alive, and the next generation.
 #[derive(Default)]
-pub(super) struct Generations(Mutex<(Vec<(Weak<dyn Sender>, u64)>, u64)>);
+pub(super) struct Generations(Mutex<(Alive, u64)>);
 
 impl Generations {
     pub(super) fn of(&self, connection: &Weak<dyn Sender>) -> u64 {
