@@ -4,13 +4,12 @@ import argparse
 import os
 import socket
 import sys
-import tempfile
 import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from features import Samples, ask, family, running, table
+from features import Samples, ask, family, report, running
 
 PORT = 7000
 LIMITED = f'agent.network = ["localhost:{PORT}"]'
@@ -96,20 +95,10 @@ def measure(options: argparse.Namespace) -> Samples:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="benches/run")
-    parser.add_argument("benchmark", choices=["capture"])
+    parser = argparse.ArgumentParser()
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--connections", type=int, default=100_000)
-    for name in ("--valet", "--tools"):
-        parser.add_argument(name, type=os.path.abspath, required=True, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        work = Path(scratch, "work")
-        work.mkdir()
-        os.chdir(work)
-        os.environ.clear()
-        os.environ.update(PATH=os.defpath, HOME=scratch, TOKEN="made-up-token-0123456789abcdef")
-        print(table(measure(options)))
+    report(parser, {"capture": measure})
 
 
 if __name__ == "__main__":

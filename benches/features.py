@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
@@ -255,19 +255,19 @@ def table(samples: Samples) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def main() -> None:
-    benchmarks = {"network": network, "lazy": lazy}
-    parser = argparse.ArgumentParser(prog="benches/run")
+Benchmark = Callable[[argparse.Namespace], Samples]
+
+
+def report(
+    parser: argparse.ArgumentParser, benchmarks: dict[str, Benchmark], folders: Iterable[str] = ()
+) -> None:
+    """Runs the chosen benchmark in a scratch home, with these `folders` of the tools in PATH."""
+    parser.prog = "benches/run"
     parser.add_argument("benchmark", choices=benchmarks)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=2, help="the length of a timed sample")
-    parser.add_argument("--mib", type=int, default=1024, help="the size of the download")
     for name in ("--valet", "--tools"):
         parser.add_argument(name, type=os.path.abspath, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    folders = ["env", "venvs/git", "venvs/atlassian", "bench/http", "bench/mitmproxy"]
-    path = [f"{options.tools}/{folder}/bin" for folder in folders]
-    path += [f"{options.tools}/node_modules/.bin", os.defpath]
+    path = [f"{options.tools}/{folder}" for folder in folders] + [os.defpath]
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch, "work")
         work.mkdir()
@@ -275,6 +275,16 @@ def main() -> None:
         os.environ.clear()
         os.environ.update(PATH=":".join(path), HOME=scratch, TOKEN=TOKEN)
         print(table(benchmarks[options.benchmark](options)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=2, help="the length of a timed sample")
+    parser.add_argument("--mib", type=int, default=1024, help="the size of the download")
+    names = ["env", "venvs/git", "venvs/atlassian", "bench/http", "bench/mitmproxy"]
+    folders = [f"{name}/bin" for name in names] + ["node_modules/.bin"]
+    report(parser, {"network": network, "lazy": lazy}, folders)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,10 @@ import argparse
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from features import Samples, ask, running, table
+from features import Samples, ask, report, running
 
 SERVERS = 10
 FILES_PER_FOLDER = 10
@@ -77,19 +76,16 @@ def starting(options: argparse.Namespace, home: Path) -> Samples:
     return {row: {"mcp-valet": times} for row, times in rows.items()}
 
 
+def measure(options: argparse.Namespace) -> Samples:
+    return creating(options, Path.home()) | starting(options, Path.home())
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="benches/run")
-    parser.add_argument("benchmark", choices=["isolation"])
+    parser = argparse.ArgumentParser()
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1, help="the length of a timed sample")
     parser.add_argument("--files", type=int, default=100_000)
-    for name in ("--valet", "--tools"):
-        parser.add_argument(name, type=os.path.abspath, required=True, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ.clear()
-        os.environ.update(PATH=os.defpath, HOME=scratch)
-        print(table(creating(options, Path(scratch)) | starting(options, Path(scratch))))
+    report(parser, {"isolation": measure})
 
 
 if __name__ == "__main__":

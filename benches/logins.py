@@ -5,12 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from features import API, TOKEN, Samples, ask, await_port, certify, mib, running, table
+from features import API, TOKEN, Samples, ask, await_port, certify, mib, report, running
 
 ATTEMPT = f"""
 secrets.token.env = "TOKEN"
@@ -60,20 +59,10 @@ def measure(options: argparse.Namespace) -> Samples:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="benches/run")
-    parser.add_argument("benchmark", choices=["logins"])
+    parser = argparse.ArgumentParser()
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--mib", type=int, default=200, help="the size of the repository")
-    for name in ("--valet", "--tools"):
-        parser.add_argument(name, type=os.path.abspath, required=True, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        work = Path(scratch, "work")
-        work.mkdir()
-        os.chdir(work)
-        os.environ.clear()
-        os.environ.update(PATH=os.defpath, HOME=scratch, TOKEN=TOKEN)
-        print(table(measure(options)))
+    report(parser, {"logins": measure})
 
 
 if __name__ == "__main__":

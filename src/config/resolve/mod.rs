@@ -18,6 +18,7 @@ mod rules;
 mod scope;
 mod secrets;
 mod servers;
+mod templates;
 mod values;
 
 use std::collections::{BTreeMap, HashSet};
