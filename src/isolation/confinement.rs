@@ -38,6 +38,8 @@ pub(crate) enum IsolationError {
     Hide(PathBuf, std::io::Error),
     #[error("{0}: {1:?} is a secret's or mcp-valet's own, and is never shown; remove it")]
     Reveal(String, PathBuf),
+    #[error("cannot copy {0:?} into the agent's own home, which is in the state folder: {1}")]
+    Copy(PathBuf, std::io::Error),
     #[error("{0}")]
     Uncovered(String),
     #[error(
@@ -249,6 +251,10 @@ impl Confiner {
         let drawn = self.draw_agent(launch);
         self.admit(&drawn)?;
         let mut confinement = drawn.confinement;
+        for config in drawn.global_configs {
+            let updated = config.update(&confinement);
+            updated.map_err(|error| IsolationError::Copy(config.path, error))?;
+        }
         let git_dir = drawn.repository.common_dir;
         let git_dir = git_dir.filter(|it| !is_within(&it.join("config"), &self.terms.agent.reveal));
         let git_dir = git_dir.filter(|_| self.terms.protects(Protect::Startup));
@@ -263,6 +269,7 @@ impl Confiner {
         let helper = self.editable_helpers(&drawn.confinement.policy).next();
         let helper = helper.filter(|_| self.terms.protects(Protect::Startup));
         refusal
+            .or_else(|| shortfall::socket_refusal(&self.terms, &drawn.open_sockets))
             .map(IsolationError::Uncovered)
             .or(helper)
             .map_or(Ok(()), Err)

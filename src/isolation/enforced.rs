@@ -67,7 +67,12 @@ const TABLE: [(&str, [&str; 4]); 11] = [
     ),
     (
         SOCKETS,
-        ["Hidden", "Hidden", "Closed from Linux 7.1", "Open"],
+        [
+            "Hidden",
+            "Hidden",
+            "Closed from Linux 7.1. Before, the agent does not start while one exists",
+            NOT_STARTED,
+        ],
     ),
     (PLACEHOLDERS, ["Work", "Work", "Work", "Refused"]),
     (
@@ -133,7 +138,10 @@ fn lack(what: &str, level: IsolationLevel) -> Option<String> {
     match (what, level) {
         (_, IsolationLevel::Nothing) => None,
         (SOCKETS, IsolationLevel::Landlock) if process::support().landlock_abi < GUARDS_SOCKETS => {
-            Some("Open, since only the Landlock of Linux 7.1 can close them".into())
+            Some(
+                "The agent does not start while one exists, since it takes Linux 7.1 to close them"
+                    .into(),
+            )
         }
         (PLACEHOLDERS, IsolationLevel::Landlock) => process::listener_lack().map(refused),
         (NETWORK, IsolationLevel::Landlock) => process::landlock_network_lack().map(refused),

@@ -141,7 +141,7 @@ impl<'a> Survey<'a> {
     fn sockets(&mut self) {
         let terms = &self.confiner.terms;
         let fix = match terms.protects(Protect::Sockets) {
-            true => "this kernel's Landlock cannot guard a socket, so set agent.user".into(),
+            true => "this kernel's Landlock cannot close a socket, so end its program".into(),
             false => self.adding(Protect::Sockets),
         };
         let ours: Env = env::vars_os().collect();
@@ -154,14 +154,13 @@ impl<'a> Survey<'a> {
                 self.add(&path, "lets the agent act outside its confinement", &fix);
             }
         }
-        let bus = env::var("DBUS_SESSION_BUS_ADDRESS").unwrap_or_default();
-        if let Some(name) = bus.strip_prefix("unix:abstract=")
+        if let Some(bus) = session::abstract_bus(variables)
             && !self.confiner.agent_user.iter().any(User::is_other)
             && !(terms.protects(Protect::Sockets) && process::support().scopes)
         {
             let fix = self.adding(Protect::Sockets);
             self.found.push(Exposure {
-                path: format!("@{}", name.split(',').next().unwrap_or(name)),
+                path: bus.display().to_string(),
                 why: format!("it is the session bus; on Linux 6.12 or later, {fix}"),
             });
         }
@@ -211,8 +210,7 @@ impl<'a> Survey<'a> {
     }
 
     fn user(&self) -> Option<User> {
-        let ours = || User::find(&nix::unistd::geteuid().to_string()).ok();
-        self.confiner.agent_user.clone().or_else(ours)
+        self.confiner.agent_user.clone().or_else(User::current)
     }
 
     fn can_read(&self, path: &Path) -> bool {

@@ -20,7 +20,7 @@ pub(super) struct Setting {
     pub key: String,
     pub value: String,
     /// Its place among the file's lines.
-    line: usize,
+    pub line: usize,
 }
 
 impl Setting {
@@ -181,25 +181,8 @@ impl GitConfig {
             .write(true)
             .open(&self.original)?;
         let before = io::read_to_string(&file)?;
-        let settings = parse(&before);
-        let is_stale = |it: &&Setting| removed.iter().chain(added).any(|other| other.same(it));
-        let stale: Vec<_> = settings.iter().filter(is_stale).map(|it| it.line).collect();
-        let mut text = String::new();
-        for (index, line) in before.lines().enumerate() {
-            if !stale.contains(&index) || line.trim_start().starts_with('[') {
-                text.extend([line, "\n"]);
-            }
-        }
-        let mut last_header = String::new();
-        for setting in added {
-            let subsection = setting.subsection.iter().map(|it| format!(" \"{it}\""));
-            let header = format!("[{}{}]\n", setting.section, String::from_iter(subsection));
-            if header != last_header {
-                text += &header;
-            }
-            text += &format!("\t{} = \"{}\"\n", setting.key, setting.value);
-            last_header = header;
-        }
+        let quoted = |it: &Setting| format!("{} = \"{}\"", it.key, it.value);
+        let text = edited(&before, added, removed, quoted);
         // In place: a new file would, for an instant, be writable to the agents of other runs.
         io::Seek::rewind(&mut file)?;
         file.write_all(text.as_bytes())?;
@@ -207,7 +190,39 @@ impl GitConfig {
     }
 }
 
-fn missing_from<'a>(these: &'a [Setting], all: &'a [Setting]) -> impl Iterator<Item = &'a Setting> {
+/// A config's text without the settings in `removed`, and with those in `added` at its end.
+pub(super) fn edited(
+    before: &str,
+    added: &[&Setting],
+    removed: &[&Setting],
+    spell: impl Fn(&Setting) -> String,
+) -> String {
+    let settings = parse(before);
+    let is_stale = |it: &&Setting| removed.iter().chain(added).any(|other| other.same(it));
+    let stale: Vec<_> = settings.iter().filter(is_stale).map(|it| it.line).collect();
+    let mut text = String::new();
+    for (index, line) in before.lines().enumerate() {
+        if !stale.contains(&index) || line.trim_start().starts_with('[') {
+            text.extend([line, "\n"]);
+        }
+    }
+    let mut last_header = String::new();
+    for setting in added {
+        let subsection = setting.subsection.iter().map(|it| format!(" \"{it}\""));
+        let header = format!("[{}{}]\n", setting.section, String::from_iter(subsection));
+        if header != last_header {
+            text += &header;
+        }
+        text += &format!("\t{}\n", spell(setting));
+        last_header = header;
+    }
+    text
+}
+
+pub(super) fn missing_from<'a>(
+    these: &'a [Setting],
+    all: &'a [Setting],
+) -> impl Iterator<Item = &'a Setting> {
     (all.iter()).filter(|it| !these.iter().any(|other| other.same(it)))
 }
 

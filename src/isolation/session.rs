@@ -14,7 +14,8 @@ const MOVED_LOGINS: &str = "\
 const SOCKETS: &str = "\
     /tmp/tmux-UID $TMUX_TMPDIR/tmux-UID /run/screen ~/.screen $SCREENDIR /run/docker.sock \
     /var/run/docker.sock ~/.docker/run ~/.docker/desktop /run/containerd /run/podman \
-    /run/dbus/system_bus_socket /run/systemd/private /run/WSL /tmp/zellij-UID /tmp/emacsUID";
+    /run/systemd/private /run/WSL /tmp/zellij-UID /tmp/emacsUID";
+pub(super) const SYSTEM_BUS: &str = "/run/dbus/system_bus_socket";
 
 /// Variables that hold a socket's path, each with what precedes it. A comma ends it.
 const ADDRESSES: [(&str, &str); 10] = [
@@ -53,7 +54,15 @@ pub(super) fn sockets(variables: Variables) -> Vec<PathBuf> {
         let path = PathBuf::from(address.strip_prefix(start)?.split(',').next()?);
         path.is_absolute().then_some(path)
     });
-    variables.paths(SOCKETS).into_iter().chain(named).collect()
+    let usual = variables.paths(SOCKETS).into_iter();
+    usual.chain([SYSTEM_BUS.into()]).chain(named).collect()
+}
+
+/// The session's bus, as `@NAME`, if it is an abstract socket.
+pub(super) fn abstract_bus(variables: Variables) -> Option<PathBuf> {
+    let address = variables.get("DBUS_SESSION_BUS_ADDRESS")?.to_str()?;
+    let name = address.strip_prefix("unix:abstract=")?.split(',').next()?;
+    Some(format!("@{name}").into())
 }
 
 /// What the home's dot files, and the entries of its dot folders, lead to outside it. Under WSL,

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
 use super::git_config;
+use super::git_global::GlobalConfig;
 use super::places::{Variables, real, text_of};
-use crate::process::ssh_config;
+use crate::process::{ssh_config, unfollowed};
 
 pub(super) const GIT: &str = "~/.gitconfig ~/.config/git/config $GIT_CONFIG_GLOBAL";
 /// The keys of git's config that name a file or a folder which git reads.
@@ -51,7 +52,8 @@ const CREDENTIALS: [&str; 9] = [
     "extraheader",
 ];
 
-pub(super) fn show(draft: &mut Draft, variables: Variables) {
+/// `copied` are the git configs that the program has a copy of.
+pub(super) fn show(draft: &mut Draft, variables: Variables, copied: &[GlobalConfig]) {
     let home = variables.home().unwrap_or_default();
     for path in variables.paths(PLAIN) {
         draft.show(&path);
@@ -78,13 +80,19 @@ pub(super) fn show(draft: &mut Draft, variables: Variables) {
     let mut configs = variables.paths(GIT);
     // git gives up at the same depth.
     for _ in 0..10 {
-        let found = configs.iter().flat_map(|it| show_git(draft, it, &home));
-        configs = found.collect();
+        let mut included = Vec::new();
+        for config in &configs {
+            included.extend(show_named_by_git(draft, config, &home));
+            if copied.iter().all(|it| it.path != unfollowed(config)) {
+                show_filtered(draft, config);
+            }
+        }
+        configs = included;
     }
 }
 
 /// Returns the configs that this one includes.
-fn show_git(draft: &mut Draft, config: &Path, home: &Path) -> Vec<PathBuf> {
+fn show_named_by_git(draft: &mut Draft, config: &Path, home: &Path) -> Vec<PathBuf> {
     let mut included = Vec::new();
     let text = Some(config).filter(|it| draft.is_owners(it)).map(text_of);
     for setting in git_config::parse(&text.unwrap_or_default()) {
@@ -101,7 +109,6 @@ fn show_git(draft: &mut Draft, config: &Path, home: &Path) -> Vec<PathBuf> {
             show_named(draft, &setting.value, home);
         }
     }
-    show_filtered(draft, config);
     included
 }
 

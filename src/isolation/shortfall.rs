@@ -17,19 +17,12 @@ const PROFILE: &str = include_str!("../../packaging/apparmor/mcp-valet");
 /// Why the agent must not start, if it could read one of `uncovered`.
 pub(super) fn refusal(terms: &Terms, user: Option<&User>, uncovered: &[PathBuf]) -> Option<String> {
     let is_open = |path: &&PathBuf| user.is_none_or(|it| !it.is_other() || it.may_read(path));
-    let open: Vec<_> = uncovered.iter().filter(is_open).collect();
+    let open: Vec<_> = uncovered.iter().filter(is_open).cloned().collect();
     if terms.agent.isolation == Isolation::None || open.is_empty() {
         return None;
     }
-    let mut files: Vec<_> = open
-        .iter()
-        .take(NAMED)
-        .map(|it| format!("{it:?}"))
-        .collect();
-    if open.len() > NAMED {
-        files.push(format!("and {} more", open.len() - NAMED));
-    }
-    let (files, lack) = (files.join(", "), &process::support().lack);
+    let files = listed(&open);
+    let lack = &process::support().lack;
     let ways = match terms.level {
         IsolationLevel::Landlock => {
             ", and Landlock cannot cover a path inside the workspace.\nStore a secret with \
@@ -43,6 +36,37 @@ pub(super) fn refusal(terms: &Terms, user: Option<&User>, uncovered: &[PathBuf])
         "the agent is not started, since {files} cannot be kept from it: {lack}{ways} To run \
          without isolation, set agent.isolation = \"none\""
     ))
+}
+
+/// Why the agent must not start, if it could have the program behind one of `open` fetch a secret.
+pub(super) fn socket_refusal(terms: &Terms, open: &[PathBuf]) -> Option<String> {
+    open.first()?;
+    let lack = match terms.level.hides_files() {
+        true => "only Linux 6.12 or later can close an abstract socket".into(),
+        false => format!(
+            "{}, and only the Landlock of Linux 7.1 can close sockets",
+            process::support().lack
+        ),
+    };
+    let others = terms.agent.protect.iter();
+    let others = others.filter(|it| **it != Protect::Sockets);
+    let others: Vec<_> = others.map(|it| it.name()).collect();
+    Some(format!(
+        "the agent is not started, since through {} it could act outside its confinement and read \
+         your secrets: {lack}.\nEnd the program behind each socket, and delete a socket that stays. \
+         To accept a socket, list its path in agent.reveal. To accept all, set \
+         agent.protect = {others:?}",
+        listed(open)
+    ))
+}
+
+fn listed(paths: &[PathBuf]) -> String {
+    let named = paths.iter().take(NAMED);
+    let mut named: Vec<_> = named.map(|it| format!("{it:?}")).collect();
+    if paths.len() > NAMED {
+        named.push(format!("and {} more", paths.len() - NAMED));
+    }
+    named.join(", ")
 }
 
 /// What `auto` cannot do on this host, in one line.

@@ -51,6 +51,11 @@ impl User {
         Ok(user)
     }
 
+    /// The user that we run as.
+    pub(crate) fn current() -> Option<Self> {
+        Self::find(&Uid::effective().to_string()).ok()
+    }
+
     /// Whether this is somebody other than the user that we run as.
     pub(crate) fn is_other(&self) -> bool {
         self.uid != Uid::effective().as_raw()

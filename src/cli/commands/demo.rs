@@ -51,6 +51,9 @@ pub(in crate::cli) fn run() -> Result<(), Failure> {
     }
     if process::support().level == IsolationLevel::Nothing {
         attempt["agent"]["isolation"] = "none".into();
+    } else {
+        // The demo's agent is our own, so it may start where the owner's sockets cannot be closed.
+        attempt["agent"]["protect"] = json!(["credentials", "startup"]);
     }
     let scratch = enter_scratch().map_err(|error| {
         Failure::failed(format!(

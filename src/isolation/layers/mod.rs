@@ -10,6 +10,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
+use super::git_global::GlobalConfig;
+use super::open_sockets;
 use super::places::real;
 use super::repository::Repository;
 use super::terms::{Program, Role, Terms};
@@ -24,6 +26,9 @@ pub(crate) struct Drawn {
     pub uncovered: Vec<PathBuf>,
     /// What would run by itself later. No mount can keep the program from making it.
     pub absent: Vec<PathBuf>,
+    /// The sockets that are to be closed to an agent, and on this host are not.
+    pub(super) open_sockets: Vec<PathBuf>,
+    pub(super) global_configs: Vec<GlobalConfig>,
     pub(super) repository: Repository,
 }
 
@@ -39,6 +44,7 @@ struct Layers<'a> {
     store: Option<PathBuf>,
     confinement: Confinement,
     absent: Vec<PathBuf>,
+    global_configs: Vec<GlobalConfig>,
 }
 
 pub(super) fn draw(terms: &Terms, program: &Program) -> Drawn {
@@ -48,6 +54,8 @@ pub(super) fn draw(terms: &Terms, program: &Program) -> Drawn {
             confinement: terms.base(),
             uncovered: all_to_cover(terms, program),
             absent: Vec::new(),
+            open_sockets: open_sockets::find(terms, program, &Policy::default()),
+            global_configs: Vec::new(),
             repository,
         };
     }
@@ -69,6 +77,7 @@ pub(super) fn draw(terms: &Terms, program: &Program) -> Drawn {
         store: None,
         confinement: terms.base(),
         absent: Vec::new(),
+        global_configs: Vec::new(),
     };
     if terms.limits_writes() {
         layers.limit_writes();
@@ -155,6 +164,8 @@ impl Layers<'_> {
         self.confinement.held = held.cloned().collect();
         self.confinement.policy = policy;
         Drawn {
+            open_sockets: open_sockets::find(self.terms, self.program, &self.confinement.policy),
+            global_configs: self.global_configs,
             confinement: self.confinement,
             uncovered,
             absent: self.absent,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Layers;
 use crate::isolation::code::{Command, virtual_environments};
+use crate::isolation::git_global::GlobalConfig;
 use crate::isolation::places::{is_dot_file, is_within, real};
 use crate::isolation::project::Rules;
 use crate::isolation::terms::Role;
@@ -117,10 +118,39 @@ impl Layers<'_> {
                 }
             }
             toolchains::show(&mut self.draft, variables);
-            settings::show(&mut self.draft, variables);
+            if self.program.role == Role::Agent {
+                self.copy_global_configs();
+            }
+            settings::show(&mut self.draft, variables, &self.global_configs);
             if self.program.role == Role::Agent {
                 settings::add_for_agent(&mut self.draft, variables, &self.terms.lent_files);
             }
+        }
+    }
+
+    /// Only where a private folder stands in for the config's, and the attempt file does not show it.
+    fn copy_global_configs(&mut self) {
+        let secrets: Vec<_> = self.terms.own.iter().map(|it| real(it)).collect();
+        let user = self.program.user.as_ref().filter(|it| it.is_other());
+        for named in self.program.variables.paths(settings::GIT) {
+            let path = unfollowed(&named);
+            let homes = &self.confinement.homes;
+            let is_private = homes.iter().any(|it| path.starts_with(&it.outside));
+            if !is_private || self.draft.policy.shows(&path) || !self.draft.is_owners(&named) {
+                continue;
+            }
+            // Another user's link must not lead us to a file that only we can read.
+            let is_withheld = self.draft.is_closed(&path)
+                || is_within(&real(&path), &secrets)
+                || path.is_symlink() && user.is_some_and(|it| !it.may_read(&path));
+            let text = match is_withheld {
+                true => String::new(),
+                false => settings::without_credentials(&path),
+            };
+            if let Some(folder) = named.parent().filter(|_| !text.is_empty()) {
+                self.draft.lead_to(folder);
+            }
+            self.global_configs.push(GlobalConfig { path, text });
         }
     }
 

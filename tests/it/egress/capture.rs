@@ -326,7 +326,8 @@ fn an_older_landlock_gives_placeholders_and_names_the_version_that_a_limit_needs
             assert_eq!(prober.open("localhost:8080", None).is_err(), is_limited);
             assert_eq!(serve.stderr().contains("Linux 6.7"), !is_limited);
 
-            let mut run = world.command("agent.network = []", &["run", "--", "true"]);
+            let file = format!("{}agent.network = []", crate::support::hosts::ANY_SOCKETS);
+            let mut run = world.command(&file, &["run", "--", "true"]);
             let ran = Ran::of(run.envs(env), "").expect_code(if is_limited { 0 } else { 125 });
             assert_eq!(ran.stderr.contains("Linux 6.7"), !is_limited, "{ran:?}");
         }

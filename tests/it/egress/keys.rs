@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::hosts::{Host, Site};
+use crate::support::hosts::{ANY_SOCKETS, Host, Site};
 use crate::support::{Ran, Scratch, assert_contains};
 
 /// Its Landlock has no rules for TCP.
@@ -174,7 +174,7 @@ fn where_it_cannot_be_enforced_nothing_starts() {
         (bound, "cannot be given a placeholder", None),
     ] {
         for (site, first) in too_old
-            .map(|site| (site, ""))
+            .map(|site| (site, ANY_SOCKETS))
             .into_iter()
             .chain([(&switched_off, off)])
         {

@@ -167,6 +167,32 @@ fn settings_are_shown_without_their_credentials(site: Site) {
     );
 }
 
+on_hosts!(the_agents_global_git_config_is_its_own_and_follows_the_owners: all);
+fn the_agents_global_git_config_is_its_own_and_follows_the_owners(site: Site) {
+    // As git saves a config.
+    let save = "sed s/owner/agent/ $f >$f.lock; printf '[alias]\\n a = \"x \\\\\"y\"\\n' >>$f.lock; mv $f.lock $f";
+    for name in [".gitconfig", ".config/git/config"] {
+        let owners = "[user]\nname = owner\nemail = old\n[http]\nextraHeader = private\n";
+        let path = at_home(&site, name, owners);
+        let show = format!("cat ~/{name}");
+        site.attempt("");
+        inside(&site, "", &format!("f=~/{name}; {save}"));
+        assert_eq!(fs::read_to_string(path).unwrap(), owners);
+        assert_eq!(
+            inside(&site, "", &show),
+            r#"[user] name = agent email = old [http] [alias] a = "x \"y""#
+        );
+        at_home(&site, name, &owners.replace("old", "new"));
+        let agents = r#"[user] name = agent [alias] a = "x \"y""#;
+        assert_eq!(
+            inside(&site, "", &show),
+            format!("[user] email = new [http] {agents}")
+        );
+        site.attempt(&format!("agent.hide = ['~/{name}']"));
+        assert_eq!(inside(&site, "", &show), agents);
+    }
+}
+
 on_hosts!(logins_that_a_link_or_a_variable_moves_out_of_the_home_are_hidden_too: all);
 fn logins_that_a_link_or_a_variable_moves_out_of_the_home_are_hidden_too(site: Site) {
     for name in [

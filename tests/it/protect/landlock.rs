@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 use serde_json::json;
 
 use super::{OFF, TOKEN, at_home, check, inside, program, why};
-use crate::support::hosts::{PLAIN, Site, on_hosts};
+use crate::support::hosts::{ANY_SOCKETS, PLAIN, Site, on_hosts};
 use crate::support::{Ran, Serve, assert_contains};
 
 on_hosts!(each_version_of_landlock_hides_secrets_and_lets_files_move: refusing);
@@ -19,7 +19,9 @@ fn each_version_of_landlock_hides_secrets_and_lets_files_move(site: Site) {
         site.scratch.write(&format!("../{name}"), TOKEN);
     }
     site.scratch.write("../keys/public", "public\n");
-    site.attempt("credentials_dir = '../credentials'\nsecrets.t.file = '../keys/token'");
+    site.attempt(&format!(
+        "{ANY_SOCKETS}credentials_dir = '../credentials'\nsecrets.t.file = '../keys/token'"
+    ));
     let script = "mkdir -p a; echo moved >~/x; ln ~/x a/x; cat a/x; rm a/x; cd $ROOT; \
                   cat state/secrets/x keys/* credentials/a home/.netrc; \
                   ln keys/token work/x; mv keys work; rm state/secrets/x; ls $WORK";
@@ -77,7 +79,7 @@ fn without_landlock_another_user_and_permissions_suffice() {
         return;
     };
     site.attempt(&format!(
-        "secrets.t.file = 'token'\nagent = {{ user = '{PLAIN}', hide = ['*.pem'] }}"
+        "secrets.t.file = 'token'\n{ANY_SOCKETS}agent.user = '{PLAIN}'\nagent.hide = ['*.pem']"
     ));
     for (abi, name) in [0, 9]
         .into_iter()
@@ -129,17 +131,43 @@ fn of_the_sessions_sockets_only_the_key_agents_answer(site: Site) {
     assert_eq!(inside(&site, variables, &script), names.join(" "));
 }
 
-on_hosts!(a_socket_that_an_older_landlock_cannot_guard_is_named: as_a_user = Refusing);
-fn a_socket_that_an_older_landlock_cannot_guard_is_named(site: Site) {
-    let _tmux = UnixListener::bind(site.scratch.root().join("tmux")).unwrap();
-    at_home(&site, ".netrc", "");
-    site.attempt("");
-    let report = check(&site, "TMUX=$ROOT/tmux,1,0 MCP_VALET_LANDLOCK_ABI=8");
-    assert_contains(why(&site, &report, "$ROOT/tmux"), "cannot guard a socket");
-    assert_eq!(
-        why(&site, &check(&site, "TMUX=$ROOT/tmux,1,0"), "$ROOT/tmux"),
-        ""
-    );
+on_hosts!(no_agent_starts_beside_a_socket_that_cannot_be_closed: refusing);
+fn no_agent_starts_beside_a_socket_that_cannot_be_closed(site: Site) {
+    let _ours = ["tmux", "run/podman/podman.sock", "run/ssh"].map(|name| {
+        let path = site.scratch.write(&format!("../{name}"), "");
+        std::fs::remove_file(&path).unwrap();
+        UnixListener::bind(path).unwrap()
+    });
+    let variables = "TMUX=$ROOT/tmux,1,0 XDG_RUNTIME_DIR=$ROOT/run SSH_AUTH_SOCK=$ROOT/run/ssh \
+                     DBUS_SESSION_BUS_ADDRESS=unix:abstract=made-up";
+    // The machine's own sockets are no part of this test.
+    let machines = "'/run', '/tmp/tmux-UID', '/tmp/zellij-UID', '/tmp/emacsUID'"
+        .replace("UID", &super::output(&site, "id -u"));
+    let reveal = |ours: &str| site.attempt(&format!("agent.reveal = [{ours}{machines}]"));
+    let valet = |abi: u8, command: &str| {
+        let script = format!("{variables} MCP_VALET_LANDLOCK_ABI={abi} exec $VALET {command}");
+        Ran::of(&mut site.shell(&script), "")
+    };
+    reveal("");
+    let refused = valet(8, "run -- touch ran").expect_code(125).stderr;
+    for text in [refused, valet(8, "check").expect_code(1).stdout] {
+        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let named = "through \"$ROOT/run/podman/podman.sock\", \"$ROOT/tmux\" it could";
+        assert_contains(&text, &site.expand(named));
+        assert_contains(&text, "agent.reveal");
+        assert_contains(&text, "agent.protect = [\"credentials\", \"startup\"]");
+    }
+    assert!(!site.scratch.path("ran").exists());
+    valet(9, "run -- true").expect_code(0);
+
+    reveal("'$ROOT/tmux', '$ROOT/run/podman', ");
+    valet(8, "run -- true").expect_code(0);
+    assert_contains(&valet(5, "run -- true").expect_code(125).stderr, "@made-up");
+
+    site.attempt(ANY_SOCKETS);
+    let report = check(&site, &format!("{variables} MCP_VALET_LANDLOCK_ABI=5"));
+    assert_contains(why(&site, &report, "$ROOT/tmux"), "sockets");
+    valet(5, "run -- true").expect_code(0);
 }
 
 on_hosts!(a_dotenv_file_that_cannot_be_masked_must_be_revealed: refusing);

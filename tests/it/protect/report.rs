@@ -182,7 +182,7 @@ fn check_gives_this_hosts_column_of_the_manuals_table(site: Site) {
             assert_eq!(enforced("MCP_VALET_LANDLOCK_ABI=0"), column(5));
             assert_contains(&said(""), "Your home folder: Unreadable");
             let older = said("MCP_VALET_LANDLOCK_ABI=3");
-            assert_contains(&older, "tmux's: Open, since");
+            assert_contains(&older, "tmux's: The agent does not start");
             assert_contains(&older, "`network`: Refused, since");
         }
     }

@@ -12,6 +12,9 @@ use super::{BINARY, Scratch, cannot_run, fixture};
 /// Who a plain user is when the tests run as root. It needs no account.
 pub const PLAIN: u32 = 61234;
 
+/// With this line an agent starts under an older Landlock, whatever sockets the machine has.
+pub const ANY_SOCKETS: &str = "agent.protect = ['credentials', 'startup']\n";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Host {
     /// The real root if we are, or else that of a user namespace.
