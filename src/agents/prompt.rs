@@ -22,6 +22,7 @@ const HOOKS: &str = "Git's hooks, and the hooks and settings of the CLIs and edi
     read-only. Most changes to git's config last only for this run.";
 const SOCKETS: &str = "The sockets of Docker, tmux and the desktop are closed. \
     reveal = [\"/run/docker.sock\"] opens Docker, which gives you root on this machine.";
+const OTHER_SOCKETS: &str = "The sockets of tmux and the desktop are closed.";
 const NETWORK: &str = "You can reach only some hosts. To add one: network = [\"HOST\"]";
 
 /// `up` are the servers that the agent has; `missing` the slug of each other one, and why.
@@ -82,13 +83,17 @@ pub(crate) fn with_confinement(
         "These variables were removed: {}. To keep one: pass_env = [\"NAME\"]",
         removed.join(", ")
     );
+    let sockets = match agent.reveal.iter().any(|it| it.ends_with("docker.sock")) {
+        true => OTHER_SOCKETS,
+        false => SOCKETS,
+    };
     let lines = [
         (true, FILES),
         (!lent.is_empty(), &logins),
         (agent.protect.contains(&Protect::Credentials), DOTENV),
         (!removed.is_empty(), &variables),
         (agent.protect.contains(&Protect::Startup), HOOKS),
-        (agent.protect.contains(&Protect::Sockets), SOCKETS),
+        (agent.protect.contains(&Protect::Sockets), sockets),
         (agent.network.is_some(), NETWORK),
     ];
     let lines = lines.iter().filter(|(holds, _)| *holds);

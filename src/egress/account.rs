@@ -6,8 +6,8 @@ use super::database_url::{DatabaseUrl, Security, SslMode, UrlError};
 use crate::config::{SecretHost, SecretSpec};
 
 pub(crate) struct Account {
-    /// The users whom the placeholder is for. `None` is for any.
-    users: Vec<Option<String>>,
+    /// The user whom the placeholder is for. `None` is for any.
+    user: Option<String>,
     /// The URL that the program gets, if the secret is one.
     pub url: Option<String>,
     /// For the connections that carry no password of ours.
@@ -32,12 +32,12 @@ pub(crate) enum AccountError {
 }
 
 impl Account {
-    pub(crate) fn new(users: Vec<Option<String>>) -> Self {
+    pub(crate) fn new(user: Option<String>, url: &DatabaseUrl) -> Self {
         Self {
-            users,
+            user,
             url: None,
-            security: Security::default(),
-            offers_tls: AtomicBool::new(false),
+            security: url.security.clone(),
+            offers_tls: AtomicBool::new(url.security.mode >= SslMode::Require),
         }
     }
 
@@ -62,10 +62,8 @@ impl Account {
             }
         }
         let account = Self {
-            users: vec![Some(url.user.clone())],
             url: Some(url.with_password(placeholder)),
-            security: url.security.clone(),
-            offers_tls: AtomicBool::new(url.security.mode >= SslMode::Require),
+            ..Self::new(Some(url.user.clone()), url)
         };
         Ok((account, entry))
     }
@@ -77,7 +75,7 @@ impl Account {
         }
         let is_scheme = |text: &str| {
             let is_letter =
-                |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "+:".contains(c);
+                |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "+:_-".contains(c);
             (1..=24).contains(&text.len()) && text.chars().all(is_letter)
         };
         match value.split_once("://") {
@@ -90,7 +88,6 @@ impl Account {
     }
 
     pub(super) fn is_for(&self, user: &str) -> bool {
-        let mut users = self.users.iter();
-        users.any(|it| it.as_ref().is_none_or(|it| it == user))
+        self.user.as_ref().is_none_or(|it| it == user)
     }
 }

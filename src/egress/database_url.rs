@@ -96,6 +96,7 @@ impl DatabaseUrl {
         let mut ssl_mode = None;
         let mut root_certificate = None;
         let mut needs_channel_binding = false;
+        let mut is_strict = false;
         let mut kept = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
@@ -109,6 +110,8 @@ impl DatabaseUrl {
                 ("sslmode", _) => ssl_mode = Some(SslMode::named(value, "sslmode")?),
                 ("ssl", _) => ssl_mode = Some(SslMode::named(value, "ssl")?),
                 ("sslrootcert", _) => root_certificate = Some(decoded(value)?),
+                // This is how Prisma asks for the certificate to be checked.
+                ("sslaccept", "strict") => is_strict = true,
                 ("channel_binding", "require") => needs_channel_binding = true,
                 ("channel_binding", "prefer" | "disable") => {}
                 ("channel_binding", _) => return Err(UrlError::Value("channel_binding")),
@@ -123,6 +126,7 @@ impl DatabaseUrl {
         }
         let ssl_mode = match (ssl_mode, root_certificate.as_deref()) {
             (_, Some("system")) => SslMode::VerifyFull,
+            (mode, _) if is_strict && mode != Some(SslMode::Disable) => SslMode::VerifyFull,
             (Some(SslMode::Require), Some(_)) => SslMode::VerifyCa,
             (mode, _) => mode.unwrap_or(SslMode::Prefer),
         };

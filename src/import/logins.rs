@@ -104,21 +104,25 @@ impl Found {
 
 /// Of several hosts, the one that this repository has a remote at.
 fn forge(service: Service, forge: &Forge, remotes: &str) -> Option<Found> {
-    let hosts = forge.logged_in_at().into_iter();
-    let hosts = hosts.filter(|host| host_and_port::<Host>(host).is_ok());
-    let Some(host) = hosts.min_by_key(|host| (!remotes.contains(host), host != forge.host)) else {
-        let named = forge.variables.iter().find(|name| variable(name).is_some());
-        let stored = forge
-            .is_in_git_credentials()
-            .then(|| "~/.git-credentials".into());
-        let found = Found::new(service, named.map(|name| format!("${name}")).or(stored)?);
-        let host = variable(forge.host_variable).filter(|it| host_and_port::<Host>(it).is_ok());
-        return Some(
-            host.into_iter()
-                .fold(found, |found, host| found.with("host", &host)),
-        );
+    let is_host = |host: &String| host_and_port::<Host>(host).is_ok();
+    let in_its_file = || {
+        let hosts = forge.logged_in_at().into_iter().filter(is_host);
+        let host = hosts.min_by_key(|host| (!remotes.contains(host), host != forge.host))?;
+        Some((short(&forge.config_file()), host))
     };
-    let found = Found::new(service, short(&forge.config_file()));
+    let in_a_variable = || {
+        let hosts = [forge.current_host(), forge.host.into()].into_iter();
+        let named = |host: String| Some((format!("${}", forge.token_variable(&host)?), host));
+        hosts.filter(is_host).find_map(named)
+    };
+    let in_gits_store = || {
+        let is_there = forge.is_in_git_credentials();
+        is_there.then(|| ("~/.git-credentials".into(), forge.host.into()))
+    };
+    let (from, host) = in_its_file()
+        .or_else(in_a_variable)
+        .or_else(in_gits_store)?;
+    let found = Found::new(service, from);
     Some(if host == forge.host {
         found
     } else {

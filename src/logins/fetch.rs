@@ -85,8 +85,7 @@ impl Fetcher {
         if let Some(credential) = self.ask(forge.helper, forge, host).await {
             return Some(credential);
         }
-        let named = forge.variables.iter().find_map(|name| variable(name));
-        match named.filter(|_| host == forge.host) {
+        match forge.token_variable(host).and_then(variable) {
             Some(token) => Some(Secret::new(token).into()),
             None => self.ask(&["git", "credential", "fill"], forge, host).await,
         }

@@ -7,7 +7,6 @@ use chrono::{TimeDelta, Utc};
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HeaderValue};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 use tokio::sync::Mutex;
 
@@ -16,7 +15,6 @@ use super::fetch::{Credential, Fetcher, Source, aws_credential};
 use super::refusal;
 use crate::audit::Outcome;
 use crate::catalog::logins::pgpass::{self, ANY};
-use crate::catalog::logins::variable;
 use crate::config::{Host, HttpsRequest, Risk, Service};
 use crate::egress::{self, AwsClaim, AwsSession, BoxFuture, Connect, Request, Stop};
 use crate::hosted::{Named, Pass, RequestGate};
@@ -68,6 +66,8 @@ pub(super) enum Origin {
 struct Loan {
     pass: Pass,
     is_stale: Arc<AtomicBool>,
+    /// The statuses by which the service may have rejected the login.
+    rejections: &'static [u16],
 }
 
 impl Lender {
@@ -176,18 +176,29 @@ impl Lender {
         let bytes = names.first().map_or(0, |it| it.arguments.len());
         let pass = self.desk.gate.decide("http", &names, bytes).await?;
         let credential = self.credential().await;
-        self.loan(pass, credential)
+        // AWS answers 400 to a session token that has expired, and to much else.
+        let expires_unseen = |it: &Credential| it.values.len() > 2 && it.expires.is_none();
+        let rejections: &[u16] = match credential.as_ref().is_ok_and(expires_unseen) {
+            true => &[400, 401, 403],
+            false => &[401, 403],
+        };
+        self.loan(pass, credential, rejections)
     }
 
     fn loan<T>(
         &self,
         pass: Pass,
         found: Result<T, String>,
+        rejections: &'static [u16],
     ) -> Result<(T, Box<dyn egress::Loan>), String> {
         match found {
             Ok(found) => {
-                let is_stale = self.is_stale.clone();
-                Ok((found, Box::new(Loan { pass, is_stale })))
+                let loan = Loan {
+                    pass,
+                    is_stale: self.is_stale.clone(),
+                    rejections,
+                };
+                Ok((found, Box::new(loan)))
             }
             Err(why) => {
                 pass.close(Outcome::ServerDown, 0);
@@ -245,7 +256,7 @@ impl Lender {
             _ => from_pgpass(connect)
                 .ok_or_else(|| format!("~/.pgpass has no line for {user} there")),
         };
-        self.loan(pass, url)
+        self.loan(pass, url, &[])
     }
 }
 
@@ -262,17 +273,7 @@ fn from_pgpass(connect: Connect) -> Option<Secret> {
             && is(&entry.database, database)
             && is(&entry.user, user)
     })?;
-    let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
-    let mut url = format!(
-        "postgres://{}:{}@{to}?",
-        encoded(user),
-        encoded(entry.password.expose())
-    );
-    for (name, parameter) in pgpass::SECURITY_VARIABLES {
-        let value = variable(name).map(|value| encoded(&value).replace("%2D", "-"));
-        url.extend(value.map(|value| format!("{parameter}={value}&")));
-    }
-    Some(Secret::new(url))
+    Some(pgpass::url(user, entry.password.expose(), &to.to_string()))
 }
 
 /// We cannot tell whether a push is forced or a mutation destroys, so what is not a read is as a tool
@@ -337,13 +338,11 @@ impl egress::Loan for Loan {
     }
 
     fn close_request(self: Box<Self>, status: Option<StatusCode>, reply_bytes: usize) {
-        if matches!(
-            status,
-            Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
-        ) {
+        let status = status.map(|status| status.as_u16());
+        if status.is_some_and(|status| self.rejections.contains(&status)) {
             self.is_stale.store(true, Relaxed);
         }
-        let outcome = match status.map(|status| status.as_u16()) {
+        let outcome = match status {
             Some(..400) => Outcome::Ok,
             Some(_) => Outcome::Error,
             None => Outcome::ServerDown,

@@ -12,7 +12,9 @@ use crate::catalog::logins::{ToolFile, aws, npmrc, variable};
 use crate::config::{
     Config, Host, HostPattern, Login, SecretHost, SecretSource, SecretSpec, Service, Sign,
 };
-use crate::egress::{Account, Binding, PASSWORD_FORM, POSTGRES_PORT, placeholder_like};
+use crate::egress::{
+    Account, Binding, DatabaseUrl, PASSWORD_FORM, POSTGRES_PORT, placeholder_like,
+};
 use crate::host_env::HostEnv;
 use crate::hosted::RequestGate;
 use crate::process::Keeper;
@@ -246,6 +248,13 @@ impl Setup<'_> {
                 self.show_in_dotenv(name, only);
             }
         }
+        // gh and glab have no other way to their own placeholders, while npm has its file.
+        for forge in [&GITHUB, &GITLAB] {
+            let name = forge.variables[0];
+            if self.provision.env.contains_key(name) {
+                by_variable.remove(name);
+            }
+        }
         self.provision.env.extend(by_variable);
         self.unset(&npmrc::FILE.variable.to_lowercase());
         self.provision.files.push((npmrc::FILE, text));
@@ -282,7 +291,7 @@ impl Setup<'_> {
             config += &format!("[profile {profile}]\n{settings}");
             credentials += &format!("[{profile}]\n{keys}");
         }
-        for name in aws::KEYS.into_iter().chain(["aws_profile"]) {
+        for name in aws::KEYS.into_iter().chain(aws::PROFILE_VARIABLES) {
             self.unset(&name.to_uppercase());
         }
         let files = [(aws::CONFIG, config), (aws::CREDENTIALS, credentials)];
@@ -314,16 +323,14 @@ impl Setup<'_> {
             }
         }
         let line = pgpass::line([&host, &port, ANY, &url.user, &placeholder]);
-        self.postgres(placeholder, vec![entry], account, line);
+        self.bind_database(placeholder, entry, account);
+        self.give_pgpass(line);
         Ok(())
     }
 
     /// A line for any host counts only for the login's `host`, since each must be known beforehand.
     fn pgpass(&mut self) -> Result<(), String> {
-        let placeholder = placeholder(PASSWORD_FORM)?;
         let (only_host, only_port) = self.login.host.clone().unzip();
-        let mut hosts = Vec::new();
-        let mut users = Vec::new();
         let mut text = String::new();
         for entry in pgpass::entries(&pgpass::FILE.text()) {
             let host = entry.host.parse().ok();
@@ -337,6 +344,11 @@ impl Setup<'_> {
             if only_port.flatten().is_some_and(|only| only != port) {
                 continue;
             }
+            let url = pgpass::url(&entry.user, "", &format!("{host}:{port}"));
+            let url = DatabaseUrl::parse(url.expose()).map_err(|why| {
+                format!("cannot follow ~/.pgpass and your PG… variables, since their URL {why}")
+            })?;
+            let placeholder = placeholder(PASSWORD_FORM)?;
             let place = [host.bare(), port.to_string()];
             text += &pgpass::line([
                 &place[0],
@@ -345,8 +357,8 @@ impl Setup<'_> {
                 &entry.user,
                 &placeholder,
             ]);
-            users.push(Some(entry.user).filter(|user| user != ANY));
-            hosts.push(SecretHost::whole(host, port));
+            let account = Account::new(Some(entry.user).filter(|user| user != ANY), &url);
+            self.bind_database(placeholder, SecretHost::whole(host, port), account);
         }
         // These are for our way to the database, and would make psql reject our certificate.
         for (name, _) in pgpass::SECURITY_VARIABLES {
@@ -356,21 +368,18 @@ impl Setup<'_> {
                 None => self.unset(name),
             }
         }
-        self.postgres(placeholder, hosts, Account::new(users), text);
+        self.give_pgpass(text);
         Ok(())
     }
 
-    fn postgres(
-        &mut self,
-        placeholder: String,
-        hosts: Vec<SecretHost>,
-        account: Account,
-        pgpass: String,
-    ) {
-        let binding = self.binding(placeholder, hosts, Kind::Postgres, Origin::Pgpass);
+    fn bind_database(&mut self, placeholder: String, at: SecretHost, account: Account) {
+        let binding = self.binding(placeholder, vec![at], Kind::Postgres, Origin::Pgpass);
         let account = Some(account);
         self.provision.bindings.push(Binding { account, ..binding });
-        self.provision.files.push((pgpass::FILE, pgpass));
+    }
+
+    fn give_pgpass(&mut self, text: String) {
+        self.provision.files.push((pgpass::FILE, text));
         self.unset("PGPASSWORD");
     }
 }

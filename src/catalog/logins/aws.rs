@@ -20,6 +20,8 @@ pub(crate) const KEYS: [&str; 3] = [
     "aws_secret_access_key",
     "aws_session_token",
 ];
+/// Each chooses the profile, and the first outranks the second.
+pub(crate) const PROFILE_VARIABLES: [&str; 2] = ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"];
 /// What the agent's tools take for the key's ID, and what the key's placeholder looks like.
 pub(crate) const KEY_ID: &str = "MCPVALETPLACEHOLDER0";
 pub(crate) const KEY_FORM: &str = "Xy0Xy0Xy0Xy0Xy0Xy0Xy0Xy0Xy0Xy0Xy0Xy0Xy0X";
@@ -37,7 +39,8 @@ const SOURCES: [&str; 6] = [
 
 /// The profile that the owner's own commands use.
 pub(crate) fn current_profile() -> String {
-    variable("AWS_PROFILE").unwrap_or_else(|| "default".into())
+    let named = PROFILE_VARIABLES.into_iter().find_map(variable);
+    named.unwrap_or_else(|| "default".into())
 }
 
 /// Each setting of a file, after its profile's name.

@@ -64,6 +64,24 @@ impl Forge {
         }
     }
 
+    /// The host that the owner's own commands use.
+    pub(crate) fn current_host(&self) -> String {
+        let host = variable(self.host_variable).unwrap_or_else(|| self.host.into());
+        let host = host.trim_start_matches("https://");
+        host.trim_end_matches('/').into()
+    }
+
+    /// The owner's variable that holds a token for this host. One that is meant for the current host
+    /// must not be sent to another.
+    pub(crate) fn token_variable(&self, host: &str) -> Option<&'static str> {
+        let current = self.current_host();
+        let names = self.variables_for(host);
+        let is_meant =
+            host == current || host == self.host && names != self.variables_for(&current);
+        let mut names = names.iter().copied();
+        names.find(|name| is_meant && variable(name).is_some())
+    }
+
     pub(crate) fn config_file(&self) -> PathBuf {
         let [folder_variable, folder, file] = self.config;
         let base = variable("XDG_CONFIG_HOME").map_or_else(|| in_home(".config"), PathBuf::from);

@@ -34,7 +34,9 @@ pub(crate) fn entries(text: &str) -> impl Iterator<Item = Entry<'_>> {
             registry: registry.trim_end_matches('/'),
             value: value.trim().trim_matches(['"', '\'']),
         };
-        matches!(setting, "_authToken" | "_auth" | "_password").then_some(entry)
+        let is_login = matches!(setting, "_authToken" | "_auth" | "_password");
+        // A variable in an address is often a secret itself, so we do not fill it in.
+        (is_login && !registry.contains("${")).then_some(entry)
     })
 }
 

@@ -1,6 +1,8 @@
 //! `~/.pgpass`, whose lines are `HOST:PORT:DATABASE:USER:PASSWORD`.
 
-use super::ToolFile;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::{ToolFile, variable};
 use crate::secret::Secret;
 
 pub(crate) const FILE: ToolFile = ToolFile {
@@ -32,7 +34,7 @@ pub(crate) fn entries(text: &str) -> impl Iterator<Item = Entry> {
             host: fields.next()?,
             port: fields.next()?,
             database: fields.next()?,
-            user: fields.next()?,
+            user: fields.next().filter(|it| !it.is_empty())?,
             password: Secret::new(fields.next().filter(|it| !it.is_empty())?),
         })
     })
@@ -59,6 +61,21 @@ pub(crate) fn line(fields: [&str; 5]) -> String {
         field.replace('\\', r"\\").replace(':', r"\:")
     };
     fields.map(escaped).join(":") + "\n"
+}
+
+/// A login at `HOST:PORT`, with what the owner's variables ask of TLS.
+pub(crate) fn url(user: &str, password: &str, place: &str) -> Secret {
+    let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+    let mut url = format!(
+        "postgres://{}:{}@{place}?",
+        encoded(user),
+        encoded(password)
+    );
+    for (name, parameter) in SECURITY_VARIABLES {
+        let value = variable(name).map(|value| encoded(&value).replace("%2D", "-"));
+        url.extend(value.map(|value| format!("{parameter}={value}&")));
+    }
+    Secret::new(url)
 }
 
 #[cfg(test)]

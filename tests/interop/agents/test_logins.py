@@ -184,11 +184,14 @@ def test_the_aws_cli_uses_a_profile_whose_credentials_are_made_outside(box, serv
 
 def test_psql_uses_the_owners_pgpass(box):
     database.start(box)
+    line = OWNERS_FILES[".pgpass"]
+    box.write(box.home / ".pgpass", line.replace("scram", "md5") + line)
     script = f"{PSQL} postgres; ! {PSQL} template1; {PSQL.replace('scram', 'owner')} template1"
+    script += f"; {PSQL.replace('scram', 'md5')} postgres"
 
     output = agent(box, 'logins.postgres.allow = ["connect postgres"]', script)
 
-    assert output.startswith("42\n") and output.endswith("\n42\n")
+    assert output.startswith("42\n") and output.endswith("\n42\n42\n")
     assert 'FATAL:  mcp-valet: "connect template1"' in output
 
 
@@ -269,8 +272,8 @@ def codex(box: Box) -> tuple[str, Call]:
 
 @pytest.mark.parametrize(
     ("cli", "contained"),
-    [(claude, False), (codex, False), (claude, True)],
-    ids=["claude", "codex", "claude in a container"],
+    [(claude, False), (codex, False), (claude, True), (codex, True)],
+    ids=["claude", "codex", "claude in a container", "codex in a container"],
 )
 def test_a_days_work_takes_three_questions_and_then_none(box, services, cli, contained):
     services.repository("acme/app", PROJECT)

@@ -277,7 +277,8 @@ fn the_model_is_told_what_it_cannot_reach_and_what_the_owner_can_add(site: Site)
     for part in [
         "<confinement>",
         "read = [",
-        "reveal = [\"/run/docker.sock\"]",
+        "The sockets of Docker, tmux and the desktop are closed",
+        "reveal = [\"/run/docker.sock\"] opens Docker, which gives you root",
         "pass_env",
         "HF_TOKEN",
         "network",
@@ -286,5 +287,8 @@ fn the_model_is_told_what_it_cannot_reach_and_what_the_owner_can_add(site: Site)
         assert_contains(&told, part);
     }
     assert!(!told.contains("LEAK"));
+    let told = prompt("agent.reveal = ['./docker.sock']");
+    assert_contains(&told, "The sockets of tmux and the desktop are closed");
+    assert!(!told.contains("Docker"));
     assert_eq!(prompt("agent.protect = []"), "");
 }

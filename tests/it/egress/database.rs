@@ -39,6 +39,14 @@ pub fn database() -> Log {
     log
 }
 
+/// A database at db.test that only says whether it has TLS.
+pub fn answer_about_tls(port: u16, answer: &'static [u8]) {
+    listen(&format!("127.0.0.2:{port}"), move |mut socket| {
+        packet(&mut socket);
+        socket.write_all(answer).unwrap();
+    });
+}
+
 pub fn hash(user: &str, password: &str) -> String {
     md5_hash(user.as_bytes(), password.as_bytes(), *b"salt") + "\0"
 }
@@ -119,6 +127,10 @@ fn hosts_on_a_url_that_cannot_have_a_placeholder_are_refused() {
                 "only PostgreSQL's",
             ),
             (
+                "oracle+cx_oracle://me:hunter2hunter2@db.test/app",
+                "only PostgreSQL's",
+            ),
+            (
                 "postgres://me:hunter2hunter2@db.test:6432/app",
                 "db.test:6432",
             ),
@@ -138,5 +150,20 @@ fn hosts_on_a_url_that_cannot_have_a_placeholder_are_refused() {
             assert_contains(&ran.stdout, why);
             assert!(!ran.stdout.contains("hunter2"));
         }
+    });
+}
+
+#[test]
+fn prismas_strict_mode_sends_no_password_without_tls() {
+    sealed(|world| {
+        answer_about_tls(5432, b"N");
+        let url = format!("postgres://me:{KEY}@db.test/app?sslaccept=strict");
+        world.scratch.write("key", url);
+        let (_serve, mut prober) = world.serve("['db.test:5432']", "");
+        let placeholder = password_in(&prober.env("TOKEN"));
+        assert_contains(
+            &log_in(&mut prober, "user me", &placeholder),
+            "offers no TLS",
+        );
     });
 }

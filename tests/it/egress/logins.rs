@@ -12,17 +12,17 @@ use super::world::{END, KEY, World, hex, sealed};
 use crate::support::scratch::{Reaped, spawn_piped};
 use crate::support::{Ran, Scratch, Serve, assert_contains, fixture, snapshot, wait_until};
 
-const NEXT: &str = "ghp_N3xtK3y0N3xtK3y1N3xtK3y2N3xtK3y3N3xt";
-const GITHUB: &str = "[logins.github]\nhost = 'api.test'\n";
+pub const NEXT: &str = "ghp_N3xtK3y0N3xtK3y1N3xtK3y2N3xtK3y3N3xt";
+pub const GITHUB: &str = "[logins.github]\nhost = 'api.test'\n";
 const WITH_SECRET: &str =
     "secrets.api.file = 'key'\n[logins.github]\nhost = 'api.test'\nsecret = 'api'\n";
 const JSON: &str = "Content-Type: application/json\r\n";
 
 /// The prober, as a runner's agent.
-struct Agent(Reaped);
+pub struct Agent(Reaped);
 
 impl Agent {
-    fn start(world: &World, serve: &mut Serve) -> Self {
+    pub fn start(world: &World, serve: &mut Serve) -> Self {
         let confine: Vec<String> =
             serde_json::from_value(serve.ready()["confine"].clone()).unwrap();
         let mut command = Command::new(&confine[0]);
@@ -32,7 +32,7 @@ impl Agent {
         ))
     }
 
-    fn call(&mut self, tool: &str, arguments: Value) -> String {
+    pub fn call(&mut self, tool: &str, arguments: Value) -> String {
         let child = &mut self.0.0;
         let call = json!({"id": 1, "params": {"name": tool, "arguments": arguments}});
         writeln!(child.stdin.as_mut().unwrap(), "{call}").unwrap();
@@ -44,15 +44,15 @@ impl Agent {
         (0..text.len()).step_by(2).map(byte).collect()
     }
 
-    fn env(&mut self, name: &str) -> String {
+    pub fn env(&mut self, name: &str) -> String {
         self.call("env", json!({"name": name}))
     }
 
-    fn write(&mut self, bytes: impl AsRef<[u8]>) {
+    pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
         self.call("write", json!({"bytes": hex(bytes)}));
     }
 
-    fn read(&mut self, until: &str) -> String {
+    pub fn read(&mut self, until: &str) -> String {
         self.call("read", json!({"until": hex(until)}))
     }
 
@@ -66,7 +66,7 @@ impl Agent {
         ));
     }
 
-    fn fetch(&mut self, line: &str, headers: &str, body: &str) -> String {
+    pub fn fetch(&mut self, line: &str, headers: &str, body: &str) -> String {
         self.send(line, headers, body);
         self.read(END)
     }

@@ -10,6 +10,7 @@ mod inherited;
 mod keys;
 mod leaks;
 mod limits;
+mod login_sources;
 mod logins;
 mod relay;
 mod replies;

@@ -8,10 +8,10 @@ use crate::support::{Serve, assert_contains, snapshot};
 
 const NEXT: &str = "ghp_N3xtK3y0N3xtK3y1N3xtK3y2N3xtK3y3N3xt";
 const SCOPE: &str = "20300101/eu-west-1/sts/aws4_request";
-const TIME: &str = "20300101T000000Z";
+pub const TIME: &str = "20300101T000000Z";
 
 /// The `Authorization` of `GET path` at api.test.
-fn authorization(key: &str, path: &str, time: &str) -> String {
+pub fn authorization(key: &str, path: &str, time: &str) -> String {
     let hash = |text: &str| hex(digest::digest(&digest::SHA256, text.as_bytes()));
     let mac = |key: Vec<u8>, text: &str| {
         let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes());
