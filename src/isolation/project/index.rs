@@ -1,14 +1,15 @@
 //! Which files git tracks, read from its index. git itself is not run, since the repository's
 //! config can name programs for it to start.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 
 use crate::isolation::git_config;
-use crate::isolation::places::{entries, start_of, text_of};
+use crate::isolation::places::{entries, text_of};
 use crate::isolation::repository::Repository;
 
 const MOST_BYTES: u64 = 1 << 30;
@@ -53,31 +54,48 @@ pub(super) fn tracked<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> BTreeMap<
         let by_name = paths
             .into_iter()
             .filter_map(|path| Some((path.strip_prefix(&root).ok()?.as_os_str().as_bytes(), path)));
-        let by_name: HashMap<_, _> = by_name.collect();
+        let by_name: BTreeMap<_, _> = by_name.collect();
+        let last = by_name.keys().next_back().copied().unwrap_or_default();
         // A split index keeps most of its entries in a second file.
         let is_shared = |path: &PathBuf| path.file_stem().is_some_and(|it| it == "sharedindex");
         let shared = entries(&git_dir).filter(is_shared);
         for index in shared.chain([git_dir.join("index")]) {
-            let bytes = start_of(&index, MOST_BYTES).unwrap_or_default();
-            each_entry(&bytes, id_bytes, |name, id| {
-                if let Some(path) = by_name.get(name) {
-                    found
-                        .entry(path.to_path_buf())
-                        .or_default()
-                        .0
-                        .push(id.to_vec());
-                } else if name.is_empty() {
-                    // It replaces an entry of the second file.
-                    found.values_mut().for_each(|blob| blob.0.push(id.to_vec()));
-                }
-            });
+            each_entry(
+                &read(&index).unwrap_or_default(),
+                id_bytes,
+                last,
+                |name, id| {
+                    if let Some(path) = by_name.get(name) {
+                        found
+                            .entry(path.to_path_buf())
+                            .or_default()
+                            .0
+                            .push(id.to_vec());
+                    } else if name.is_empty() {
+                        // It replaces an entry of the second file.
+                        found.values_mut().for_each(|blob| blob.0.push(id.to_vec()));
+                    }
+                },
+            );
         }
     }
     found
 }
 
-/// Stops where the index is malformed. Its format is in `gitformat-index(5)`.
-fn each_entry(index: &[u8], id_bytes: usize, mut visit: impl FnMut(&[u8], &[u8])) -> Option<()> {
+/// An index holds no secret, so its megabytes are not wiped afterwards.
+fn read(index: &Path) -> Option<Vec<u8>> {
+    let found = index.metadata().ok()?;
+    (found.is_file() && found.len() <= MOST_BYTES).then(|| fs::read(index).ok())?
+}
+
+/// The entries are sorted by name, so it stops after `last`, or where the index is malformed. The
+/// format is in `gitformat-index(5)`.
+fn each_entry(
+    index: &[u8],
+    id_bytes: usize,
+    last: &[u8],
+    mut visit: impl FnMut(&[u8], &[u8]),
+) -> Option<()> {
     let (&[0, 0, 0, version @ 2..=4], rest) = index.strip_prefix(b"DIRC")?.split_first_chunk()?
     else {
         return None;
@@ -102,6 +120,9 @@ fn each_entry(index: &[u8], id_bytes: usize, mut visit: impl FnMut(&[u8], &[u8])
         let end = at + memchr::memchr(0, rest.get(at..)?)?;
         name.truncate(name.len().checked_sub(dropped)?);
         name.extend(&rest[at..end]);
+        if *name > *last {
+            break;
+        }
         visit(&name, &rest[STAT_BYTES..flags_at]);
         let padding = if version == 4 { 1 } else { 8 };
         rest = rest.get((end + 1).next_multiple_of(padding)..)?;

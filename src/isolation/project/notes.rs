@@ -1,11 +1,12 @@
 //! What is kept about a repository between runs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::scan::{self, Scan};
+use super::scan::Scan;
 use crate::files::{self, LoadError};
 use crate::isolation::homes::Homes;
 
@@ -55,12 +56,11 @@ impl Store {
         Self(homes.of_program(root, "notes", "").ok())
     }
 
-    fn load<T: serde::de::DeserializeOwned>(&self, name: &str, version: u32) -> Option<T> {
-        files::load(&self.0.as_ref()?.join(name), version).ok()?
-    }
-
+    /// Not through `files::load`, which parses twice. A scan checks its own version.
     pub(super) fn scan(&self) -> Scan {
-        self.load(SCAN, scan::VERSION).unwrap_or_default()
+        let load =
+            |folder: &PathBuf| serde_json::from_slice(&fs::read(folder.join(SCAN)).ok()?).ok();
+        self.0.as_ref().and_then(load).unwrap_or_default()
     }
 
     pub(super) fn save_scan(&self, scan: &Scan) {
@@ -70,7 +70,8 @@ impl Store {
     }
 
     pub(super) fn notes(&self) -> Notes {
-        self.load(NOTES, VERSION).unwrap_or_default()
+        let load = |folder: &PathBuf| files::load(&folder.join(NOTES), VERSION).ok()?;
+        self.0.as_ref().and_then(load).unwrap_or_default()
     }
 
     pub(super) fn update(&self, change: impl FnOnce(&mut Notes)) {
