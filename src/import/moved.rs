@@ -52,7 +52,7 @@ impl Moved {
     }
 
     pub(super) fn original(&self, entry: &Entry<'_>) -> Option<&Original> {
-        let mut all = self.originals.iter().filter(|_| entry.starts_valet());
+        let mut all = entry.starts_valet().then(|| self.originals.iter())?;
         let in_place = all.clone().find(|original| original.at == entry.at);
         in_place.or_else(|| all.find(|original| original.words == entry.words()))
     }

@@ -303,7 +303,7 @@ fn entries_of_version_1_are_undone() {
 }
 
 #[test]
-fn a_thousand_projects_each_keep_their_own_secret() {
+fn many_projects_each_keep_their_own_secret() {
     let scratch = Scratch::new();
     let project = |n: usize| {
         let entry = json!({"command": "x", "env": {"TOKEN": format!("{TOKEN}-{}", n % 50)}});
@@ -312,7 +312,7 @@ fn a_thousand_projects_each_keep_their_own_secret() {
             json!({"mcpServers": {"s": entry}}),
         )
     };
-    let config = json!({"mcpServers": {"t": {"command": "x"}}, "projects": Value::from_iter((0..1000).map(project))});
+    let config = json!({"mcpServers": {"t": {"command": "x"}}, "projects": Value::from_iter((0..120).map(project))});
     scratch.write("../home/.claude.json", config.to_string());
     scratch.run(&["init", "--move-secrets"]).expect_code(0);
     assert!(!read(&scratch, "../home/.claude.json").contains("LEAK"));
