@@ -100,7 +100,11 @@ fn compare(path: &[&str], then: &Value, now: &Value, found: &mut Vec<(String, Va
             Kind::Harmless => false,
             Kind::Opens => gains(old, new),
             // A secret that is given `hosts` may be given to the agent from then on.
-            Kind::Bounds if old.is_null() => key == "hosts",
+            Kind::Bounds if old.is_null() && key == "hosts" => true,
+            // A program with a bound secret reaches only public addresses until it has a `network`.
+            Kind::Bounds if old.is_null() => {
+                !entries(new).is_empty() && now.to_string().contains("${secret")
+            }
             Kind::Bounds => new.is_null() || gains(old, new),
             Kind::Closes(usual) => {
                 let usual = json!(usual);

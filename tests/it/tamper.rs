@@ -224,11 +224,29 @@ fn an_accepted_file_that_has_become_weaker_is_refused_where_nobody_can_be_asked(
 }
 
 #[test]
+fn a_first_network_is_asked_about_where_a_bound_secret_kept_private_hosts_closed() {
+    let scratch = Scratch::new();
+    let bound = format!("{ACCEPTED}servers.s.env.T = '${{secret:t}}'\n");
+    scratch.attempt(&bound);
+    scratch.run(&["check", "--accept"]);
+    let refusal = |network: &str| {
+        scratch.attempt(&format!("{bound}servers.s.network = {network}"));
+        scratch.run(&["stdio", "-c", "valet.toml"]).stderr
+    };
+    assert_contains(
+        &refusal("['*', 'db.test:5432']"),
+        "through servers.s.network",
+    );
+    assert!(!refusal("[]").contains("since you accepted it"));
+}
+
+#[test]
 fn an_accepted_file_that_has_become_stricter_needs_nothing() {
     for (old, new) in [
         ("", "# A comment.\nservers.s.lazy = true\n"),
         ("", "agent.isolation = 'require'\n"),
         ("", "servers.s.network = []\n"),
+        ("", "servers.s.network = ['a.test']\n"),
         ("hide = [", "hide = ['more', "),
         ("network = ['a.test']", "network = []"),
         ("deny = [", "deny = ['get_x', "),
