@@ -12,6 +12,7 @@ mod leaks;
 mod limits;
 mod login_sources;
 mod logins;
+mod packages;
 mod relay;
 mod replies;
 mod runner;
