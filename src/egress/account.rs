@@ -29,6 +29,11 @@ pub(crate) enum AccountError {
          its server with `network` instead"
     )]
     OtherDatabase(String),
+    #[error(
+        "is a database's connection string, and only a postgres:// URL can have a placeholder; \
+         write it as one, or remove its `hosts` and limit its server with `network` instead"
+    )]
+    ConnectionString,
 }
 
 impl Account {
@@ -78,8 +83,18 @@ impl Account {
                 |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "+:_-".contains(c);
             (1..=24).contains(&text.len()) && text.chars().all(is_letter)
         };
+        let has_key = |names: [&str; 2]| {
+            let mut keys = value
+                .split([' ', ';'])
+                .filter_map(|pair| pair.split_once('='));
+            keys.any(|(key, _)| names.iter().any(|name| key.eq_ignore_ascii_case(name)))
+        };
         match value.split_once("://") {
             Some(("http" | "https" | "ws" | "wss", _)) => Ok(None),
+            Some(("jdbc:postgresql", _)) => Err(AccountError::ConnectionString),
+            None if has_key(["host", "server"]) && has_key(["password", "pwd"]) => {
+                Err(AccountError::ConnectionString)
+            }
             Some((scheme, _)) if is_scheme(scheme) => {
                 Err(AccountError::OtherDatabase(format!("{scheme}://")))
             }

@@ -130,6 +130,12 @@ fn hosts_on_a_url_that_cannot_have_a_placeholder_are_refused() {
                 "oracle+cx_oracle://me:hunter2hunter2@db.test/app",
                 "only PostgreSQL's",
             ),
+            ("host=db.test password=hunter2hunter2", "connection string"),
+            ("Server=db.test;Pwd=hunter2hunter2", "connection string"),
+            (
+                "jdbc:postgresql://db.test/app?password=hunter2hunter2",
+                "connection string",
+            ),
             (
                 "postgres://me:hunter2hunter2@db.test:6432/app",
                 "db.test:6432",
