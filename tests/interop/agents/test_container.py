@@ -201,6 +201,35 @@ def test_no_race_and_no_other_kind_of_socket_leads_out(site, with_routes):
     until("each route arrives", lambda: expected <= arrived(), lambda: str(expected - arrived()))
 
 
+OWN_PORTS = """
+import socket
+for port in 54, 53:
+    with socket.create_server(("", port)), socket.socket() as client:
+        print(port, client.connect_ex(("127.0.0.11", port)) == 0)
+"""
+
+
+@pytest.mark.parametrize("site", [USERS["root"]], ids=["root"], indirect=True)
+def test_listening_at_port_53_opens_no_way_to_dockers_resolver(site):
+    site.configure("agent.network = []")
+    ran = site.agent(f"{sys.executable} -c '{OWN_PORTS}'")
+    assert ran.stdout == "54 True\n53 False\n"
+
+
+def test_the_sockets_of_agent_user_are_not_roots(new_box, plain_user):
+    """Outside a container, where root may trace other users and so has no need to become one."""
+    box: Box = new_box(None)
+    toml = """
+        secrets.token = { env = "TOKEN", hosts = ["api.github.com"] }
+        agent = { user = "nobody", env.GH_TOKEN = "${secret:token}" }
+    """
+    box.write("valet.toml", toml)
+    box.give_to("nobody")
+    script = "import os, socket; s = socket.socket(); print(os.fstat(s.fileno()).st_uid)"
+    ran = box.run("mcp-valet", "run", "--", sys.executable, "-c", script, env={"TOKEN": TOKEN})
+    assert int(ran.stdout) == pwd.getpwnam("nobody").pw_uid
+
+
 NODE = """
 const dns = require("dns").promises, headers = {Authorization: "Bearer " + process.env.GH_TOKEN};
 dns.resolve4("api.github.com")

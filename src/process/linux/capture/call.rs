@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::libc::{self, c_long};
-use nix::unistd::{Uid, setfsgid, setfsuid};
+use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 
 use crate::process::system::protect_self;
 
@@ -41,6 +41,15 @@ pub(super) fn prefer_direct_switch(listener: BorrowedFd) {
 unsafe fn ioctl<T>(listener: BorrowedFd, request: libc::Ioctl, data: &mut T) -> nix::Result<()> {
     // SAFETY: the caller vouches for the type, and `data` outlives the call.
     Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), request, &raw mut *data) }).map(drop)
+}
+
+/// Gives this thread another user and group for access to files, and returns those that it had.
+fn take_user((user, group): (Uid, Gid)) -> (Uid, Gid) {
+    let group = setfsgid(group);
+    let user = setfsuid(user);
+    // A change of user puts this setting back to the system's default.
+    protect_self();
+    (user, group)
 }
 
 impl<'a> Call<'a> {
@@ -93,6 +102,23 @@ impl<'a> Call<'a> {
         unsafe { ioctl(self.listener, request, &mut addition) }.map(|()| Answer::Given)
     }
 
+    fn user(&self) -> Option<(Uid, Gid)> {
+        let owner = fs::metadata(format!("/proc/{}", self.notice.pid)).ok()?;
+        Some((owner.uid().into(), owner.gid().into()))
+    }
+
+    /// Makes a socket that belongs to the caller's user. A firewall goes by a socket's owner, and
+    /// may allow root more.
+    pub(super) fn as_caller<T>(&self, make: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
+        if !Uid::effective().is_root() {
+            return make();
+        }
+        let before = take_user(self.user().ok_or(Errno::ESRCH)?);
+        let made = make();
+        take_user(before);
+        made
+    }
+
     /// Looks at a file of the caller's in `/proc`. Root in a container may not trace other users'
     /// processes, so this thread then takes the caller's user for access to files.
     fn inspect<T>(&self, name: &str, look: impl Fn(&str) -> io::Result<T>) -> Option<T> {
@@ -102,11 +128,7 @@ impl<'a> Call<'a> {
                 if error.kind() == io::ErrorKind::PermissionDenied
                     && Uid::effective().is_root() =>
             {
-                let owner = fs::metadata(format!("/proc/{}", self.notice.pid)).ok()?;
-                setfsgid(owner.gid().into());
-                setfsuid(owner.uid().into());
-                // A change of user puts this setting back to the system's default.
-                protect_self();
+                take_user(self.user()?);
                 look(&path).ok()
             }
             looked => looked.ok(),

@@ -1,6 +1,6 @@
 //! The keeper's side of a program's network.
 //!
-//! Where there is no namespace, the kernel refuses and the keeper only adds. `filter` leaves the
+//! Where there is no namespace, the kernel does all the refusing. `filter` leaves the
 //! program no way to make an Internet socket or to connect one. The `supervisor` makes each for it,
 //! and connects its own copy to an address that it has chosen itself. So nothing is gained by
 //! changing an argument after the supervisor has read it.

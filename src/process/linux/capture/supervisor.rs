@@ -156,7 +156,7 @@ impl Supervisor {
         match (kind & TYPE, protocol) {
             (libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) if is_here => {
                 let family = AddressFamily::from_i32(family).ok_or(Errno::EAFNOSUPPORT)?;
-                let socket = socket(family, SockType::Stream, flags, None)?;
+                let socket = call.as_caller(|| socket(family, SockType::Stream, flags, None))?;
                 if self.is_limit() {
                     // Then no other machine can connect to it. Undoing this takes CAP_NET_RAW.
                     setsockopt(&socket, sockopt::BindToDevice, &OsString::from("lo"))?;
@@ -231,7 +231,8 @@ impl Supervisor {
     /// Only if nobody else listens at that port, on any address: sockets can share a port, and the
     /// program could close its own at the last moment.
     fn is_own_server(&self, to: SocketAddr) -> bool {
-        if !to.ip().is_loopback() || self.listeners.is_empty() {
+        // Docker's firewall leads 127.0.0.11:53 to its resolver, whoever listens at that port.
+        if !to.ip().is_loopback() || to.port() == DNS || self.listeners.is_empty() {
             return false;
         }
         let there = ports::listeners().filter(|(port, _)| *port == to.port());
