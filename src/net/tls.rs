@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
@@ -15,6 +15,9 @@ use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore};
 use super::address::Address;
 use super::error::{DialError, RootCause};
 use super::verifier::{Verifier, is_authority};
+
+/// rustls asks for 4 KiB at a time, which in a download would each be a system call.
+const READ_BUFFER: usize = 64 << 10;
 
 /// Reading it takes milliseconds, which an attempt without TLS does not pay.
 static PLATFORM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -54,6 +57,7 @@ impl Tls {
             let made = tokio::task::spawn_blocking(move || config(&ca_files)).await;
             made.map_err(failed)?.map(|config| Arc::new(config).into())
         });
+        let io = BufReader::with_capacity(READ_BUFFER, io);
         let stream = connector.await?.connect(name, io).await;
         Ok(Box::new(stream.map_err(explain)?))
     }
