@@ -1,12 +1,10 @@
 //! Decides each connection of a program: it is refused, passed on unread, or read as HTTP.
 
 use std::io::{self, Cursor};
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::rustls;
 use tokio_rustls::rustls::server::{Accepted, Acceptor};
@@ -38,43 +36,33 @@ impl From<io::Error> for Ended {
     }
 }
 
-/// Serves one connection to its end, on the threads for traffic. Dropping the future closes it.
-/// Without a `route` the host is not allowed.
+/// Serves one connection to its end. Dropping the future closes it. Without a `route` the host is
+/// not allowed.
 pub(super) async fn connection(
-    program: Arc<Program>,
-    client: TcpStream,
-    to: Destination,
-    route: Option<Route>,
-) {
-    let Ok(client) = client.into_std() else {
-        return;
-    };
-    let traffic = program.traffic.clone();
-    let mut task = JoinSet::new();
-    let serving = async move { within_limits(&program, client, &to, route).await };
-    task.spawn_on(serving, &traffic);
-    task.join_next().await;
-}
-
-async fn within_limits(
     program: &Program,
-    client: std::net::TcpStream,
+    client: TcpStream,
     to: &Destination,
     route: Option<Route>,
-) -> io::Result<()> {
-    let Some(slot) = program.slots.take(&client).await? else {
-        let most = program.limits.connections;
-        let fault = format!("has {most} connections open (limits.connections), so more are closed");
-        program.ledger.failed("", fault);
-        return Ok(());
+) {
+    let slot = match program.slots.take(&client).await {
+        Ok(Some(slot)) => slot,
+        Ok(None) => {
+            let most = program.limits.connections;
+            let fault =
+                format!("has {most} connections open (limits.connections), so more are closed");
+            return program.ledger.failed("", fault);
+        }
+        Err(error) => {
+            let fault = format!("lost a connection to {to}: {error}");
+            return program.ledger.failed(to, fault);
+        }
     };
-    let client = TcpStream::from_std(client)?;
     let serving = async {
         match route {
             Some(route) => allowed(program, client, &slot, to, route).await,
             // Over HTTP the refusal can say why.
             None if to.port == 80 => serve_http(program, client, &slot, to, None).await,
-            None => Err(Ended::Refused(Refusal::NotListed(to.entry()))),
+            None => Err(Ended::Refused(to.not_listed())),
         }
     };
     let ended = tokio::select! {
@@ -85,7 +73,6 @@ async fn within_limits(
     if let Err(Ended::Refused(why)) = ended {
         program.ledger.refused(to, &why);
     }
-    Ok(())
 }
 
 /// Tells from the first bytes what the connection carries.

@@ -69,6 +69,26 @@ pub(super) struct Advice {
     pub secrets: Vec<String>,
 }
 
+impl Advice {
+    /// The reason, with the line that would allow it.
+    fn explain(&self, why: &Refusal) -> String {
+        let (Refusal::NotListed(entry) | Refusal::NotPublic(entry) | Refusal::NotWeb(entry)) = why
+        else {
+            return why.to_string();
+        };
+        let wildcard = if self.has_wildcard { "\"*\", " } else { "" };
+        let line = format!("network = [{wildcard}\"{entry}\"]");
+        match (&self.secrets[..], why) {
+            ([], _) | (_, Refusal::NotWeb(_)) => format!("{why}; to allow it, add it: {line}"),
+            (secrets, _) => format!(
+                "{why}; if it needs the secret {}, add it to that secret's `hosts`, and otherwise \
+                 here: {line}",
+                Vec::from_iter(secrets.iter().map(|name| format!("{name:?}"))).join(" or ")
+            ),
+        }
+    }
+}
+
 /// None of these may block. The observer scrubs what it gets.
 pub(crate) trait Observer: Send + Sync {
     fn used(&self, record: NetworkUse);
@@ -114,26 +134,8 @@ impl Ledger {
         }
     }
 
-    /// The reason, with the line that would allow it.
     pub(super) fn explain(&self, why: &Refusal) -> String {
-        let (Refusal::NotListed(entry) | Refusal::NotPublic(entry) | Refusal::NotWeb(entry)) = why
-        else {
-            return why.to_string();
-        };
-        let wildcard = if self.advice.has_wildcard {
-            "\"*\", "
-        } else {
-            ""
-        };
-        let line = format!("network = [{wildcard}\"{entry}\"]");
-        match (&self.advice.secrets[..], why) {
-            ([], _) | (_, Refusal::NotWeb(_)) => format!("{why}; to allow it, add it: {line}"),
-            (secrets, _) => format!(
-                "{why}; if it needs the secret {}, add it to that secret's `hosts`, and otherwise \
-                 here: {line}",
-                Vec::from_iter(secrets.iter().map(|name| format!("{name:?}"))).join(" or ")
-            ),
-        }
+        self.advice.explain(why)
     }
 
     /// Where the program has gone without a secret since then, last.
@@ -244,5 +246,41 @@ impl Ledger {
             }
         }
         totals
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_hint_suggests_allowing_a_metadata_service() {
+        let hints = |host: &str| {
+            let host = host.parse().unwrap();
+            let why = Destination { host, port: 80 }.not_listed();
+            [Vec::new(), vec!["api".into()]].map(|secrets| {
+                let advice = Advice {
+                    has_wildcard: true,
+                    secrets,
+                };
+                advice.explain(&why)
+            })
+        };
+        let services = "169.254.169.254 169.254.170.2 [::ffff:169.254.169.254] [fe80::1] \
+                        [fd00:ec2::254] 100.100.100.200 168.63.129.16 Metadata.Google.Internal.";
+        for hint in services.split_whitespace().flat_map(hints) {
+            assert!(hint.contains("credentials"), "{hint}");
+            assert!(
+                !hint.contains("network") && !hint.contains("hosts"),
+                "{hint}"
+            );
+        }
+        for host in ["10.0.0.1", "[fd00::1]", "metadata.example.com"] {
+            let line = format!("network = [\"*\", \"{host}\"]");
+            assert!(
+                hints(host).iter().all(|hint| hint.ends_with(&line)),
+                "{host}"
+            );
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -19,9 +19,9 @@ use super::refusal::{Destination, Refusal};
 use super::request::{Request, Stop};
 use super::slots::Slots;
 use crate::authority::Authority;
-use crate::config::{HttpsRequest, Limits, SecretHost};
+use crate::config::{Host, HttpsRequest, Limits, SecretHost};
 use crate::net::{self, Address, Connector, Stream};
-use crate::plan::{HostRules, Route};
+use crate::plan::{HostRules, Route, is_metadata};
 use crate::scrub::Scrubber;
 use crate::wire::budget::Budget;
 
@@ -86,7 +86,11 @@ impl Program {
             port: to.port,
             tls: matches!(carries, Carries::TheirTls | Carries::OurTls),
         };
-        let admits = |address| route.admits(address);
+        let leads_to_metadata = AtomicBool::new(false);
+        let admits = |address| {
+            leads_to_metadata.fetch_or(is_metadata(&Host::Address(address)), Relaxed);
+            route.admits(address)
+        };
         let handshake = carries == Carries::OurTls;
         match self
             .connector
@@ -95,7 +99,10 @@ impl Program {
         {
             Ok(stream) => Ok(stream),
             Err(error) if error.is_unadmitted() => {
-                let why = Refusal::NotPublic(to.entry());
+                let why = match leads_to_metadata.load(Relaxed) {
+                    true => Refusal::Metadata,
+                    false => Refusal::NotPublic(to.entry()),
+                };
                 self.ledger.refused(to, &why);
                 Err(Unreached::Refused(why))
             }

@@ -4,13 +4,19 @@ use hyper::StatusCode;
 
 use crate::authority::Lapse;
 use crate::config::Host;
-use crate::plan::WEB_PORTS;
+use crate::plan::{WEB_PORTS, is_metadata};
 
 /// Where a variant holds an entry of `network`, the ledger adds the line that would allow it.
 #[derive(Debug, Clone, thiserror::Error)]
 pub(crate) enum Refusal {
     #[error("it is not in `network`")]
     NotListed(String),
+    /// It comes with no advice, since whoever followed that would give those credentials away.
+    #[error(
+        "it is link-local or a metadata service, where a cloud hands out this machine's own \
+         credentials"
+    )]
+    Metadata,
     #[error("no UDP leaves a program that has a `network`")]
     Datagram,
     #[error("it is not a host's name")]
@@ -95,6 +101,13 @@ fn sending(secret: &Option<String>) -> String {
 }
 
 impl Refusal {
+    pub(super) fn not_listed(host: &Host, entry: String) -> Self {
+        match is_metadata(host) {
+            true => Self::Metadata,
+            false => Self::NotListed(entry),
+        }
+    }
+
     pub(super) fn status(&self) -> StatusCode {
         match self {
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
@@ -139,6 +152,10 @@ impl Destination {
             true => self.host.to_string(),
             false => self.to_string(),
         }
+    }
+
+    pub(super) fn not_listed(&self) -> Refusal {
+        Refusal::not_listed(&self.host, self.entry())
     }
 
     /// The entry of a secret's `hosts` that covers all requests to it.

@@ -37,7 +37,7 @@ impl Resolver<'_> {
                 }
             }
             // As it was written, so that the scrubber can find a secret in it.
-            Ok(Host::Name(_)) => Refusal::NotListed(name.into()),
+            Ok(host @ Host::Name(_)) => Refusal::not_listed(&host, name.into()),
             _ => Refusal::NotAName,
         };
         if counts {

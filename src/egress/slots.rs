@@ -45,7 +45,7 @@ impl Slots {
     }
 
     /// `None` if all places are in use.
-    pub(super) async fn take(&self, client: &std::net::TcpStream) -> io::Result<Option<Slot<'_>>> {
+    pub(super) async fn take(&self, client: &TcpStream) -> io::Result<Option<Slot<'_>>> {
         if self.free.available_permits() == 0 {
             self.crowded.notify_waiters();
         }
@@ -55,7 +55,7 @@ impl Slots {
         Ok(Some(Slot {
             _permit: permit,
             crowded: &self.crowded,
-            socket: TcpStream::from_std(client.try_clone()?)?,
+            socket: TcpStream::from_std(SockRef::from(client).try_clone()?.into())?,
             left: CancellationToken::new(),
         }))
     }

@@ -113,6 +113,34 @@ impl Route {
     }
 }
 
+/// Whether a cloud may hand out its machine's credentials there: at any link-local address, and at
+/// the other addresses and names of the metadata services.
+pub(crate) fn is_metadata(host: &Host) -> bool {
+    const NAMES: [&str; 5] = [
+        "instance-data",
+        "instance-data.ec2.internal",
+        "metadata",
+        "metadata.goog",
+        "metadata.google.internal",
+    ];
+    let address = match host {
+        Host::Name(name) => return NAMES.iter().any(|it| it.eq_ignore_ascii_case(name)),
+        Host::Address(address) => address.to_canonical(),
+    };
+    match address {
+        // The other two are Alibaba's and Azure's.
+        IpAddr::V4(address) => matches!(
+            address.octets(),
+            [169, 254, ..] | [100, 100, 100, 200] | [168, 63, 129, 16]
+        ),
+        // The other two are AWS's and Google's.
+        IpAddr::V6(address) => matches!(
+            address.segments(),
+            [0xfe80..=0xfebf, ..] | [0xfd00, 0xec2, ..] | [0xfd20, 0xce, ..]
+        ),
+    }
+}
+
 /// False for loopback, link-local, private, shared, multicast and reserved addresses, also inside
 /// an IPv6 address that is translated to one.
 fn is_public(address: IpAddr) -> bool {

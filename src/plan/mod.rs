@@ -26,7 +26,7 @@ use serde_json::{Value, json};
 pub(crate) use chain::channel_allows;
 use groups::Groups;
 pub(crate) use hints::Hints;
-pub(crate) use hosts::{HostRules, Route, WEB_PORTS};
+pub(crate) use hosts::{HostRules, Route, WEB_PORTS, is_metadata};
 pub(crate) use logins::PlannedLogin;
 pub(crate) use pattern::Pattern;
 pub(crate) use policy::{Policy, Verdict};

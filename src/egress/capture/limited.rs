@@ -15,7 +15,7 @@ use crate::egress::decide;
 use crate::egress::names::OWN_ADDRESS;
 use crate::egress::program::BUFFER;
 use crate::egress::refusal::{Destination, Refusal};
-use crate::plan::{Route, WEB_PORTS};
+use crate::plan::{Route, WEB_PORTS, is_metadata};
 use crate::process;
 
 /// How long a program gets to say which of an address's names it means.
@@ -33,13 +33,13 @@ pub(super) async fn connection(scope: Arc<Scope>, mut client: TcpStream, dialled
     }
     let to = destination(&scope, &client, dialled).await;
     let mut route = scope.rules.route(&to.host, to.port);
-    if route.is_none() && scope.settings.confirms && !is_local(dialled) {
+    if route.is_none() && scope.settings.confirms && !is_local(dialled) && !is_metadata(&to.host) {
         match confirm(&scope, &to).await {
             Ok(allowed) => route = Some(allowed),
             Err(why) => return program.ledger.refused(&to, &why),
         }
     }
-    decide::connection(program.clone(), client, to, route).await;
+    decide::connection(program, client, &to, route).await;
 }
 
 fn is_local(dialled: SocketAddr) -> bool {
@@ -81,7 +81,7 @@ async fn destination(scope: &Scope, client: &TcpStream, dialled: SocketAddr) -> 
 
 /// Holds the connection while the owner is asked. Its name has not been looked up yet.
 async fn confirm(scope: &Scope, to: &Destination) -> Result<Route, Refusal> {
-    let _waiting = (scope.waiting.try_acquire()).or(Err(Refusal::NotListed(to.entry())))?;
+    let _waiting = (scope.waiting.try_acquire()).map_err(|_| to.not_listed())?;
     scope.program.owner_allows(to, None).await?;
     Ok(Route {
         // The owner has seen a name, and not the private address that it may lead to.
@@ -109,7 +109,7 @@ pub(super) fn refused_connection(scope: &Scope, dialled: SocketAddr) {
     };
     let is_own = is_local(dialled) && program.ledger.server.is_none() && is_waiting();
     if !is_own && scope.rules.route(&to.host, to.port).is_none() {
-        program.ledger.refused(&to, &Refusal::NotListed(to.entry()));
+        program.ledger.refused(&to, &to.not_listed());
     }
 }
 

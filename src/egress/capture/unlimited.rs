@@ -47,7 +47,7 @@ pub(super) async fn connection(
             client.read_exact(&mut vec![0; proxy_request]).await?;
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
         }
-        decide::connection(scope.program.clone(), client, to.clone(), Some(route)).await;
+        decide::connection(&scope.program, client, to, Some(route)).await;
         return Ok(());
     }
     let mut server = match server {

@@ -146,7 +146,7 @@ impl Connection<'_> {
         link: &mut Option<HostLink>,
     ) -> io::Result<Next> {
         let forwarded = async move {
-            let route = self.route.ok_or(Refusal::NotListed(self.to.entry()))?;
+            let route = self.route.ok_or_else(|| self.to.not_listed())?;
             let forwarded = forward::forward(self.program, request, route, link, &self.slot.left);
             let forwarded = forwarded.await;
             // The host may be in the middle of a request or a reply.
