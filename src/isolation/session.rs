@@ -17,6 +17,10 @@ const SOCKETS: &str = "\
     /run/systemd/private /run/WSL /tmp/zellij-UID /tmp/emacsUID";
 pub(super) const SYSTEM_BUS: &str = "/run/dbus/system_bus_socket";
 
+/// Where Claude Code takes messages from other sessions, if there is no runtime folder. Confined
+/// agents listen there too, so these keep none from starting.
+pub(super) const OTHER_AGENTS: &str = "/tmp/cc-socks /tmp/cc-socks-UID $TMPDIR/cc-socks";
+
 /// Variables that hold a socket's path, each with what precedes it. A comma ends it.
 const ADDRESSES: [(&str, &str); 10] = [
     ("TMUX", ""),

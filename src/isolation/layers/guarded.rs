@@ -23,11 +23,9 @@ impl Layers<'_> {
                 found.extend(logins.into_iter().map(|it| (it, Access::Hidden)));
             }
             if self.terms.protects(Protect::Sockets) {
-                found.extend(
-                    session::sockets(variables)
-                        .into_iter()
-                        .map(|it| (it, Access::Socket)),
-                );
+                let mut sockets = session::sockets(variables);
+                sockets.extend(variables.paths(session::OTHER_AGENTS));
+                found.extend(sockets.into_iter().map(|it| (it, Access::Socket)));
             }
             if self.terms.limits_writes() || self.terms.protects(Protect::Sockets) {
                 let folders = variables.paths(session::RUNTIME_FOLDERS).into_iter();

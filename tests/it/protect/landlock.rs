@@ -109,6 +109,7 @@ fn of_the_sessions_sockets_only_the_key_agents_answer(site: Site) {
         "run/gnupg/S.gpg-agent",
         "run/gnupg/S.dirmngr",
         "editor",
+        "tmp/cc-socks/1.sock",
         "run/gnupg/S.gpg-agent.extra",
     ];
     let _ours = names.map(|name| {
