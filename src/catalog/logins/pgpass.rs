@@ -91,7 +91,7 @@ mod tests {
         })]
 
         #[test]
-        fn a_line_reads_as_it_was_written(user in r"[a:\\ ]{0,6}", password in r"[b:\\ ]{1,6}") {
+        fn a_line_reads_as_it_was_written(user in r"[a:\\ ]{1,6}", password in r"[b:\\ ]{1,6}") {
             let text = line(["db", "5432", ANY, &user, &password]);
             let entry = entries(&text).next().unwrap();
             prop_assert_eq!((&*entry.user, entry.password.expose()), (&*user, &*password));

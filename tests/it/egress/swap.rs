@@ -184,8 +184,12 @@ fn events_and_websocket_messages_arrive_as_they_come_and_scrubbed() {
         );
         Prober(serve.client("t")).fetch("GET", "https://api.test/seen", "");
         stream += &prober.say("", "0\r\n\r\n");
+        // A random placeholder's end may look like the start of a secret, and then comes in the next chunk.
+        let chunks = stream.split_once("\r\n\r\n").unwrap().1.split("\r\n");
+        let body = String::from_iter(chunks.skip(1).step_by(2));
+        assert!(!body.contains("R3al"), "{stream}");
         assert!(
-            stream.contains(&prober.env("TOKEN")) && stream.contains(END),
+            body.contains(&prober.env("TOKEN")) && body.contains(END),
             "{stream}"
         );
         assert!(!stream.contains("R3al"), "{stream}");
