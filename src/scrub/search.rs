@@ -141,7 +141,12 @@ impl Index {
         // A line end reads as `n` too, and its line must not wait for a token such as `ntn_…`.
         let mut starts = (end.saturating_sub(self.longest())..end).filter(|&at| text[at] != b'\n');
         let start = starts.find(|&at| {
-            spelling::read(text, at, |first| search.from(at, first, [plain, wrapping]));
+            spelling::read(text, at, |first| {
+                // Near the end, the second character may be yet to come.
+                if first.end + LONGEST_ESCAPE >= end || self.could_open(text, first) {
+                    search.from(at, first, [plain, wrapping]);
+                }
+            });
             search.reach >= end
         });
         start.unwrap_or(end)

@@ -115,8 +115,13 @@ def test_bubblewrap_runs_inside_and_shows_nothing_hidden(site: Site, tools: Path
     shutil.copy(bundled, site.root / "bwrap")
     sandbox = (
         f"{site.root}/bwrap --unshare-user --unshare-pid --unshare-net --new-session --ro-bind / / "
-        f"--dev /dev --proc /proc --bind {site.work} {site.work}"
+        f"--dev /dev --bind {site.work} {site.work}"
     )
+    if site.plain:
+        sandbox += " --proc /proc"
+    else:
+        # In a new /proc, root could write the kernel's settings, and so run a program outside.
+        assert "Can't mount proc" in site.output(f"! {sandbox} --proc /proc true 2>&1")
     script = "echo made >new; cat config/token; touch ~/outside 2>/dev/null || echo refused"
     assert site.output(f"{sandbox} sh -c '{script}'; cat new") == "refused\nmade\n"
 

@@ -12,6 +12,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::unistd::{AccessFlags, Uid, access};
@@ -82,5 +83,10 @@ impl Pins {
 
 fn is_ours(folder: &Path) -> bool {
     let owned = |found: Metadata| found.uid() == Uid::effective().as_raw();
-    access(folder, AccessFlags::W_OK).is_ok() || folder.metadata().is_ok_and(owned)
+    match access(folder, AccessFlags::W_OK) {
+        Ok(()) => true,
+        // Nothing is renamed on a read-only mount, and a slot for `/tmp` would stop Codex's sandbox.
+        Err(Errno::EROFS) => false,
+        Err(_) => folder.metadata().is_ok_and(owned),
+    }
 }
