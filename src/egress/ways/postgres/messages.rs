@@ -108,7 +108,7 @@ impl Startup {
                 _ => others.push((name.into(), value.into())),
             }
         }
-        let user = user.ok_or_else(malformed)?;
+        let user = user.filter(|name| !name.is_empty()).ok_or_else(malformed)?;
         let database = database.filter(|name| !name.is_empty()).unwrap_or(user);
         if database.len() > LONGEST_NAME {
             return Err(invalid(format!(
@@ -156,6 +156,12 @@ mod tests {
     async fn a_packet_has_a_limit() {
         let error = Opening::read(&mut &b"\0\0\x27\x11"[..]).await.unwrap_err();
         assert!(error.to_string().contains("over 10000 bytes"));
+    }
+
+    /// The database would take the empty name for that of the owner's user.
+    #[test]
+    fn a_start_up_without_a_user_names_no_database() {
+        assert!(Startup::parse(0, b"user\0\0\0").is_err());
     }
 
     proptest! {
