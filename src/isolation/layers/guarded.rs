@@ -69,6 +69,9 @@ impl Layers<'_> {
                 .iter()
                 .map(|it| it.join("config")),
         );
+        // Most servers share their launcher, and this is done for each of them.
+        paths.sort();
+        paths.dedup();
         paths.retain(|path| !self.is_shared(&real(path)));
         for path in paths {
             if path.exists() {
