@@ -15,6 +15,10 @@ concurrency:
 jobs:
   ci:
     runs-on: ubuntu-24.04
+    # The tests install Debian's packages, and make namespaces and containers of their own.
+    container:
+      image: rust:1.95-bookworm
+      options: --privileged
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
@@ -23,13 +27,10 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
-      - name: Install the oldest Rust that is supported
-        run: |
-          rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt
-          rustup default 1.95.0
-      - name: Allow user namespaces, which Ubuntu keeps from plain users
-        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: rustup component add clippy rustfmt
+      - name: Allow user namespaces, which the host's Ubuntu keeps from plain users
+        run: echo 0 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
       - name: Run the checks as root, since some need two users
         run: |
-          sudo chown -R root: .
-          sudo env PATH="$RUNNER_TEMP/bin:$PATH" RUSTUP_HOME="$HOME/.rustup" .ci/run
+          chown -R root: .
+          PATH="$RUNNER_TEMP/bin:$PATH" .ci/run
