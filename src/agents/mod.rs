@@ -45,7 +45,7 @@ pub(crate) struct Launch {
     /// To be set on top of the agent's environment.
     pub env: Vec<(OsString, OsString)>,
     pub warnings: Vec<String>,
-    /// The temporary folder, if the CLI needs one.
+    /// Where the temporary folder is. It exists only if the CLI needs one.
     pub folder: std::path::PathBuf,
     _scratch: Option<Scratch>,
 }

@@ -23,7 +23,7 @@ const SETTING_WORDS: &str = "account agent browser bucket channel cluster comman
 /// Settings that also stand at the end of a longer word, as in `PGDATABASE`.
 const SETTING_ENDS: &str = "database host port user name mode timeout encoding region";
 
-fn listed(list: &str, word: &str) -> bool {
+pub(crate) fn listed(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|known| known == word)
 }
 

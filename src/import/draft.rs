@@ -8,6 +8,7 @@ use super::bindings::Bindings;
 use super::choices::{Choices, Tools, is_needed};
 use super::converter::{Converter, Found};
 use super::find::{ClientFile, Entry};
+use super::paths::shown;
 use super::secrets::{Secrets, Source, Wanted, unique};
 use super::value::tidy;
 use crate::agents::suits_every_client;
@@ -68,7 +69,7 @@ pub(crate) struct Draft {
 pub(crate) struct Holder {
     pub file: String,
     pub places: String,
-    /// It cannot be hidden.
+    /// The agent can see it, and it cannot be hidden.
     pub is_exposed: bool,
 }
 
@@ -126,14 +127,11 @@ impl Draft {
     }
 
     fn hide_file(&mut self, path: &Path) {
-        let home = std::env::home_dir().filter(|home| home.parent().is_some());
-        let in_home =
-            home.and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
         let inside = path
             .strip_prefix(&self.base)
             .map(|inside| Path::new(".").join(inside));
         self.hide
-            .push(tidy(&inside.ok().or(in_home).unwrap_or(path.into())));
+            .push(tidy(&inside.unwrap_or_else(|_| shown(path).into())));
     }
 
     /// Returns where it has literal secrets, whether or not it is carried over.
@@ -316,11 +314,7 @@ fn secrets_text(secrets: &Secrets, bindings: &Bindings) -> String {
     text += "[secrets]\n";
     for wanted in &secrets.0 {
         if let Some(keys) = secret_keys(wanted, bindings) {
-            let name = if is_slug(&wanted.name) {
-                wanted.name.clone()
-            } else {
-                quoted(&wanted.name)
-            };
+            let name = toml_key(&wanted.name);
             text += &why_unbound(&wanted.name, bindings);
             text += &format!("{name} = {{ {} }}\n", keys.join(", "));
         }
@@ -367,12 +361,14 @@ fn fault(secrets: &Secrets, server: &Server) -> Option<String> {
 /// One line, whatever the value holds. The file is read by a person before it is trusted, and
 /// `toml` would write line breaks and direction marks as they are.
 fn pair((name, value): (&String, &Value)) -> String {
-    let name = if is_slug(name) {
-        name.clone()
-    } else {
-        quoted(name)
-    };
-    format!("{name} = {}", inline(value))
+    format!("{} = {}", toml_key(name), inline(value))
+}
+
+fn toml_key(name: &str) -> String {
+    match is_slug(name) {
+        true => name.to_owned(),
+        false => quoted(name),
+    }
 }
 
 fn inline(value: &Value) -> String {

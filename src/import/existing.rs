@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::draft::{Draft, Server, defaults_text};
-use super::secrets::{Secrets, Source, Wanted, unique};
+use super::secrets::{Secrets, Source, Wanted, reference, unique};
 use super::settings::references;
 use crate::config::scalars::{scalars, splice};
 use crate::config::{Config, Isolation, SecretSource, Template};
@@ -69,7 +69,7 @@ impl Existing {
             .map(|server| server.keys().to_string())
             .collect();
         draft.secrets.0.retain(|wanted| {
-            let reference = format!("${{secret:{}}}", wanted.name);
+            let reference = reference(&wanted.name);
             !self.config.secrets.contains_key(&wanted.name)
                 && used.iter().any(|keys| keys.contains(&reference))
         });
@@ -110,7 +110,7 @@ impl Existing {
             let copy = unique(&name, '_', |name| {
                 draft.secrets.0.iter().any(|it| it.name == name)
             });
-            let [old, new] = [&name, &copy].map(|name| format!("${{secret:{name}}}"));
+            let [old, new] = [&name, &copy].map(|name| reference(name));
             for server in &mut draft.servers {
                 server
                     .found

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use zeroize::Zeroizing;
 
 use super::format::Format;
+use super::paths::shown;
 use crate::config::syntax_hint;
 use crate::files::Replacement;
 use crate::text::{decode, encode_like, line_at};
@@ -85,12 +86,7 @@ pub(crate) enum ReadError {
 impl ClientFile {
     pub(crate) fn read(path: &Path, here: &Path) -> Result<Self, ReadError> {
         let home = env::home_dir().unwrap_or_default();
-        let name = match path.strip_prefix(&home) {
-            Ok(rest) if path.is_absolute() && home.parent().is_some() => {
-                format!("~/{}", rest.display())
-            }
-            _ => path.display().to_string(),
-        };
+        let name = shown(path);
         let mut bytes = Zeroizing::new(Vec::new());
         File::open(path)
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))

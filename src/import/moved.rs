@@ -58,18 +58,17 @@ impl Moved {
     }
 
     /// Returns once the file is on the disk.
-    pub(super) fn keep(&self, name: &str, bytes: &[u8]) -> Result<PathBuf, String> {
+    pub(super) fn keep(&self, name: &str, bytes: &[u8]) -> Result<(), String> {
         let path = self.folder.join(name);
         let write = || -> io::Result<()> {
             files::private_dir(&self.folder)?;
             files::replace_durably(&path, bytes)?;
             files::sync_folders(&path)
         };
-        write().map_err(|error| format!("no copy can be kept in {:?}: {error}", self.folder))?;
-        Ok(path)
+        write().map_err(|error| format!("no copy can be kept in {:?}: {error}", self.folder))
     }
 
-    pub(super) fn keep_copy(&self, file: &ClientFile) -> Result<PathBuf, String> {
+    pub(super) fn keep_copy(&self, file: &ClientFile) -> Result<(), String> {
         let name = file.path.file_name().unwrap_or_default().to_string_lossy();
         self.keep(
             &format!("{}-{name}", &sha256(&file.bytes)[..12]),
@@ -84,7 +83,7 @@ impl Moved {
             entries: self.originals.clone(),
         };
         let json = serde_json::to_vec(&stored).map_err(|error| error.to_string())?;
-        self.keep(ENTRIES, &json).map(drop)
+        self.keep(ENTRIES, &json)
     }
 }
 

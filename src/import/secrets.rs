@@ -152,7 +152,7 @@ impl Secrets {
     }
 }
 
-fn reference(name: &str) -> String {
+pub(super) fn reference(name: &str) -> String {
     format!("${{secret:{name}}}")
 }
 

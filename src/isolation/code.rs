@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::places::{Variables, real, start_of};
+use crate::catalog::launcher::name_of;
 use crate::config::{Server, Transport};
 
 const SCRIPTS: [&str; 13] = [
@@ -58,8 +59,7 @@ pub(crate) struct Command<'a> {
 
 impl Command<'_> {
     pub(crate) fn name(&self) -> &str {
-        let program = self.words.first().map_or("", String::as_str);
-        program.rsplit('/').next().unwrap_or(program)
+        name_of(self.words.first().map_or("", String::as_str))
     }
 
     /// What it runs depends on the folder that it starts in.

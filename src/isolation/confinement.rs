@@ -145,10 +145,15 @@ impl Confiner {
         Ok(())
     }
 
-    fn hold_hidden_files(&mut self) -> Result<(), IsolationError> {
+    /// The hidden paths, and what the patterns of `agent.hide` match now.
+    fn hidden_now(&self) -> Vec<PathBuf> {
         let patterns = self.terms.agent.hide_patterns.iter();
         let matched = patterns.flat_map(|pattern| process::wildcard::matches(pattern, |_| ()));
-        let paths: Vec<_> = self.hidden.iter().cloned().chain(matched).collect();
+        self.hidden.iter().cloned().chain(matched).collect()
+    }
+
+    fn hold_hidden_files(&mut self) -> Result<(), IsolationError> {
+        let paths = self.hidden_now();
         for path in paths
             .into_iter()
             .filter(|_| self.terms.level != IsolationLevel::Nothing)
@@ -182,9 +187,7 @@ impl Confiner {
     /// Where an agent keeps its own copy of one of the owner's files, unless the file hides that.
     pub(crate) fn own_copy(&self, confinement: &Confinement, path: &Path) -> Option<Own> {
         let path = process::unfollowed(path);
-        let patterns = self.terms.agent.hide_patterns.iter();
-        let matched = patterns.flat_map(|pattern| process::wildcard::matches(pattern, |_| ()));
-        let hidden: Vec<_> = self.hidden.iter().cloned().chain(matched).collect();
+        let hidden = self.hidden_now();
         let (folder, place) = confinement.own(&path)?;
         (!is_within(&path, &hidden)).then(|| (folder.into(), place.into()))
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use url::{Host, Url};
 
 use crate::catalog::sensitive::{
-    holds_secret, is_secret_name, is_secret_value, is_token, last_word, runs,
+    holds_secret, is_secret_name, is_secret_value, is_token, last_word, listed, runs,
 };
 use crate::catalog::tokens;
 use crate::scrub::is_common_default;
@@ -53,8 +53,7 @@ fn is_setting(name: &str, value: &str) -> bool {
 }
 
 fn ends_in(name: &str, words: &str) -> bool {
-    let last = last_word(name);
-    words.split_whitespace().any(|word| word == last)
+    listed(words, &last_word(name))
 }
 
 fn is_local_database(value: &str) -> bool {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::package::{Invocation, Registry, name_of};
+use crate::catalog::sensitive::listed;
 use crate::config::{Part, Server, Transport};
 use crate::process::Cwd;
 
@@ -111,10 +112,6 @@ fn words<'a>(line: &[&'a str]) -> Vec<&'a str> {
         .flat_map(|word| word.split([' ', ';', '\n', '\t']));
     let words = words.map(|word| word.trim_matches(['"', '\'']));
     words.filter(|word| !word.is_empty()).collect()
-}
-
-fn listed(list: &str, word: &str) -> bool {
-    list.split(' ').any(|known| known == word)
 }
 
 /// Installed or still to be, here or in a folder above, where `npx` looks too.

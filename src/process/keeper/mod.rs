@@ -1,5 +1,5 @@
 //! The two small processes between us and a program: `guard`, and the keeper in `supervise`. Each
-//! has one thread, so forking is safe.
+//! has one thread until after its last fork, so forking is safe.
 
 mod descriptors;
 mod exec;

@@ -56,7 +56,7 @@ pub(in crate::process) fn become_keeper() -> Result<(), SpawnError> {
     prctl::set_child_subreaper(true).context("adopt orphans")
 }
 
-/// The children of this process, which has one thread.
+/// The children of this process. Call it on the main thread, which alone forks.
 pub(in crate::process) fn children() -> Vec<Pid> {
     let pid = |text: &str| text.parse().ok().map(Pid::from_raw);
     if let Ok(list) = fs::read_to_string("/proc/thread-self/children") {
