@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use toml::Table;
 
-use super::paths::shown;
+use super::find::shown;
 use crate::catalog::variables::{AUTHORITIES, CA_FILES, KINDS, Kind};
 use crate::net::certificates;
 

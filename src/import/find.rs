@@ -9,7 +9,6 @@ use serde_json::{Map, Value, json};
 use zeroize::Zeroizing;
 
 use super::format::Format;
-use super::paths::shown;
 use crate::config::syntax_hint;
 use crate::files::Replacement;
 use crate::text::{decode, encode_like, line_at};
@@ -223,5 +222,14 @@ impl ClientFile {
             }
         }
         entries
+    }
+}
+
+/// A path as people write it.
+pub(super) fn shown(path: &Path) -> String {
+    let home = env::home_dir().filter(|home| home.parent().is_some());
+    match home.and_then(|home| path.strip_prefix(home).ok()) {
+        Some(inside) => format!("~/{}", inside.display()),
+        None => path.display().to_string(),
     }
 }

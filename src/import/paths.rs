@@ -5,6 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::converter::Converter;
+use super::find::shown;
 use super::settings::{Launch, Setting, settings};
 use crate::catalog::launcher::is_container;
 use crate::catalog::servers::recognise;
@@ -152,12 +153,4 @@ fn project_of(script: &Path) -> &Path {
         .take_while(|it| !home.starts_with(it));
     let is_project = |folder: &&Path| MANIFESTS.iter().any(|name| folder.join(name).exists());
     above.find(is_project).unwrap_or(script)
-}
-
-pub(super) fn shown(path: &Path) -> String {
-    let home = env::home_dir().filter(|home| home.parent().is_some());
-    match home.and_then(|home| path.strip_prefix(home).ok()) {
-        Some(inside) => format!("~/{}", inside.display()),
-        None => path.display().to_string(),
-    }
 }
