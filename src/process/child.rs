@@ -269,15 +269,19 @@ impl Child {
 
     /// Waits until the program and all its descendants are gone. Can be cancelled and repeated.
     pub(crate) async fn wait(&mut self) -> Exit {
-        loop {
-            match self.exit_or_stop().await {
-                Some(exit) => return exit,
-                None => self.suspend(|| {}),
-            }
+        while self.exit_or_stop().await.is_none() {
+            self.suspend(|| {});
         }
+        if let Some(guard) = &mut self.guard {
+            // A guard that looks after our terminal stays until this end is closed.
+            let _ = self.socket.shutdown().await;
+            let _ = guard.wait().await;
+        }
+        self.exit
     }
 
-    /// Like [`Self::wait`], but `None` when the agent has stopped. [`Self::suspend`] must follow.
+    /// `None` when the agent has stopped, and [`Self::suspend`] must follow. After an exit,
+    /// [`Self::wait`] must, once our terminal has its settings back.
     pub(crate) async fn exit_or_stop(&mut self) -> Option<Exit> {
         while let Some(report) = self.report().await {
             match (report, &self.job) {
@@ -287,9 +291,6 @@ impl Child {
                 (Report::Left(name), _) => self.left = Some(name),
                 _ => {}
             }
-        }
-        if let Some(guard) = &mut self.guard {
-            let _ = guard.wait().await;
         }
         self.job = None;
         Some(self.exit)

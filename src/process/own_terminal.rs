@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::io;
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{self, Pid};
 use rustix::termios::{self, OptionalActions, Termios};
 use serde::{Deserialize, Serialize};
@@ -58,12 +59,12 @@ impl Found {
         Some(Self(terminal, settings))
     }
 
-    /// Only if mcp-valet's end of `socket` is closed, and no shell has set the terminal since.
-    pub(super) fn restore_if_gone(self, socket: &impl AsFd) {
-        let mut hung_up = [PollFd::new(socket.as_fd(), PollFlags::empty())];
-        if poll(&mut hung_up, PollTimeout::ZERO) != Ok(1) {
-            return;
-        }
+    /// Tells mcp-valet that the agent is gone, and waits until mcp-valet has closed its end of
+    /// `socket` or died: it holds the terminal raw for longer than the agent lives. Settings that
+    /// mcp-valet or a shell has made since then stay.
+    pub(super) fn restore_after(self, mut socket: &UnixStream) {
+        let _ = socket.shutdown(Shutdown::Write);
+        let _ = io::copy(&mut socket, &mut io::sink());
         let Self(terminal, found) = self;
         let mut raw = found.clone();
         raw.make_raw();

@@ -359,7 +359,7 @@ impl Run<'_> {
                         () = sleep(GRACE), if deadline.is_some() => {}
                     }
                     match exit {
-                        Some(exit) => return exit,
+                        Some(_) => return child.wait().await,
                         None => child.suspend(|| relay.iter_mut().for_each(Relay::resume)),
                     }
                 }

@@ -80,11 +80,12 @@ fn guard(socket: &UnixStream) -> Result<(), SpawnError> {
     let watched = release_stdio()
         .and_then(|()| lifeline_writer.write_all(&[0]))
         .and_then(|()| watch(socket, keeper));
-    if let Some(terminal) = terminal {
-        terminal.restore_if_gone(socket);
-    }
     tree::kill_all();
-    watched.context("watch the keeper")
+    watched.context("watch the keeper")?;
+    if let Some(terminal) = terminal {
+        terminal.restore_after(socket);
+    }
+    Ok(())
 }
 
 /// Returns when the keeper has ended, or mcp-valet has.

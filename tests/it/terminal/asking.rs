@@ -9,7 +9,7 @@ use nix::sys::termios::{Termios, tcgetattr};
 use nix::unistd::Pid;
 
 use super::{PROMPT, Terminal};
-use crate::support::hosts::{Host, Site, family, on_hosts, status};
+use crate::support::hosts::{Host, Site, family, is_alive, on_hosts, status};
 use crate::support::{assert_contains, wait_until};
 
 const ASKING: &str = "ask_on_terminal = true\n\
@@ -44,6 +44,11 @@ impl Terminal {
                 .unwrap()
                 .success()
         );
+    }
+
+    fn agents_shell(&self) -> u32 {
+        let named = |pid: &u32| status(*pid, "Name").as_deref() == Some("sh");
+        family(self.valet()).into_iter().find(named).unwrap()
     }
 
     fn signal(&self, signal: Signal) {
@@ -191,8 +196,7 @@ fn the_terminal_is_restored_however_the_run_ends(site: Site) {
     for ending in ["agent killed", "terminated", "killed"] {
         terminal.agent("stty raw; printf '\\033[?1049h\\033[?25l\\033[?1003h'; call get_item");
         let mut output = terminal.expect(QUESTION);
-        let is_agent = |pid: &u32| status(*pid, "Name").as_deref() == Some("sh");
-        let agent = family(terminal.valet()).into_iter().find(is_agent).unwrap();
+        let agent = terminal.agents_shell();
         match ending {
             "agent killed" => kill(Pid::from_raw(agent as i32), Signal::SIGKILL).unwrap(),
             "terminated" => terminal.signal(Signal::SIGTERM),
@@ -210,6 +214,28 @@ fn the_terminal_is_restored_however_the_run_ends(site: Site) {
             assert_eq!(screen.input_mode_formatted(), untouched);
         }
     }
+}
+
+on_hosts!(the_terminal_is_restored_when_the_run_is_killed_after_its_agent: all);
+fn the_terminal_is_restored_when_the_run_is_killed_after_its_agent(site: Site) {
+    let mut terminal = Terminal::open(site, ASKING);
+    let before = terminal.settings();
+    terminal.agent("echo up; read never");
+    terminal.expect("up\r\n");
+    wait_until("the terminal is raw", || terminal.settings() != before);
+    let (valet, agent) = (terminal.valet(), terminal.agents_shell());
+    let keeper = format!("/proc/{}", status(agent, "PPid").unwrap());
+    // A dying process may close the agent's pty, and so end the agent, well before its other files.
+    terminal.signal(Signal::SIGSTOP);
+    terminal.expect(PROMPT);
+    kill(Pid::from_raw(agent as i32), Signal::SIGKILL).unwrap();
+    wait_until("the keeper is gone", || !fs::exists(&keeper).unwrap());
+    let everybody = family(valet);
+    terminal.signal(Signal::SIGKILL);
+    wait_until("the settings are back", || terminal.settings() == before);
+    wait_until("nothing is left", || {
+        !everybody.iter().copied().any(is_alive)
+    });
 }
 
 on_hosts!(redirected_streams_stay_the_agents_and_no_output_is_lost: as_a_user = User);
