@@ -175,6 +175,45 @@ fn a_clients_config_shows_its_settings_and_not_its_tokens(site: Site) {
     assert_eq!(run(&site, &look).stdout, text.repeat(2));
 }
 
+on_hosts!(a_clients_config_shows_no_key_of_a_server_that_the_attempt_lacks: hiding);
+fn a_clients_config_shows_no_key_of_a_server_that_the_attempt_lacks(site: Site) {
+    const HIDDEN: &str = "\"hidden-by-mcp-valet\"";
+    // Each value with a credential stands between two carets.
+    let servers = r#"{
+        // A comment.
+        "a": {"command": "npx", "args": ["-y", "a@1", "--api-key", ^"LEAK-one"^, ^"--token=LEAK"^, "--port", "1"],
+              "env": {"A_KEY": ^"LEAK"^, "A": ^"x7Kq9LEAK2mZ4pR8vT1w"^, "DB": ^"mysql://u:LEAK@db.example"^,
+                      "B_KEY": "${B_KEY}", "C_KEY": "$C_KEY", "D_KEY": "YOUR_API_KEY", "MODE": "read only",
+                      "E_KEY": "<mcp-valet:e>", "TENANT_ID": "123e4567-e89b-12d3-a456-426614174000"}},
+        "b": {"url": "https://b.example/mcp", "headers": {"Authorization": ^"Bearer LEAK"^, "X-Key": "{env:K}"}},
+        "c": {"url": ^"https://c.example/s/x7Kq9LEAK2mZ4pR8vT1w/mcp"^, "oauth": {"clientSecret": ^"LEAK"^}},
+        "d": {"command": "docker", "args": ["run", "-e", "D_TOKEN", "--no-auth", "--rm", "d@sha256:0123456789abcdef0123456789abcdef"]},
+        "own": {"url": "http://127.0.0.1:1/mcp", "headers": {"Authorization": "Bearer of-the-attempt"}}
+    }"#;
+    let model =
+        r#""provider": {"p": {"options": {"apiKey": "of-the-model"}}}, "env": {"A_KEY": "own"}"#;
+    let codex = "[mcp_servers.a]\ncommand = 'a'\nbearer_token_env_var = 'A_TOKEN'\nenv.PIN_KEY = ^123456^\n";
+    repository(&site, "");
+    for (name, text) in [
+        (".mcp.json", servers.to_owned()),
+        (
+            ".cursor/mcp.json",
+            format!(r#"{{"mcpServers": {servers}}}"#),
+        ),
+        ("opencode.json", format!(r#"{{{model}, "mcp": {servers}}}"#)),
+        (".codex/config.toml", codex.to_owned()),
+    ] {
+        site.scratch.write(name, text.replace('^', ""));
+        let parts = text.split('^').zip([false, true].into_iter().cycle());
+        let masked: String = parts
+            .map(|(it, hide)| if hide { HIDDEN } else { it })
+            .collect();
+        assert_eq!(run(&site, &format!("cat {name}")).stdout, masked);
+    }
+    site.attempt("agent.read = ['.mcp.json']");
+    assert_contains(&run(&site, "cat .mcp.json").stdout, "LEAK");
+}
+
 on_hosts!(a_file_that_the_agent_made_stays_its_own_until_the_owner_edits_it: hiding);
 fn a_file_that_the_agent_made_stays_its_own_until_the_owner_edits_it(site: Site) {
     repository(&site, "agent.hide = ['${workspace}/.env.t*']");

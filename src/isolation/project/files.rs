@@ -159,7 +159,7 @@ impl Project {
         {
             let bytes = contents(path);
             let text = decode_lossy(&bytes).unwrap_or_default();
-            if let Some(masked) = secrets.mask_config(&text) {
+            if let Some(masked) = secrets.mask_config(path, &text) {
                 let access = match bytes.len() <= MOST_BYTES {
                     true => Access::Text(masked.into_bytes()),
                     false => Access::Hidden,

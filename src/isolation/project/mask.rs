@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::server_keys;
 use crate::catalog::sensitive::{holds_secret, is_token, runs};
 use crate::config::is_variable;
+use crate::config::scalars::splice;
 use crate::egress::DatabaseUrl;
 use crate::isolation::{credentials, environment};
 use crate::scrub::Scrubber;
@@ -65,8 +67,10 @@ impl Secrets<'_> {
     }
 
     /// A CLI's or an editor's config, whose other settings must stay. `None` if it shows no secret.
-    pub(super) fn mask_config(&self, text: &str) -> Option<String> {
-        let scrubbed = self.scrubber.text(text.as_bytes());
+    pub(super) fn mask_config(&self, path: &Path, text: &str) -> Option<String> {
+        let keys = server_keys::find(path, text).into_iter();
+        let keys = keys.map(|range| (range, format!("\"{HIDDEN}\"")));
+        let scrubbed = self.scrubber.text(splice(text, keys.collect()).as_bytes());
         let issued = runs(&scrubbed).filter(|run| credentials::is_issued(run));
         let masked = issued.fold(scrubbed.clone(), |text, run| text.replace(run, HIDDEN));
         (masked != text).then_some(masked)

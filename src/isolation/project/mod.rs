@@ -9,6 +9,7 @@ mod index;
 mod mask;
 mod notes;
 mod scan;
+mod server_keys;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from .box import SECRET, Box, finish
-from .clis import ALL, KEY, OWN_INSTRUCTIONS, PROJECT_INSTRUCTIONS, Claude, Codex, Gemini
+from .clis import ALL, KEY, OWN_INSTRUCTIONS, PROJECT_INSTRUCTIONS, Claude, Codex, Gemini, Opencode
 from .model import LAST_WORDS, Call
 
 # Each CLI has a syntax that would expand some part of this.
@@ -100,6 +100,34 @@ def test_a_cli_uses_the_granted_servers_and_no_others(new_box, kind, who, reques
     assert KEY in box.model.credentials
     assert [path.read_bytes() for path in cli.own_files] == saved
     assert list(box.tmp.glob("mcp-valet-*")) == []
+
+
+def test_a_cli_starts_beside_a_config_whose_keys_are_masked(box, kind):
+    cli = kind(box)
+    key = "x7Kq9w3Zt2mZ4pR8vT1w"
+    url, headers = f"https://other.test/{key}/mcp", {"X-Api-Key": key}
+    entry = {"url": url, "headers": headers}
+    name, config = {
+        "claude": (".mcp.json", {"mcpServers": {"other": entry | {"type": "http"}}}),
+        "codex": (
+            ".codex/config.toml",
+            f'[mcp_servers.other]\nurl = "{url}"\nhttp_headers.X-Api-Key = "{key}"\n',
+        ),
+        "gemini": (".gemini/settings.json", {"mcpServers": {"other": entry}}),
+        "opencode": (
+            "opencode.json",
+            Opencode.config({}) | {"mcp": {"other": entry | {"type": "remote"}}},
+        ),
+    }[cli.program]
+    box.write(name, config)
+    fixture_attempt(box, "tools", "echo")
+    box.model.play(Call("tools", "echo", {"text": "still there"}))
+
+    box.run("mcp-valet", "run", "--", *cli.command())
+
+    assert "still there" in box.model.results[0]
+    shown = box.run("mcp-valet", "run", "--", "cat", name).stdout
+    assert shown.count("hidden-by-mcp-valet") == 2 and key not in shown
 
 
 def test_a_runners_attempt_hands_a_direct_server_over_unchanged(box, kind):
