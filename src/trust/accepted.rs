@@ -46,11 +46,22 @@ pub(crate) enum Doubt {
 pub(crate) fn review(config: &Config, state_dir: &Path) -> Option<Doubt> {
     let path = config.origin.path.as_ref()?;
     let name = harmless(&path.to_string_lossy()).into_owned();
-    let Ok(Some(record)) = files::load(&record_path(path, state_dir), VERSION) else {
-        config.origin.passed_over.as_ref()?;
-        let lines = first_question(config);
-        let what = format!("{name} is new to mcp-valet. It would:\n{lines}");
-        return (!lines.is_empty()).then_some(Doubt::New(what));
+    let record_path = record_path(path, state_dir);
+    let record = match files::load(&record_path, VERSION) {
+        Ok(Some(record)) => record,
+        Err(error) if record_path.symlink_metadata().is_ok() => {
+            return Some(Doubt::Weaker(format!(
+                "{name} cannot be compared with the version that you accepted, since \
+                 {record_path:?} {error}. It would:\n{}",
+                first_question(config)
+            )));
+        }
+        _ => {
+            config.origin.passed_over.as_ref()?;
+            let lines = first_question(config);
+            let what = format!("{name} is new to mcp-valet. It would:\n{lines}");
+            return (!lines.is_empty()).then_some(Doubt::New(what));
+        }
     };
     let how = match record {
         Record::Version2(then) if then.digest == config.origin.digest => return None,
@@ -112,7 +123,10 @@ pub(crate) fn remember(
     };
     let path = record_path(path, state_dir);
     let was_accepted = match (files::load(&path, VERSION), before) {
-        (Err(LoadError::Newer(_)), _) => false,
+        (Err(error @ LoadError::Newer(_)), _) => {
+            let why = format!("{path:?} {error}; use that one, or delete the record");
+            return Err(io::Error::other(why));
+        }
         (_, None) => true,
         (Ok(Some(Record::Version2(then))), Some(before)) => then.digest == before.origin.digest,
         (Ok(Some(Record::Version1 { deeds })), Some(before)) => {
@@ -130,7 +144,7 @@ pub(crate) fn remember(
         text: text(config).ok_or_else(changed)?,
     };
     path.parent().map_or(Ok(()), files::private_dir)?;
-    files::replace(&path, &serde_json::to_vec(&version)?)
+    files::replace_durably(&path, &serde_json::to_vec(&version)?)
 }
 
 /// By the file's own folder and not where a link leads, since its relative paths start there.

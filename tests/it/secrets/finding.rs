@@ -260,6 +260,29 @@ mod on_linux {
     }
 
     #[test]
+    fn a_record_that_cannot_be_read_lets_no_weaker_file_through() {
+        let scratch = Scratch::new();
+        scratch.attempt("");
+        scratch.run(&["check", "--accept"]).expect_code(0);
+        let mut records = fs::read_dir(scratch.state_dir().join("accepted")).unwrap();
+        let record = records.next().unwrap().unwrap().path();
+        scratch.attempt("agent.protect = []");
+        for (text, why) in [(r#"{"version": 99}"#, "format 99"), ("", "is damaged")] {
+            fs::write(&record, text).unwrap();
+            for run in [RUN, &["run", "-c", "valet.toml", "--", "true"]] {
+                let refused = scratch.run(run).expect_code(125).stderr;
+                assert_contains(&refused, why);
+                assert_contains(&refused, "- set agent.protect = []");
+            }
+            let accepted = scratch.run(&["check", "--accept"]).stderr;
+            let is_newer = !text.is_empty();
+            assert_eq!(accepted.contains("delete the record"), is_newer);
+            assert_eq!(fs::read_to_string(&record).unwrap() == text, is_newer);
+        }
+        scratch.run(RUN).expect_code(0);
+    }
+
+    #[test]
     fn init_offers_the_move_and_its_file_needs_no_acceptance() {
         for (answer, stays) in [("n\n", true), ("y\n", false)] {
             let scratch = Scratch::new();
