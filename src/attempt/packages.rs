@@ -8,7 +8,8 @@ use crate::config::{Host, HostPattern, Server, Transport};
 use crate::hosted::Packages;
 use crate::isolation::code::words_of;
 use crate::isolation::confinement::Confiner;
-use crate::process::{Cwd, Spawn};
+use crate::isolation::environment;
+use crate::process::{Cwd, Spawn, Value};
 
 /// `spawn` starts the server, and has not been given its network yet.
 pub(super) fn of(server: &Server, spawn: &Spawn, confiner: &Confiner) -> Option<Packages> {
@@ -46,6 +47,10 @@ pub(super) fn of(server: &Server, spawn: &Spawn, confiner: &Confiner) -> Option<
     for (name, _) in env.iter().filter(|(_, value)| value.plain().is_none()) {
         launcher.env.retain(|(own, _)| own != name.as_str());
     }
+    launcher.env.retain(|(name, value)| match value {
+        Value::Plain(inherited) => environment::is_for_a_fetch(name, inherited),
+        Value::Secret(_) => true,
+    });
     Some(Packages {
         name: invocation.specs().join(" "),
         is_pinned: invocation.is_pinned(),

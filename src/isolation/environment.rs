@@ -28,6 +28,8 @@ const MODEL_KEYS: &str = "AI_GATEWAY_API_KEY AWS_BEARER_TOKEN_BEDROCK AZURE_API_
 /// These only look like credentials, by how their names begin or end. The CLI needs its proxy.
 const OF_SESSION: &str = "DBUS_ DESKTOP_SESSION ITERM_ LS_COLORS OLDPWD PWD TERM_ WT_ XDG_";
 const NEEDED_ENDINGS: [&str; 3] = ["PATH", "_PROXY", "_proxy"];
+/// How the variables begin with which a launcher logs in to a registry or to a git host.
+const OF_LAUNCHERS: [&str; 4] = ["GIT_", "NPM_", "PIP_", "UV_"];
 const LOOPBACK: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 
 /// What a stdio server inherits, overridden by its own entries. One without a value is left out,
@@ -116,6 +118,15 @@ pub(crate) fn remove_credentials(env: &mut Env, pass_env: &[String]) -> Vec<Stri
         env.retain(|(name, _)| name != "GIT_CONFIG_COUNT");
     }
     removed
+}
+
+/// Whether a variable that a server inherits may also go to the fetch of its package, where install
+/// scripts run with the whole network.
+pub(crate) fn is_for_a_fetch(name: &OsStr, value: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_uppercase();
+    OF_LAUNCHERS.iter().any(|start| name.starts_with(start))
+        || NEEDED_ENDINGS.iter().any(|end| name.ends_with(end))
+        || !credentials::is_in_variable(&name, &value.to_string_lossy())
 }
 
 /// A very short or common secret turns up by chance in `PATH` and the like, so it must be the whole value.

@@ -24,6 +24,7 @@ secrets.other = { value = 'not-bound-1' }
 command = '$WORK/bin/npx'
 args = ['-y', 'kettle', '${secret:api}']
 env = { TOKEN = '${secret:api}', OTHER = '${secret:other}' }
+pass_env = ['SERVICE_TOKEN', 'OPENAI_API_KEY', 'NPM_TOKEN', 'REGION']
 network = []
 default = 'allow'";
 
@@ -32,7 +33,12 @@ fn a_fetch_gets_no_secret_through_rotations_and_a_restart_keeps_its_package() {
     sealed(|world| {
         let npx = world.scratch.write("bin/npx", world.scratch.expand(NPX));
         fs::set_permissions(npx, fs::Permissions::from_mode(0o755)).unwrap();
-        let mut serve = Serve::start(&mut world.command(ATTEMPT, &["serve"]));
+        let mut serve = Serve::start(world.command(ATTEMPT, &["serve"]).envs([
+            ("SERVICE_TOKEN", "not-bound-passed"),
+            ("OPENAI_API_KEY", "not-bound-model"),
+            ("NPM_TOKEN", "for-the-registry"),
+            ("REGION", "north"),
+        ]));
         let mut prober = Prober(serve.client("s"));
         let mut rotate = |value: &str| {
             let applied = serve.op(json!({"op": "secret", "name": "other", "value": value}));
@@ -46,6 +52,9 @@ fn a_fetch_gets_no_secret_through_rotations_and_a_restart_keeps_its_package() {
             for secret in [KEY, &prober.env("TOKEN"), "not-bound"] {
                 assert!(!fetched.contains(secret), "{fetched}");
             }
+            assert_contains(&fetched, "NPM_TOKEN=for-the-registry");
+            assert_contains(&fetched, "REGION=north");
+            assert_eq!(prober.env("SERVICE_TOKEN"), "not-bound-passed");
             prober.open("collector.test:443", None).unwrap_err();
             let bearer = prober.bearer();
             prober.fetch("GET", "https://api.test/close", &bearer);
