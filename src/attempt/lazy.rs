@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::config::{Server, Template};
+use crate::config::{Server, Template, Transport};
+use crate::host_env::HostEnv;
 use crate::hosted::LazyFiles;
 use crate::text::sha256;
 
@@ -12,6 +13,7 @@ pub(super) fn files(
     state_dir: &Path,
     server: &Server,
     caller: &BTreeMap<String, String>,
+    env: &HostEnv,
 ) -> Option<LazyFiles> {
     let Server {
         slug,
@@ -23,7 +25,11 @@ pub(super) fn files(
     } = Some(server).filter(|server| server.lazy)?;
     let callers = server.templates().flat_map(Template::callers);
     let caller = Vec::from_iter(callers.map(|name| caller.get(name)));
-    let workspace = std::env::current_dir().ok();
+    // A variable such as `AWS_PROFILE` can choose the account, or the tools.
+    let passed = match transport {
+        Transport::Stdio { pass_env, .. } => Vec::from_iter(pass_env.iter().map(|it| env.var(it))),
+        _ => Vec::new(),
+    };
     let definition = (
         slug,
         transport,
@@ -31,7 +37,8 @@ pub(super) fn files(
         client_features,
         oauth,
         caller,
-        workspace,
+        passed,
+        &env.workspace,
     );
     Some(LazyFiles {
         folder: state_dir.join("lazy"),

@@ -16,6 +16,7 @@ use crate::authority::{Authority, Regrant};
 use crate::builtin;
 use crate::config::{Config, Transport};
 use crate::egress::Access;
+use crate::host_env::HostEnv;
 use crate::hosted::{Digests, Extensions, GateOptions, Host, Hosted, Remote, Source, StartOptions};
 use crate::isolation::confinement::Confiner;
 use crate::plan::Granted;
@@ -38,7 +39,8 @@ struct State {
 }
 
 /// What it takes to bind a server, once the secrets are known.
-pub(super) struct Hosting {
+pub(super) struct Hosting<'a> {
+    pub env: &'a HostEnv,
     pub host: Arc<Host>,
     pub bearer: Secret,
     pub sources: Arc<Sources>,
@@ -126,7 +128,7 @@ impl Servers {
         } = &**sources;
         let start = StartOptions {
             identity: Identity::of(&values),
-            lazy: lazy::files(&options.state_dir, server, &config.caller),
+            lazy: lazy::files(&options.state_dir, server, &config.caller, hosting.env),
             // Pins are of the tools that the server offers to `check`, which declares no extension.
             extensions: pins
                 .as_ref()

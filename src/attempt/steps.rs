@@ -147,7 +147,7 @@ impl Context {
         bearer: Option<Secret>,
         values: &Values,
         agent_confined: bool,
-    ) -> Result<Hosting, Error> {
+    ) -> Result<Hosting<'_>, Error> {
         let bearer = bearer.or_else(random_bearer);
         let bearer =
             bearer.ok_or_else(|| Error::new("internal", "the system gave no random bytes"))?;
@@ -181,6 +181,7 @@ impl Context {
             bound_variables: source::bound_variables(&self.config, values, &self.env),
         });
         Ok(Hosting {
+            env: &self.env,
             host,
             bearer,
             sources,

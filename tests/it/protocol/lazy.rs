@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::json;
 
 use super::assert_works;
-use crate::support::{Ran, Scratch, assert_contains, wait_until};
+use crate::support::{Ran, Scratch, Serve, assert_contains, wait_until};
 
 /// It notes each start and its token in `starts`, and has as many numbered tools as `count` says.
 fn lazy(era: &str, more: &str) -> Scratch {
@@ -142,6 +142,19 @@ fn what_one_key_was_shown_is_not_shown_to_another() {
     scratch.write("count", "0");
     let tools = scratch.serve().client("s").tools();
     assert!(!tools.contains(&"tool_0".into()));
+}
+
+#[test]
+fn what_one_value_of_a_passed_variable_was_shown_is_not_shown_to_another() {
+    let scratch = lazy("legacy", "pass_env = ['PROFILE']");
+    let tools = |profile: &str| {
+        let mut serve = Serve::start(scratch.command(&["serve"]).env("PROFILE", profile));
+        serve.client("s").tools()
+    };
+    Ran::of(scratch.command(&["check"]).env("PROFILE", "work"), "").expect_code(0);
+    scratch.write("count", "0");
+    assert!(tools("work").contains(&"tool_0".into()));
+    assert!(!tools("home").contains(&"tool_0".into()));
 }
 
 #[test]
