@@ -277,6 +277,8 @@ impl Child {
             let _ = self.socket.shutdown().await;
             let _ = guard.wait().await;
         }
+        // Under `confine` the reports may end before the agent, which may still have the terminal.
+        self.job = None;
         self.exit
     }
 
@@ -292,7 +294,6 @@ impl Child {
                 _ => {}
             }
         }
-        self.job = None;
         Some(self.exit)
     }
 

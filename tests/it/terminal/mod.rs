@@ -13,10 +13,9 @@ use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::support::PATIENCE;
 use crate::support::hosts::{Host, PLAIN, Site, family, is_alive, is_root, on_hosts, status};
 use crate::support::scratch::{Reaped, spawn_piped};
-use crate::support::wait_until;
+use crate::support::{PATIENCE, Serve, wait_until};
 
 const PROMPT: &str = "ready> ";
 const SERVER: &str = "servers.s = { command = '$FIXTURE', default = 'allow' }";
@@ -223,6 +222,22 @@ fn the_terminal_comes_back_from_an_agent_that_took_it(site: Site) {
         .press("sh -c 'PS1=inner: $VALET run -- sh -i; echo back; read line; echo got $line'\n");
     terminal.expect("inner:");
     terminal.press("kill -KILL $$\n");
+    terminal.expect("back");
+    terminal.press("more\n");
+    terminal.expect("got more");
+}
+
+on_hosts!(the_terminal_comes_back_from_a_confined_agent_whose_attempt_is_killed: as_a_user = User);
+fn the_terminal_comes_back_from_a_confined_agent_whose_attempt_is_killed(site: Site) {
+    let mut terminal = Terminal::open(site, "");
+    let mut serve = Serve::start(&mut terminal.site.shell("exec $VALET serve"));
+    let confine: Vec<String> = serde_json::from_value(serve.ready()["confine"].clone()).unwrap();
+    let confine = confine.join(" ");
+    terminal.press(&format!(
+        "sh -c 'PS1=inner: {confine} sh -i; echo back; read line; echo got $line'\n"
+    ));
+    terminal.expect("inner:");
+    serve.signal(Signal::SIGKILL);
     terminal.expect("back");
     terminal.press("more\n");
     terminal.expect("got more");
