@@ -50,11 +50,18 @@ pub(crate) fn review(config: &Config, state_dir: &Path) -> Option<Doubt> {
     let record = match files::load(&record_path, VERSION) {
         Ok(Some(record)) => record,
         Err(error) if record_path.symlink_metadata().is_ok() => {
-            return Some(Doubt::Weaker(format!(
+            let mut what = format!(
                 "{name} cannot be compared with the version that you accepted, since \
-                 {record_path:?} {error}. It would:\n{}",
-                first_question(config)
-            )));
+                 {record_path:?} {error}."
+            );
+            if !matches!(error, LoadError::Damaged) {
+                what += " Delete that record before you accept the file again.";
+            }
+            let lines = first_question(config);
+            if !lines.is_empty() {
+                what += &format!(" The file would:\n{lines}");
+            }
+            return Some(Doubt::Weaker(what));
         }
         _ => {
             config.origin.passed_over.as_ref()?;
@@ -123,10 +130,7 @@ pub(crate) fn remember(
     };
     let path = record_path(path, state_dir);
     let was_accepted = match (files::load(&path, VERSION), before) {
-        (Err(error @ LoadError::Newer(_)), _) => {
-            let why = format!("{path:?} {error}; use that one, or delete the record");
-            return Err(io::Error::other(why));
-        }
+        (Err(LoadError::Newer(_)), _) => false,
         (_, None) => true,
         (Ok(Some(Record::Version2(then))), Some(before)) => then.digest == before.origin.digest,
         (Ok(Some(Record::Version1 { deeds })), Some(before)) => {

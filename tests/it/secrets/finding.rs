@@ -268,15 +268,16 @@ mod on_linux {
         let record = records.next().unwrap().unwrap().path();
         scratch.attempt("agent.protect = []");
         for (text, why) in [(r#"{"version": 99}"#, "format 99"), ("", "is damaged")] {
+            let is_newer = !text.is_empty();
             fs::write(&record, text).unwrap();
             for run in [RUN, &["run", "-c", "valet.toml", "--", "true"]] {
                 let refused = scratch.run(run).expect_code(125).stderr;
                 assert_contains(&refused, why);
+                assert_eq!(refused.contains("Delete that record"), is_newer);
                 assert_contains(&refused, "- set agent.protect = []");
             }
-            let accepted = scratch.run(&["check", "--accept"]).stderr;
-            let is_newer = !text.is_empty();
-            assert_eq!(accepted.contains("delete the record"), is_newer);
+            let accepted = scratch.run(&["check", "--accept"]);
+            accepted.expect_code(is_newer.into());
             assert_eq!(fs::read_to_string(&record).unwrap() == text, is_newer);
         }
         scratch.run(RUN).expect_code(0);
