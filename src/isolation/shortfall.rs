@@ -26,9 +26,9 @@ pub(super) fn refusal(terms: &Terms, user: Option<&User>, uncovered: &[PathBuf])
     let ways = match terms.level {
         IsolationLevel::Landlock => {
             ", and Landlock cannot cover a path inside the workspace.\nStore a secret with \
-             `mcp-valet secret set NAME`, or move its file out of the workspace. To let the agent \
-             read a file that is no secret of this attempt, list it in agent.reveal, and not in \
-             agent.hide."
+             `mcp-valet secret set NAME`, or move its file out of the workspace. For a client's \
+             config, run `mcp-valet init --add --move-secrets`. To let the agent read a file that \
+             is no secret of this attempt, list it in agent.reveal, and not in agent.hide."
         }
         _ => ".\nRun as root with an agent.user who may not read them.",
     };

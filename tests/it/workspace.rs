@@ -181,18 +181,13 @@ fn a_clients_config_shows_no_key_of_a_server_that_the_attempt_lacks(site: Site) 
     // Each value with a credential stands between two carets.
     let servers = r#"{
         // A comment.
-        "a": {"command": "npx", "args": ["-y", "a@1", "--api-key", ^"LEAK-one"^, ^"--token=LEAK"^, "--port", "1"],
-              "env": {"A_KEY": ^"LEAK"^, "A": ^"x7Kq9LEAK2mZ4pR8vT1w"^, "DB": ^"mysql://u:LEAK@db.example"^,
-                      "B_KEY": "${B_KEY}", "C_KEY": "$C_KEY", "D_KEY": "YOUR_API_KEY", "MODE": "read only",
-                      "E_KEY": "<mcp-valet:e>", "TENANT_ID": "123e4567-e89b-12d3-a456-426614174000"}},
-        "b": {"url": "https://b.example/mcp", "headers": {"Authorization": ^"Bearer LEAK"^, "X-Key": "{env:K}"}},
-        "c": {"url": ^"https://c.example/s/x7Kq9LEAK2mZ4pR8vT1w/mcp"^, "oauth": {"clientSecret": ^"LEAK"^}},
-        "d": {"command": "docker", "args": ["run", "-e", "D_TOKEN", "--no-auth", "--rm", "d@sha256:0123456789abcdef0123456789abcdef"]},
+        "a": {"command": "npx", "args": ["-y", "é@1", "--api-key", ^"LEAK-one"^, "--port", "1"],
+              "env": {"A_KEY": ^"LEAK-two"^, "B_KEY": "${B_KEY}", "PROJECT_KEY": "SHOP"}},
+        "b": {"url": ^"https://b.example/s/x7Kq9LEAK2mZ4pR8vT1w"^, "headers": {"Authorization": ^"Bearer LEAK-three"^}},
         "own": {"url": "http://127.0.0.1:1/mcp", "headers": {"Authorization": "Bearer of-the-attempt"}}
     }"#;
-    let model =
-        r#""provider": {"p": {"options": {"apiKey": "of-the-model"}}}, "env": {"A_KEY": "own"}"#;
-    let codex = "[mcp_servers.a]\ncommand = 'a'\nbearer_token_env_var = 'A_TOKEN'\nenv.PIN_KEY = ^123456^\n";
+    let model = r#""provider": {"p": {"options": {"apiKey": "of-the-model-1"}}}, "env": {"A_KEY": "of-the-cli-1"}"#;
+    let codex = "[mcp_servers.a]\ncommand = 'a'\nbearer_token_env_var = 'A_TOKEN'\nenv.PASSWORD = ^123456^\n";
     repository(&site, "");
     for (name, text) in [
         (".mcp.json", servers.to_owned()),

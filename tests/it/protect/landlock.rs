@@ -191,6 +191,21 @@ fn a_dotenv_file_that_cannot_be_masked_must_be_revealed(site: Site) {
     );
 }
 
+on_hosts!(a_key_in_a_clients_config_stops_the_agent_until_it_is_moved: refusing);
+fn a_key_in_a_clients_config_stops_the_agent_until_it_is_moved(site: Site) {
+    let config = r#"{"s": {"command": "$FIXTURE", "env": {"A_KEY": "LEAK-0123456789"}}}"#;
+    site.scratch.write(".mcp.json", site.expand(config));
+    site.attempt("");
+    let refused = Ran::of(&mut site.agent("true"), "").expect_code(125);
+    assert_contains(&refused.stderr, "mcp-valet init --add --move-secrets");
+    Ran::of(&mut site.shell("$VALET init --add --move-secrets"), "").expect_code(0);
+    let shown = inside(&site, "", "cat .mcp.json");
+    assert!(
+        shown.contains("stdio") && !shown.contains("LEAK"),
+        "{shown}"
+    );
+}
+
 on_hosts!(a_folder_that_the_clis_arguments_add_is_treated_as_the_workspace_is: refusing);
 fn a_folder_that_the_clis_arguments_add_is_treated_as_the_workspace_is(site: Site) {
     at_home(&site, "lib/.vscode/tasks.json", "{}");
