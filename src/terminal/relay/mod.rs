@@ -177,11 +177,14 @@ impl Relay {
     /// A few bytes can ask for a whole screen's work, so each slice holds at most one sequence.
     fn pass_for_a_turn(&mut self) {
         let began = Instant::now();
-        while !self.held.is_empty() && began.elapsed() < TURN {
+        while !self.held.is_empty() {
             let most = self.held.len().min(SLICE);
             let next_sequence = memchr::memchr(sequence::ESC, &self.held[1..most]);
             let slice = self.held.split_to(next_sequence.map_or(most, |at| at + 1));
             self.mirror.pass(&slice, &mut self.to_terminal);
+            if began.elapsed() >= TURN {
+                return;
+            }
         }
     }
 
@@ -257,6 +260,9 @@ impl Relay {
                 let Some(confirm) = self.waiting.pop_front() else {
                     return;
                 };
+                // A pty can be slower than the call, and what the agent wrote first belongs first.
+                self.held.extend_from_slice(&self.pty.read_now());
+                self.pass_for_a_turn();
                 self.shown = Some(Prompt::new(Question {
                     confirm,
                     folder: None,
