@@ -42,27 +42,37 @@ def temporal(tools, tmp_path_factory):
 
 
 class Wire:
-    """One worker's way to Temporal. Once it is cut, bytes vanish, as in a network partition."""
+    """One worker's way to Temporal. Once it is cut, the worker's bytes vanish without an error."""
 
     def __init__(self, temporal: str) -> None:
-        self.cut, self.port = False, int(temporal.rpartition(":")[2])
+        self.is_cut, self.port = False, int(temporal.rpartition(":")[2])
+        self.to_temporal: list[socket.socket] = []
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
         threading.Thread(target=self.accept, daemon=True).start()
+
+    def cut(self) -> None:
+        self.is_cut = True
+        # Temporal would otherwise hand retries to this worker's open polls, and might lose all.
+        for connection in self.to_temporal:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     def accept(self) -> None:
         with contextlib.suppress(OSError):
             while True:
                 ends = self.listener.accept()[0], socket.create_connection(("127.0.0.1", self.port))
+                self.to_temporal.append(ends[1])
                 for pair in ends, ends[::-1]:
                     threading.Thread(target=self.copy, args=pair, daemon=True).start()
 
     def copy(self, source: socket.socket, sink: socket.socket) -> None:
         with source, contextlib.suppress(OSError):
             while data := source.recv(65536):
-                if not self.cut:
+                if not self.is_cut:
                     sink.sendall(data)
-            sink.shutdown(socket.SHUT_RDWR)
+            if not self.is_cut:
+                sink.shutdown(socket.SHUT_RDWR)
 
 
 def is_busy(worker: subprocess.Popen) -> bool:
@@ -295,7 +305,7 @@ async def test_a_killed_worker_leaves_nothing_and_the_other_retries(fleet):
 async def test_a_worker_that_is_cut_off_ends_its_agent_before_the_retry_starts(fleet):
     workflow = await fleet.start()
     first, _ = await fleet.agent(0)
-    fleet.wires[fleet.workers.index(first)].cut = True
+    fleet.wires[fleet.workers.index(first)].cut()
     await until((fleet.folder / "1.json").exists)
     assert "waiting_agent.py" not in "\n".join(descendants(first.pid).values())
     fleet.finish(1)
