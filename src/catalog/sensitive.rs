@@ -207,6 +207,9 @@ fn has_secret_pair(text: &str) -> bool {
         let tail = rest.split_at(start).1;
         let (name, after) = tail.split_at(tail.find(|c| !is_name(c)).unwrap_or(tail.len()));
         rest = after;
+        if !is_secret_name(name) {
+            continue;
+        }
         let value = match after
             .trim_start_matches(['"', '\'', '\\', ' '])
             .strip_prefix(['=', ':'])
@@ -220,7 +223,7 @@ fn has_secret_pair(text: &str) -> bool {
             .split(['&', ';', ',', '"', '}', ' '])
             .next()
             .unwrap_or_default();
-        if is_secret_name(name) && !is_switch(value) && !value.starts_with("//") {
+        if !is_switch(value) && !value.starts_with("//") {
             return true;
         }
     }

@@ -12,8 +12,8 @@ use url::Url;
 use uuid::Uuid;
 
 use crate::catalog::sensitive::{
-    is_identifier_name, is_placeholder, is_secret_name, is_setting_name, is_token, last_word,
-    listed, runs,
+    holds_secret, is_identifier_name, is_placeholder, is_secret_name, is_setting_name, is_token,
+    last_word, listed, runs,
 };
 use crate::config::is_loopback;
 use crate::config::scalars::{Scalars, scalars};
@@ -128,9 +128,14 @@ fn is_in_url(url: &Url) -> bool {
         Ok(_) => url.as_str().contains("mcp") && !(before.len() > 1 && before.ends_with('s')),
         Err(_) => runs(segment).any(is_token),
     };
+    // URLs can be nested without end, so one in the query is not taken apart.
+    let is_in_query = |name: &str, value: &str| match value.contains("://") {
+        true => holds_secret(value),
+        false => is_key(name, value),
+    };
     has_login && credentials::is_in_variable("", url.as_str())
         || is_key("", url.username())
-        || url.query_pairs().any(|(name, it)| is_key(&name, &it))
+        || url.query_pairs().any(|(name, it)| is_in_query(&name, &it))
         || url.scheme().starts_with("http")
             && segments.clone().zip(segments.skip(1)).any(is_in_path)
 }
@@ -149,7 +154,7 @@ fn without_references(value: &str) -> String {
     text
 }
 
-/// A runner may write the attempt's own endpoints and bearer into such an entry for its agent.
+/// A runner may write the attempt's own endpoints and bearer into a config for its agent.
 fn is_for_this_machine(at: &[String], all: &Scalars) -> bool {
     let [entry @ .., table, _] = at else {
         return false;
@@ -204,6 +209,12 @@ mod tests {
             "args": ["-c", "exec server --token 'short-1a'"]"#;
         let missed = Vec::from_iter(cases.lines().filter(|keys| found(keys) != 1));
         assert!(missed.is_empty(), "{missed:#?}");
+    }
+
+    #[test]
+    fn urls_may_be_nested_to_any_depth() {
+        let nested = "a://h?x=".repeat(20_000);
+        assert_eq!(found(&format!(r#""url": "{nested}KEY!""#)), 1);
     }
 
     #[test]
