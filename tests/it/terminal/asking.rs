@@ -8,7 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::termios::{Termios, tcgetattr};
 use nix::unistd::Pid;
 
-use super::{PROMPT, Terminal};
+use super::{PROMPT, Terminal, first_named};
 use crate::support::hosts::{Host, Site, family, is_alive, on_hosts, status};
 use crate::support::{assert_contains, wait_until};
 
@@ -47,8 +47,7 @@ impl Terminal {
     }
 
     fn agents_shell(&self) -> u32 {
-        let named = |pid: &u32| status(*pid, "Name").as_deref() == Some("sh");
-        family(self.valet()).into_iter().find(named).unwrap()
+        first_named("sh", self.valet())
     }
 
     fn signal(&self, signal: Signal) {

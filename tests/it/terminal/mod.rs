@@ -99,9 +99,13 @@ impl Terminal {
     }
 
     fn valet(&self) -> u32 {
-        let named = |pid: &u32| status(*pid, "Name").as_deref() == Some("mcp-valet");
-        family(self.shell.0.id()).into_iter().find(named).unwrap()
+        first_named("mcp-valet", self.shell.0.id())
     }
+}
+
+fn first_named(name: &str, below: u32) -> u32 {
+    let named = |pid: &u32| status(*pid, "Name").as_deref() == Some(name);
+    family(below).into_iter().find(named).unwrap()
 }
 
 impl Drop for Terminal {
@@ -158,8 +162,7 @@ fn ctrl_z_suspends_the_job_and_fg_resumes_it(site: Site) {
         terminal.expect("Stopped");
         terminal.expect(PROMPT);
         // A shell waits only for its own child; until `sed` has stopped, it could take a key.
-        let named = |pid: &u32| status(*pid, "Name").as_deref() == Some("sed");
-        let sed = family(terminal.valet()).into_iter().find(named).unwrap();
+        let sed = first_named("sed", terminal.valet());
         wait_until("sed has stopped", || {
             status(sed, "State").unwrap().starts_with('T')
         });
